@@ -1,0 +1,101 @@
+"""What a framework has to provide. See docs/extending.md."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from duelbench.worker.job import Job
+
+Array = NDArray[Any]
+Outputs = dict[str, Array]
+
+
+class Unsupported(Exception):
+    """A known limit of the library: no such model class, or a listed and tested gap."""
+
+
+class Unavailable(Exception):
+    """A device, package, compiler or checkpoint is missing. The message names the cure."""
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What the shared code needs to know about a model before it is built."""
+
+    vocab_size: int
+    width: int
+    longest: int | None = None
+    pad_id: int | None = None
+    kind: str = "encoder"  # or "decoder", or "encoder-decoder"
+
+
+class Program(ABC):
+    """One shape, ready to be called."""
+
+    #: Calls after which tracing and compiling are over. They count as ``prepare_s``.
+    compile_calls = 1
+    #: Set where a call changes the weights: outputs are then read first, and the worker retires.
+    changes_weights = False
+    #: For generation: the same call, stopped after one new token.
+    first_token: Callable[[], object] | None = None
+
+    @abstractmethod
+    def call(self) -> object:
+        """The work that is timed, on the ids the program was prepared with."""
+
+    @abstractmethod
+    def outputs(self, ids: Array) -> Outputs:
+        """What the timed code answers for other ids of the same shape."""
+
+    def facts(self) -> dict[str, str]:
+        """Tags on how it ran. Raises if the accelerator did not run."""
+        return {}
+
+    def compilations(self) -> int:
+        """A count that grows with each trace or compilation; it must stand still while timing."""
+        return 0
+
+
+class Backend(ABC):
+    """One framework. The constructor sets threads and device, and builds no model."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        #: Things a user should know about the loaded model, such as a dropped head.
+        self.notes: list[str] = []
+
+    @abstractmethod
+    def architecture(self) -> Architecture: ...
+
+    def fetch(self) -> None:  # noqa: B027 (optional hook)
+        """Refuse what cannot run, then download, convert or export. Not timed."""
+
+    @abstractmethod
+    def load(self) -> None:
+        """Build the model with its weights on the device. Timed as ``load_s``."""
+
+    @abstractmethod
+    def prepare(self, ids: Array, new_tokens: int | None) -> Program: ...
+
+    @abstractmethod
+    def facts(self) -> dict[str, str]:
+        """Tags of the loaded model: ``version.*``, ``hardware.*``, attention and so on."""
+
+    def synchronize(self) -> None:  # noqa: B027 (optional hook)
+        """Wait until the device has finished."""
+
+    def release(self) -> None:  # noqa: B027 (optional hook)
+        """Drop whatever the framework still holds of the last shape."""
+
+    def reset_device_peak(self) -> None:  # noqa: B027 (optional hook)
+        """Start a new reading of the device allocator's peak."""
+
+    def device_peak_bytes(self) -> int | None:
+        return None
+
+    def explain(self, error: Exception) -> Exception:
+        """Turn a framework's error into MemoryError, Unsupported or Unavailable, if it is one."""
+        return error

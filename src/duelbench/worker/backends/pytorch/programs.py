@@ -1,0 +1,179 @@
+"""The three tasks in PyTorch, each for one shape."""
+
+import os
+from typing import Any
+
+import torch
+
+from duelbench.worker import digest, seeded, training
+from duelbench.worker.backend import Array, Outputs, Program
+from duelbench.worker.backends.pytorch import quirks
+from duelbench.worker.checkpoint import COMPARED, Checkpoint, tensors_of
+from duelbench.worker.job import Job
+
+
+def autocast(job: Job) -> Any:
+    mixed = job.task == "train" and job.dtype != "float32"
+    return torch.autocast(job.device, getattr(torch, job.dtype) if mixed else None, enabled=mixed)
+
+
+class Headless(torch.nn.Module):
+    """Token ids in, plain tensors out: the form that tracers and exporters take."""
+
+    def __init__(self, model: Any, checkpoint: Checkpoint) -> None:
+        super().__init__()
+        self.model = model
+        self.names = tuple(checkpoint.inputs(None))
+
+    def forward(self, ids: torch.Tensor) -> dict[str, torch.Tensor]:
+        return tensors_of(self.model(**dict.fromkeys(self.names, ids)), torch.Tensor)
+
+
+class TorchProgram(Program):
+    def __init__(self, model: Any, checkpoint: Checkpoint, ids: Array, new_tokens: int | None):
+        self.model, self.checkpoint, self.job = model, checkpoint, checkpoint.job
+        self.new_tokens = new_tokens
+        self.ids = self.tensor(ids)
+        if self.job.mode == "compile":
+            self._counters().clear()
+            torch._dynamo.config.suppress_errors = False
+            torch._dynamo.config.fail_on_recompile_limit_hit = True
+        self.build(ids)
+
+    def build(self, ids: Array) -> None:
+        raise NotImplementedError
+
+    def tensor(self, ids: Array) -> torch.Tensor:
+        return torch.from_numpy(ids).to(self.model.device)
+
+    def compiled(self, function: Any) -> Any:
+        return torch.compile(function, dynamic=False) if self.job.mode == "compile" else function
+
+    @staticmethod
+    def _counters() -> Any:
+        from torch._dynamo.utils import counters
+
+        return counters
+
+    def compilations(self) -> int:
+        return int(self._counters()["stats"]["unique_graphs"]) if self.job.mode == "compile" else 0
+
+    def facts(self) -> dict[str, str]:
+        if self.job.mode != "compile":
+            return {"compile_cache": "none"}
+        if not self.compilations():
+            switches = [name for name in os.environ if name.startswith("TORCH")]
+            raise RuntimeError(f"torch.compile compiled nothing; variables set: {switches}")
+        counters = self._counters()
+        hits, misses = (counters["inductor"][f"fxgraph_cache_{word}"] for word in ("hit", "miss"))
+        return {
+            "compile_cache": "cold" if not hits else "partly warm" if misses else "warm",
+            "compiled_graphs": str(self.compilations()),
+            "graph_breaks": str(sum(counters["graph_break"].values())),
+        }
+
+
+class Forward(TorchProgram):
+    def build(self, ids: Array) -> None:
+        self.function: Any = Headless(self.model, self.checkpoint).eval()
+        if self.job.mode == "torchscript":
+            with quirks.traceable_masks():
+                self.function = torch.jit.trace(
+                    self.function, self.ids, strict=False, check_trace=False
+                )
+            if not isinstance(self.function, torch.jit.ScriptModule):
+                raise RuntimeError("TorchScript is switched off; unset PYTORCH_JIT")
+            self.compile_calls = 2  # the first call profiles, the second optimises
+        self.function = self.compiled(self.function)
+
+    def call(self) -> object:
+        return self.function(self.ids)
+
+    def outputs(self, ids: Array) -> Outputs:
+        tensors = self.function(self.tensor(ids))
+        return {name: _array(tensors[name]) for name in COMPARED if name in tensors}
+
+
+class Train(TorchProgram):
+    changes_weights = True
+    compile_calls = 2  # the first step also creates the optimiser's state
+
+    def build(self, ids: Array) -> None:
+        self.labels = self.tensor(seeded.labels(ids, self.checkpoint.kind))
+        self.input_names = tuple(self.checkpoint.inputs(None))
+        self.loss = self.compiled(self._loss)
+        self.optimizer = torch.optim.AdamW(
+            self.model.parameters(),
+            lr=training.LEARNING_RATE,
+            betas=training.BETAS,
+            eps=training.EPSILON,
+            weight_decay=training.WEIGHT_DECAY,
+        )
+        self.scaler = torch.amp.GradScaler(
+            self.job.device, init_scale=training.LOSS_SCALE, enabled=self.job.dtype == "float16"
+        )
+        self.model.train()
+
+    def _loss(self, ids: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        logits = self.model(**dict.fromkeys(self.input_names, ids))[0]
+        return torch.nn.functional.cross_entropy(logits.flatten(0, 1).float(), labels.flatten())
+
+    def call(self) -> object:
+        with autocast(self.job):
+            loss = self.loss(self.ids, self.labels)
+        self.scaler.scale(loss).backward()
+        self.scaler.step(self.optimizer)
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        return loss.detach()
+
+    def outputs(self, ids: Array) -> Outputs:
+        labels = seeded.labels(ids, self.checkpoint.kind)
+        self.model.eval()
+        with torch.no_grad(), autocast(self.job):
+            loss = self.loss(self.tensor(ids), self.tensor(labels))
+        self.model.train()
+        if self.job.mode == "compile":
+            self._counters().clear()  # the step itself has still to prove that it compiles
+        return {"loss": _array(loss)}
+
+
+class Generate(TorchProgram):
+    def build(self, ids: Array) -> None:
+        assert self.new_tokens is not None
+        self.mask = torch.ones_like(self.ids)
+        self.whole, first = self.checkpoint.greedy(self.new_tokens), self.checkpoint.greedy(1)
+        self.model.generation_config = self.checkpoint.greedy(self.new_tokens)
+        self.first_token = lambda: self._generate(self.ids, first)
+        self.forward = self.compiled(type(self.model).forward.__get__(self.model))
+        if self.job.mode == "compile":
+            # A growing cache would be a new shape, and a new compilation, at every step.
+            for settings in (self.whole, first):
+                settings.cache_implementation, settings.disable_compile = "static", True
+            vars(self.model).pop("_cache", None)  # the last shape's, which may be longer
+            self.compile_calls = 2  # the first call also allocates that cache
+
+    def _generate(self, ids: torch.Tensor, settings: Any) -> torch.Tensor:
+        self.model.forward = self.forward
+        try:
+            return self.model.generate(ids, attention_mask=self.mask, generation_config=settings)
+        finally:
+            del self.model.forward
+
+    def call(self) -> object:
+        return self._generate(self.ids, self.whole)
+
+    def outputs(self, ids: Array) -> Outputs:
+        prompts = self.tensor(ids)
+        sequences = self._generate(prompts, self.whole)
+        steps = self.checkpoint.steps_in(sequences.shape[1], ids.shape[1], self.new_tokens)
+        logits = (
+            _array(self.model(**inputs, use_cache=False).logits[0, -steps:])
+            for inputs in self.checkpoint.replays(prompts, sequences)
+        )
+        return digest.generation(sequences[:, -steps:].cpu().numpy(), logits)
+
+
+def _array(tensor: torch.Tensor) -> Array:
+    array: Array = tensor.detach().float().cpu().numpy()
+    return array

@@ -1,0 +1,63 @@
+"""Places where transformers' PyTorch models need help, each with its reason."""
+
+import contextlib
+import importlib
+import inspect
+import re
+import sys
+import textwrap
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import transformers
+
+_BEFORE_5 = int(transformers.__version__.split(".")[0]) < 5
+
+
+def no_init_weights() -> Any:
+    """Skip the library's own initialisation, which is slow and is overwritten anyway."""
+    home = "transformers.modeling_utils" if _BEFORE_5 else "transformers.initialization"
+    return importlib.import_module(home).no_init_weights()
+
+
+def mend(model: Any, dtype: torch.dtype) -> None:
+    if model.config.model_type == "transfo-xl":
+        _mend_transformer_xl(model.base_model)
+    if model.config.model_type in ("transfo-xl", "xlnet"):
+        model.to(dtype)  # they create some weights as float32, whatever is asked for
+    if model.config.model_type == "ctrl":
+        # Not registered as a buffer, so it stays float32 and promotes the activations.
+        model.base_model.pos_encoding = model.base_model.pos_encoding.to(dtype)
+
+
+def _mend_transformer_xl(model: Any) -> None:
+    """Its forward pass calls ``type_as(dtype=...)``, which no PyTorch release accepts.
+
+    The call is corrected in the method's source. A wrapper around ``Tensor.type_as`` would
+    slow every call, and ``torch.compile`` could not follow it.
+    """
+    owner = type(model)
+    if getattr(owner, "_mended", False):
+        return
+    source = textwrap.dedent(inspect.getsource(inspect.unwrap(owner.forward)))
+    source = re.sub(r"\.type_as\(\s*dtype=", ".to(dtype=", source[source.index("def forward") :])
+    defined: dict[str, Any] = {}
+    exec(source, vars(sys.modules[owner.__module__]), defined)
+    owner.forward, owner._mended = defined["forward"], True
+
+
+@contextlib.contextmanager
+def traceable_masks() -> Iterator[None]:
+    """transformers 4 builds causal masks with ``vmap``, which a tracer cannot record."""
+    if not _BEFORE_5:
+        yield
+        return
+    from transformers.integrations.executorch import sdpa_mask_without_vmap
+    from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS as masks
+
+    masks["sdpa"] = sdpa_mask_without_vmap
+    try:
+        yield
+    finally:
+        del masks["sdpa"]

@@ -1,0 +1,10 @@
+"""TensorFlow: op by op, ``tf.function`` and XLA."""
+
+import os
+
+# Without these, transformers imports every framework that is installed.
+os.environ.update(USE_TORCH="0", USE_TF="1", USE_FLAX="0", TF_USE_LEGACY_KERAS="1")
+
+from duelbench.worker.backends.tensorflow.backend import TensorFlowBackend
+
+__all__ = ["TensorFlowBackend"]

@@ -1,0 +1,132 @@
+"""Threads, device and errors of a TensorFlow worker."""
+
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+import tf_keras
+import transformers
+from tensorflow.python.util import _pywrap_util_port
+
+from duelbench.worker import nvidia
+from duelbench.worker.backend import Architecture, Array, Backend, Program, Unavailable, Unsupported
+from duelbench.worker.backends.tensorflow import model, programs
+from duelbench.worker.checkpoint import Checkpoint
+from duelbench.worker.job import Job
+
+_OUT_OF_MEMORY = ("Dst tensor is not initialized", "_ALLOC_FAILED", "std::bad_alloc")
+_MATRIX_PRODUCTS = ("MatMul", "BatchMatMul", "Einsum")
+_PROGRAMS: dict[str, type[programs.TensorFlowProgram]] = {
+    "forward": programs.Forward,
+    "train": programs.Train,
+    "generate": programs.Generate,
+}
+_OVERFLOWS = "masks with a constant that float16 cannot hold"
+#: What transformers' TensorFlow code cannot do, by model type and dtype or task.
+GAPS = {
+    ("ctrl", "bfloat16"): "adds float32 positions to 16-bit activations, and raises",
+    ("ctrl", "float16"): "adds float32 positions to 16-bit activations, and raises",
+    ("t5", "float16"): _OVERFLOWS,
+    ("transfo-xl", "float16"): _OVERFLOWS,
+    ("xlm", "float16"): _OVERFLOWS,
+    ("transfo-xl", "train"): "does not tie its head to its embeddings, so it is another model",
+}
+
+
+class TensorFlowBackend(Backend):
+    model: Any
+
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        if not hasattr(transformers, "TFAutoModel"):
+            raise Unavailable(
+                f"transformers {transformers.__version__} has no TensorFlow models; "
+                "install 'transformers<5', or give TensorFlow its own interpreters.tf"
+            )
+        # TensorFlow ignores OMP_NUM_THREADS. One op at a time, as in PyTorch: with more,
+        # small ops would run beside the pool and use more cores than were asked for.
+        tf.config.threading.set_intra_op_parallelism_threads(job.threads)
+        tf.config.threading.set_inter_op_parallelism_threads(1)
+        self.on_cuda = job.device == "cuda"
+        self._choose_device()
+        tf_keras.utils.set_random_seed(job.seed % 2**32)
+        policy = "float32" if job.dtype == "float32" else f"mixed_{job.dtype}"
+        tf_keras.mixed_precision.set_global_policy(policy)
+        self.checkpoint = Checkpoint(job)
+        self._files: list[Path] = []
+
+    def _choose_device(self) -> None:
+        if not self.on_cuda:
+            tf.config.set_visible_devices([], "GPU")
+            return
+        cards = tf.config.list_physical_devices("GPU")
+        if self.job.device_index >= len(cards):
+            raise Unavailable(nvidia.missing_card(self.job.device_index, len(cards), "TensorFlow"))
+        self._card = cards[self.job.device_index]
+        tf.config.set_visible_devices(self._card, "GPU")
+        tf.config.experimental.set_memory_growth(self._card, True)
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+
+    def architecture(self) -> Architecture:
+        return self.checkpoint.architecture()
+
+    def fetch(self) -> None:
+        model_type = self.checkpoint.model_type
+        for wish in (self.job.dtype, self.job.task):
+            if gap := GAPS.get((model_type, wish)):
+                raise Unsupported(f"no {wish}: transformers' TensorFlow {model_type} {gap}")
+        self._files = model.fetch(self.checkpoint)
+
+    def load(self) -> None:
+        self.model, self.notes = model.build(self.checkpoint, self._files)
+        if self.on_cuda and "GPU" not in self.model.weights[0].device:
+            raise RuntimeError(f"the weights are on {self.model.weights[0].device}, not the GPU")
+
+    def prepare(self, ids: Array, new_tokens: int | None) -> Program:
+        return _PROGRAMS[self.job.task](self.model, self.checkpoint, ids, new_tokens)
+
+    def facts(self) -> dict[str, str]:
+        facts = self.checkpoint.facts() | {
+            "version.tensorflow": tf.__version__,
+            "version.tf_keras": tf_keras.__version__,
+            "parameters": str(sum(w.shape.num_elements() for w in self.model.trainable_weights)),
+            "attention": "eager",  # transformers has no fused attention for TensorFlow
+            "onednn": "on" if _pywrap_util_port.IsMklEnabled() else "off",
+            "compute_dtype": self._compute_dtype(),
+        }
+        if self.on_cuda:
+            name = tf.config.experimental.get_device_details(self._card).get("device_name")
+            facts |= nvidia.facts(self.job.device_index, name)
+            facts["version.cuda"] = str(tf.sysconfig.get_build_info().get("cuda_version"))
+        return facts
+
+    def _compute_dtype(self) -> str:
+        """Read a traced call, since a layer may ignore the policy."""
+        if self.job.dtype == "float32":
+            return str(self.model.compute_dtype)
+        call = tf.function(lambda ids: self.model(**self.checkpoint.inputs(ids))[0])
+        graph = call.get_concrete_function(tf.TensorSpec((1, 8), tf.int32)).graph
+        products = (op for op in graph.get_operations() if op.type.startswith(_MATRIX_PRODUCTS))
+        dtypes = sorted({op.outputs[0].dtype.name for op in products})
+        if self.job.dtype not in dtypes:
+            raise RuntimeError(f"dtype={self.job.dtype}, but the model multiplies in {dtypes}")
+        return "+".join(dtypes)
+
+    def synchronize(self) -> None:
+        if self.on_cuda:
+            tf.test.experimental.sync_devices()
+
+    def reset_device_peak(self) -> None:
+        if self.on_cuda:
+            tf.config.experimental.reset_memory_stats("GPU:0")
+
+    def device_peak_bytes(self) -> int | None:
+        return tf.config.experimental.get_memory_info("GPU:0")["peak"] if self.on_cuda else None
+
+    def explain(self, error: Exception) -> Exception:
+        text = str(error)
+        is_sign = isinstance(error, tf.errors.OpError) and any(s in text for s in _OUT_OF_MEMORY)
+        if is_sign or isinstance(error, tf.errors.ResourceExhaustedError):
+            lines = [line.strip() for line in text.splitlines() if "alloc" in line.lower()]
+            return MemoryError(lines[0] if lines else text)
+        return error

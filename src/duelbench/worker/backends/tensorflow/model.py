@@ -1,0 +1,98 @@
+"""Build a TensorFlow model with the very weights that PyTorch gets."""
+
+import contextlib
+import inspect
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import safe_open
+from transformers.modeling_tf_pytorch_utils import (
+    TransposeType,
+    apply_transpose,
+    convert_tf_weight_name_to_pt_weight_name,
+)
+
+from duelbench.worker import seeded
+from duelbench.worker.backend import Array
+from duelbench.worker.checkpoint import Checkpoint, with_pytorch
+
+
+def fetch(checkpoint: Checkpoint) -> list[Path]:
+    """Import the model's class, and get its weights as safetensors."""
+    checkpoint.auto_class("TF", "TensorFlow")
+    if checkpoint.job.weights == "random":
+        return []
+    files = checkpoint.weight_files()
+    for index, file in enumerate(files):
+        if file.suffix == ".bin":  # a pickle that only PyTorch reads
+            files[index] = Path(checkpoint.job.scratch) / f"{index}.safetensors"
+            with_pytorch("to_safetensors", checkpoint.job, str(file), str(files[index]))
+    return files
+
+
+def build(checkpoint: Checkpoint, files: list[Path]) -> tuple[Any, list[str]]:
+    """The model, and notes on its weights.
+
+    ``TFAutoModel.from_pretrained`` raises on safetensors, so the weights are assigned here.
+    """
+    job = checkpoint.job
+    auto = checkpoint.auto_class("TF", "TensorFlow")
+    model = auto.from_config(checkpoint.config, trust_remote_code=job.trust_remote_code)
+    checkpoint.check_usable(model, inspect.signature(model.call).parameters)
+    model.build_in_name_scope()
+    if checkpoint.model_type == "transfo-xl":  # deprecated, and builds only when called
+        model(model.dummy_inputs)
+    prefix = model.base_model_prefix + "."
+    missing = []
+    with _open(files, prefix) as stored:
+        unused = dict(stored)
+        for variable in model.weights:
+            name, transpose = convert_tf_weight_name_to_pt_weight_name(
+                variable.name, tf_weight_shape=variable.shape
+            )
+            aliases = [alias.removeprefix(prefix) for alias in _aliases(model, name)]
+            if found := next((alias for alias in aliases if alias in stored), None):
+                archive, key = stored[found]
+                array = archive.get_tensor(key).astype(np.float32, copy=False)
+                unused.pop(found, None)
+            elif variable.trainable:
+                array = _seeded(aliases[0], tuple(variable.shape), transpose, job.seed)
+                missing.append(name)
+            else:
+                continue
+            variable.assign(_fit(array, variable, transpose, name))
+    notes = checkpoint.notes_on(missing, [key for _, key in unused.values()]) if files else []
+    return model, notes
+
+
+def _aliases(model: Any, name: str) -> tuple[str, ...]:
+    rename = getattr(model, "tf_to_pt_weight_rename", None)
+    return tuple(rename(name)) if rename else (name,)
+
+
+def _seeded(name: str, shape: tuple[int, ...], transpose: Any, seed: int) -> Array:
+    if transpose is not TransposeType.NO:
+        shape = shape[::-1]
+    return seeded.weight(name, shape, seed)
+
+
+def _fit(array: Array, variable: Any, transpose: Any, name: str) -> Array:
+    fitted: Array = apply_transpose(transpose, array)
+    if np.squeeze(fitted).shape != tuple(size for size in variable.shape if size != 1):
+        raise ValueError(f"{name} is {array.shape} in the checkpoint, not {variable.shape}")
+    return fitted.reshape(variable.shape)
+
+
+@contextlib.contextmanager
+def _open(files: list[Path], prefix: str) -> Iterator[dict[str, tuple[Any, str]]]:
+    """Each stored tensor's archive and key, under today's name for it."""
+    with contextlib.ExitStack() as stack:
+        stored = {}
+        for file in files:
+            archive: Any = stack.enter_context(safe_open(file, framework="np"))
+            for key in archive.keys():  # noqa: SIM118 (an archive cannot be iterated)
+                name = key.replace(".gamma", ".weight").replace(".beta", ".bias")
+                stored[name.removeprefix(prefix)] = archive, key
+        yield stored

@@ -1,0 +1,46 @@
+"""The worker's side of the conversation: one JSON line in, one JSON line out."""
+
+import json
+import os
+import sys
+import traceback
+from typing import Any
+
+
+def serve(requests_fd: str, replies_fd: str) -> None:
+    """Answer on descriptors of our own, because libraries print to stdout."""
+    session = None
+    for descriptor in (requests_fd, replies_fd):
+        os.set_inheritable(int(descriptor), False)
+    with open(int(requests_fd)) as requests, open(int(replies_fd), "w") as replies:
+        for line in requests:
+            request = json.loads(line)
+            try:
+                if session is None:
+                    # Imported here so that an environment without NumPy gets a proper answer.
+                    from duelbench.worker.session import Session
+
+                    session = Session()
+                reply = getattr(session, request.pop("do"))(**request)
+            except Exception as error:
+                traceback.print_exc()
+                reply = describe(error, getattr(session, "backend", None))
+            replies.write(json.dumps(reply) + "\n")
+            replies.flush()
+    os._exit(0)  # frameworks can hang in their exit handlers
+
+
+def describe(error: Exception, backend: Any) -> dict[str, str]:
+    """The status and the reason that an error stands for."""
+    if isinstance(error, ModuleNotFoundError):
+        reason = f"{sys.executable} has no module {error.name or error}"
+        return {"status": "unavailable", "reason": reason, "missing": "package"}
+    from duelbench.worker.backend import Unavailable, Unsupported
+
+    if backend is not None:
+        error = backend.explain(error)
+    statuses = {MemoryError: "oom", Unsupported: "unsupported", Unavailable: "unavailable"}
+    for kind, status in statuses.items():
+        if isinstance(error, kind):
+            return {"status": status, "reason": str(error) or type(error).__name__}
+    return {"status": "error", "reason": f"{type(error).__name__}: {str(error).strip()}"}

@@ -1,0 +1,117 @@
+"""The requests that a worker answers, in the order they come: open, load, then shape by shape."""
+
+import gc
+import importlib
+import platform
+import sys
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from duelbench.worker import digest, memory, seeded
+from duelbench.worker.backend import Architecture, Backend, Program, Unavailable
+from duelbench.worker.job import Job, Shape
+
+Reply = dict[str, Any]
+
+
+class Session:
+    backend: Backend
+    architecture: Architecture
+    program: Program
+
+    def open(self, **fields: Any) -> Reply:
+        """Import the framework and read the model's config."""
+        job = Job(**fields)
+        self.backend = _backend_class(job)(job)
+        self.architecture = self.backend.architecture()
+        return {"longest": self.architecture.longest, "width": self.architecture.width}
+
+    def load(self) -> Reply:
+        self.backend.fetch()
+        started = perf_counter()
+        self.backend.load()
+        self.backend.synchronize()
+        load_s = perf_counter() - started
+        versions = {"version.python": platform.python_version(), "version.numpy": np.__version__}
+        facts = versions | self.backend.facts()
+        memory.trim()
+        gc.freeze()  # collections between shapes then skip the libraries' million objects
+        peak = memory.peak_bytes()
+        memory.reset_peak()
+        return {"load_s": load_s, "facts": facts, "notes": self.backend.notes, "peak_bytes": peak}
+
+    def prepare(self, **fields: Any) -> Reply:
+        """Trace or compile one shape, and read its outputs on ids that it has not seen."""
+        shape = Shape(**fields)
+        timed_ids, checked_ids = (
+            seeded.token_ids(self.architecture, shape, self.backend.job.seed, stream)
+            for stream in (seeded.TIMED, seeded.CHECKED)
+        )
+        started = perf_counter()
+        program = self.program = self.backend.prepare(timed_ids, shape.new_tokens)
+        prepare_s = perf_counter() - started
+        if program.changes_weights:
+            outputs = digest.pack(program.outputs(checked_ids))
+        prepare_s += sum(self._time(program.call) for _ in range(program.compile_calls)) / 1000
+        facts = program.facts()
+        if program.first_token:
+            for _ in range(program.compile_calls):
+                program.first_token()
+        if not program.changes_weights:
+            outputs = digest.pack(program.outputs(checked_ids))
+        self._compilations = program.compilations()
+        preparing_peak = memory.peak_bytes()
+        memory.trim()
+        self._peak_is_own = memory.reset_peak()
+        self.backend.reset_device_peak()
+        return {
+            "prepare_s": prepare_s,
+            "outputs": outputs,
+            "facts": facts,
+            "peak_bytes": preparing_peak,
+        }
+
+    def turn(self, calls: int, lead_in: int = 0) -> Reply:
+        """Time ``calls`` calls, after ``lead_in`` that only warm the caches."""
+        program = self.program
+        for _ in range(lead_in):
+            self._time(program.call)
+        reply = {"latency_ms": [self._time(program.call) for _ in range(calls)]}
+        if program.first_token:
+            reply["first_token_ms"] = [self._time(program.first_token) for _ in range(calls)]
+        return reply
+
+    def finish(self) -> Reply:
+        """Read the shape's peaks, then let go of it."""
+        if self.program.compilations() != self._compilations:
+            raise RuntimeError("the model was traced or compiled again while it was being timed")
+        reply: Reply = {
+            "peak_bytes": memory.peak_bytes() if self._peak_is_own else None,
+            "device_peak_bytes": self.backend.device_peak_bytes(),
+            "reusable": not self.program.changes_weights,
+        }
+        del self.program
+        self.backend.release()
+        memory.trim()
+        memory.reset_peak()
+        return reply | {"resting_bytes": memory.resident_bytes()}
+
+    def _time(self, call: Callable[[], object]) -> float:
+        synchronize = self.backend.synchronize
+        started = perf_counter()
+        call()
+        synchronize()
+        return (perf_counter() - started) * 1000
+
+
+def _backend_class(job: Job) -> type[Backend]:
+    if job.backend_path:
+        sys.path.append(job.backend_path)
+    module, _, name = job.backend.rpartition(".")
+    found = getattr(importlib.import_module(module), name, None)
+    if not (isinstance(found, type) and issubclass(found, Backend)):
+        raise Unavailable(f"{job.backend} is no Backend class; correct the framework's _target_")
+    return found

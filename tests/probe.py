@@ -1,0 +1,134 @@
+"""Run many jobs through real backends, in one process per framework, so that imports are paid once.
+
+Needs only the worker's dependencies.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+BACKENDS = {
+    "torch": "duelbench.worker.backends.pytorch.TorchBackend",
+    "tf": "duelbench.worker.backends.tensorflow.TensorFlowBackend",
+    "ort": "duelbench.worker.backends.ort.OrtBackend",
+}
+_BERT = {
+    "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 48,
+}  # fmt: skip
+_GPT = {"n_embd": 32, "n_layer": 1, "n_head": 2, "n_positions": 32}
+_SIZES = {
+    "bert": _BERT | {"max_position_embeddings": 32},
+    "distilbert": {"dim": 32, "n_layers": 1, "n_heads": 2, "hidden_dim": 48},
+    "roberta": _BERT | {"max_position_embeddings": 34, "pad_token_id": 1},
+    "gpt2": _GPT | {"bos_token_id": 0, "eos_token_id": 0},
+    "openai-gpt": _GPT,
+    "xlnet": {"d_model": 32, "n_layer": 1, "n_head": 2, "d_inner": 48},
+    "xlm": {"emb_dim": 32, "n_layers": 1, "n_heads": 2},
+    "transfo-xl": {
+        "d_model": 32, "d_embed": 32, "n_layer": 1, "n_head": 2, "d_head": 16, "d_inner": 48,
+        "cutoffs": [50, 100], "div_val": 2, "mem_len": 12,
+    },
+    "ctrl": _GPT | {"dff": 48},
+    "t5": {"d_model": 32, "d_kv": 16, "d_ff": 48, "num_layers": 1, "num_heads": 2},
+    "bart": {
+        "d_model": 32, "encoder_layers": 1, "decoder_layers": 1, "encoder_attention_heads": 2,
+        "decoder_attention_heads": 2, "encoder_ffn_dim": 48, "decoder_ffn_dim": 48,
+    },
+    "llama": _BERT,
+}  # fmt: skip
+SMALL = {name: {"model_type": name, "vocab_size": 200, **sizes} for name, sizes in _SIZES.items()}
+STUDY = list(SMALL)[:9]
+
+
+def job(model, mode, shapes=((2, 8),), **fields):
+    """``model`` is a name in SMALL, a config, or None where ``source`` is given."""
+    config = SMALL[model] if isinstance(model, str) else model or {}
+    return {"config": config, "mode": mode, "shapes": shapes, **fields}
+
+
+def run(framework, jobs, python=sys.executable, env=None):
+    """Each job's answers by its key: a list with one entry per shape."""
+    with tempfile.TemporaryDirectory() as folder:
+        plan = [{"backend": BACKENDS[framework], "scratch": folder, **j} for j in jobs.values()]
+        Path(folder, "jobs.json").write_text(json.dumps(plan))
+        done = subprocess.run(
+            [python, __file__, folder],
+            env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1] / "src")} | (env or {}),
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr[-3000:]
+        return dict(zip(jobs, json.loads(Path(folder, "answers.json").read_text()), strict=True))
+
+
+def ok(answers):
+    """The first shape's answer, which must be no failure."""
+    assert all("status" not in answer for answer in answers), answers[-1]["traceback"]
+    return answers[0]
+
+
+def _what_ran(session):
+    """Names in the framework's own profile of one call: evidence that owes nothing to our tags."""
+    if "torch" in sys.modules:
+        import torch
+
+        with torch.profiler.profile() as profile:
+            session.program.call()
+        return sorted({event.name for event in profile.events()})
+    import tensorflow as tf
+    from tensorflow.python.eager import context
+
+    with context.collect_graphs(optimized=False) as graphs:
+        session.program.call()
+    seen = ["graph"] if graphs else []
+    if function := getattr(session.program, "function", None):
+        try:
+            hlo = function.experimental_get_compiler_ir(session.program.ids)(stage="optimized_hlo")
+            seen += ["xla"] if "HloModule" in hlo else []
+        except (AttributeError, ValueError):
+            pass
+    return seen + (["tf-eager"] if tf.config.functions_run_eagerly() else [])
+
+
+def _weights(session):
+    model = session.backend.model
+    tensors = model.parameters() if "torch" in sys.modules else model.trainable_variables
+    return [(t.detach().cpu() if hasattr(t, "detach") else t).numpy().copy() for t in tensors]
+
+
+def _answer(shapes, profile=False, **fields):
+    from duelbench.worker.serve import describe
+    from duelbench.worker.session import Session
+
+    session, answers = Session(), []
+    try:
+        loaded = session.open(**fields) | session.load()
+        before = _weights(session) if fields.get("task") == "train" else None
+        for shape in shapes:
+            prepared = session.prepare(**dict(zip(("batch", "seq_len", "new_tokens"), shape)))  # noqa: B905
+            answer = loaded | prepared | {"facts": loaded["facts"] | prepared["facts"]}
+            answer |= session.turn(2)
+            answer["ran"] = _what_ran(session) if profile else None
+            if profile and "torch" in sys.modules:
+                answer["has_gradient"] = session.program.call()["last_hidden_state"].requires_grad
+            if before:
+                steps = zip(before, _weights(session), strict=True)
+                answer["moved"] = [float(abs(new - old).max()) for old, new in steps]
+            answer["modules"] = [
+                m for m in ("torch", "tensorflow", "hydra", "mlflow") if m in sys.modules
+            ]
+            answers.append(answer | session.finish())
+    except Exception as error:
+        failure = describe(error, getattr(session, "backend", None))
+        answers.append(failure | {"traceback": traceback.format_exc()[-3000:]})
+    return answers
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    jobs = json.loads((folder / "jobs.json").read_text())
+    (folder / "answers.json").write_text(json.dumps([_answer(**fields) for fields in jobs]))
