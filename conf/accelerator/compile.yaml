@@ -1,0 +1,2 @@
+# torch.compile with static shapes, once per shape.
+name: compile

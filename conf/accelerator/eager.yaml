@@ -1,0 +1,2 @@
+# Op by op, in every framework that can.
+name: eager

@@ -1,0 +1,2 @@
+# PyTorch eager; TensorFlow inside tf.function.
+name: none

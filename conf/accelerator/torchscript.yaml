@@ -1,0 +1,2 @@
+# torch.jit.trace, once per shape.
+name: torchscript

@@ -1,0 +1,2 @@
+# tf.function(jit_compile=True), once per shape.
+name: xla

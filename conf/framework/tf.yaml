@@ -1,0 +1,7 @@
+name: tf
+_target_: duelbench.worker.backends.tensorflow.TensorFlowBackend
+modes:  # accelerator: what it runs as
+  none: graph
+  eager: eager
+  xla: xla
+install: pip install '.[tf]'

@@ -1,0 +1,128 @@
+"""Plan stored cells again, with the user's overrides on top."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from duelbench.cells import Cell, Plan, Tracking
+from duelbench.config import baseline, grid, paths, schema, stored
+from duelbench.config.axes import Axis, Overrides, is_interpolated, read_overrides
+from duelbench.config.planning import Locator, Planned, sweep_dir_of
+from duelbench.config.presets import Presets, open_presets
+from duelbench.config.schema import Flat
+from duelbench.errors import BadInput
+
+_REPLACEABLE_GROUPS = ("framework", "accelerator", "device", "model")
+
+
+@dataclass(frozen=True)
+class Original:
+    run_id: str
+    document: Any  # the run's config.yaml
+    was_baseline: bool
+    started_ms: int
+
+
+def read_tracking(arguments: Sequence[str], config_dirs: Sequence[str] = ()) -> Tracking:
+    """Check the overrides, and tell which store they name."""
+    with open_presets(config_dirs) as presets:
+        overrides = _single_valued(arguments, presets)
+    return schema.tracking_of({axis.key: axis.values[0] for axis in overrides.axes})
+
+
+def plan_again(
+    originals: Sequence[Original], arguments: Sequence[str], config_dirs: Sequence[str], trust: bool
+) -> Planned:
+    with open_presets(config_dirs) as presets:
+        overrides = _single_valued(arguments, presets)
+        groups = [f"{axis.key}='{axis.values[0]}'" for axis in overrides.axes if axis.is_group]
+        composed = presets.compose([*groups, *overrides.hydra])
+        today = dict(schema.flatten(composed.tree))
+        locator = Locator(presets)
+        newest_first = sorted(originals, key=lambda original: -original.started_ms)
+        flats = [_changed(original, overrides.axes, today, locator) for original in newest_first]
+        sweep_dir = sweep_dir_of(composed.config, overrides.hydra)
+    cells = _cells(newest_first, flats)
+    if not trust:
+        typed = [
+            axis.key.replace("interpreters", "python").partition(".")[0] for axis in overrides.axes
+        ]
+        stored.require_consent(cells, typed)
+    for python in {cell.setup.python for cell in cells if cell.setup.python}:
+        paths.interpreter(python)
+    settings = schema.settings_of(flats[0])
+    notes = []
+    if len(cells) < len(originals):
+        notes.append(f"{len(originals)} runs are {len(cells)} distinct cells; each runs once.")
+    if any(schema.settings_of(flat) != settings for flat in flats):
+        notes.append("The runs differ in measure.* or memory_limit; the newest run's hold for all.")
+    ordered = baseline.ordered(cells, flats[0].get("baseline"))
+    return Planned(
+        Plan(ordered, settings, schema.tracking_of(flats[0])), sweep_dir, " ".join(notes)
+    )
+
+
+def _single_valued(arguments: Sequence[str], presets: Presets) -> Overrides:
+    overrides = read_overrides(arguments, presets)
+    for axis in overrides.axes:
+        is_preset = axis.is_group and axis.key not in _REPLACEABLE_GROUPS
+        if len(axis.values) > 1 or is_preset or is_interpolated(axis.values):
+            raise BadInput(
+                f"{axis.key}={','.join(map(str, axis.values))}: stored cells take one plain value "
+                "for a key. Give one, or start a new sweep."
+            )
+    return overrides
+
+
+def _changed(original: Original, axes: Sequence[Axis], today: Flat, locator: Locator) -> Flat:
+    try:
+        flat = stored.load_flat(original.document)
+        stored.load_cell(original.document)
+        schema.settings_of(flat)
+    except (BadInput, ValueError, KeyError, TypeError) as error:
+        raise BadInput(f"run {original.run_id} has an unusable config: {error}") from None
+    typed = {axis.key for axis in axes}
+    for axis in axes:
+        if axis.is_group:
+            group = {key: value for key, value in today.items() if key.startswith(axis.key + ".")}
+            flat = {key: value for key, value in flat.items() if not key.startswith(axis.key + ".")}
+            flat = schema.parse_tree({}) | flat | {k: schema.parse(k, v) for k, v in group.items()}
+    if typed & {"model", "checkpoint"}:
+        flat |= {"checkpoint": None, "revision": None, "trust_remote_code": False}
+        flat |= {"weights": None} if "checkpoint" in typed else {}
+    flat["new_tokens"] = flat["new_tokens"] or today["new_tokens"]
+    values = {axis.key: axis.values[0] for axis in axes if not axis.is_group}
+    for axis in axes:
+        grid.check_model_setting(axis, flat)
+    for key, value in values.items():
+        schema.assign(flat, key, value)
+    grid.name_changed_model(flat, values)
+    # Only what was typed is looked up here; the stored source and backend stay as they are.
+    wished = {"checkpoint": values.get("checkpoint"), "python": values.get("python")}
+    located = flat | wished | ({} if "framework" in typed else {"framework._target_": "duelbench"})
+    locator.locate(located)
+    flat |= {key: located[key] for key in ("model.source", "framework.path")}
+    sets_python = "python" in typed or any(key.startswith("interpreters") for key in typed)
+    return flat | ({"python": located["python"]} if sets_python else {})
+
+
+def _cells(originals: Sequence[Original], flats: Sequence[Flat]) -> list[Cell]:
+    """Old baselines first, then as they were; of twins, the newest run is the one re-run."""
+    ranked: dict[str, tuple[tuple[bool, int, int], Cell]] = {}
+    for original, flat in zip(originals, flats, strict=True):
+        cell = schema.cell_of(flat, stored.interpreter_in(original.document))
+        if cell is None:
+            raise BadInput(
+                f"run {original.run_id}: {flat['framework.name']} with {flat['accelerator.name']} "
+                "makes no sense. Override both framework and accelerator, or select other runs."
+            )
+        # Two sweeps may each have called a different interpreter their first.
+        while cell.id in ranked and ranked[cell.id][1].setup.python != cell.setup.python:
+            cell = replace(cell, setup=replace(cell.setup, interpreter=cell.setup.interpreter + 1))
+        rank = (
+            not original.was_baseline,
+            original.started_ms,
+            int(original.document["cell"]["position"]),
+        )
+        ranked.setdefault(cell.id, (rank, replace(cell, rerun_of=original.run_id)))
+    return [cell for _, cell in sorted(ranked.values(), key=lambda pair: pair[0])]

@@ -1,0 +1,137 @@
+"""Overrides in Hydra's grammar, as axes of a grid."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString, RangeSweep
+from hydra.errors import HydraException
+
+from duelbench.config import schema
+from duelbench.config.presets import Presets
+from duelbench.errors import BadInput
+
+MOST_CELLS = 100_000
+
+#: Hydra's grammar refuses accents, and would read the revision 1e5 as a number.
+_TEXT_KEYS = re.compile(
+    r"checkpoint|python|revision|lock_dir|model|baseline|interpreters\..*|mlflow\..*"
+    r"|measure\.(margin|precision)|hydra\.(sweep|run)\.dir"
+)
+_GRAMMAR = re.compile(r"""null$|['"\[{]|(choice|glob|sort|shuffle|tag|str)\(""")
+
+
+@dataclass(frozen=True)
+class Axis:
+    key: str
+    values: tuple[Any, ...]
+    is_group: bool = False
+    adds: bool = False  # written with a plus
+
+
+@dataclass(frozen=True)
+class Overrides:
+    axes: tuple[Axis, ...]
+    hydra: tuple[str, ...]  # Hydra's own settings, as Hydra takes them
+
+
+def is_interpolated(value: Any) -> bool:
+    return "${" in repr(value)
+
+
+def too_many(count: int, what: str) -> BadInput:
+    return BadInput(
+        f"{what} makes {count:,} cells, and a sweep holds at most {MOST_CELLS:,}. "
+        "Use fewer values, or several sweeps."
+    )
+
+
+def read_overrides(arguments: Iterable[str], presets: Presets) -> Overrides:
+    axes: dict[str, Axis] = {}
+    hydra = []
+    for argument in arguments:
+        prefix, key, value = _split(argument, presets)
+        if key.startswith(("hydra.", "hydra/")):
+            hydra.append(prefix + key + ("" if value is None else f"={_quoted(key, value)}"))
+        elif key in axes:
+            raise BadInput(f"{argument}: {key} is given twice. To sweep it, write {key}=a,b.")
+        else:
+            value = "null" if prefix == "~" else value
+            axes[key] = _axis(argument, key, value or "", prefix.startswith("+"), presets)
+    return Overrides(tuple(axes.values()), tuple(hydra))
+
+
+def preset_axes(grid: Mapping[str, Any], presets: Presets) -> tuple[Axis, ...]:
+    written = (f"{key}={'null' if value is None else value}" for key, value in grid.items())
+    return read_overrides(written, presets).axes
+
+
+def _split(argument: str, presets: Presets) -> tuple[str, str, str | None]:
+    name, equals, value = argument.partition("=")
+    key = name.lstrip("+~")
+    prefix = name[: len(name) - len(key)]
+    if not key or not (equals or prefix == "~"):
+        raise BadInput(
+            f"{argument} is no override. Write key=value, and lists without spaces: batch=1,2,4."
+        )
+    if not key.startswith(("hydra", "model.config.", "interpreters.")):
+        key = key if key in presets.options else key.lower()
+    return prefix, key, value if equals else None
+
+
+def _quoted(key: str, value: str) -> str:
+    if not _TEXT_KEYS.fullmatch(key) or _GRAMMAR.match(value):
+        return value
+    is_single = key == "baseline" or key.startswith("hydra") or is_interpolated(value)
+    parts = [value] if is_single else [part.strip() for part in value.split(",")]
+    return ",".join(QuotedString(part, Quote.single).with_quotes() for part in parts)
+
+
+def _axis(argument: str, key: str, value: str, adds: bool, presets: Presets) -> Axis:
+    is_group = key in presets.options
+    if not is_group:
+        schema.check_key(key, argument, tuple(presets.options))
+    try:
+        override = OverridesParser.create().parse_override(f"key={_quoted(key, value)}")
+        written = _values(override, argument, presets.options.get(key))
+    except HydraException as error:
+        raise BadInput(
+            f"{argument} cannot be read: {str(error).splitlines()[0]}. "
+            f"Write {key}=a or {key}=a,b, and put odd characters in quotes."
+        ) from None
+    if not written:
+        raise BadInput(f"{argument} has no values, which leaves nothing to measure.")
+    if len(written) > 1 and schema.is_sweep_wide(key):
+        raise BadInput(
+            f"{argument}: {key} holds for a whole sweep and cannot be swept. "
+            "Give one value; put quotes around one that contains a comma."
+        )
+    if is_group:
+        return Axis(key, tuple(presets.option(key, item) for item in written), True, adds)
+    parsed = (item if is_interpolated(item) else schema.parse(key, item) for item in written)
+    return Axis(key, tuple(parsed), False, adds)
+
+
+def _values(override: Override, argument: str, options: list[str] | None) -> list[Any]:
+    value = override.value()
+    if isinstance(value, Glob):
+        if options is None:
+            raise BadInput(
+                f"{argument}: glob() picks from a group, such as model. List the values."
+            )
+        return value.filter(options)
+    if isinstance(value, RangeSweep):
+        assert value.start is not None and value.stop is not None
+        steps = (value.stop - value.start) / value.step if value.step else math.inf
+        if not math.isfinite(steps):
+            raise BadInput(f"{argument} never ends. Give it an end, and a step other than 0.")
+        if steps > MOST_CELLS:
+            raise too_many(math.ceil(steps), argument)
+    if override.is_interval_sweep():
+        raise BadInput(f"{argument}: a grid needs separate values. Use range() or a list.")
+    if not override.is_sweep_override():
+        return [value]
+    return [getattr(item, "text", item) for item in override.sweep_iterator()]

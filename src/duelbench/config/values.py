@@ -1,0 +1,108 @@
+"""Parsers of single values. Each returns the clean value, or raises what it expected."""
+
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from duelbench.errors import nearest
+
+Parser = Callable[[Any], Any]
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*([kmgt]?)(i?)(b?)", re.IGNORECASE)
+_SMALLEST_SIZE = 10**6
+
+
+def whole(least: int, most: int = 2**63 - 1) -> Parser:
+    def parse(value: Any) -> int:
+        if isinstance(value, str) and re.fullmatch(r"\s*[0-9]+\s*", value):
+            value = int(value)
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        if isinstance(value, list):
+            raise ValueError("Use one whole number; to sweep, write 1,2,4 without brackets.")
+        if isinstance(value, bool) or not isinstance(value, int) or value < least:
+            raise ValueError(f"Use a whole number of {least} or more.")
+        if value > most:
+            raise ValueError(f"Use at most {most}.")
+        return value
+
+    return parse
+
+
+def _number(value: Any) -> float:
+    try:
+        return math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError):
+        return math.nan
+
+
+def seconds(value: Any) -> float:
+    if not 0 < (number := _number(value)) < math.inf:
+        raise ValueError("Use a number of seconds above 0.")
+    return number
+
+
+def fraction(value: Any) -> float:
+    is_percent = isinstance(value, str) and value.strip().endswith("%")
+    number = _number(value.strip()[:-1]) / 100 if is_percent else _number(value)
+    if not 0 <= number < 1:
+        raise ValueError("Use a fraction below 1, such as 0.03, or a percentage such as 3%.")
+    return number
+
+
+def size(value: Any) -> int:
+    """Bytes. GB is 10^9; GiB and a bare g, as in Docker and Slurm, are 2^30."""
+    match = _SIZE.fullmatch(str(value).strip())
+    if match:
+        number, prefix, binary, byte = match.groups()
+        base = 1000 if byte and not binary else 1024
+        count = round(float(number) * base ** " kmgt".index(prefix.lower() or " "))
+        if count >= _SMALLEST_SIZE:
+            return int(count)
+    raise ValueError("Use a size of 1MB or more with its unit, such as 16GB, 16GiB or 16g.")
+
+
+def flag(value: Any) -> bool:
+    word = str(value).strip().lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise ValueError("Use true or false.")
+    return word in ("true", "yes", "on", "1")
+
+
+def text(value: Any) -> str:
+    if isinstance(value, bool | list | dict) or value is None or not str(value).strip():
+        raise ValueError("Use one name or path.")
+    return str(value)
+
+
+def word(value: Any) -> str:
+    """A name that goes into labels and folder names."""
+    if not re.fullmatch(r"\w[\w.+-]*", name := text(value)):
+        raise ValueError("Use letters, digits, dots, dashes and underscores.")
+    return name
+
+
+def mapping(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError("Use a mapping of names to values.")
+    return {str(key): item for key, item in value.items()}
+
+
+def anything(value: Any) -> Any:
+    return value
+
+
+def one_of(*names: str, aliases: Mapping[str, str] | None = None) -> Parser:
+    def parse(value: Any) -> str:
+        name = str(value).strip().lower()
+        name = (aliases or {}).get(name, name)
+        if name not in names:
+            raise ValueError(nearest(name, names))
+        return name
+
+    return parse
+
+
+def optional(parser: Parser) -> Parser:
+    return lambda value: None if value is None else parser(value)

@@ -1,0 +1,32 @@
+"""Errors that reach the user as one message, without a traceback."""
+
+import difflib
+import errno
+from collections.abc import Iterable
+
+
+class DuelbenchError(Exception):
+    exit_code = 1
+
+
+class BadInput(DuelbenchError):
+    """Says what is wrong, with the value, and what to do next."""
+
+    exit_code = 2
+
+
+class StoreError(DuelbenchError):
+    """A file or the tracking server could not be read or written."""
+
+    @classmethod
+    def of(cls, verb: str, path: object, error: OSError) -> "StoreError":
+        cure = "Free some space" if error.errno == errno.ENOSPC else "Check the path and its rights"
+        return cls(f"cannot {verb} {path}: {error.strerror or error}. {cure}.")
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the closest known name, or else all of them."""
+    names = sorted(known)
+    close = difflib.get_close_matches(word.lower(), names, n=1)
+    close = close or [name for name in names if word and word.lower() in name]
+    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(names)}."
