@@ -1,0 +1,115 @@
+"""What this process may use of the machine: its affinity, its cgroups and its Slurm job."""
+
+import functools
+import math
+import os
+import platform
+import socket
+from pathlib import Path
+
+import psutil
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_MB = 10**6
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""
+
+
+def _counter(text: str, name: str) -> int:
+    rows = (line.split() for line in text.splitlines())
+    return next((int(row[1]) for row in rows if row and row[0] == name), 0)
+
+
+def cgroup_folders(controller: str, membership: str, root: Path = _CGROUPS) -> list[Path]:
+    """Our cgroup and those above it, in version 1 and 2; any of them may set the limit."""
+    folders = []
+    for line in membership.splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            folders += [root / controllers / part for part in (own, *own.parents)]
+    return folders
+
+
+@functools.cache
+def _own_cgroups(controller: str) -> list[Path]:
+    return cgroup_folders(controller, _read(Path("/proc/self/cgroup")))
+
+
+def cpu_quota(folders: list[Path]) -> float:
+    quotas = [math.inf]
+    for folder in folders:
+        old = f"{_read(folder / 'cpu.cfs_quota_us')} {_read(folder / 'cpu.cfs_period_us')}"
+        quota, _, period = (_read(folder / "cpu.max") or old).partition(" ")
+        if quota.isdigit() and period.isdigit():
+            quotas.append(int(quota) / int(period))
+    return min(quotas)
+
+
+def memory_left(folders: list[Path]) -> float:
+    """Under the tightest limit. Cached files do not count, since the kernel drops them first."""
+    left = [math.inf]
+    for folder in folders:
+        limit = _read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")
+        if limit.isdigit() and int(limit) < 2**60:
+            used = _read(folder / "memory.current") or _read(folder / "memory.usage_in_bytes")
+            stat = _read(folder / "memory.stat")
+            cached = sum(
+                _counter(stat, f"total_{name}") or _counter(stat, name)
+                for name in ("inactive_file", "active_file")
+            )
+            left.append(int(limit) - int(used or 0) + cached)
+    return min(left)
+
+
+def allowed_cpus() -> list[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return sorted(os.sched_getaffinity(0))
+    return list(range(os.cpu_count() or 1))
+
+
+def usable_cores() -> int:
+    """Neither framework reads a quota, and threads beyond it are throttled."""
+    granted = os.environ.get("SLURM_CPUS_ON_NODE", "")
+    limits = (len(allowed_cpus()), cpu_quota(_own_cgroups("cpu")), float(granted or math.inf))
+    return max(1, int(min(limits)))
+
+
+def available_bytes() -> int:
+    return int(min(psutil.virtual_memory().available, memory_left(_own_cgroups("memory"))))
+
+
+def headroom_bytes(available: int) -> int:
+    """What stays free, so that the machine stays usable."""
+    return min(max(available // 20, 256 * _MB), available // 2)
+
+
+def oom_kills() -> int:
+    """How many processes the kernel has killed for memory since it started."""
+    return _counter(_read(Path("/proc/vmstat")), "oom_kill")
+
+
+def busy_s() -> float:
+    """CPU time spent on the cores that we may use, with what a hypervisor took from them."""
+    cores = psutil.cpu_times(percpu=True)
+    kinds = ("user", "nice", "system", "irq", "softirq", "steal")
+    ours = [cores[index] for index in allowed_cpus() if index < len(cores)]
+    return float(sum(getattr(core, kind, 0.0) for core in ours for kind in kinds))
+
+
+@functools.cache
+def facts() -> dict[str, str]:
+    rows = (line.partition(":") for line in _read(Path("/proc/cpuinfo")).splitlines())
+    cpu = next((name.strip() for key, _, name in rows if key.strip() == "model name"), None)
+    return {
+        "hardware.cpu": cpu or platform.processor() or platform.machine(),
+        "hardware.cores": str(usable_cores()),
+        "hardware.memory_gb": str(round(psutil.virtual_memory().total / 10**9)),
+        "os": f"{platform.system()} {platform.release()}",
+        "host": socket.gethostname(),
+    }

@@ -1,0 +1,123 @@
+"""Warm-up, the order and length of turns, and when to stop. No processes, no clock."""
+
+import itertools
+import math
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from duelbench.cells import Measure
+from duelbench.stats.intervals import FEWEST_FOR_MEDIAN, median_of
+
+TURN_MS = 40.0
+#: After a pause, caches and thread pools are cold. Calls shorter than this would show it, so
+#: their turns begin with untimed calls, for at least ``LEAD_IN_MS``.
+SHORT_CALL_MS = 100.0
+LEAD_IN_MS = 20.0
+FEWEST_CALLS = 5
+#: A narrow interval from fewer turns than this is too often luck.
+_FEWEST_TURNS_TO_BE_PRECISE = 10
+_MOST_FIXED_TURNS = 30
+_STEADY = 0.95
+
+
+class Turn(NamedTuple):
+    latency_ms: list[float]
+    first_token_ms: list[float]
+
+
+#: Takes one turn, given the timed calls, the untimed ones before them, and the seconds expected.
+Taker = Callable[[int, int, float], Turn]
+
+
+@dataclass
+class Lane:
+    """One cell in a race."""
+
+    take: Taker
+    call_ms: float = math.inf
+    is_steady: bool = True
+    turns: list[Turn] = field(default_factory=list)
+    medians_ms: list[float] = field(default_factory=list)
+    spent_ms: float = 0.0
+
+    def calls_in(self, duration_ms: float) -> int:
+        return max(1, round(duration_ms / self.call_ms))
+
+    def run(self, calls: int, lead_in: int = 0) -> Turn:
+        expected_ms = (calls + lead_in - 1) * self.call_ms if calls + lead_in > 1 else 0
+        turn = self.take(calls, lead_in, expected_ms / 1000)
+        self.call_ms = max(statistics.median(turn.latency_ms), 1e-3)
+        self.spent_ms += sum(turn.latency_ms) + sum(turn.first_token_ms) + lead_in * self.call_ms
+        return turn
+
+
+def warm_up(lane: Lane, measure: Measure) -> None:
+    """A fixed number of calls, or until a stretch of them is no quicker than the best so far."""
+    if measure.warmup is not None:
+        left = measure.warmup
+        while left:
+            left -= len(lane.run(min(left, lane.calls_in(10 * TURN_MS))).latency_ms)
+    else:
+        best_ms = math.inf
+        lane.run(1)
+        while lane.call_ms < _STEADY * best_ms:
+            if best_ms < math.inf and lane.spent_ms > measure.max_seconds * 1000:
+                lane.is_steady = False
+                break
+            # One call of a short program says too little to be compared with.
+            is_stretch = best_ms < math.inf or lane.call_ms >= TURN_MS or lane.spent_ms >= TURN_MS
+            best_ms = lane.call_ms if is_stretch else math.inf
+            lane.run(lane.calls_in(2 * TURN_MS))
+    lane.spent_ms = 0.0
+
+
+def orders(count: int) -> Iterator[list[int]]:
+    """A Williams design: each lane is in each place, and after each other lane, equally often."""
+    first = [(place + 1) // 2 if place % 2 else -place // 2 % count for place in range(count)]
+    rows = [[(lane + shift) % count for lane in first] for shift in range(count)]
+    if count % 2:
+        rows = [order for row in rows for order in (row, row[::-1])]
+    return itertools.cycle(rows)
+
+
+def race(lanes: Sequence[Lane], measure: Measure) -> None:
+    """Take turns until there are enough. The first lane is what the others are compared with."""
+    for lane in lanes:
+        warm_up(lane, measure)
+    fixed = _fixed_turns(measure.samples) if measure.samples else None
+    for number, order in enumerate(orders(len(lanes)), 1):
+        for lane in (lanes[index] for index in order):
+            is_cold = len(lanes) > 1 and lane.call_ms < SHORT_CALL_MS
+            calls = fixed[number - 1] if fixed else lane.calls_in(TURN_MS)
+            lead_in = math.ceil(LEAD_IN_MS / lane.call_ms) if is_cold else 0
+            lane.turns.append(lane.run(calls, lead_in))
+            lane.medians_ms.append(lane.call_ms)
+        if number == len(fixed) if fixed else _is_enough(lanes, measure):
+            return
+
+
+def _fixed_turns(samples: int) -> list[int]:
+    turns = min(samples, _MOST_FIXED_TURNS)
+    return [samples // turns + (turn < samples % turns) for turn in range(turns)]
+
+
+def _is_enough(lanes: Sequence[Lane], measure: Measure) -> bool:
+    """Looks at the intervals' widths and never at where they lie, which would breed winners."""
+    first, *others = lanes
+    turns = len(first.turns)
+    if turns < (FEWEST_FOR_MEDIAN if others else FEWEST_CALLS) or (others and turns % 2):
+        return False
+    # The lanes share their time and stop together, so that all saw the same machine.
+    if sum(lane.spent_ms for lane in lanes) >= measure.max_seconds * 1000 * len(lanes):
+        return True
+    if turns < _FEWEST_TURNS_TO_BE_PRECISE:
+        return False
+    series = [
+        [theirs / ours for theirs, ours in zip(first.medians_ms, lane.medians_ms, strict=True)]
+        for lane in others
+    ]
+    return all(
+        median_of(values).is_within(measure.precision) for values in series or [first.medians_ms]
+    )

@@ -1,0 +1,1 @@
+"""Intervals and verdicts, as pure functions. docs/methodology.md explains the choices."""

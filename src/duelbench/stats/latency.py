@@ -1,0 +1,55 @@
+"""What one cell's samples say about it."""
+
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+
+from duelbench.cells import grouped
+from duelbench.results import Sample
+from duelbench.stats.paired import turn_medians
+
+_BEYOND_A_PERCENTILE = 10  # samples, or it would be little more than the maximum
+_FEWEST_TURNS_FOR_DRIFT = 12
+
+
+def latency_metrics(samples: Sequence[Sample]) -> dict[str, float]:
+    latencies = np.array([sample.latency_ms for sample in samples])
+    metrics = {
+        "samples": len(latencies),
+        "latency_mean_ms": latencies.mean(),
+        "latency_median_ms": np.median(latencies),
+    }
+    if len(latencies) > 1:
+        metrics["latency_std_ms"] = latencies.std(ddof=1)
+    for percent in (90, 95, 99):
+        if len(latencies) * (100 - percent) >= 100 * _BEYOND_A_PERCENTILE:
+            metrics[f"latency_p{percent}_ms"] = np.percentile(latencies, percent)
+    return {name: float(value) for name, value in metrics.items()}
+
+
+def generation_metrics(samples: Sequence[Sample], new_tokens: int) -> dict[str, float]:
+    timed = [(s.first_token_ms, s.latency_ms) for s in samples if s.first_token_ms is not None]
+    if not timed:
+        return {}
+    metrics = {"first_token_ms": statistics.median(first for first, _ in timed)}
+    rest_ms = statistics.median(whole - first for first, whole in timed)
+    if new_tokens > 1 and rest_ms > 0:
+        metrics["next_token_ms"] = rest_ms / (new_tokens - 1)
+    return metrics
+
+
+def process_medians(samples: Sequence[Sample]) -> list[float]:
+    processes = grouped(samples, lambda sample: sample.process).values()
+    return [statistics.median(sample.latency_ms for sample in calls) for calls in processes]
+
+
+def drift(samples: Sequence[Sample]) -> float:
+    """The largest relative change from the first third of a process's turns to the last."""
+    changes = [0.0]
+    for calls in grouped(samples, lambda sample: sample.process).values():
+        turns = list(turn_medians(calls).values())
+        if len(turns) >= _FEWEST_TURNS_FOR_DRIFT:
+            third = len(turns) // 3
+            changes.append(statistics.median(turns[-third:]) / statistics.median(turns[:third]) - 1)
+    return max(changes, key=abs)

@@ -1,0 +1,56 @@
+import math
+
+from duelbench.measure import lock, machine
+from duelbench.measure.log import Log
+
+
+def tree(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+
+
+def test_the_tightest_cgroup_v2_limit_holds(tmp_path):
+    tree(tmp_path, {
+        "job/cpu.max": "250000 100000", "job/step/cpu.max": "max 100000",
+        "job/memory.max": "1000", "job/memory.current": "700",
+        "job/memory.stat": "anon 400\nactive_file 100\ninactive_file 200",
+        "job/step/memory.max": "max",
+    })  # fmt: skip
+    folders = machine.cgroup_folders("cpu", "0::/job/step", tmp_path)
+    assert machine.cpu_quota(folders) == 2.5
+    assert machine.memory_left(folders) == 600
+
+
+def test_cgroup_v1_limits(tmp_path):
+    tree(tmp_path, {
+        "cpu,cpuacct/cpu.cfs_quota_us": "-1", "cpu,cpuacct/cpu.cfs_period_us": "100000",
+        "cpu,cpuacct/a/cpu.cfs_quota_us": "300000", "cpu,cpuacct/a/cpu.cfs_period_us": "100000",
+        "memory/memory.limit_in_bytes": "9223372036854771712",
+    })  # fmt: skip
+    membership = "4:memory:/\n2:cpu,cpuacct:/a"
+    assert machine.cpu_quota(machine.cgroup_folders("cpu", membership, tmp_path)) == 3
+    assert machine.memory_left(machine.cgroup_folders("memory", membership, tmp_path)) == math.inf
+
+
+def test_a_quota_caps_the_default_threads(monkeypatch):
+    monkeypatch.setattr(machine, "allowed_cpus", lambda: list(range(64)))
+    monkeypatch.setattr(machine, "cpu_quota", lambda folders: 3.5)
+    assert machine.usable_cores() == 3
+
+
+def test_a_gpu_is_locked_by_its_name_on_the_machine(monkeypatch):
+    from duelbench.config.planning import plan_sweep
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2")
+    cells = plan_sweep(["device=cuda,cpu", "device.index=1"]).plan.cells
+    assert lock.devices_of(cell.setup for cell in cells) == ["cpu", "cuda-2"]
+
+
+def test_a_log_keeps_both_ends():
+    log = Log()
+    for part in (b"first", *[b"x" * 50_000] * 100, b"last"):
+        log.add(part)
+    text = log.text()
+    assert text.startswith("first") and text.endswith("last") and "left out" in text
+    assert len(text) < 300_000

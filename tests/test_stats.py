@@ -1,0 +1,107 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from duelbench.results import Sample
+from duelbench.stats import latency, paired
+from duelbench.stats.intervals import Estimate, median_of
+from duelbench.stats.overall import overall_speedup
+
+
+def samples(*processes):
+    return [
+        Sample(process, turn, float(ms))
+        for process, turns in enumerate(processes)
+        for turn, ms in enumerate(turns)
+    ]
+
+
+@pytest.mark.parametrize("count", [6, 7, 9, 10, 17, 30, 101, 1000])
+def test_the_medians_interval_is_scipys(count):
+    values = np.random.default_rng(count).lognormal(size=count)
+    estimate = median_of(list(values))
+    assert (estimate.low, estimate.high) == stats.quantile_test(values).confidence_interval()
+
+
+def test_five_turns_give_no_interval_and_so_no_winner():
+    estimate = paired.speedup(samples([10] * 5), samples([1] * 5))
+    assert estimate == Estimate(10)
+    assert paired.verdict(estimate, 0.03) == "unsure"
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "verdict"),
+    [
+        (1.04, 1.2, "faster"), (1.02, 1.2, "unsure"), (0.98, 1.02, "same"), (1.01, 1.025, "same"),
+        (0.9, 1.1, "unsure"), (0.8, 0.98, "unsure"), (0.8, 0.96, "slower"),
+    ],
+)  # fmt: skip
+def test_a_verdict_needs_the_whole_interval(low, high, verdict):
+    assert paired.verdict(Estimate((low + high) / 2, low, high), 0.03) == verdict
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(st.lists(st.tuples(st.floats(9, 11), st.floats(10, 12)), min_size=1, max_size=30))
+def test_swapping_the_sides_mirrors_the_verdict(turns):
+    a, b = (samples(side) for side in zip(*turns, strict=True))
+    there, back = (paired.verdict(paired.speedup(*pair), 0.03) for pair in ((a, b), (b, a)))
+    assert back == {"faster": "slower", "slower": "faster"}.get(there, there)
+
+
+def test_pairing_cancels_what_hits_both():
+    load = np.linspace(1, 3, 20)
+    estimate = paired.speedup(samples(11 * load), samples(10 * load))
+    assert (estimate.low, estimate.high) == pytest.approx((1.1, 1.1))
+
+
+def test_calls_inside_a_turn_are_one_observation():
+    a, b = ([Sample(0, turn, ms) for turn in range(3) for _ in range(50)] for ms in (2.0, 1.0))
+    assert paired.speedup(a, b).low is None
+
+
+def test_each_set_of_processes_is_one_observation():
+    offsets = [1.05, 0.95, 1.04]
+    estimate = paired.speedup(samples(*([o] * 500 for o in offsets)), samples(*[[1] * 500] * 3))
+    expected = stats.ttest_1samp(np.log(offsets), 0).confidence_interval()
+    assert (estimate.low, estimate.high) == pytest.approx(tuple(np.exp(expected)))
+
+
+def test_cells_that_never_met_get_no_interval():
+    later = [Sample(0, turn, 5.0) for turn in range(20, 40)]
+    assert paired.speedup(samples([10] * 20), later) == Estimate(2)
+
+
+@pytest.mark.parametrize(
+    ("count", "tails"),
+    [(99, []), (100, ["p90"]), (200, ["p90", "p95"]), (1000, ["p90", "p95", "p99"])],
+)
+def test_tails_only_where_the_sample_carries_them(count, tails):
+    metrics = latency.latency_metrics(samples(range(1, count + 1)))
+    assert [name.split("_")[1] for name in metrics if name.startswith("latency_p")] == tails
+
+
+def test_one_sample_has_no_deviation():
+    assert "latency_std_ms" not in latency.latency_metrics(samples([3]))
+    assert latency.latency_metrics(samples([1, 2, 6]))["latency_std_ms"] == math.sqrt(7)
+
+
+def test_drift_is_a_trend_within_a_process():
+    assert latency.drift(samples([10] * 6 + [12] * 6)) == pytest.approx(0.2)
+    assert latency.drift(samples([10] * 12, [20] * 12)) == 0
+
+
+def test_further_tokens_are_timed_apart_from_the_first():
+    calls = [Sample(0, turn, 100.0, 30.0) for turn in range(5)]
+    assert latency.generation_metrics(calls, 8) == {"first_token_ms": 30, "next_token_ms": 10}
+    assert latency.generation_metrics(calls, 1) == {"first_token_ms": 30}
+
+
+def test_more_shapes_in_one_heat_do_not_narrow_the_overall_interval():
+    cell = Estimate(2, 2 / 1.1, 2 * 1.1)
+    assert overall_speedup([[cell] * 24]).high == pytest.approx(2 * 1.1)
+    assert overall_speedup([[cell]] * 4).high == pytest.approx(2 * 1.1**0.5)
+    assert overall_speedup([[Estimate(2), Estimate(0.5)]]) == Estimate(1)
