@@ -1,0 +1,9 @@
+name: duelbench
+channels:
+  - conda-forge
+dependencies:
+  - python=3.11
+  - pip
+  - pip:
+      - --constraint constraints.txt
+      - .[torch,tf]

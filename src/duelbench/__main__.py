@@ -1,0 +1,5 @@
+import sys
+
+from duelbench.cli import main
+
+sys.exit(main())

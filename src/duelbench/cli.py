@@ -1,0 +1,112 @@
+"""The command line. Imports little, so that help and refusals come at once."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import duelbench
+from duelbench.errors import BadInput, DuelbenchError, nearest
+
+_COMMANDS = {
+    "resume": ("[SWEEP_DIR]", "Measure and upload what a sweep lacks (default: the latest here)."),
+    "rerun": ("RUN_ID... | --filter FILTER", "Measure stored cells again; overrides may follow."),
+}
+_HELP = """\
+Race Transformer models across frameworks and accelerators.
+
+  duelbench -m framework=torch,tf batch=1,2,4,8
+
+keys (a list or range sweeps; the default is first):
+  framework    torch, tf
+  accelerator  none, eager, torchscript, compile, xla
+  device       cpu, cuda
+  model        distilbert-base-uncased, bert-base-cased, gpt2, tiny-bert, ...
+  checkpoint   a Hub id or a folder, in place of model
+  weights      random, pretrained
+  task         forward, train, generate
+  dtype        float32, bfloat16, float16
+  batch, seq_len, new_tokens, shape, threads, python, replica, autograd, seed
+  baseline, memory_limit, fail_fast, measure.*, mlflow.*, experiment
+"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(f"{message}. See {self.prog} --help.")
+
+
+def _parser(command: str) -> argparse.ArgumentParser:
+    if command == "sweep":
+        others = "\n".join(f"  {name:8} {text}" for name, (_, text) in _COMMANDS.items())
+        parser = _Parser(
+            "duelbench",
+            usage="duelbench [-m] [KEY=VALUE...]\n       duelbench COMMAND ...",
+            description=_HELP,
+            epilog=f"commands, each with its own --help:\n{others}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+    else:
+        usage, text = _COMMANDS[command]
+        parser = _Parser(
+            f"duelbench {command}",
+            usage=f"duelbench {command} {usage} [options] [mlflow.tracking_uri=URI]",
+            description=text,
+        )
+    add = parser.add_argument
+    add("arguments", nargs="*", help=argparse.SUPPRESS)
+    if command == "sweep":
+        add("--version", action="version", version=f"duelbench {duelbench.__version__}")
+        add("-m", "--multirun", action="store_true", help="as in Hydra; lists sweep without it too")
+        add("-c", "--cfg", choices=["job"], help="print each cell's resolved config, and stop")
+        add("--resolve", action="store_true", help=argparse.SUPPRESS)
+        # `mlflow run` hands over a parameter of several words as one argument.
+        add("--overrides", metavar="TEXT", help="more arguments, in one string")
+    if command in ("sweep", "rerun"):
+        add("-cd", "--config-dir", action="append", default=[], metavar="DIR", help="your presets")
+        add("--dry-run", action="store_true", help="list the heats and cells, and stop")
+    if command == "rerun":
+        add("--filter", help="as in MLflow's search box: \"tags.status = 'oom'\"")
+    if command in ("resume", "rerun"):
+        add("--trust", action="store_true", help="let a stored config choose the code that runs")
+    if command == "resume":
+        add("--allow-mixed", action="store_true", help="go on with other hardware or versions")
+    return parser
+
+
+def _run(arguments: list[str]) -> int:
+    if sys.platform not in ("linux", "darwin"):
+        raise BadInput(f"{sys.platform} is not supported. Use Linux, macOS, or WSL2 on Windows.")
+    first = arguments[0] if arguments else "-"
+    if first.isalpha() and first not in _COMMANDS:
+        raise BadInput(f"{first} is no command, and no KEY=VALUE. {nearest(first, _COMMANDS)}")
+    command = first if first in _COMMANDS else "sweep"
+    options = _parser(command).parse_intermixed_args(arguments[command != "sweep" :])
+    if getattr(options, "overrides", None) is not None:
+        from duelbench.commands.arguments import with_overrides
+
+        return _run(with_overrides(arguments, options.overrides))
+    options.typed = arguments
+    return int(importlib.import_module(f"duelbench.commands.{command}").main(options))
+
+
+def _interrupt(number: int, _frame: object) -> NoReturn:
+    raise KeyboardInterrupt(number)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        return _run(list(sys.argv[1:] if arguments is None else arguments))
+    except DuelbenchError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt as interrupt:
+        return 128 + int(interrupt.args[0] if interrupt.args else signal.SIGINT)
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE

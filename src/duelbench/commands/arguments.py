@@ -1,0 +1,49 @@
+"""The free arguments of subcommands: names first, then overrides."""
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+
+from duelbench.cells import Tracking
+from duelbench.errors import BadInput
+
+_OVERRIDE = re.compile(r"[+~]*[\w.]+(/\w+)?=|~\w+$")
+
+
+def split_overrides(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    overrides = [word for word in arguments if _OVERRIDE.match(word) and not os.path.isdir(word)]
+    return [word for word in arguments if word not in overrides], overrides
+
+
+def store_named(overrides: Sequence[str], command: str) -> Tracking:
+    """For subcommands that take no override but where the store is."""
+    values = {}
+    for override in overrides:
+        key, _, value = override.partition("=")
+        if key.lower() not in ("mlflow.tracking_uri", "mlflow.experiment"):
+            raise BadInput(
+                f"{override}: {command} takes only mlflow.tracking_uri= and mlflow.experiment=. "
+                "To measure stored cells with other values, use rerun."
+            )
+        is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+        values[key.lower()] = value[1:-1] if is_quoted else value
+    return Tracking(values.get("mlflow.tracking_uri"), values.get("mlflow.experiment"))
+
+
+def with_overrides(arguments: Sequence[str], text: str) -> list[str]:
+    """The command with ``--overrides TEXT`` spelled out, for ``mlflow run``.
+
+    That passes every parameter of the MLproject file, so an empty one means "not given".
+    """
+    try:
+        more = shlex.split(text)
+    except ValueError as error:
+        raise BadInput(f"--overrides {text} cannot be split: {error}. Mend its quotes.") from None
+    kept, words = [], iter(arguments)
+    for word in words:
+        if word == "--overrides":
+            next(words)
+        elif not word.startswith("--overrides=") and not word.endswith("="):
+            kept.append(word)
+    return kept + more

@@ -1,0 +1,115 @@
+"""Take a sweep from whatever its folder holds to the end. Sweeps, resumes and re-runs meet here."""
+
+import contextlib
+import shlex
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from duelbench.cells import Setup, heats_of
+from duelbench.commands.progress import Meter
+from duelbench.config import stored
+from duelbench.errors import BadInput, StoreError
+from duelbench.measure.heat import Listener, measure_heat
+from duelbench.report import answer, terminal
+from duelbench.results import ANSWERS, Record, Result
+from duelbench.store.address import default_uri, without_password
+from duelbench.store.folder import Contents, Sweep
+from duelbench.store.upload import Uploader
+
+
+class _FirstFailure(Exception):
+    pass
+
+
+def complete(
+    sweep: Sweep,
+    contents: Contents,
+    uploader: Uploader,
+    on_load: Callable[[Setup, dict[str, str]], None] = lambda setup, facts: None,
+    epilogue: Callable[[list[Record]], None] = lambda records: None,
+) -> int:
+    """Returns the exit code."""
+    try:
+        with contextlib.suppress(_FirstFailure):
+            _measure(sweep, contents, uploader, on_load)
+        return _conclude(sweep, uploader, epilogue)
+    except (KeyboardInterrupt, StoreError):
+        print(f"\nFinished cells are kept. To go on: {_resume_command(sweep)}", file=sys.stderr)
+        raise
+
+
+def _measure(
+    sweep: Sweep,
+    contents: Contents,
+    uploader: Uploader,
+    on_load: Callable[[Setup, dict[str, str]], None],
+) -> None:
+    settings = sweep.plan.settings
+    is_uploading = True
+
+    def finished(results: list[Result]) -> None:
+        nonlocal is_uploading
+        saved = sweep.save(results)
+        meter.finished([cell.record for cell in saved])
+        try:
+            if is_uploading:
+                uploader.upload(sweep, saved)
+        except StoreError as error:
+            is_uploading = False
+            meter.say(f"{error}\nMeasuring goes on, and results are kept in {sweep.folder}.")
+        if settings.fail_fast and any(cell.record.status not in ANSWERS for cell in saved):
+            meter.say("Stopping at the first failure (fail_fast=true).")
+            raise _FirstFailure
+
+    with Meter(contents.unfinished, settings.measure.processes) as meter:
+        listener = Listener(finished, meter.say, meter.starting, on_load)
+        for heat in heats_of(cell for rivals in contents.unfinished for cell in rivals):
+            measure_heat(heat, settings, sweep.scratch, listener)
+
+
+def _conclude(sweep: Sweep, uploader: Uploader, epilogue: Callable[[list[Record]], None]) -> int:
+    contents = sweep.read()
+    records = [cell.record for cell in contents.saved]
+    console = terminal.console_for()
+    terminal.print_results(console, records)
+    epilogue(records)
+    is_good = not contents.unfinished and all(record.status in ANSWERS for record in records)
+    console.print(f"\nCells:   {answer.tally(records)}")
+    console.print(f"Results: {_near(sweep.folder)}", soft_wrap=True)
+    uploader.forget()
+    uploader.upload(sweep, contents.saved)
+    uploader.summarise(sweep, " ".join(answer.sentences(records)), [], is_good)
+    is_default = uploader.uri == default_uri()
+    store = [] if is_default else [f"mlflow.tracking_uri={without_password(uploader.uri)}"]
+    console.print(f"MLflow:  {shlex.join([*program(), 'ui', *store])}", soft_wrap=True)
+    for damage in contents.damage:
+        console.print(damage, soft_wrap=True)
+    if contents.unfinished:
+        missing = sum(map(len, contents.unfinished))
+        console.print(f"{missing} cells are left: {_resume_command(sweep)}", soft_wrap=True)
+    return 0 if is_good else 1
+
+
+def program() -> list[str]:
+    """How the user can start this program again, also where its environment is not activated."""
+    script = Path(sys.executable).with_name("duelbench")
+    if shutil.which("duelbench") == str(script):
+        return ["duelbench"]
+    if Path(sys.argv[0]).name == "run.py":
+        return [_near(Path(sys.executable)), sys.argv[0]]
+    return [_near(script)] if script.exists() else [_near(Path(sys.executable)), "-m", "duelbench"]
+
+
+def _near(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+def _resume_command(sweep: Sweep) -> str:
+    command = [*program(), "resume", _near(sweep.folder)]
+    try:
+        stored.require_consent(sweep.plan.cells)
+    except BadInput:
+        command.append("--trust")
+    return shlex.join(command)

@@ -1,0 +1,52 @@
+"""``duelbench rerun RUN_ID... | --filter FILTER [KEY=VALUE...]``"""
+
+import re
+from argparse import Namespace
+from dataclasses import replace
+from typing import Any
+
+from duelbench.cells import Tracking
+from duelbench.commands import sweep
+from duelbench.commands.arguments import split_overrides
+from duelbench.config.again import Original, plan_again, read_tracking
+from duelbench.errors import BadInput
+from duelbench.results import Record
+from duelbench.store.address import resolve_uri
+
+
+def main(options: Namespace) -> int:
+    words, overrides = split_overrides(options.arguments)
+    run_ids = [run_id.lower() for word in words for run_id in word.split(",") if run_id]
+    if bool(run_ids) == bool(options.filter):
+        raise BadInput(
+            "rerun takes either run ids or a filter, such as --filter \"tags.status = 'oom'\"."
+        )
+    for run_id in run_ids:
+        if not re.fullmatch(r"[0-9a-f]{32}", run_id):
+            raise BadInput(f"{run_id} is no run id. Copy its 32 characters from the run's page.")
+    tracking = read_tracking(overrides, options.config_dir)
+    uri = resolve_uri(tracking.uri)
+    from duelbench.report import before_after
+    from duelbench.store import runs
+
+    reader = runs.Reader(uri, tracking.experiment if options.filter else None)
+    selected: list[Any] = [reader.cell(run_id) for run_id in dict.fromkeys(run_ids)]
+    selected = selected or reader.cells_matching(options.filter)
+    originals = [
+        Original(
+            run.info.run_id,
+            reader.config_of(run.info.run_id),
+            run.data.tags["setup"] == run.data.tags.get("baseline"),
+            run.info.start_time,
+        )
+        for run in selected
+    ]
+    planned = plan_again(originals, overrides, options.config_dir, options.trust)
+    experiment = tracking.experiment or reader.experiment_of(selected[0])
+    planned = replace(planned, plan=replace(planned.plan, tracking=Tracking(uri, experiment)))
+    old = {run.info.run_id: runs.record_of(run) for run in selected}
+
+    def epilogue(records: list[Record]) -> None:
+        before_after.print_reruns([(old[new.tags["rerun_of"]], new) for new in records])
+
+    return sweep.start(planned, options.typed, options.dry_run, epilogue)

@@ -1,0 +1,95 @@
+"""``duelbench resume [SWEEP_DIR]``"""
+
+import os
+import sys
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from duelbench.cells import Setup
+from duelbench.commands.arguments import split_overrides, store_named
+from duelbench.config import paths, stored
+from duelbench.errors import BadInput
+from duelbench.measure import machine
+from duelbench.report.environment import in_tags
+from duelbench.results import Record
+from duelbench.store import address
+from duelbench.store.folder import Sweep, latest_here, open_sweep
+
+
+def main(options: Namespace) -> int:
+    folders, overrides = split_overrides(options.arguments)
+    if len(folders) > 1:
+        raise BadInput(f"resume takes one sweep's folder, not {' and '.join(folders)}.")
+    tracking = store_named(overrides, "resume")
+    sweep = open_sweep(folders[0] if folders else latest_here())
+    sweep = replace(
+        sweep, plan=replace(sweep.plan, settings=replace(sweep.plan.settings, fail_fast=False))
+    )
+    uri = address.resolve_uri(tracking.uri or _own_store(sweep))
+    with sweep.claimed():
+        contents = sweep.read(verify=True)
+        missing = [cell for rivals in contents.unfinished for cell in rivals]
+        if not options.trust:
+            stored.require_consent(missing)
+        for python in {cell.setup.python for cell in missing if cell.setup.python}:
+            paths.interpreter(python)
+        earlier = [] if options.allow_mixed else [cell.record for cell in contents.saved]
+        guard = _Guard(earlier)
+        if missing:
+            guard.check_machine()
+        for damage in contents.damage:
+            print(f"{damage} Its workload is measured again.", file=sys.stderr)
+        print(
+            f"Resuming {sweep.folder}: {len(missing)} of {len(sweep.plan.cells)} cells to measure.",
+            file=sys.stderr,
+        )
+        from duelbench.commands.completion import complete
+        from duelbench.store.upload import Uploader
+
+        uploader = Uploader(uri, tracking.experiment or sweep.plan.tracking.experiment)
+        for rivals in contents.unfinished:
+            sweep.set_aside(rivals)
+        return complete(sweep, contents, uploader, on_load=guard.check_worker)
+
+
+def _own_store(sweep: Sweep) -> str | None:
+    """The store that the sweep began with, unless that stayed behind on another machine."""
+    uri = sweep.plan.tracking.uri or ""
+    if f":{address.HIDDEN}@" in uri:
+        if address.without_password(os.environ.get("MLFLOW_TRACKING_URI", "")) == uri:
+            return None
+        raise BadInput(f"the password of {uri} was not stored. Add mlflow.tracking_uri= with it.")
+    path, has_moved = address.sqlite_path(uri), sweep.origin.folder != str(sweep.folder)
+    if path and has_moved and (sweep.origin.store_is_default or not path.exists()):
+        here = address.without_password(address.resolve_uri(None))
+        print(f"The sweep has moved, so its runs go to {here}.", file=sys.stderr)
+        return None
+    return uri
+
+
+class _Guard:
+    """Keeps one sweep to one kind of machine and one version of each library."""
+
+    def __init__(self, earlier: Sequence[Record]) -> None:
+        self._earlier = earlier
+
+    def check_machine(self) -> None:
+        self._check(machine.facts(), self._earlier)
+
+    def check_worker(self, setup: Setup, facts: Mapping[str, str]) -> None:
+        """Only against its own setup: another interpreter's versions differ by design."""
+        self._check(facts, [record for record in self._earlier if record.label == setup.label])
+
+    @staticmethod
+    def _check(facts: Mapping[str, str], earlier: Sequence[Record]) -> None:
+        changes = []
+        for key, now in in_tags(facts).items():
+            before = {record.tags[key] for record in earlier if key in record.tags}
+            if before and now not in before:
+                changes.append(f"\n  {key}: {', '.join(sorted(before))} -> {now}")
+        if changes:
+            raise BadInput(
+                f"the finished cells were measured with something else:{''.join(changes)}\n"
+                "Start the sweep afresh, or add --allow-mixed to go on regardless."
+            )

@@ -1,0 +1,56 @@
+"""``duelbench [-m] KEY=VALUE...``"""
+
+import os
+import shlex
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import yaml
+
+from duelbench.cells import Tracking
+from duelbench.config import schema
+from duelbench.config.planning import Planned, plan_sweep
+from duelbench.report import preview
+from duelbench.results import Record
+from duelbench.store.address import default_uri, resolve_uri, without_password
+
+
+def main(options: Namespace) -> int:
+    planned = plan_sweep(options.arguments, options.config_dir)
+    if options.cfg:
+        trees = (schema.tree_of(cell, planned.plan.settings) for cell in planned.plan.cells)
+        print(yaml.safe_dump_all(trees, sort_keys=False, allow_unicode=True), end="")
+        return 0
+    return start(planned, options.typed, options.dry_run)
+
+
+def start(
+    planned: Planned,
+    typed: Sequence[str],
+    dry_run: bool,
+    epilogue: Callable[[list[Record]], None] = lambda records: None,
+) -> int:
+    plan = planned.plan
+    uri = resolve_uri(plan.tracking.uri)
+    if planned.note:
+        print(planned.note, file=sys.stderr)
+    if dry_run:
+        print(preview.describe(plan))
+        return 0
+    # These take seconds to import, which neither a refusal nor a dry run should cost.
+    from duelbench.commands.completion import complete
+    from duelbench.store.folder import Origin, create_sweep
+    from duelbench.store.upload import Uploader
+
+    uploader = Uploader(uri, plan.tracking.experiment)
+    origin = Origin(
+        command=shlex.join(["duelbench", *map(without_password, typed)]),
+        store_is_default=uri == default_uri(),
+        summary_run_id=os.environ.get("MLFLOW_RUN_ID"),
+    )
+    plan = replace(plan, tracking=Tracking(without_password(uri), uploader.experiment))
+    sweep = create_sweep(planned.sweep_dir, plan, origin)
+    with sweep.claimed():
+        return complete(sweep, sweep.read(), uploader, epilogue=epilogue)

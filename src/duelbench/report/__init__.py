@@ -1,0 +1,1 @@
+"""Tables, files and charts, from stored results alone."""

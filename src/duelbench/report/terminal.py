@@ -1,0 +1,120 @@
+"""Results for a terminal of 80 columns, with or without colour."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import TextIO
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from duelbench.cells import grouped
+from duelbench.report import answer, digits
+from duelbench.report.sections import Section, sections_of, speedup_of
+from duelbench.results import Record
+
+_STYLES = {"faster": "bold", "slower": "", "same": "", "unsure": "dim", "baseline": "dim"}
+_MOST_REASONS = 8
+_GAP = 3
+
+
+def console_for(file: TextIO | None = None, *, stderr: bool = False) -> Console:
+    """Users' text is never read as markup."""
+    return Console(file=file, stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+def printable(text: str) -> str:
+    """Without the control characters by which stored text could drive a terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text)
+
+
+def plain_table(*headers: str, left: int = 1) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for place, header in enumerate(headers):
+        table.add_column(
+            printable(header), justify="left" if place < left else "right", overflow="fold"
+        )
+    return table
+
+
+def cell_lines(record: Record | None) -> tuple[str, str]:
+    """Latency or status, then the comparison."""
+    if record is None or record.status != "ok":
+        return record.status if record else "-", ""
+    estimate, verdict = speedup_of(record), record.tags["verdict"]
+    if verdict == "baseline" or estimate is None:
+        return digits.mean_and_std(record), "baseline" if estimate else ""
+    return digits.mean_and_std(record), f"{digits.ratio(estimate)} {verdict}"
+
+
+def print_results(console: Console, records: Sequence[Record]) -> None:
+    for section in sections_of(records):
+        console.print(printable(f"\n{section.title}: ms per call, mean ± std"), style="bold")
+        for labels in _fitting(section, console.width):
+            console.print(_table(section, labels))
+        console.print(printable(" ".join(answer.sentences(section.records))))
+    if lines := remarks(records):
+        console.print()
+        console.print(printable("\n".join(lines)))
+
+
+def _header(label: str) -> str:
+    return label.replace("-", "\n", 1).replace("-", " ")
+
+
+def _fitting(section: Section, width: int) -> Iterator[list[str]]:
+    """Setups that do not fit beside each other go on in a table below."""
+    free = room = width - max(5, *(len(str(shape)) for shape in section.grid))
+    labels: list[str] = []
+    for label in section.labels:
+        texts = [text for row in section.grid.values() for text in cell_lines(row.get(label))]
+        needed = _GAP + max(map(len, [*texts, *_header(label).splitlines()]))
+        if labels and needed > free:
+            yield labels
+            labels, free = [], room
+        labels.append(label)
+        free -= needed
+    yield labels
+
+
+def _table(section: Section, labels: list[str]) -> Table:
+    table = plain_table("batch\nx len", *map(_header, labels))
+    for shape, row in section.grid.items():
+        cells = []
+        for record in map(row.get, labels):
+            latency, comparison = cell_lines(record)
+            cell = Text(printable(latency))
+            if record and comparison and len(section.labels) > 1:
+                cell.append("\n" + printable(comparison), _STYLES.get(record.tags["verdict"]))
+            cells.append(cell)
+        table.add_row(str(shape), *cells)
+    return table
+
+
+def remarks(records: Sequence[Record]) -> list[str]:
+    """Reasons, notes and warnings, each once."""
+    failed = [record for record in records if record.status not in ("ok", "too_long")]
+    reasons = grouped(failed, lambda r: (r.status, r.label, r.tags.get("reason", "")))
+    lines = [
+        f"{status}: {label}, {_where(members)}: {reason.partition(chr(10))[0][:300]}"
+        for (status, label, reason), members in list(reasons.items())[:_MOST_REASONS]
+    ]
+    if len(reasons) > _MOST_REASONS:
+        lines.append(f"... and {len(reasons) - _MOST_REASONS} more reasons, in results.csv.")
+    notes = (note for record in records for note in record.tags.get("notes", "").splitlines())
+    lines += [f"Note: {note}." for note in dict.fromkeys(notes)]
+    pythons = {r.label: r.params["python"] for r in records}
+    if len(set(pythons.values())) > 1:
+        lines += [f"{label} ran in {python}" for label, python in pythons.items()]
+    warnings = grouped(((w, r) for r in records for w in r.warnings), lambda pair: pair[0])
+    return lines + [
+        f"Warning ({digits.count(len(pairs), 'cell')}): {warning}"
+        for warning, pairs in warnings.items()
+    ]
+
+
+def _where(records: Sequence[Record]) -> str:
+    params = records[0].params
+    first = f"{params['model']} at {params['batch']} x {params['seq_len']}"
+    return first + (f" and {len(records) - 1} more" if len(records) > 1 else "")

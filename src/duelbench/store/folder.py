@@ -1,0 +1,186 @@
+"""A sweep's folder: its plan, and one folder of results per workload."""
+
+import contextlib
+import itertools
+import json
+import re
+import secrets
+import shutil
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from duelbench.cells import Cell, Plan, Rivals, Tracking, workloads_of
+from duelbench.config import schema, stored
+from duelbench.errors import BadInput, StoreError
+from duelbench.results import Result
+from duelbench.store import cellfiles, files
+from duelbench.store.cellfiles import Saved
+
+PLAN = "sweep.json"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where and how a sweep was started."""
+
+    command: str
+    folder: str = ""
+    store_is_default: bool = False
+    summary_run_id: str | None = None  # under `mlflow run`
+
+
+@dataclass
+class Contents:
+    saved: list[Saved] = field(default_factory=list)
+    unfinished: list[Rivals] = field(default_factory=list)
+    damage: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    folder: Path
+    id: str
+    plan: Plan
+    origin: Origin
+
+    @property
+    def scratch(self) -> Path:
+        return self.folder / "scratch"
+
+    def folder_of(self, cell: Cell) -> Path:
+        workload = cell.workload
+        model = re.sub(r"[^\w.]+", "-", workload.model.name, flags=re.ASCII)[-40:].strip("-.")
+        name = f"{model or 'model'}-{workload.task}-{workload.shape}-{workload.id[:8]}"
+        return self.folder / "results" / name / cell.setup.label
+
+    def save(self, results: Sequence[Result]) -> list[Saved]:
+        """The cells of one workload, together: a speed-up means nothing without its baseline."""
+        tags = {"sweep": self.id}
+        contents = {
+            f"{result.cell.setup.label}/{name}": data
+            for result in results
+            for name, data in cellfiles.files_of(result, self.plan.settings, tags).items()
+        }
+        files.write_folder(self.folder_of(results[0].cell).parent, contents)
+        return [cellfiles.read(self.folder_of(result.cell)) for result in results]
+
+    def read(self, *, verify: bool = False) -> Contents:
+        contents = Contents()
+        for rivals in workloads_of(self.plan.cells):
+            damage_before = len(contents.damage)
+            exists = self.folder_of(rivals[0]).parent.exists()
+            for cell in rivals if exists else ():
+                try:
+                    contents.saved.append(cellfiles.read(self.folder_of(cell), verify=verify))
+                except StoreError as error:
+                    contents.damage.append(str(error))
+            if not exists or len(contents.damage) > damage_before:
+                contents.unfinished.append(rivals)
+        return contents
+
+    def set_aside(self, rivals: Rivals) -> None:
+        """Keep what is left of a damaged workload, out of the way of its new results."""
+        folder = self.folder_of(rivals[0]).parent
+        if folder.exists():
+            target = self.folder / "damaged" / f"{folder.name}-{secrets.token_hex(2)}"
+            try:
+                target.parent.mkdir(exist_ok=True)
+                folder.rename(target)
+            except OSError as error:
+                raise StoreError.of("move", folder, error) from None
+
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """One driver at a time, or both would measure and upload the missing cells."""
+        lock = FileLock(self.folder / ".lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise BadInput(f"{self.folder} is still being measured. Wait, or stop that.") from None
+        except OSError as error:
+            raise StoreError.of("write", lock.lock_file, error) from None
+        try:
+            yield
+        finally:
+            shutil.rmtree(self.scratch, ignore_errors=True)
+            lock.release()
+
+
+def create_sweep(wished: str, plan: Plan, origin: Origin) -> Sweep:
+    folder = _new_folder(Path(wished).expanduser().absolute())
+    now = datetime.now().astimezone()
+    sweep_id = f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+    origin = replace(origin, folder=str(folder))
+    document = {
+        "format": stored.FORMAT,
+        "id": sweep_id,
+        "created": now.isoformat(),
+        "origin": vars(origin),
+        "tracking": vars(plan.tracking),
+        "lock_dir": plan.settings.lock_dir,
+        "fail_fast": plan.settings.fail_fast,
+        "cells": [stored.dump_cell(cell, plan.settings) for cell in plan.cells],
+    }
+    files.write_file(folder / PLAN, json.dumps(document))
+    return Sweep(folder, sweep_id, plan, origin)
+
+
+def _new_folder(wished: Path) -> Path:
+    """Whoever creates ``results`` owns the folder: two sweeps may start in one second."""
+    for number in itertools.count(1):
+        folder = wished if number == 1 else wished.with_name(f"{wished.name}-{number}")
+        try:
+            (folder / "results").mkdir(parents=True)
+        except OSError as error:
+            if not (folder / "results").exists():
+                raise StoreError.of("create", folder, error) from None
+        else:
+            break
+    return folder
+
+
+def open_sweep(folder: str | Path) -> Sweep:
+    path = Path(folder).expanduser().absolute() / PLAN
+    if not path.is_file():
+        raise BadInput(f"{folder} is no sweep: it has no {PLAN}. Give a folder under multirun/.")
+    try:
+        document = json.loads(path.read_bytes())
+        stored.check_format(document)
+        own = {key: schema.parse(key, document[key]) for key in ("lock_dir", "fail_fast")}
+        plan = Plan(
+            tuple(stored.load_cell(cell) for cell in document["cells"]),
+            schema.settings_of(stored.load_flat(document["cells"][0]) | own),
+            Tracking(**document["tracking"]),
+        )
+        return Sweep(path.parent, str(document["id"]), plan, Origin(**document["origin"]))
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise BadInput(
+            f"{path} is damaged ({error}). Restore it, or run the sweep again."
+        ) from None
+
+
+def sweeps_here() -> Iterator[tuple[datetime, str, Path]]:
+    """When each sweep under ./multirun was created, its id and its folder."""
+    for depth in range(1, 4):
+        for path in Path("multirun").glob("*/" * depth + PLAN):
+            with path.open(errors="replace") as file:
+                head = re.search(r'"id": "(.*?)",\s*"created": "(.*?)"', file.read(300))
+            # A damaged plan still counts, or "the latest" would quietly be an older sweep.
+            written = datetime.fromtimestamp(path.stat().st_mtime).astimezone()
+            yield (
+                datetime.fromisoformat(head[2]) if head else written,
+                head[1] if head else "",
+                path.parent,
+            )
+
+
+def latest_here() -> Path:
+    if latest := max(sweeps_here(), default=None):
+        return latest[2]
+    raise BadInput(f"there is no sweep under {Path('multirun').absolute()}. Name a sweep's folder.")

@@ -1,0 +1,108 @@
+"""Find runs in MLflow."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from duelbench.errors import BadInput
+from duelbench.results import Record
+from duelbench.store.cellfiles import CONFIG
+from duelbench.store.connection import MlflowClient, MlflowException, connect, talking_to
+
+_PAGE = 1000
+
+
+def search(client: MlflowClient, experiment_ids: Sequence[str], where: str) -> Iterator[Any]:
+    token = None
+    while experiment_ids:
+        page = client.search_runs(list(experiment_ids), where, max_results=_PAGE, page_token=token)
+        yield from page
+        if not (token := page.token):
+            return
+
+
+def of_sweep(sweep_id: str) -> str:
+    if not re.fullmatch(r"[\w-]+", sweep_id):
+        raise BadInput(f"{sweep_id} is no sweep id. One looks like 20260131-120000-a1b2c3.")
+    return f"tags.sweep = '{sweep_id}'"
+
+
+def is_cell(run: Any) -> bool:
+    return all(tag in run.data.tags for tag in ("status", "cell_id", "setup"))
+
+
+def record_of(run: Any) -> Record:
+    tags = {key: value for key, value in run.data.tags.items() if not key.startswith("mlflow.")}
+    return Record(run.data.params, run.data.metrics, tags | {"run_id": run.info.run_id})
+
+
+class Reader:
+    """Looks in the named experiment, or else in all of them. Never creates anything."""
+
+    def __init__(self, uri: str, experiment: str | None = None) -> None:
+        self.uri, self._experiment = uri, experiment
+        self._client = connect(uri, create=False)
+
+    def matching(self, where: str) -> list[Any]:
+        with talking_to(self.uri):
+            try:
+                return list(search(self._client, self._experiment_ids(), where))
+            except MlflowException as error:
+                if error.error_code != "INVALID_PARAMETER_VALUE":
+                    raise
+                raise BadInput(
+                    f"the filter {where} is not valid: {error.message}\n"
+                    "Write it as in MLflow's search box: tags.status = 'oom' and metrics.batch > 2"
+                ) from None
+
+    def cells_matching(self, where: str) -> list[Any]:
+        if cells := [run for run in self.matching(where) if is_cell(run)]:
+            return cells
+        raise BadInput(f"no cell's run matches {where}. Try the filter in `duelbench ui`.")
+
+    def _experiment_ids(self) -> list[str]:
+        if self._experiment:
+            if found := self._client.get_experiment_by_name(self._experiment):
+                return [found.experiment_id]
+            raise BadInput(f"mlflow.experiment={self._experiment} does not exist. Leave it out.")
+        ids, token = [], None
+        while True:
+            page = self._client.search_experiments(page_token=token)
+            ids += [experiment.experiment_id for experiment in page]
+            if not (token := page.token):
+                return ids
+
+    def cell(self, run_id: str) -> Any:
+        with talking_to(self.uri):
+            try:
+                run = self._client.get_run(run_id)
+            except MlflowException as error:
+                if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                    raise
+                raise BadInput(
+                    f"there is no run {run_id} in this store. Copy the id from the run's page, "
+                    "or set mlflow.tracking_uri."
+                ) from None
+        if not is_cell(run):
+            sweep = run.data.tags.get("sweep")
+            cure = (
+                f" For its whole sweep, use --filter \"tags.sweep = '{sweep}'\"." if sweep else ""
+            )
+            raise BadInput(f"run {run_id} is not a cell's run.{cure}")
+        return run
+
+    def experiment_of(self, run: Any) -> str:
+        with talking_to(self.uri):
+            return str(self._client.get_experiment(run.info.experiment_id).name)
+
+    def config_of(self, run_id: str) -> Any:
+        with tempfile.TemporaryDirectory() as folder, talking_to(self.uri):
+            path = Path(self._client.download_artifacts(run_id, CONFIG, folder))
+            try:
+                return yaml.safe_load(path.read_bytes())
+            except yaml.YAMLError as error:
+                raise BadInput(f"run {run_id} has an unusable {CONFIG}: {error}") from None

@@ -1,0 +1,128 @@
+"""Bring MLflow up to date with a sweep's folder. Doing it twice changes nothing."""
+
+import shlex
+import time
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from duelbench.cells import grouped
+from duelbench.results import ANSWERS
+from duelbench.store import runs
+from duelbench.store.address import sqlite_path, without_password
+from duelbench.store.cellfiles import Saved
+from duelbench.store.connection import connect, experiment_for, talking_to
+from duelbench.store.folder import Sweep
+
+_LONGEST_TAG = 5000  # in every version of the server
+
+
+class Uploader:
+    def __init__(self, uri: str, experiment: str | None) -> None:
+        self.uri = uri
+        self.client = connect(uri, create=True)
+        self.experiment_id, self.experiment = experiment_for(self.client, uri, experiment)
+        self._known: dict[str, list[Any]] | None = None
+
+    def forget(self) -> None:
+        """Ask the store again what it has: after a failure, a request may still have arrived."""
+        self._known = None
+
+    def upload(self, sweep: Sweep, cells: Iterable[Saved]) -> int:
+        """Returns how many runs had to be written."""
+        with talking_to(self.uri):
+            if self._known is None:
+                found = runs.search(self.client, [self.experiment_id], runs.of_sweep(sweep.id))
+                self._known = grouped(found, lambda run: run.data.tags.get("cell_id", ""))
+            return sum(
+                self._upload(saved, self._known.pop(saved.record.tags["cell_id"], []))
+                for saved in cells
+            )
+
+    def _upload(self, saved: Saved, earlier: list[Any]) -> bool:
+        same = [run for run in earlier if run.data.tags.get("result_id") == saved.result_id]
+        kept = min(same, key=lambda run: run.info.status == "RUNNING", default=None)
+        for run in earlier:
+            if run is not kept:  # of a result that was damaged and measured again
+                if run.info.status == "RUNNING":
+                    self.client.set_terminated(run.info.run_id, "KILLED")
+                self.client.delete_run(run.info.run_id)
+        if kept and kept.info.status != "RUNNING":
+            return False
+        identity = {key: saved.record.tags[key] for key in ("sweep", "cell_id")}
+        run = kept or self.client.create_run(
+            self.experiment_id,
+            start_time=saved.started_ms,
+            tags=identity | {"result_id": saved.result_id},
+            run_name=saved.name[:250],
+        )
+        run_id, record = run.info.run_id, saved.record
+        tags = record.tags | {"mlflow.note.content": self._description(saved, run_id)}
+        self._log(run_id, record.params, record.metrics, tags, saved.ended_ms)
+        self.client.log_artifacts(run_id, str(saved.folder))
+        state = "FINISHED" if record.status in ANSWERS else "FAILED"
+        self.client.set_terminated(run_id, state, saved.ended_ms)
+        return True
+
+    def _log(
+        self,
+        run_id: str,
+        params: dict[str, str],
+        metrics: dict[str, float],
+        tags: dict[str, str],
+        at_ms: int,
+    ) -> None:
+        from mlflow.entities import Metric, Param, RunTag
+
+        self.client.log_batch(
+            run_id,
+            [Metric(name, value, at_ms, 0) for name, value in metrics.items()],
+            [Param(name, value) for name, value in params.items()],
+            [RunTag(name, value[:_LONGEST_TAG]) for name, value in tags.items()],
+        )
+
+    def _description(self, saved: Saved, run_id: str) -> str:
+        store = [f"mlflow.tracking_uri={without_password(self.uri)}"]
+        where = ", where its store is" if sqlite_path(self.uri) else ""
+        command = shlex.join(["duelbench", "rerun", run_id, *store])
+        return f"To measure this cell again{where}:\n\n{_code(command)}"
+
+    def summarise(self, sweep: Sweep, answer: str, artifacts: Sequence[Path], is_good: bool) -> str:
+        """The sweep's own run, which holds its report. Returns its id."""
+        with talking_to(self.uri):
+            where = f"{runs.of_sweep(sweep.id)} and tags.kind = 'summary'"
+            found = [
+                run.info.run_id for run in runs.search(self.client, [self.experiment_id], where)
+            ]
+            identity = {"sweep": sweep.id, "kind": "summary"}
+            run_id = next(iter(found), None) or self._project_run(sweep)
+            if run_id is None:
+                run = self.client.create_run(
+                    self.experiment_id, tags=identity, run_name=f"report {sweep.id}"
+                )
+                run_id = run.info.run_id
+            description = (
+                f"{_code(answer)}\n\nTo repeat the sweep:\n\n{_code(sweep.origin.command)}"
+            )
+            tags = {"command": sweep.origin.command, "mlflow.note.content": description}
+            self._log(run_id, {}, {}, identity | tags, round(time.time() * 1000))
+            for path in artifacts:
+                if path.is_dir():
+                    self.client.log_artifacts(run_id, str(path), path.name)
+                else:
+                    self.client.log_artifact(run_id, str(path))
+            self.client.set_terminated(run_id, "FINISHED" if is_good else "FAILED")
+            return run_id
+
+    def _project_run(self, sweep: Sweep) -> str | None:
+        """The run that ``mlflow run`` made, if it is in this store and no other sweep's."""
+        run_id = sweep.origin.summary_run_id
+        if not run_id or not run_id.isalnum():
+            return None
+        found = runs.search(self.client, [self.experiment_id], f"attributes.run_id = '{run_id}'")
+        return run_id if any("sweep" not in run.data.tags for run in found) else None
+
+
+def _code(text: str) -> str:
+    """Indented, so that Markdown shows it as it is."""
+    return "\n".join("    " + line for line in text.splitlines())

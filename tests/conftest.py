@@ -1,0 +1,52 @@
+import importlib.util
+import shutil
+
+import pytest
+
+# The GPU tests run where only the worker's dependencies are installed.
+HAS_DRIVER = all(map(importlib.util.find_spec, ("hydra", "mlflow")))
+
+
+def pytest_ignore_collect(collection_path, config):
+    if not HAS_DRIVER and config.getoption("markexpr") == "gpu" and collection_path.is_file():
+        return collection_path.name != "test_gpu.py"
+    return None
+
+
+@pytest.fixture(autouse=True)
+def _no_inherited_store(monkeypatch):
+    for name in ("TRACKING_URI", "RUN_ID", "EXPERIMENT_ID", "EXPERIMENT_NAME"):
+        monkeypatch.delenv(f"MLFLOW_{name}", raising=False)
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    """Creating a store takes seconds, and copying one does not."""
+    from duelbench.store.connection import connect
+
+    path = tmp_path_factory.mktemp("store") / "mlflow.db"
+    connect(f"sqlite:///{path}", create=True)
+    return path
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch, capsys, empty_store):
+    """A user's folder, with a store."""
+    from place import Place
+
+    shutil.copy(empty_store, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    place = Place(tmp_path, capsys)
+    yield place
+    place.close()
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory, empty_store):
+    from place import Server
+
+    folder = tmp_path_factory.mktemp("server")
+    shutil.copy(empty_store, folder)
+    running = Server(folder)
+    yield running
+    running.stop()

@@ -1,0 +1,2 @@
+config:
+  model_type: scripted

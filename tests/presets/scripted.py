@@ -1,0 +1,101 @@
+"""A backend without a framework: real processes that start in a blink and fail on cue.
+
+The script is the model's config.
+"""
+
+import ctypes
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+
+from duelbench.worker.backend import Architecture, Backend, Program
+
+
+def _hold(mb):
+    return np.ones(int(mb * 1e6), np.uint8)
+
+
+def _hang():
+    time.sleep(600)
+
+
+def _flood():
+    for _ in range(3000):
+        print("noise " * 2000)
+
+
+def _bad_shape():
+    raise RuntimeError("mat1 and mat2 shapes cannot be multiplied")
+
+
+def _hang_at_exit():
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    os._exit = lambda code: _hang()
+    threading.Thread(target=_hang).start()
+
+
+FAULTS = {
+    "hang": _hang,
+    "segfault": lambda: ctypes.string_at(0),
+    "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
+    "exit": lambda: sys.exit("giving up"),
+    "flood": _flood,
+    "bad_shape": _bad_shape,
+    "hang_at_exit": _hang_at_exit,
+    "allocate": lambda: np.ones(2**60, np.uint8),
+}
+
+
+class Scripted(Backend):
+    def __init__(self, job):
+        super().__init__(job)
+        # ``fault_xla`` is ``fault`` for the setup whose mode is xla.
+        own = f"_{job.mode}"
+        self.script = job.config | {
+            key.removesuffix(own): value for key, value in job.config.items() if key.endswith(own)
+        }
+        self.kept = []
+        if folder := self.script.get("pids"):
+            Path(folder, str(os.getpid())).touch()
+
+    def architecture(self):
+        return Architecture(vocab_size=100, width=4, longest=64)
+
+    def load(self):
+        self.kept.append(_hold(self.script.get("model_mb", 0)))
+        time.sleep(self.script.get("load_ms", 0) / 1000)
+
+    def prepare(self, ids, new_tokens):
+        time.sleep(self.script.get("prepare_ms", 0) / 1000)
+        self.kept.append(_hold(self.script.get("leak_mb", 0)))
+        return Call(self.script, ids)
+
+    def facts(self):
+        return {"version.scripted": os.environ.get("SCRIPTED_VERSION", "1.0")}
+
+
+class Call(Program):
+    def __init__(self, script, ids):
+        self.script, self.batch, self.calls = script, len(ids), 0
+
+    def call(self):
+        script = self.script
+        self.calls += 1
+        is_due = self.calls == script.get("at_call", 1) and self.batch == script.get("at_batch", 2)
+        if is_due and "fault" in script:
+            FAULTS[script["fault"]]()
+        held = _hold(script.get("mb_per_row", 0) * self.batch)
+        started = time.time()
+        time.sleep(script.get("call_ms", 2) / 1000)
+        if diary := script.get("diary"):
+            with open(diary, "a") as file:
+                file.write(f"{os.getppid()} {os.getpid()} {started} {time.time()}\n")
+        return held
+
+    def outputs(self, ids):
+        return {"last_hidden_state": ids * float(self.script.get("scale", 1))}

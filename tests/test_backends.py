@@ -1,0 +1,135 @@
+"""Small versions of every architecture, on every accelerator."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from probe import SMALL, STUDY, job, ok, run
+
+from duelbench.measure.outputs import output_error
+
+MODES = {"torch": ("eager", "torchscript", "compile"), "tf": ("eager", "graph", "xla")}
+SETUPS = [(framework, mode) for framework, modes in MODES.items() for mode in modes]
+TWELVE_SHAPES = [(batch, seq_len) for batch in (1, 2, 3) for seq_len in (4, 8, 12, 16)]
+
+
+@pytest.fixture(scope="module")
+def answers(tmp_path_factory):
+    def of(framework):
+        modes = MODES[framework]
+        jobs = {(model, mode): job(model, mode, profile=True) for model in STUDY for mode in modes}
+        jobs |= {("t5", mode): job("t5", mode) for mode in modes[:2]}
+        jobs |= {
+            ("many", mode): job("openai-gpt", mode, TWELVE_SHAPES, profile=True)
+            for mode in modes[1:]
+        }
+        jobs |= {
+            "other seed": job("bert", modes[0], seed=1),
+            "llama": job("llama", modes[0]),
+            "images": job({"model_type": "vit"}, modes[0]),
+            "unknown": job({"model_type": "no-such-model"}, modes[0]),
+            "longest": job("roberta", modes[0], [(1, 32), (1, 33)]),
+            "huge": job("xlnet", modes[0], [(1, 1_000_000)]),
+        }
+        if framework == "torch":
+            jobs["autograd"] = job("bert", "eager", autograd=True, profile=True)
+            jobs["again"] = job("bert", "compile")
+        cache = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path_factory.mktemp("inductor"))}
+        return run(framework, jobs, env=cache)
+
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(MODES, pool.map(of, MODES), strict=True))
+
+
+def mode_that_ran(framework, answer):
+    ran = " ".join(answer["ran"])
+    if framework == "tf":
+        return "xla" if "xla" in ran else "graph" if "graph" in ran else "eager"
+    if "CompiledFxGraph" in ran:
+        return "compile"
+    return "torchscript" if "forward" in answer["ran"] else "eager"
+
+
+@pytest.mark.parametrize(("framework", "mode"), SETUPS)
+@pytest.mark.parametrize("model", STUDY)
+def test_each_setup_really_runs_and_computes_the_same(answers, model, framework, mode):
+    answer, reference = ok(answers[framework][model, mode]), ok(answers["torch"][model, "eager"])
+    assert mode_that_ran(framework, answer) == mode
+    assert output_error(answer["outputs"], reference["outputs"]) < 1e-5
+    assert answer["facts"]["parameters"] == reference["facts"]["parameters"]
+    assert answer["outputs"]["last_hidden_state"]["shape"] == [2, 8, 32]
+
+
+@pytest.mark.parametrize(("framework", "mode"), [s for s in SETUPS if s[1] != "eager"])
+def test_the_accelerator_still_runs_at_the_twelfth_shape(answers, framework, mode):
+    shapes = answers[framework]["many", mode]
+    ok(shapes)
+    assert [mode_that_ran(framework, answer) for answer in shapes] == [mode] * 12
+    assert [tuple(a["outputs"]["last_hidden_state"]["shape"][:2]) for a in shapes] == TWELVE_SHAPES
+    assert {answer["facts"].get("compiled_graphs", "1") for answer in shapes} == {"1"}
+
+
+def test_an_encoder_decoder_agrees_too(answers):
+    reference = ok(answers["torch"]["t5", "eager"])["outputs"]
+    for framework, mode in (("torch", "torchscript"), ("tf", "eager"), ("tf", "graph")):
+        assert output_error(ok(answers[framework]["t5", mode])["outputs"], reference) < 1e-5
+
+
+def test_the_seed_decides_the_outputs(answers):
+    theirs, ours = (ok(answers[framework]["other seed"])["outputs"] for framework in MODES)
+    assert output_error(ours, theirs) < 1e-5
+    assert output_error(ours, ok(answers["torch"]["bert", "eager"])["outputs"]) > 0.5
+
+
+def test_a_worker_imports_its_own_framework_only(answers):
+    assert ok(answers["torch"]["other seed"])["modules"] == ["torch"]
+    assert ok(answers["tf"]["other seed"])["modules"] == ["tensorflow"]
+
+
+def test_what_differs_between_frameworks_is_logged(answers):
+    theirs, ours = (ok(answers[framework]["bert", "eager"])["facts"] for framework in MODES)
+    assert (theirs["attention"], ours["attention"]) == ("sdpa", "eager")
+    assert {theirs["onednn"], ours["onednn"]} <= {"on", "off"}
+
+
+def test_a_warm_compile_cache_is_told_from_a_cold_one(answers):
+    keys = (("bert", "eager"), ("bert", "compile"), "again")
+    states = [ok(answers["torch"][key])["facts"]["compile_cache"] for key in keys]
+    assert states == ["none", "cold", "warm"]
+
+
+def test_gradients_are_recorded_only_on_request(answers):
+    assert ok(answers["torch"]["autograd"])["has_gradient"]
+    assert not ok(answers["torch"]["bert", "eager"])["has_gradient"]
+
+
+@pytest.mark.parametrize("framework", MODES)
+def test_what_transformers_lacks_is_unsupported(answers, framework):
+    assert answers[framework]["images"][0]["status"] == "unsupported"
+    assert answers[framework]["unknown"][0]["status"] == "unsupported"
+    assert answers[framework]["llama"][0].get("status") == {"tf": "unsupported"}.get(framework)
+
+
+@pytest.mark.parametrize("framework", MODES)
+def test_robertas_limit_is_its_real_one_and_a_shape_error_is_not_oom(answers, framework):
+    fits, beyond = answers[framework]["longest"]
+    assert fits["longest"] == 32 == SMALL["roberta"]["max_position_embeddings"] - 2
+    assert beyond["status"] == "error"
+
+
+@pytest.mark.parametrize("framework", MODES)
+def test_the_allocators_refusal_is_oom(answers, framework):
+    assert answers[framework]["huge"][0]["status"] == "oom"
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "mode", "status"),
+    [
+        ("CXX", "/no/compiler", "compile", "unavailable"),
+        ("TORCHDYNAMO_DISABLE", "1", "compile", "error"),
+        ("PYTORCH_JIT", "0", "torchscript", "error"),
+    ],
+)
+def test_an_accelerator_never_falls_back_quietly(tmp_path, variable, value, mode, status):
+    env = {variable: value, "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+    (answer,) = run("torch", {"job": job("openai-gpt", mode)}, env=env)["job"]
+    assert answer["status"] == status and variable in answer["reason"]

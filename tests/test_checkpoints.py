@@ -1,0 +1,128 @@
+"""Pretrained weights, from folders that transformers itself wrote."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from probe import SMALL, job, ok, run
+
+from duelbench.measure.outputs import output_error
+from duelbench.worker import digest, seeded
+from duelbench.worker.backend import Architecture
+from duelbench.worker.job import Shape
+
+SAVE = """
+import json, os, sys
+os.environ["USE_TF"] = "0"
+import numpy as np, torch, transformers as t
+from safetensors.torch import load_file, save_file
+
+folder, configs, ids = sys.argv[1], json.loads(sys.argv[2]), torch.tensor(json.loads(sys.argv[3]))
+
+def save(name, kind, auto, dtype=torch.float32, **options):
+    model = auto.from_config(t.AutoConfig.for_model(**configs[kind])).eval().to(dtype)
+    model.save_pretrained(f"{folder}/{name}", **options)
+    both = {"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}
+    hidden = model.float()(ids, output_hidden_states=True, **both)
+    states = hidden.decoder_hidden_states if both else hidden.hidden_states
+    np.save(f"{folder}/{name}.npy", states[-1].detach().numpy())
+
+save("modèle (a)", "bert", t.AutoModelForMaskedLM)
+save("sharded", "gpt2", t.AutoModelForCausalLM, max_shard_size="20KB")
+save("pickled", "distilbert", t.AutoModel, safe_serialization=False)
+save("bfloat16", "gpt2", t.AutoModel, torch.bfloat16)
+save("t5", "t5", t.AutoModelForSeq2SeqLM)
+save("bart", "bart", t.AutoModelForSeq2SeqLM)
+for name in ("incomplete", "empty", "remote"):
+    save(name, "bert", t.AutoModel)
+weights = load_file(path := f"{folder}/incomplete/model.safetensors")
+save_file({k: v for k, v in weights.items() if "query" not in k}, path, {"format": "pt"})
+os.remove(f"{folder}/empty/model.safetensors")
+"""
+REMOTE = """
+import pathlib
+from transformers import BertConfig, BertModel
+pathlib.Path({marker!r}).touch()
+class Config(BertConfig):
+    model_type = "homemade"
+class Model(BertModel):
+    config_class = Config
+"""
+WHOLE = ["modèle (a)", "sharded", "pickled", "bfloat16", "t5", "bart"]
+FRAMEWORKS = ["torch", "tf"]
+
+
+def pretrained(folder, **fields):
+    return job(None, "eager", source=str(folder), weights="pretrained", **fields)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("checkpoints")
+    ids = seeded.token_ids(Architecture(200, 32), Shape(2, 8), 0, seeded.CHECKED)
+    arguments = [folder, json.dumps(SMALL), json.dumps(ids.tolist())]
+    subprocess.run([sys.executable, "-c", SAVE, *arguments], check=True)
+    config = json.loads((path := folder / "remote/config.json").read_text())
+    classes = {"AutoConfig": "own.Config", "AutoModel": "own.Model"}
+    path.write_text(json.dumps(config | {"model_type": "homemade", "auto_map": classes}))
+    (folder / "remote/own.py").write_text(REMOTE.format(marker=str(folder / "ran")))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def answers(folder):
+    jobs = {name: pretrained(folder / name) for name in [*WHOLE, "incomplete", "empty", "remote"]}
+    jobs["nowhere"] = pretrained("no-such/model")
+    jobs["random"] = job(None, "eager", source=str(folder / "empty"))
+    jobs["headless"] = pretrained(folder / "pickled", task="train")
+    return {name: run(name, jobs, env={"HF_HUB_OFFLINE": "1"}) for name in FRAMEWORKS}
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.parametrize("name", WHOLE)
+def test_the_saved_weights_are_the_ones_that_run(folder, answers, name, framework):
+    outputs = ok(answers[framework][name])["outputs"]
+    expected = np.load(folder / f"{name}.npy").ravel()
+    assert digest.values_of(outputs["last_hidden_state"]) == pytest.approx(expected, abs=1e-4)
+    assert output_error(outputs, ok(answers["torch"][name])["outputs"]) < 1e-5
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_dropped_head_and_a_missing_pooler_are_named(answers, framework):
+    notes = " ".join(ok(answers[framework]["modèle (a)"])["notes"])
+    assert "head dropped (cls.predictions)" in notes and "no pooler" in notes
+    assert ok(answers[framework]["sharded"])["notes"] == []
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("incomplete", "lacks 2 weights"),
+        ("headless", "that task=train needs"),
+        ("empty", "has no model.safetensors"),
+        ("nowhere", "cannot read the checkpoint no-such/model"),
+    ],
+)
+def test_missing_weights_are_never_made_up(answers, framework, name, reason):
+    (answer,) = answers[framework][name]
+    assert answer["status"] == "unavailable" and reason in answer["reason"]
+
+
+def test_random_weights_need_only_the_config(answers):
+    assert output_error(*(ok(answers[name]["random"])["outputs"] for name in FRAMEWORKS)) < 1e-5
+
+
+def test_converting_a_pickle_keeps_pytorch_out_of_the_worker(answers):
+    assert ok(answers["tf"]["pickled"])["modules"] == ["tensorflow"]
+
+
+def test_remote_code_runs_only_on_request(folder, answers):
+    for framework in FRAMEWORKS:
+        assert "trust_remote_code=true" in answers[framework]["remote"][0]["reason"]
+    assert not (folder / "ran").exists()
+    trusted = {"job": pretrained(folder / "remote", trust_remote_code=True)}
+    ok(run("torch", trusted, env={"HF_MODULES_CACHE": str(folder / "modules")})["job"])
+    assert (folder / "ran").exists()

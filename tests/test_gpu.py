@@ -1,0 +1,65 @@
+"""The CUDA paths. These need only the worker's dependencies: ``pytest -m gpu``."""
+
+import importlib.util
+import shutil
+
+import numpy as np
+import pytest
+from probe import job, ok, run
+
+from duelbench.worker.digest import values_of
+
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="no NVIDIA card"),
+]
+
+MODES = {"torch": ("eager", "torchscript", "compile"), "tf": ("eager", "graph", "xla")}
+PACKAGES = {"torch": "torch", "tf": "tf_keras"}
+WIDE = {"model_type": "bert", "num_hidden_layers": 2, "vocab_size": 200}
+
+
+@pytest.fixture(scope="module", params=MODES)
+def framework(request):
+    if not importlib.util.find_spec(PACKAGES[request.param]):
+        pytest.skip(f"{request.param} is not installed")
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def answers(framework):
+    jobs = {mode: job(WIDE, mode, device="cuda") for mode in MODES[framework]}
+    jobs["sizes"] = job(WIDE, "eager", [(256, 512), (16, 512)], device="cuda")
+    jobs["huge"] = job("xlnet", "eager", [(1, 1_000_000)], device="cuda")
+    jobs["no such card"] = job(WIDE, "eager", device="cuda", device_index=99)
+    return run(framework, jobs)
+
+
+def test_every_mode_agrees_with_the_cpu_more_closely_than_tf32_could(framework, answers):
+    on_cpu = ok(run(framework, {"cpu": job(WIDE, "eager")})["cpu"])
+    expected = values_of(on_cpu["outputs"]["last_hidden_state"])
+    for mode in MODES[framework]:
+        found = values_of(ok(answers[mode])["outputs"]["last_hidden_state"])
+        assert np.linalg.norm(found - expected) / np.linalg.norm(expected) < 2e-5
+
+
+def test_the_clock_waits_for_the_device(answers):
+    """Both shapes queue the same kernels, so without waiting both would take as long."""
+    ok(answers["sizes"])
+    large, small = (min(answer["latency_ms"]) for answer in answers["sizes"])
+    assert large > 4 * small
+
+
+def test_the_allocators_peak_is_each_shapes_own(answers):
+    large, small = (answer["device_peak_bytes"] for answer in answers["sizes"])
+    assert large > 4 * small > 4 * 16 * 512 * 768 * 4
+
+
+def test_the_card_and_its_driver_are_logged(answers):
+    facts = ok(answers["eager"])["facts"]
+    assert facts["hardware.gpu"] and facts["hardware.gpu_driver"][0].isdigit()
+
+
+def test_a_full_card_is_oom_and_a_missing_one_unavailable(answers):
+    assert answers["huge"][0]["status"] == "oom"
+    assert answers["no such card"][0]["status"] == "unavailable"
