@@ -43,8 +43,10 @@ def scripted(*overrides, **script):
     }
     given = {override.partition("=")[0] for override in overrides}
     arguments = [f"{key}={value}" for key, value in defaults.items() if key not in given]
-    arguments += [f"+model.config.{key}='{v}'" if isinstance(v, Path) else f"+model.config.{key}={v}"
-                  for key, v in script.items()]  # fmt: skip
+    for key, value in script.items():
+        arguments.append(
+            f"+model.config.{key}={repr(str(value)) if isinstance(value, Path) else value}"
+        )
     arguments += [] if "seq_len" in given else ["seq_len=8"]
     arguments += [] if "model.name" in given else ["model.name=script"]
     return ["--config-dir", str(PRESETS), *arguments, *overrides]

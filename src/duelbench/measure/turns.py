@@ -10,11 +10,11 @@ from typing import NamedTuple
 from duelbench.cells import Measure
 from duelbench.stats.intervals import FEWEST_FOR_MEDIAN, median_of
 
-TURN_MS = 40.0
+TURN_MS = 60.0
 #: After a pause, caches and thread pools are cold. Calls shorter than this would show it, so
 #: their turns begin with untimed calls, for at least ``LEAD_IN_MS``.
 SHORT_CALL_MS = 100.0
-LEAD_IN_MS = 20.0
+LEAD_IN_MS = 40.0
 FEWEST_CALLS = 5
 #: A narrow interval from fewer turns than this is too often luck.
 _FEWEST_TURNS_TO_BE_PRECISE = 10

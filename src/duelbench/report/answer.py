@@ -126,7 +126,7 @@ def _comparison(overall: Overall, has_others: bool) -> str:
         "faster": f"{who} is faster than {overall.baseline}",
         "slower": f"{who} is slower than {overall.baseline}",
         "same": f"{who} is as fast as {overall.baseline}",
-        "unsure": f"{who} cannot be told apart from {overall.baseline} yet",
+        "unsure": f"{who} against {overall.baseline} is too close to call",
     }[overall.verdict]
     left_out = f"; left out: {overall.why_left_out}" if overall.left_out else ""
     return (

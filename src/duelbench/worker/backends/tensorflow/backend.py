@@ -43,10 +43,9 @@ class TensorFlowBackend(Backend):
                 f"transformers {transformers.__version__} has no TensorFlow models; "
                 "install 'transformers<5', or give TensorFlow its own interpreters.tf"
             )
-        # TensorFlow ignores OMP_NUM_THREADS. One op at a time, as in PyTorch: with more,
-        # small ops would run beside the pool and use more cores than were asked for.
+        # TensorFlow ignores OMP_NUM_THREADS. Both pools get the count, as they do by default.
         tf.config.threading.set_intra_op_parallelism_threads(job.threads)
-        tf.config.threading.set_inter_op_parallelism_threads(1)
+        tf.config.threading.set_inter_op_parallelism_threads(job.threads)
         self.on_cuda = job.device == "cuda"
         self._choose_device()
         tf_keras.utils.set_random_seed(job.seed % 2**32)
