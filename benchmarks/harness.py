@@ -1,0 +1,83 @@
+"""What the benchmark scripts share. Run them one at a time, on an otherwise idle machine."""
+
+import contextlib
+import csv
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT / "src"))
+
+from duelbench.results import Record, Sample  # noqa: E402
+from duelbench.store.folder import open_sweep  # noqa: E402
+
+RUN = [sys.executable, str(ROOT / "run.py")]
+
+
+@dataclass(frozen=True)
+class Measured:
+    record: Record
+    samples: list[Sample]
+
+
+@contextlib.contextmanager
+def workspace(keep: Path | None = None) -> Iterator[Path]:
+    if keep:
+        keep.mkdir(parents=True, exist_ok=True)
+        yield keep.absolute()
+        return
+    with tempfile.TemporaryDirectory(prefix="duelbench-benchmark-") as folder:
+        yield Path(folder)
+
+
+def timed(command: Sequence[object], cwd: Path, code: int = 0) -> tuple[float, str]:
+    """Wall seconds and standard output."""
+    started = time.perf_counter()
+    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+    if done.returncode != code:
+        raise SystemExit(f"{command} ended with {done.returncode}:\n{done.stdout}{done.stderr}")
+    return time.perf_counter() - started, done.stdout
+
+
+def sweep(place: Path, *arguments: object) -> Path:
+    """Launch duelbench as a user would, and return the sweep's folder."""
+    folder = Path(tempfile.mkdtemp(dir=place))
+    timed([*RUN, *arguments, f"hydra.sweep.dir={folder}"], place)
+    return folder
+
+
+def cells_in(folder: Path) -> list[Measured]:
+    cells = []
+    for saved in open_sweep(folder).read().saved:
+        with (saved.folder / "samples.csv").open() as file:
+            rows = csv.DictReader(file)
+            samples = [
+                Sample(int(r["process"]), int(r["turn"]), float(r["latency_ms"])) for r in rows
+            ]
+        cells.append(Measured(saved.record, samples))
+    return cells
+
+
+def share(part: int, whole: int) -> str:
+    return f"{part} of {whole} ({part / whole:.0%})"
+
+
+def bare(
+    place: Path, framework: str, shapes: dict[str, list[list[int]]]
+) -> tuple[float, list[float]]:
+    """Wall seconds and medians of bare.py, on presets' architectures."""
+    plan = [
+        [yaml.safe_load((ROOT / f"conf/model/{model}.yaml").read_text())["config"], own]
+        for model, own in shapes.items()
+    ]
+    command = [sys.executable, ROOT / "benchmarks/bare.py", framework, json.dumps(plan)]
+    wall_s, printed = timed(command, place)
+    return wall_s, json.loads(printed.splitlines()[-1])
