@@ -3,6 +3,7 @@
 Needs only the worker's dependencies.
 """
 
+import contextlib
 import json
 import os
 import subprocess
@@ -79,19 +80,20 @@ def _what_ran(session):
         with torch.profiler.profile() as profile:
             session.program.call()
         return sorted({event.name for event in profile.events()})
-    import tensorflow as tf
-    from tensorflow.python.eager import context
+    from tensorflow.python.framework import op_callbacks
 
-    with context.collect_graphs(optimized=False) as graphs:
-        session.program.call()
-    seen = ["graph"] if graphs else []
-    if function := getattr(session.program, "function", None):
-        try:
-            hlo = function.experimental_get_compiler_ir(session.program.ids)(stage="optimized_hlo")
-            seen += ["xla"] if "HloModule" in hlo else []
-        except (AttributeError, ValueError):
-            pass
-    return seen + (["tf-eager"] if tf.config.functions_run_eagerly() else [])
+    seen = set()
+
+    def note(op_type, *_, **__):
+        seen.add(op_type.decode() if isinstance(op_type, bytes) else op_type)
+
+    op_callbacks.add_op_callback(note)
+    session.program.call()
+    op_callbacks.remove_op_callback(note)
+    with contextlib.suppress(AttributeError, ValueError):  # raised unless XLA compiled it
+        program = session.program
+        seen.add(program.function.experimental_get_compiler_ir(program.ids)(stage="hlo")[:9])
+    return sorted(seen)
 
 
 def _weights(session):

@@ -43,7 +43,8 @@ def answers(tmp_path_factory):
 def mode_that_ran(framework, answer):
     ran = " ".join(answer["ran"])
     if framework == "tf":
-        return "xla" if "xla" in ran else "graph" if "graph" in ran else "eager"
+        is_one_call = len(answer["ran"]) == 1 and "__inference_" in ran
+        return "xla" if "HloModule" in ran else "graph" if is_one_call else "eager"
     if "CompiledFxGraph" in ran:
         return "compile"
     return "torchscript" if "forward" in answer["ran"] else "eager"

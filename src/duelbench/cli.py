@@ -14,6 +14,9 @@ from duelbench.errors import BadInput, DuelbenchError, nearest
 _COMMANDS = {
     "resume": ("[SWEEP_DIR]", "Measure and upload what a sweep lacks (default: the latest here)."),
     "rerun": ("RUN_ID... | --filter FILTER", "Measure stored cells again; overrides may follow."),
+    "report": ("[SWEEP | --filter FILTER]", "Show results, from a sweep's folder or from MLflow."),
+    "compare": ("OLD NEW | SWEEP", "List what changed between two sweeps, or two interpreters."),
+    "ui": ("[SWEEP]", "Start MLflow on this machine, and print links to a sweep."),
 }
 _HELP = """\
 Race Transformer models across frameworks and accelerators.
@@ -69,12 +72,21 @@ def _parser(command: str) -> argparse.ArgumentParser:
     if command in ("sweep", "rerun"):
         add("-cd", "--config-dir", action="append", default=[], metavar="DIR", help="your presets")
         add("--dry-run", action="store_true", help="list the heats and cells, and stop")
-    if command == "rerun":
+    if command in ("rerun", "report"):
         add("--filter", help="as in MLflow's search box: \"tags.status = 'oom'\"")
     if command in ("resume", "rerun"):
         add("--trust", action="store_true", help="let a stored config choose the code that runs")
     if command == "resume":
         add("--allow-mixed", action="store_true", help="go on with other hardware or versions")
+    if command == "report":
+        add("--format", type=str.lower, choices=["table", "csv", "json", "markdown", "html"])
+        add("-o", "--output", metavar="FILE", help="write there; its suffix picks the format")
+        add("--max-latency", metavar="TIME", help="name the best throughput within, say, 50ms")
+        add("--max-memory", metavar="SIZE", help="name the best throughput within, say, 2GB")
+    if command == "compare":
+        add("--fail-slower-than", metavar="PERCENT", help="exit 1 on a regression, 3 if unsure")
+    if command == "ui":
+        add("--port", type=int, help="default: 5000, or a free one")
     return parser
 
 

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from duelbench.cells import Tracking
 from duelbench.errors import BadInput
@@ -29,6 +29,20 @@ def store_named(overrides: Sequence[str], command: str) -> Tracking:
         is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
         values[key.lower()] = value[1:-1] if is_quoted else value
     return Tracking(values.get("mlflow.tracking_uri"), values.get("mlflow.experiment"))
+
+
+def one_sweep(arguments: Sequence[str], command: str) -> tuple[str | None, Tracking]:
+    names, overrides = split_overrides(arguments)
+    if len(names) > 1:
+        raise BadInput(f"{command} takes one sweep, not {' and '.join(names)}.")
+    return names[0] if names else None, store_named(overrides, command)
+
+
+def parsed(flag: str, text: str | None, parser: Callable[[str], float]) -> float | None:
+    try:
+        return None if text is None else parser(text)
+    except ValueError as error:
+        raise BadInput(f"{flag} {text} is not valid. {error}") from None
 
 
 def with_overrides(arguments: Sequence[str], text: str) -> list[str]:

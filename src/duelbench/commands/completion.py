@@ -13,6 +13,7 @@ from duelbench.config import stored
 from duelbench.errors import BadInput, StoreError
 from duelbench.measure.heat import Listener, measure_heat
 from duelbench.report import answer, terminal
+from duelbench.report.bundle import write_reports
 from duelbench.results import ANSWERS, Record, Result
 from duelbench.store.address import default_uri, without_password
 from duelbench.store.folder import Contents, Sweep
@@ -77,10 +78,11 @@ def _conclude(sweep: Sweep, uploader: Uploader, epilogue: Callable[[list[Record]
     epilogue(records)
     is_good = not contents.unfinished and all(record.status in ANSWERS for record in records)
     console.print(f"\nCells:   {answer.tally(records)}")
-    console.print(f"Results: {_near(sweep.folder)}", soft_wrap=True)
+    reports = write_reports(sweep.folder, records, sweep.gaps(contents))
+    console.print(f"Report:  {_near(sweep.folder / 'report.html')}", soft_wrap=True)
     uploader.forget()
     uploader.upload(sweep, contents.saved)
-    uploader.summarise(sweep, " ".join(answer.sentences(records)), [], is_good)
+    uploader.summarise(sweep, " ".join(answer.sentences(records)), reports, is_good)
     is_default = uploader.uri == default_uri()
     store = [] if is_default else [f"mlflow.tracking_uri={without_password(uploader.uri)}"]
     console.print(f"MLflow:  {shlex.join([*program(), 'ui', *store])}", soft_wrap=True)

@@ -1,32 +1,28 @@
 """``duelbench resume [SWEEP_DIR]``"""
 
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from duelbench.cells import Setup
-from duelbench.commands.arguments import split_overrides, store_named
+from duelbench.commands.arguments import one_sweep
 from duelbench.config import paths, stored
 from duelbench.errors import BadInput
 from duelbench.measure import machine
 from duelbench.report.environment import in_tags
 from duelbench.results import Record
 from duelbench.store import address
-from duelbench.store.folder import Sweep, latest_here, open_sweep
+from duelbench.store.folder import latest_here, open_sweep
 
 
 def main(options: Namespace) -> int:
-    folders, overrides = split_overrides(options.arguments)
-    if len(folders) > 1:
-        raise BadInput(f"resume takes one sweep's folder, not {' and '.join(folders)}.")
-    tracking = store_named(overrides, "resume")
-    sweep = open_sweep(folders[0] if folders else latest_here())
+    folder, tracking = one_sweep(options.arguments, "resume")
+    sweep = open_sweep(folder or latest_here())
     sweep = replace(
         sweep, plan=replace(sweep.plan, settings=replace(sweep.plan.settings, fail_fast=False))
     )
-    uri = address.resolve_uri(tracking.uri or _own_store(sweep))
+    uri = address.resolve_uri(tracking.uri or sweep.store())
     with sweep.claimed():
         contents = sweep.read(verify=True)
         missing = [cell for rivals in contents.unfinished for cell in rivals]
@@ -40,6 +36,8 @@ def main(options: Namespace) -> int:
             guard.check_machine()
         for damage in contents.damage:
             print(f"{damage} Its workload is measured again.", file=sys.stderr)
+        if address.without_password(uri) != sweep.plan.tracking.uri:
+            print(f"The runs go to {address.without_password(uri)}.", file=sys.stderr)
         print(
             f"Resuming {sweep.folder}: {len(missing)} of {len(sweep.plan.cells)} cells to measure.",
             file=sys.stderr,
@@ -51,21 +49,6 @@ def main(options: Namespace) -> int:
         for rivals in contents.unfinished:
             sweep.set_aside(rivals)
         return complete(sweep, contents, uploader, on_load=guard.check_worker)
-
-
-def _own_store(sweep: Sweep) -> str | None:
-    """The store that the sweep began with, unless that stayed behind on another machine."""
-    uri = sweep.plan.tracking.uri or ""
-    if f":{address.HIDDEN}@" in uri:
-        if address.without_password(os.environ.get("MLFLOW_TRACKING_URI", "")) == uri:
-            return None
-        raise BadInput(f"the password of {uri} was not stored. Add mlflow.tracking_uri= with it.")
-    path, has_moved = address.sqlite_path(uri), sweep.origin.folder != str(sweep.folder)
-    if path and has_moved and (sweep.origin.store_is_default or not path.exists()):
-        here = address.without_password(address.resolve_uri(None))
-        print(f"The sweep has moved, so its runs go to {here}.", file=sys.stderr)
-        return None
-    return uri
 
 
 class _Guard:

@@ -4,7 +4,7 @@ import json
 import os
 import statistics
 import time
-from dataclasses import asdict
+from dataclasses import asdict, astuple, replace
 
 import duelbench
 from duelbench.measure import machine
@@ -32,6 +32,7 @@ def results_of(contest: Contest, memory_limit: int) -> list[Result]:
         if not entry.failure:
             tags["standing"] = standings[entry.cell.id]
             _add_comparison(entry, contest, metrics, tags)
+        tags |= _twin_tags(entry, contest)
         if warnings := _warnings(entry, contest, tags):
             tags["warnings"] = "\n".join(warnings)
         record = Record(_params(entry, contest, memory_limit), metrics, tags)
@@ -134,6 +135,19 @@ def _add_comparison(
         if ratios := paired.ratios_by_process(baseline.samples, entry.samples):
             tags["paired"] = "true"
             tags["process_speedups"] = _numbers([statistics.median(r) for r in ratios.values()])
+
+
+def _twin_tags(entry: Entry, contest: Contest) -> dict[str, str]:
+    """Against the same setup in the first interpreter, which need not be the baseline."""
+    setup = entry.cell.setup
+    first = replace(setup, interpreter=0).id
+    twin = next((other for other in contest.entries if other.cell.setup.id == first), None)
+    if twin is None or twin is entry:
+        return {}
+    if twin.failure or entry.failure:
+        return {"twin": twin.cell.id}
+    slowdown = astuple(paired.speedup(entry.samples, twin.samples))
+    return {"twin": twin.cell.id, "twin_slowdown": json.dumps(slowdown)}
 
 
 def _numbers(values: list[float]) -> str:

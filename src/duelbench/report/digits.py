@@ -52,3 +52,15 @@ def interval(estimate: Estimate) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def error(output_error: float | None) -> str:
+    if output_error is None:
+        return "not checked"
+    return f"{output_error:.0e}".replace("e-0", "e-") if output_error else "0"
+
+
+def token_times(record: Record) -> str:
+    first = f"first token {significant(record.metrics['first_token_ms'], 2)} ms"
+    further = record.metrics.get("next_token_ms")
+    return first + (f", then {significant(further, 2)} ms each" if further else "")

@@ -72,3 +72,9 @@ def sections_of(records: Sequence[Record]) -> list[Section]:
         grid = {shape: {record.label: record for record in row} for shape, row in rows}
         sections.append(Section(title, members, labels_of(members), grid))
     return sections
+
+
+def memory_mb_of(record: Record) -> float | None:
+    """The peak where the model lives: on the card for CUDA, else on the host."""
+    is_cuda = record.params["device"] == "cuda"
+    return record.metrics.get("peak_device_memory_mb" if is_cuda else "peak_memory_mb")

@@ -11,11 +11,10 @@ from rich.text import Text
 
 from duelbench.cells import grouped
 from duelbench.report import answer, digits
-from duelbench.report.sections import Section, sections_of, speedup_of
+from duelbench.report.sections import Section, sections_of, shape_of, speedup_of
 from duelbench.results import Record
 
 _STYLES = {"faster": "bold", "slower": "", "same": "", "unsure": "dim", "baseline": "dim"}
-_MOST_REASONS = 8
 _GAP = 3
 
 
@@ -53,6 +52,10 @@ def print_results(console: Console, records: Sequence[Record]) -> None:
         console.print(printable(f"\n{section.title}: ms per call, mean ± std"), style="bold")
         for labels in _fitting(section, console.width):
             console.print(_table(section, labels))
+        for record in section.records:
+            if "first_token_ms" in record.metrics:
+                times = f"{shape_of(record)} {record.label}: {digits.token_times(record)}"
+                console.print(printable(times))
         console.print(printable(" ".join(answer.sentences(section.records))))
     if lines := remarks(records):
         console.print()
@@ -92,16 +95,16 @@ def _table(section: Section, labels: list[str]) -> Table:
     return table
 
 
-def remarks(records: Sequence[Record]) -> list[str]:
+def remarks(records: Sequence[Record], most_reasons: int = 8) -> list[str]:
     """Reasons, notes and warnings, each once."""
     failed = [record for record in records if record.status not in ("ok", "too_long")]
     reasons = grouped(failed, lambda r: (r.status, r.label, r.tags.get("reason", "")))
     lines = [
         f"{status}: {label}, {_where(members)}: {reason.partition(chr(10))[0][:300]}"
-        for (status, label, reason), members in list(reasons.items())[:_MOST_REASONS]
+        for (status, label, reason), members in list(reasons.items())[:most_reasons]
     ]
-    if len(reasons) > _MOST_REASONS:
-        lines.append(f"... and {len(reasons) - _MOST_REASONS} more reasons, in results.csv.")
+    if len(reasons) > most_reasons:
+        lines.append(f"... and {len(reasons) - most_reasons} more reasons, in results.csv.")
     notes = (note for record in records for note in record.tags.get("notes", "").splitlines())
     lines += [f"Note: {note}." for note in dict.fromkeys(notes)]
     pythons = {r.label: r.params["python"] for r in records}

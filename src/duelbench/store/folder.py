@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import re
 import secrets
 import shutil
@@ -17,7 +18,7 @@ from duelbench.cells import Cell, Plan, Rivals, Tracking, workloads_of
 from duelbench.config import schema, stored
 from duelbench.errors import BadInput, StoreError
 from duelbench.results import Result
-from duelbench.store import cellfiles, files
+from duelbench.store import address, cellfiles, files
 from duelbench.store.cellfiles import Saved
 
 PLAN = "sweep.json"
@@ -59,7 +60,8 @@ class Sweep:
 
     def save(self, results: Sequence[Result]) -> list[Saved]:
         """The cells of one workload, together: a speed-up means nothing without its baseline."""
-        tags = {"sweep": self.id}
+        size = str(len(self.plan.cells))
+        tags = {"sweep": self.id, "sweep_cells": size, "command": self.origin.command}
         contents = {
             f"{result.cell.setup.label}/{name}": data
             for result in results
@@ -81,6 +83,23 @@ class Sweep:
             if not exists or len(contents.damage) > damage_before:
                 contents.unfinished.append(rivals)
         return contents
+
+    def gaps(self, contents: Contents) -> list[str]:
+        """Sentences on what the folder lacks."""
+        missing, planned = len(self.plan.cells) - len(contents.saved), len(self.plan.cells)
+        lack = f"{missing} of {planned} cells have no result. `duelbench resume` measures them."
+        return [*contents.damage, lack] if missing else []
+
+    def store(self) -> str | None:
+        """The store that the sweep began with; None where today's default takes its place."""
+        uri = self.plan.tracking.uri or ""
+        if f":{address.HIDDEN}@" in uri:
+            if address.without_password(os.environ.get("MLFLOW_TRACKING_URI", "")) == uri:
+                return None
+            raise BadInput(f"the password of {uri} was not stored. Add mlflow.tracking_uri=...")
+        path, has_moved = address.sqlite_path(uri), self.origin.folder != str(self.folder)
+        stayed_behind = path and has_moved and (self.origin.store_is_default or not path.exists())
+        return None if stayed_behind else uri
 
     def set_aside(self, rivals: Rivals) -> None:
         """Keep what is left of a damaged workload, out of the way of its new results."""
@@ -111,7 +130,7 @@ class Sweep:
 
 
 def create_sweep(wished: str, plan: Plan, origin: Origin) -> Sweep:
-    folder = _new_folder(Path(wished).expanduser().absolute())
+    folder = _new_folder(Path(os.path.abspath(os.path.expanduser(wished))))
     now = datetime.now().astimezone()
     sweep_id = f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
     origin = replace(origin, folder=str(folder))
@@ -144,7 +163,7 @@ def _new_folder(wished: Path) -> Path:
 
 
 def open_sweep(folder: str | Path) -> Sweep:
-    path = Path(folder).expanduser().absolute() / PLAN
+    path = Path(os.path.abspath(os.path.expanduser(folder))) / PLAN
     if not path.is_file():
         raise BadInput(f"{folder} is no sweep: it has no {PLAN}. Give a folder under multirun/.")
     try:

@@ -76,10 +76,10 @@ class Reader:
             if not (token := page.token):
                 return ids
 
-    def cell(self, run_id: str) -> Any:
+    def _run(self, run_id: str) -> Any:
         with talking_to(self.uri):
             try:
-                run = self._client.get_run(run_id)
+                return self._client.get_run(run_id)
             except MlflowException as error:
                 if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                     raise
@@ -87,7 +87,21 @@ class Reader:
                     f"there is no run {run_id} in this store. Copy the id from the run's page, "
                     "or set mlflow.tracking_uri."
                 ) from None
-        if not is_cell(run):
+
+    def sweep_of(self, run_id: str) -> str:
+        if sweep_id := self._run(run_id).data.tags.get("sweep"):
+            return str(sweep_id)
+        raise BadInput(f"run {run_id} belongs to no sweep. Give a sweep's id or folder.")
+
+    def latest_sweep(self) -> str | None:
+        with talking_to(self.uri):
+            newest = self._client.search_runs(
+                self._experiment_ids(), "tags.sweep != ''", max_results=1
+            )
+        return newest[0].data.tags["sweep"] if newest else None
+
+    def cell(self, run_id: str) -> Any:
+        if not is_cell(run := self._run(run_id)):
             sweep = run.data.tags.get("sweep")
             cure = (
                 f" For its whole sweep, use --filter \"tags.sweep = '{sweep}'\"." if sweep else ""

@@ -56,7 +56,7 @@ class Session:
         if program.changes_weights:
             outputs = digest.pack(program.outputs(checked_ids))
         prepare_s += sum(self._time(program.call) for _ in range(program.compile_calls)) / 1000
-        facts = program.facts()
+        facts = program.facts() | {"prepare_calls": str(program.compile_calls)}
         if program.first_token:
             for _ in range(program.compile_calls):
                 program.first_token()

@@ -1,0 +1,32 @@
+"""The Python interface."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from duelbench.cells import Tracking
+from duelbench.report.rows import COLUMNS, rows_of
+from duelbench.store.sources import read_source
+
+
+def load_results(
+    sweep: str | Path | None = None,
+    *,
+    filter: str | None = None,
+    tracking_uri: str | None = None,
+    experiment: str | None = None,
+) -> Any:
+    """A pandas DataFrame with the rows of results.csv: one per cell, failures too.
+
+    ``sweep`` is a folder or a sweep's id, and defaults to the latest under ./multirun.
+    ``filter`` selects runs from MLflow instead, in its search syntax.
+    """
+    import pandas
+
+    source = read_source(sweep, filter, Tracking(tracking_uri, experiment))
+    for gap in source.gaps:
+        warnings.warn(gap, stacklevel=2)
+    rows = rows_of(source.records)
+    frame = pandas.DataFrame(rows, columns=list(rows[0] if rows else COLUMNS))
+    empty = [name for name in frame if frame[name].isna().all()]
+    return frame.astype(dict.fromkeys(empty, float))  # NaN, as pandas reads them from the CSV

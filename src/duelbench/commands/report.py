@@ -1,0 +1,92 @@
+"""``duelbench report [SWEEP | --filter FILTER]``"""
+
+import io
+import json
+import math
+import re
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import TextIO
+
+from duelbench.commands.arguments import one_sweep, parsed
+from duelbench.config import values
+from duelbench.report import budget, terminal
+from duelbench.report.csv_file import csv_of
+from duelbench.report.markdown import markdown_of
+from duelbench.report.rows import Row, rows_of
+from duelbench.store.files import write_file
+from duelbench.store.sources import Source, read_source
+
+_BY_SUFFIX = {".csv": "csv", ".json": "json", ".md": "markdown", ".html": "html"}
+
+
+def main(options: Namespace) -> int:
+    sweep, tracking = one_sweep(options.arguments, "report")
+    limits = _budget(options)
+    source = read_source(sweep, options.filter, tracking)
+    for gap in source.gaps:
+        print(terminal.printable(gap), file=sys.stderr)
+    output = Path(options.output).expanduser() if options.output else None
+    kind = options.format or _BY_SUFFIX.get(output.suffix.lower() if output else "", "table")
+    if kind == "html" and not output and sys.stdout.isatty():
+        output = (source.folder or Path.cwd()) / "report.html"
+    if output:
+        text = io.StringIO()
+        _write(text, kind, source, limits)
+        write_file(output, text.getvalue())
+        print(f"Wrote {output}", file=sys.stderr)
+    else:
+        _write(sys.stdout, kind, source, limits)
+    if source.folder and not (options.format or output or limits):
+        from duelbench.report.bundle import write_reports
+
+        write_reports(source.folder, source.records, source.gaps)
+        print(f"Wrote {source.folder / 'report.html'} and results.csv", file=sys.stderr)
+    return 0
+
+
+def _milliseconds(text: str) -> float:
+    match = re.fullmatch(r"\s*(\d*\.?\d+)\s*(ms|s|)\s*", text.lower())
+    if not match or not 0 < float(match[1]) < math.inf:
+        raise ValueError("Use a time such as 50ms or 1.5s.")
+    return float(match[1]) * (1000 if match[2] == "s" else 1)
+
+
+def _budget(options: Namespace) -> budget.Budget | None:
+    latency_ms = parsed("--max-latency", options.max_latency, _milliseconds)
+    memory = parsed("--max-memory", options.max_memory, values.size)
+    return budget.Budget(latency_ms, memory and memory / 1e6) if latency_ms or memory else None
+
+
+def _write(file: TextIO, kind: str, source: Source, limits: budget.Budget | None) -> None:
+    records = source.records
+    if kind == "table":
+        console = terminal.console_for(file)
+        terminal.print_results(console, records)
+        if limits:
+            table = terminal.plain_table(*budget.HEADER)
+            for line in budget.lines(records, limits):
+                table.add_row(*map(terminal.printable, line))
+            console.print(f"\n{limits.title}", style="bold")
+            console.print(table)
+    elif kind == "html":
+        from duelbench.report.page import page_of
+
+        file.write(page_of(records, limits, source.gaps).html)
+    elif kind == "markdown":
+        file.write(markdown_of(records, limits))
+    elif kind == "csv":
+        file.write(csv_of(_rows(source, limits)))
+    else:
+        file.write(json.dumps(_rows(source, limits), indent=1) + "\n")
+
+
+def _rows(source: Source, limits: budget.Budget | None) -> list[Row]:
+    rows = rows_of(source.records)
+    if limits:
+        chosen = (best for _, _, best in budget.choices(source.records, limits) if best)
+        keys = {(best.tags["sweep"], best.tags["cell_id"]) for best in chosen}
+        for row in rows:
+            row["best_in_budget"] = (row["sweep"], row["cell_id"]) in keys
+    return rows

@@ -1,0 +1,37 @@
+"""The terminal's tables, for a pull request or a wiki."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from duelbench.report import answer, budget
+from duelbench.report.sections import sections_of
+from duelbench.report.terminal import cell_lines, printable, remarks
+from duelbench.results import Record
+
+
+def _escaped(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&#~$]", r"\\\g<0>", printable(text).replace("\n", " "))
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(_escaped, line))} |" for line in lines)
+
+
+def markdown_of(records: Sequence[Record], limits: budget.Budget | None = None) -> str:
+    parts = []
+    for section in sections_of(records):
+        rows = (
+            [str(shape), *(", ".join(filter(None, cell_lines(row.get(s)))) for s in section.labels)]
+            for shape, row in section.grid.items()
+        )
+        parts += [
+            f"## {_escaped(section.title)}",
+            _escaped(" ".join(answer.sentences(section.records))),
+            _table(["batch x length (ms, mean ± std)", *section.labels], rows),
+        ]
+    if limits:
+        parts += [f"## {limits.title}", _table(budget.HEADER, budget.lines(records, limits))]
+    if lines := remarks(records):
+        parts.append("\n".join(f"- {_escaped(line)}" for line in lines))
+    return "\n\n".join(parts) + "\n"

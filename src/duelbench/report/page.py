@@ -1,0 +1,132 @@
+"""report.html: one file, without scripts or anything to fetch."""
+
+import base64
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+
+from duelbench.report import answer, budget, digits
+from duelbench.report.charts import Chart, Palette, charts_of, speedup_chart
+from duelbench.report.environment import environment_of
+from duelbench.report.payoff import Payoff, payoff_of
+from duelbench.report.sections import (
+    Section,
+    Shape,
+    in_order,
+    labels_of,
+    memory_mb_of,
+    sections_of,
+    speedup_of,
+)
+from duelbench.report.terminal import remarks
+from duelbench.results import Record
+
+#: Charts take about half a second a model. Later models still get every table.
+_MOST_CHARTED = 12
+
+
+@dataclass(frozen=True)
+class Page:
+    html: str
+    charts: dict[str, str]  # SVG by file name
+
+
+@dataclass(frozen=True)
+class Square:
+    """One shape in the map of winners."""
+
+    leaders: list[str]
+    standing: str
+    failures: list[str]
+
+
+@dataclass(frozen=True)
+class Fit:
+    label: str
+    largest: Shape | None
+    memory_mb: float | None
+    smallest_oom: Shape | None
+
+
+def _square(row: dict[str, Record]) -> Square:
+    leaders = [r for r in row.values() if r.tags.get("standing") in ("winner", "tie", "alone")]
+    failed = [record for record in row.values() if record.status != "ok"]
+    failures = [f"{record.label}: {record.status}" for record in failed]
+    if len(failed) == len(row) and len({record.status for record in failed}) == 1:
+        failures = [failed[0].status]
+    standing = leaders[0].tags["standing"] if leaders else "none"
+    return Square([record.label for record in leaders], standing, failures)
+
+
+def _tokens(shape: Shape) -> tuple[int, int]:
+    return shape.batch * shape.seq_len, shape.seq_len
+
+
+def _fit(section: Section, label: str) -> Fit:
+    finished = section.finished(label)
+    largest = max(finished, key=_tokens, default=None)
+    beyond = [s for s, row in section.grid.items() if label in row and row[label].status == "oom"]
+    memory_mb = memory_mb_of(finished[largest]) if largest else None
+    return Fit(label, largest, memory_mb, min(beyond, key=_tokens, default=None))
+
+
+def _payoffs(section: Section) -> dict[Shape, dict[str, Payoff]]:
+    found: dict[Shape, dict[str, Payoff]] = {}
+    for shape, row in section.grid.items():
+        for label, record in row.items():
+            if payoff := payoff_of(record, row.values()):
+                found.setdefault(shape, {})[label] = payoff
+    return found
+
+
+def _data_uri(chart: Chart) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(chart.svg.encode()).decode()
+
+
+def page_of(
+    records: Sequence[Record], limits: budget.Budget | None = None, gaps: Sequence[str] = ()
+) -> Page:
+    """``gaps`` are sentences on what the sweep lacks."""
+    records = in_order(records)
+    sections, overalls = sections_of(records), answer.overalls(records)
+    palette = Palette(labels_of(records))
+    charts = [charts_of(section, palette) for section in sections[:_MOST_CHARTED]]
+    overview = list(speedup_chart(overalls, palette))
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    html = templates.get_template("report.html").render(
+        records=records,
+        sections=sections,
+        overalls=overalls,
+        overview=overview,
+        charts=charts,
+        palette=palette,
+        gaps=gaps,
+        limits=limits,
+        choices=[budget.HEADER, *budget.lines(records, limits)] if limits else [],
+        environment=environment_of(records),
+        remarks=remarks(records, most_reasons=100),
+        commands=list(dict.fromkeys(r.tags["command"] for r in records if "command" in r.tags)),
+        answer=answer,
+        digits=digits,
+        Shape=Shape,
+        square=_square,
+        fit=_fit,
+        payoffs_of=_payoffs,
+        speedup_of=speedup_of,
+        memory_mb_of=memory_mb_of,
+        data_uri=_data_uri,
+    )
+    files = {f"{chart.name}.svg": chart.svg for chart in overview}
+    for number, (section, own) in enumerate(zip(sections, charts, strict=False), 1):
+        model = re.sub(r"\W+", "-", section.title, flags=re.ASCII).strip("-")[-40:]
+        files |= {f"{number}-{model}-{chart.name}.svg": chart.svg for chart in own}
+    return Page(html, files)
