@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 TORCH := $(shell sed -n 's/^torch==//p' constraints.txt)
+TRANSFORMERS_5 := 5.27.1
 
 .PHONY: install install-gpu bench test lint
 
@@ -13,7 +14,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[torch,tf,dev]'
+	$(INSTALL) --editable '.[torch,tf,ort,dev]'
 	touch $@
 
 # `===` refuses a "+cpu" build of the same version, which `==` would keep.
@@ -23,7 +24,15 @@ install-gpu: install
 bench: install
 	$(BIN)/python run.py -m framework=torch,tf batch=1,2,4,8
 
-test: install
+# The tests also run PyTorch under transformers 5. This environment borrows the rest from .venv.
+.venv-transformers5/installed: .venv/installed
+	$(BIN)/python -m venv --clear --without-pip $(@D)
+	$(BIN)/python -c 'import site; print(site.getsitepackages()[0])' \
+		> "$$(echo $(@D)/lib/*/site-packages)/borrowed.pth"
+	$(@D)/bin/python -m pip install --quiet --no-warn-conflicts transformers==$(TRANSFORMERS_5)
+	touch $@
+
+test: install .venv-transformers5/installed
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: install

@@ -54,7 +54,8 @@ def job(model, mode, shapes=((2, 8),), **fields):
 def run(framework, jobs, python=sys.executable, env=None):
     """Each job's answers by its key: a list with one entry per shape."""
     with tempfile.TemporaryDirectory() as folder:
-        plan = [{"backend": BACKENDS[framework], "scratch": folder, **j} for j in jobs.values()]
+        common = {"backend": BACKENDS[framework]}
+        plan = [common | {"scratch": tempfile.mkdtemp(dir=folder)} | j for j in jobs.values()]
         Path(folder, "jobs.json").write_text(json.dumps(plan))
         done = subprocess.run(
             [python, __file__, folder],
@@ -96,6 +97,17 @@ def _what_ran(session):
     return sorted(seen)
 
 
+def _tokens_fed(session):
+    """How many tokens each step of one generation embeds."""
+    fed, embedding = [], session.backend.model.get_input_embeddings()
+    name = "forward" if "torch" in sys.modules else "call"
+    embed = getattr(embedding, name)
+    setattr(embedding, name, lambda ids: fed.append(int(ids.shape[1])) or embed(ids))
+    session.program.call()
+    setattr(embedding, name, embed)
+    return fed
+
+
 def _weights(session):
     model = session.backend.model
     tensors = model.parameters() if "torch" in sys.modules else model.trainable_variables
@@ -117,6 +129,8 @@ def _answer(shapes, profile=False, **fields):
             answer["ran"] = _what_ran(session) if profile else None
             if profile and "torch" in sys.modules:
                 answer["has_gradient"] = session.program.call()["last_hidden_state"].requires_grad
+            if (fields.get("task"), fields["mode"]) == ("generate", "eager"):
+                answer["fed"] = _tokens_fed(session)
             if before:
                 steps = zip(before, _weights(session), strict=True)
                 answer["moved"] = [float(abs(new - old).max()) for old, new in steps]

@@ -24,7 +24,7 @@ Race Transformer models across frameworks and accelerators.
   duelbench -m framework=torch,tf batch=1,2,4,8
 
 keys (a list or range sweeps; the default is first):
-  framework    torch, tf
+  framework    torch, tf, ort
   accelerator  none, eager, torchscript, compile, xla
   device       cpu, cuda
   model        distilbert-base-uncased, bert-base-cased, gpt2, tiny-bert, ...

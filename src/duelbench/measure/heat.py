@@ -43,7 +43,7 @@ def measure_heat(heat: Heat, settings: Settings, scratch: Path, listener: Listen
                         if process == measure.processes - 1:
                             listener.finished(results_of(contests.pop(0), limits.memory_bytes))
                 finally:
-                    pool.end()
+                    pool.close()
 
 
 def _sharing_weights(heat: Heat) -> list[list[Rivals]]:

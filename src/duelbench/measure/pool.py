@@ -44,6 +44,10 @@ class Pool:
         for runner in self.alive(but):
             runner.end()
 
+    def close(self) -> None:
+        for runner in self._runners.values():
+            runner.close()
+
 
 class LoadWatch:
     """Tells whether other programs, or a hypervisor, used our cores during a race."""

@@ -37,7 +37,7 @@ class Runner:
         self.loaded: Reply = {}
         self.loaded_bytes = 0  # 0 while no model is in memory
         self._cell, self._limits, self._on_load = cell, limits, on_load
-        self._scratch_root = scratch
+        self._scratch_root, self._scratch = scratch, ""
         self._lasting: Failure | None = None
         self._prepared: tuple[Workload, Reply] | None = None
         self._is_opening = self._hoards = False
@@ -52,7 +52,7 @@ class Runner:
         environment = os.environ | {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
         try:
             self._scratch_root.mkdir(parents=True, exist_ok=True)
-            self._scratch = tempfile.mkdtemp(dir=self._scratch_root)
+            self._scratch = self._scratch or tempfile.mkdtemp(dir=self._scratch_root)
         except OSError as error:
             raise StoreError.of("write", self._scratch_root, error) from None
         try:
@@ -113,9 +113,13 @@ class Runner:
     def end(self) -> None:
         if self.process:
             self.process.end()
-            shutil.rmtree(self._scratch, ignore_errors=True)
         self.process = self._prepared = self._resting_bytes = None
         self.loaded_bytes, self._is_opening = 0, False
+
+    def close(self) -> None:
+        """For good. Until then the scratch folder stays, which spares a new worker its export."""
+        self.end()
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
     def _ask(self, do: str, expected_s: float = 0, pause: bool = True, **arguments: Any) -> Reply:
         assert self.process is not None

@@ -88,7 +88,8 @@ class Checkpoint:
             raise Unsupported(f"{self.model_type} takes {model.main_input_name}, not token ids")
         if "pixel_values" in parameters and self.kind == "encoder":
             raise Unsupported(f"{self.model_type} takes images as well as token ids")
-        if self.job.task == "generate" and "past_key_values" not in parameters:
+        takes_cache = "past_key_values" in parameters or "cache" in parameters  # renamed in 5.x
+        if self.job.task == "generate" and not takes_cache:
             raise Unsupported(f"{self.model_type} has no KV cache to generate with")
 
     def _is_remote(self, auto_class: str) -> bool:
@@ -227,6 +228,7 @@ def with_pytorch(function: str, job: Job, *arguments: str) -> None:
     module = "duelbench.worker.backends.pytorch.convert"
     command = boot_command(sys.executable, module, "main", function, json.dumps(asdict(job)))
     verdict = Path(job.scratch) / "failure.json"
+    verdict.unlink(missing_ok=True)
     code = subprocess.run([*command, *arguments], check=False).returncode
     if verdict.exists():
         failure = json.loads(verdict.read_text())

@@ -1,0 +1,136 @@
+"""Training, generation and 16-bit dtypes, in every framework that can."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from place import ROOT
+from probe import job, ok, run
+
+from duelbench.measure.outputs import TOLERANCE, check_finite, output_error
+from duelbench.worker import training
+
+TRANSFORMERS_5 = ROOT / ".venv-transformers5/bin/python"
+SHAPES = {"forward": [(2, 8), (1, 13)], "train": [(2, 8)], "generate": [(2, 8, 5)]}
+F32, BF16, F16 = "float32", "bfloat16", "float16"
+
+# Framework, model, task, dtype, mode. "torch5" is PyTorch under transformers 5.
+RUNS = [
+    ("torch", "gpt2", "train", F32, "compile"),
+    ("torch", "gpt2", "generate", F32, "compile"),
+    *((fw, "gpt2", "train", F32, m) for fw, m in [("torch", "eager"), ("tf", "eager"), ("tf", "xla")]),
+    *((fw, model, "train", F32, m) for model in ("bert", "t5") for fw, m in [("torch", "eager"), ("tf", "graph")]),
+    *(("tf", "gpt2", "generate", F32, mode) for mode in ("eager", "graph", "xla")),
+    ("tf", "t5", "generate", F32, "xla"),
+    *(("torch", model, "generate", F32, "eager") for model in ("gpt2", "t5")),
+    *(("torch", "gpt2", task, dtype, "eager") for task in SHAPES for dtype in (BF16, F16)),
+    *(("torch", model, "forward", BF16, "eager") for model in ("ctrl", "xlnet", "transfo-xl")),
+    ("tf", "bert", "forward", BF16, "graph"),
+    ("tf", "gpt2", "train", F16, "graph"),
+    *(("ort", model, "forward", F32, "graph") for model in ("bert", "gpt2")),
+    *(("torch5", m, "forward", F32, mode) for m in ("bert", "gpt2") for mode in ("eager", "torchscript")),
+    ("torch5", "gpt2", "forward", F32, "compile"),
+    *(("torch5", m, task, F32, "eager") for m in ("gpt2", "t5") for task in ("train", "generate")),
+]  # fmt: skip
+UNSUPPORTED = {
+    ("torch", "bert", "generate", F32, "eager"): "is an encoder",
+    ("tf", "bert", "generate", F32, "graph"): "is an encoder",
+    ("torch", "openai-gpt", "generate", F32, "eager"): "no KV cache",
+    ("torch", "gpt2", "train", F32, "torchscript"): "TorchScript",
+    ("tf", "ctrl", "forward", BF16, "graph"): "float32 positions",
+    ("tf", "ctrl", "forward", F16, "graph"): "float32 positions",
+    ("tf", "xlm", "forward", F16, "graph"): "float16 cannot hold",
+    ("tf", "t5", "forward", F16, "graph"): "float16 cannot hold",
+    ("tf", "transfo-xl", "forward", F16, "graph"): "float16 cannot hold",
+    ("tf", "transfo-xl", "train", F32, "graph"): "another model",
+    ("ort", "gpt2", "train", F32, "graph"): "task=forward only",
+    ("ort", "transfo-xl", "forward", F32, "graph"): "cannot export",
+    ("ort", "bert", "forward", BF16, "graph"): "bfloat16",
+    ("torch5", "transfo-xl", "forward", F32, "eager"): "has no transfo-xl",
+}
+
+
+def reference_of(key):
+    return "torch", key[1], key[2], F32, "eager"
+
+
+@pytest.fixture(scope="module")
+def answers():
+    keys = dict.fromkeys([*RUNS, *map(reference_of, RUNS), *UNSUPPORTED])
+
+    def of(framework):
+        jobs = {
+            key: job(model, mode, SHAPES[task], task=task, dtype=dtype)
+            for key in keys
+            for own, model, task, dtype, mode in [key]
+            if own == framework
+        }
+        if framework != "torch5":
+            return run(framework, jobs)
+        return run("torch", jobs, TRANSFORMERS_5) if TRANSFORMERS_5.exists() else {}
+
+    with ThreadPoolExecutor(2) as pool:
+        parts = list(pool.map(of, ("torch", "tf", "torch5", "ort")))
+    found = {key: answer for part in parts for key, answer in part.items()}
+    return lambda key: found[key] if key in found else pytest.skip("`make test` builds this")
+
+
+def cases(keys):
+    return pytest.mark.parametrize("key", keys, ids="-".join)
+
+
+@cases(RUNS)
+def test_it_agrees_with_pytorch_in_float32_and_computes_in_its_dtype(answers, key):
+    dtype = key[3]
+    assert dtype in ok(answers(key))["facts"]["compute_dtype"].split("+")
+    for answer, reference in zip(answers(key), answers(reference_of(key)), strict=True):
+        check_finite(answer["outputs"])
+        error = output_error(answer["outputs"], reference["outputs"])
+        assert error < TOLERANCE[dtype]
+        assert dtype == F32 or error > 0
+
+
+@cases([key for key in RUNS if key[2] == "train"])
+def test_training_moves_the_weights_by_adamws_steps(answers, key):
+    """Early on, AdamW moves a weight with a steady gradient by its learning rate per step."""
+    answer = ok(answers(key))
+    assert max(answer["moved"]) == pytest.approx(4 * training.LEARNING_RATE, rel=0.1)
+    assert sum(distance > 0 for distance in answer["moved"]) >= len(answer["moved"]) - 2
+    assert not answer["reusable"]
+
+
+@cases([key for key in RUNS if key[2] == "generate"])
+def test_generation_gives_exactly_the_tokens_asked_for_and_times_the_first(answers, key):
+    answer = ok(answers(key))
+    assert answer["outputs"]["tokens"]["shape"] == [2, 5]
+    assert len(answer["first_token_ms"]) == len(answer["latency_ms"])
+
+
+@cases([(framework, "gpt2", "generate", F32, "eager") for framework in ("torch", "tf", "torch5")])
+def test_generation_uses_the_cache(answers, key):
+    assert ok(answers(key))["fed"] == [8, 1, 1, 1, 1]
+
+
+@cases(UNSUPPORTED)
+def test_a_known_limit_is_unsupported_with_its_reason(answers, key):
+    (answer,) = answers(key)
+    assert answer["status"] == "unsupported" and UNSUPPORTED[key] in answer["reason"]
+
+
+def test_each_worker_has_its_own_libraries(answers):
+    assert ok(answers(("ort", "bert", "forward", F32, "graph")))["modules"] == []
+    newer = ok(answers(("torch5", "bert", "forward", F32, "eager")))
+    assert newer["facts"]["version.transformers"].startswith("5.")
+
+
+def test_tasks_and_interpreters_in_one_sweep(here):
+    if not TRANSFORMERS_5.exists():
+        pytest.skip("`make test` builds this")
+    pythons = f"python={ROOT}/.venv/bin/python,{TRANSFORMERS_5}"
+    grid = "model=tiny-gpt2 task=generate new_tokens=8 seq_len=8,1017 threads=1 measure.samples=6"
+    here(pythons, *grid.split())
+    assert here.statuses() == ["ok", "ok", "too_long", "too_long"]
+    old, new = (run.data for run in here.runs()[:2])
+    assert (old.tags["version.transformers"][0], new.tags["version.transformers"][0]) == ("4", "5")
+    assert new.metrics["tokens_per_s"] == pytest.approx(8000 / new.metrics["latency_median_ms"])
+    assert new.metrics["first_token_ms"] > 0 and new.metrics["speedup_low"] > 0
+    assert "version.transformers: 4" in here("compare", here.sweeps()[0]).text
