@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt $(PIP_OPTIONS)
 TORCH := $(shell sed -n 's/^torch==//p' constraints.txt)
 TRANSFORMERS_5 := 5.27.1
 

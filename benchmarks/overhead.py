@@ -48,9 +48,7 @@ def watch_a_sweep(place: Path) -> None:
     if driver.returncode:
         raise SystemExit(f"the sweep ended with {driver.returncode}")
     print(f"driver's peak memory: {peak / 1e6:.0f} MB")
-    print(
-        f"CPU while waiting: driver {driver_s / turns_s:.1%}, paused worker {paused_s / turns_s:.1%}"
-    )
+    print(f"Idle CPU: driver {driver_s / turns_s:.1%}, paused worker {paused_s / turns_s:.1%}")
 
 
 def main() -> None:

@@ -15,9 +15,11 @@ from harness import RUN, bare, timed, workspace
 
 BATCHES, LENGTHS = (1, 2, 4, 8), (8, 16)
 PEER_CONFIG = """\
-defaults: [benchmark, {scenario: inference}, {launcher: process}, {backend: pytorch}, _base_, _self_]
+defaults:
+  [benchmark, {scenario: inference}, {launcher: process}, {backend: pytorch}, _base_, _self_]
 name: peer
-backend: {device: cpu, no_weights: true, task: feature-extraction, model: google-bert/bert-base-cased}
+backend:
+  {device: cpu, no_weights: true, task: feature-extraction, model: google-bert/bert-base-cased}
 scenario: {latency: true, input_shapes: {batch_size: 1, sequence_length: 8}}
 hydra: {job: {chdir: true}}  # or it skips every cell after the first
 """

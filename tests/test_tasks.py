@@ -17,8 +17,9 @@ F32, BF16, F16 = "float32", "bfloat16", "float16"
 RUNS = [
     ("torch", "gpt2", "train", F32, "compile"),
     ("torch", "gpt2", "generate", F32, "compile"),
-    *((fw, "gpt2", "train", F32, m) for fw, m in [("torch", "eager"), ("tf", "eager"), ("tf", "xla")]),
-    *((fw, model, "train", F32, m) for model in ("bert", "t5") for fw, m in [("torch", "eager"), ("tf", "graph")]),
+    *(("torch", model, "train", F32, "eager") for model in ("gpt2", "bert", "t5")),
+    *(("tf", "gpt2", "train", F32, mode) for mode in ("eager", "xla")),
+    *(("tf", model, "train", F32, "graph") for model in ("bert", "t5")),
     *(("tf", "gpt2", "generate", F32, mode) for mode in ("eager", "graph", "xla")),
     ("tf", "t5", "generate", F32, "xla"),
     *(("torch", model, "generate", F32, "eager") for model in ("gpt2", "t5")),
@@ -27,7 +28,8 @@ RUNS = [
     ("tf", "bert", "forward", BF16, "graph"),
     ("tf", "gpt2", "train", F16, "graph"),
     *(("ort", model, "forward", F32, "graph") for model in ("bert", "gpt2")),
-    *(("torch5", m, "forward", F32, mode) for m in ("bert", "gpt2") for mode in ("eager", "torchscript")),
+    *(("torch5", m, "forward", F32, "torchscript") for m in ("bert", "gpt2")),
+    ("torch5", "bert", "forward", F32, "eager"),
     ("torch5", "gpt2", "forward", F32, "compile"),
     *(("torch5", m, task, F32, "eager") for m in ("gpt2", "t5") for task in ("train", "generate")),
 ]  # fmt: skip

@@ -91,7 +91,7 @@ class Call(Program):
             FAULTS[script["fault"]]()
         held = _hold(script.get("mb_per_row", 0) * self.batch)
         started = time.time()
-        time.sleep(script.get("call_ms", 2) / 1000)
+        time.sleep(script.get("call_ms", float(os.environ.get("SCRIPTED_CALL_MS", 2))) / 1000)
         if diary := script.get("diary"):
             with open(diary, "a") as file:
                 file.write(f"{os.getppid()} {os.getpid()} {started} {time.time()}\n")

@@ -100,7 +100,8 @@ def sentences(records: Sequence[Record]) -> list[str]:
         return [_latency_range(finished)]
     best = max(compared, key=lambda overall: overall.speedup.value if overall.speedup else 0)
     winners = _winners(finished)
-    return [_comparison(best, len(compared) > 1), *([winners] if winners else [])]
+    is_busy = any(record.tags.get("contended") == "true" for record in finished)
+    return [_comparison(best, len(compared) > 1, is_busy), *([winners] if winners else [])]
 
 
 def tally(records: Sequence[Record]) -> str:
@@ -119,7 +120,7 @@ def _latency_range(finished: Sequence[Record]) -> str:
     )
 
 
-def _comparison(overall: Overall, has_others: bool) -> str:
+def _comparison(overall: Overall, has_others: bool, is_busy: bool) -> str:
     assert overall.speedup is not None
     who = f"{overall.label}, the best challenger," if has_others else overall.label
     claim = {
@@ -129,6 +130,7 @@ def _comparison(overall: Overall, has_others: bool) -> str:
         "unsure": f"{who} against {overall.baseline} is too close to call",
     }[overall.verdict]
     left_out = f"; left out: {overall.why_left_out}" if overall.left_out else ""
+    claim += " (the machine was busy)" if is_busy else ""
     return (
         f"{claim}: {digits.ratio(overall.speedup)} the speed ({digits.interval(overall.speedup)}) "
         f"over {digits.count(overall.cells, 'cell')}{left_out}."

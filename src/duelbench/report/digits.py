@@ -45,6 +45,8 @@ def interval(estimate: Estimate) -> str:
     if estimate.low is None or estimate.high is None:
         return "no interval"
     decimals = _ratio_decimals(estimate)
+    if min(abs(estimate.low - 1), abs(estimate.high - 1)) < 0.1:  # where the verdict turns
+        decimals = max(decimals, 2)
     scale = 10**decimals
     low, high = math.floor(estimate.low * scale + 1e-9), math.ceil(estimate.high * scale - 1e-9)
     return f"{_at(low / scale, decimals)} to {_at(high / scale, decimals)}"

@@ -20,11 +20,10 @@ def links_to(base: str, sweep_id: str, runs: Sequence[Any]) -> dict[str, str]:
     experiment = runs[0].info.experiment_id
     cells = sorted(filter(is_cell, runs), key=lambda run: int(run.data.tags["position"]))
     finished = [run.info.run_id for run in cells if run.data.tags["status"] == "ok"]
-    links = {
-        "Report": link(f"experiments/{experiment}/runs/{run.info.run_id}/artifacts/report.html")
-        for run in runs
-        if run.data.tags.get("kind") == "summary"
-    }
+    links = {}
+    if summary := next((run for run in runs if run.data.tags.get("kind") == "summary"), None):
+        artifacts = f"experiments/{experiment}/runs/{summary.info.run_id}/artifacts"
+        links["Report"] = link(f"{artifacts}/report.html")
     links["Runs"] = link(f"experiments/{experiment}/runs", searchFilter=of_sweep(sweep_id))
     if len(finished) > 1:
         name = "Compare" + (

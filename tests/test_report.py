@@ -1,0 +1,163 @@
+import csv
+import io
+import json
+import math
+from pathlib import Path
+
+import pandas
+import pytest
+from place import scripted
+from synthetic import FOUR_SETUPS, records_for, sweep_in
+
+import duelbench
+from duelbench.report import answer, digits, terminal
+from duelbench.report.payoff import payoff_of
+from duelbench.results import Record
+from duelbench.stats.intervals import Estimate
+from duelbench.store import runs
+
+HOSTILE = "=<b>[red]x|y*$a$\x1b"
+
+
+def printed(records):
+    console = terminal.console_for(text := io.StringIO())
+    console.width = 80
+    terminal.print_results(console, records)
+    return text.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("mean", "std", "shown"),
+    [
+        (123.456, 4.321, "123 ± 4"), (123.456, 1.26, "123.5 ± 1.3"), (1234.5, 321, "1,200 ± 300"),
+        (0.81234, 0.0312, "0.81 ± 0.03"), (50.123456, 1e-5, "50.12 ± 0.01"),
+        (12.34, 45.6, "12 ± 46"),
+    ],
+)  # fmt: skip
+def test_only_the_digits_that_the_spread_supports(mean, std, shown):
+    record = Record({}, {"latency_mean_ms": mean, "latency_std_ms": std}, {})
+    assert digits.mean_and_std(record) == shown
+
+
+def test_a_speedups_digits_follow_its_interval():
+    assert digits.ratio(Estimate(1.23456, 1.22, 1.25)) == "1.23x"
+    assert digits.ratio(Estimate(1.23456, 0.9, 1.6)) == "1.2x"
+    assert digits.interval(Estimate(1.2, 1.1891, 1.2101)) == "1.18 to 1.22"
+
+
+def test_twelve_setups_fit_80_columns_whole():
+    text = printed(records_for(f"{FOUR_SETUPS} dtype=float32,bfloat16,float16 batch=1,64"))
+    assert max(map(len, text.splitlines())) <= 80
+    assert text.count("±") == 1 + 12 + 6 and text.count("oom") >= 6
+    assert "…" not in text and "\x1b" not in text
+
+
+def test_the_overall_speedup_is_geometric_and_says_what_it_left_out():
+    table = {(1, "torch"): 10, (1, "tf"): 5, (2, "torch"): 1000, (2, "tf"): 2000}
+    table |= {(3, "torch"): "oom", (3, "tf"): 1, (4, "torch"): 1, (4, "tf"): "crashed"}
+    records = records_for(
+        "framework=torch,tf batch=1,2,3,4",
+        lambda cell: table[cell.workload.batch, cell.setup.framework.name],
+        noise=0,
+    )
+    (overall,) = answer.overalls(records)
+    assert (overall.speedup.value, overall.cells) == (pytest.approx(1), 2)
+    assert overall.left_out == {"baseline oom": 1, "crashed": 1}
+    assert (overall.mean_s, overall.baseline_mean_s) == pytest.approx((1.0025, 0.505))
+    assert "Of 2 workloads, tf-graph wins 1, torch-eager wins 1." in answer.sentences(records)
+
+
+def test_beating_the_baseline_is_not_winning():
+    ms = {"eager": 100, "torchscript": 50, "graph": 50.5, "xla": 80}
+    records = records_for(FOUR_SETUPS, lambda cell: ms[cell.setup.mode])
+    assert [record.tags["verdict"] for record in records[1:]] == ["faster"] * 3
+    assert [record.tags["standing"] for record in records] == ["behind", "tie", "tie", "behind"]
+
+
+@pytest.mark.parametrize(("xla_ms", "calls"), [(60, "75"), (100, "unsure"), (120, "never")])
+def test_compiling_pays_against_its_own_framework(xla_ms, calls):
+    ms = {"eager": 500, "torchscript": 500, "graph": 100, "xla": xla_ms}
+    records = records_for(FOUR_SETUPS, lambda cell: ms[cell.setup.mode], noise=0)
+    payoff = payoff_of(records[-1], records)
+    assert (payoff.against, payoff.calls) == ("tf-graph", calls)
+
+
+def test_a_budget_names_the_best_throughput_inside_it(here):
+    sweep_in("s", f"{FOUR_SETUPS} batch=1,2,4,8 seq_len=8,64,128", noise=0)
+
+    def best(*budget):
+        rows = json.loads(here("report", "s", "--format=json", *budget).out)
+        return [(r["seq_len"], r["batch"], r["setup"]) for r in rows if r["best_in_budget"]]
+
+    assert best("--max-latency=45ms") == [(8, 4, "tf-xla")]
+    assert sorted(best("--max-memory=760MB")) == [
+        (8, 8, "torch-torchscript"), (64, 4, "torch-torchscript"), (128, 2, "torch-torchscript"),
+    ]  # fmt: skip
+    assert here("report", "s", "--max-latency=0.045s").text.count("nothing fits") == 2
+
+
+def test_folder_mlflow_and_dataframe_give_the_same_rows(here, monkeypatch):
+    monkeypatch.setattr(runs, "_PAGE", 2)
+    here(*scripted("replica=0,1", "seq_len=8,99"))
+    (folder,) = here.sweeps()
+    written = (folder / "results.csv").read_bytes().decode()
+    assert here("report", "--format=csv").out == written
+    assert here("report", "--filter", "metrics.batch = 1", "--format=csv").out == written
+    frame = duelbench.load_results()
+    assert frame.equals(duelbench.load_results(filter="", tracking_uri=here.uri))
+    assert list(frame) == list(pandas.read_csv(folder / "results.csv"))
+    assert list(frame.status) == ["ok", "ok", "too_long", "too_long"]
+    assert frame.latency_mean_ms[1] == here.runs()[1].data.metrics["latency_mean_ms"]
+    assert math.isnan(frame.latency_mean_ms[2]) and frame.seq_len.dtype == int
+
+
+def test_the_summary_run_holds_the_report_and_is_no_cell(here):
+    here(*scripted("batch=1,2"))
+    here("resume")
+    (summary,) = (run for run in here.all_runs() if "status" not in run.data.tags)
+    assert "A call takes" in here.artifact(summary, "report.html")
+    assert here.artifact(summary, "results.csv").count("scripted-eager") > 1
+    assert "<svg" in here.artifact(summary, "charts/1-script-latency-by-batch.svg")
+
+
+def test_users_text_stays_text(here):
+    sweep_in("s", ["model=gpt2", f"model.name='{HOSTILE}'", "batch=1,2"])
+    shown = {
+        kind: here("report", "s", "--format", kind).out
+        for kind in ("table", "html", "markdown", "csv", "json")
+    }
+    assert HOSTILE[:-1] in shown["table"] and "\x1b" not in shown["table"]
+    assert "<b>" not in shown["html"] and "=&lt;b&gt;[red]" in shown["html"]
+    assert r"=\<b\>\[red\]x\|y\*" in shown["markdown"]
+    assert next(csv.DictReader(io.StringIO(shown["csv"])))["model"] == "'" + HOSTILE
+    assert json.loads(shown["json"])[0]["model"] == HOSTILE
+
+
+def test_a_damaged_result_is_named_and_the_rest_reported(here):
+    sweep = sweep_in("s", "batch=1,2 replica=0,1")
+    (path := sweep.folder_of(sweep.plan.cells[1]) / "result.json").write_text('{"format": 1, "na')
+    done = here("report", "s")
+    assert str(path) in done.err and done.out.count("±") == 1 + 3
+    assert "1 of 4 cells have no result" in Path("s/report.html").read_text()
+
+
+@pytest.mark.parametrize("kind", ["table", "html", "markdown", "csv", "json"])
+def test_a_sweep_in_which_nothing_ran_is_still_reported(here, kind):
+    sweep_in("s", "replica=0,1", lambda cell: "unavailable")
+    here("report", "s", "--format", kind, "--output", "out")
+    assert "unavailable" in Path("out").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nowhere"], "nowhere is no sweep"),
+        (["--format=pdf"], "invalid choice"),
+        (["--max-latency=soon"], "--max-latency soon is not valid"),
+        (["--max-memory=0"], "--max-memory 0 is not valid"),
+        (["s", "--filter=x"], "not both"),
+        (["batch=2"], "takes only mlflow."),
+    ],
+)
+def test_bad_input(here, arguments, message):
+    assert message in here("report", *arguments, code=2).err
