@@ -12,6 +12,12 @@ SETUPS = [(framework, mode) for framework, modes in MODES.items() for mode in mo
 TWELVE_SHAPES = [(batch, seq_len) for batch in (1, 2, 3) for seq_len in (4, 8, 12, 16)]
 
 
+def widened(config):
+    widths = ("hidden_size", "dim", "n_embd", "d_model", "d_embed", "emb_dim")
+    inner = ("intermediate_size", "hidden_dim", "d_inner", "dff")
+    return config | {key: 768 for key in (*widths, *inner) if key in config}
+
+
 @pytest.fixture(scope="module")
 def answers(tmp_path_factory):
     def of(framework):
@@ -22,6 +28,7 @@ def answers(tmp_path_factory):
             ("many", mode): job("openai-gpt", mode, TWELVE_SHAPES, profile=True)
             for mode in modes[1:]
         }
+        jobs |= {(model, "wide"): job(widened(SMALL[model]), "eager") for model in STUDY}
         jobs |= {
             "other seed": job("bert", modes[0], seed=1),
             "llama": job("llama", modes[0]),
@@ -67,6 +74,12 @@ def test_the_accelerator_still_runs_at_the_twelfth_shape(answers, framework, mod
     assert [mode_that_ran(framework, answer) for answer in shapes] == [mode] * 12
     assert [tuple(a["outputs"]["last_hidden_state"]["shape"][:2]) for a in shapes] == TWELVE_SHAPES
     assert {answer["facts"].get("compiled_graphs", "1") for answer in shapes} == {"1"}
+
+
+@pytest.mark.parametrize("model", STUDY)
+def test_the_frameworks_agree_at_full_width(answers, model):
+    """Narrow layers keep activations near zero, where all forms of GELU are alike."""
+    assert output_error(*(ok(answers[name][model, "wide"])["outputs"] for name in MODES)) < 5e-6
 
 
 def test_an_encoder_decoder_agrees_too(answers):

@@ -76,7 +76,8 @@ class Uploader:
 
         self.client.log_batch(
             run_id,
-            [Metric(name, value, at_ms, 0) for name, value in metrics.items()],
+            # The comparison page plots whichever comes first.
+            [Metric(name, metrics[name], at_ms, 0) for name in sorted(metrics, key=_is_minor)],
             [Param(name, value) for name, value in params.items()],
             [RunTag(name, value[:_LONGEST_TAG]) for name, value in tags.items()],
         )
@@ -121,6 +122,10 @@ class Uploader:
             return None
         found = runs.search(self.client, [self.experiment_id], f"attributes.run_id = '{run_id}'")
         return run_id if any("sweep" not in run.data.tags for run in found) else None
+
+
+def _is_minor(metric: str) -> bool:
+    return metric != "latency_mean_ms"
 
 
 def _code(text: str) -> str:

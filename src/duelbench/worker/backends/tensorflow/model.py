@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from safetensors import safe_open
+from transformers.activations_tf import get_tf_activation
 from transformers.modeling_tf_pytorch_utils import (
     TransposeType,
     apply_transpose,
@@ -44,6 +45,8 @@ def build(checkpoint: Checkpoint, files: list[Path]) -> tuple[Any, list[str]]:
     model.build_in_name_scope()
     if checkpoint.model_type == "transfo-xl":  # deprecated, and builds only when called
         model(model.dummy_inputs)
+    if checkpoint.model_type == "openai-gpt":
+        _mend_activation(model)
     prefix = model.base_model_prefix + "."
     missing = []
     with _open(files, prefix) as stored:
@@ -65,6 +68,13 @@ def build(checkpoint: Checkpoint, files: list[Path]) -> tuple[Any, list[str]]:
             variable.assign(_fit(array, variable, transpose, name))
     notes = checkpoint.notes_on(missing, [key for _, key in unused.values()]) if files else []
     return model, notes
+
+
+def _mend_activation(model: Any) -> None:
+    """GPT was trained with the tanh form of GELU, which PyTorch's model uses and this one not."""
+    name = model.config.afn
+    for block in model.transformer.h:
+        block.mlp.act = get_tf_activation("gelu_new" if name == "gelu" else name)
 
 
 def _aliases(model: Any, name: str) -> tuple[str, ...]:
