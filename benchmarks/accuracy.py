@@ -11,24 +11,21 @@ from harness import bare, cells_in, sweep, workspace
 from duelbench.stats.intervals import median_of
 
 FRAMEWORKS = ("torch", "tf")
-#: Batch, length, warm-up calls and timed calls of the bare loops: about two seconds each.
-SHAPES = {
-    "tiny-bert": [[1, 8, 200, 1500], [1, 256, 50, 600]],
-    "distilbert-base-uncased": [[1, 8, 10, 80], [1, 256, 3, 12]],
-}
+#: Batch, length, warm-up calls and timed calls of the bare loops: one to two seconds each.
+SHAPES = {"tiny-bert": [[1, 8, 200, 1200], [32, 8, 50, 500], [1, 512, 30, 300], [32, 512, 3, 12]]}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--launches", type=int, default=10)
-    grid = [f"model={','.join(SHAPES)}", "seq_len=8,256", f"framework={','.join(FRAMEWORKS)}"]
+    grid = ["model=tiny-bert", "batch=1,32", "seq_len=8,512", f"framework={','.join(FRAMEWORKS)}"]
     names = [f"{model} {b}x{n}" for model, shapes in SHAPES.items() for b, n, *_ in shapes]
     ours: dict[tuple[str, str], list[float]] = {}
     theirs: dict[tuple[str, str], list[float]] = {}
     with workspace() as place:
 
         def launch_ours() -> None:
-            for cell in cells_in(sweep(place, *grid, "measure.max_seconds=2")):
+            for cell in cells_in(sweep(place, *grid, "measure.max_seconds=1.5")):
                 p = cell.record.params
                 key = p["framework"], f"{p['model']} {p['batch']}x{p['seq_len']}"
                 ours.setdefault(key, []).append(cell.record.metrics["latency_median_ms"])

@@ -24,7 +24,7 @@ CELLS = 24
 SWEEP = [
     "--config-dir", str(ROOT / "tests/presets"), "framework=scripted", "model=script",
     "replica=0,1", "batch=range(1,13)", "seq_len=8", "measure.samples=2", "measure.warmup=0",
-    "hydra.sweep.dir=sweep",
+    "hydra.sweep.dir=sweep", "lock_dir=locks",
 ]  # fmt: skip
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 KILLS_PER_SWEEP = 5

@@ -139,6 +139,11 @@ def test_a_dry_run_counts_and_measures_nothing(here):
     assert not here.sweeps() and not here.all_runs()
 
 
+def test_a_named_folder_is_never_reused_or_sidestepped(here):
+    here(*scripted("hydra.sweep.dir=new"))
+    assert "holds a sweep" in here(*scripted("hydra.sweep.dir=new"), code=2).err
+
+
 def test_a_password_is_neither_shown_nor_stored(here, server):
     uri = server.uri.replace("//", "//me:s3cret@")
     done = here(*scripted(f"mlflow.tracking_uri={uri}", "mlflow.experiment=secretive"))

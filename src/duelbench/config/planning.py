@@ -3,8 +3,9 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from duelbench.cells import Cell, Plan
@@ -44,11 +45,18 @@ def sweep_dir_of(config: DictConfig, hydra_overrides: Sequence[str]) -> str:
     if not config.hydra.sweeper._target_.endswith(".BasicSweeper"):
         raise BadInput("hydra/sweeper: duelbench measures whole grids. Leave it out.")
     names_run_dir = any(written.startswith("hydra.run.dir=") for written in hydra_overrides)
+    node = config.hydra.run if names_run_dir else config.hydra.sweep
     try:
-        return str(config.hydra.run.dir if names_run_dir else config.hydra.sweep.dir)
+        folder = str(node.dir)
     except OmegaConfBaseException as error:
         cause = str(error).splitlines()[0]
         raise BadInput(f"{error.full_key}: {cause}. Give a plain folder.") from None
+    # Moving aside to "new-2" would leave a script to read the old results as this sweep's.
+    if not OmegaConf.is_interpolation(node, "dir") and Path(folder, "sweep.json").exists():
+        raise BadInput(
+            f"hydra.sweep.dir={folder} holds a sweep. Resume it, or name another folder."
+        )
+    return folder
 
 
 class Locator:
