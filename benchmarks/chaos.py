@@ -11,7 +11,6 @@ import contextlib
 import random
 import signal
 import subprocess
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -27,7 +26,7 @@ SWEEP = [
     "hydra.sweep.dir=sweep", "lock_dir=locks",
 ]  # fmt: skip
 SIGNALS = (signal.SIGKILL, signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
-KILLS_PER_SWEEP = 5
+KILLS_PER_SWEEP = 8
 
 
 def next_command(place: Path) -> list[str]:
@@ -59,7 +58,8 @@ def kill_once(place: Path, generator: random.Random, longest_s: float) -> str | 
         stderr=subprocess.DEVNULL,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
-    time.sleep(generator.uniform(0.1, 1) * longest_s)
+    with contextlib.suppress(psutil.TimeoutExpired):
+        driver.wait(generator.uniform(0.1, 1) * longest_s)
     victim = None
     if driver.poll() is None:
         if (workers := driver.children()) and generator.random() < 0.4:
@@ -93,18 +93,20 @@ def main() -> None:
     victims: Counter[str] = Counter()
     faults = Counter(lost=0, doubled=0, running=0, strays=0)
     with workspace() as place:
-        whole_s = timed(next_command(place), place)[0]
+        whole_s, idle_s = (timed(next_command(place), place)[0] for _ in range(2))
     while victims.total() < options.kills:
         with workspace() as place:
             kept: dict[Path, bytes] = {}
             for _ in range(min(KILLS_PER_SWEEP, options.kills - victims.total())):
-                victim = kill_once(place, generator, whole_s)
+                left = 1 - len(kept) / CELLS
+                victim = kill_once(place, generator, idle_s + left * (whole_s - idle_s))
                 faults["strays"] += len(strays(place))
                 kept = results(place) | kept
                 if victim is None:
                     break
                 victims[victim] += 1
-            subprocess.run(next_command(place), cwd=place, capture_output=True)
+            if victim:
+                subprocess.run(next_command(place), cwd=place, capture_output=True)
             final = results(place)
             faults["lost"] += sum(final.get(path) != data for path, data in kept.items())
             faults.update(audit(place))
