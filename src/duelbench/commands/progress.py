@@ -65,8 +65,9 @@ class Meter:
             self._done += 1
             if self._bar.disable:
                 params, is_ok = record.params, record.status == "ok"
+                task = "" if params["task"] == "forward" else f" {params['task']}"
                 self.say(
-                    f"[{self._done}/{self._cells}] {params['model']} {params['batch']}x"
+                    f"[{self._done}/{self._cells}] {params['model']}{task} {params['batch']}x"
                     f"{params['seq_len']} {record.label}: {record.status}"
                     + (f", {digits.mean_and_std(record)} ms" if is_ok else "")
                     + (f" ({self._left()})" if self._done < self._cells else "")

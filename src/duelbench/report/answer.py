@@ -144,6 +144,8 @@ def _winners(finished: Sequence[Record]) -> str:
     ties = len({workload_key(r) for r in contested if r.tags.get("standing") == "tie"})
     if total < 2 and len({record.label for record in finished}) < 3:
         return ""
+    if total == 1:
+        return f"{next(iter(wins))} wins." if wins else "No setup beats all the others."
     parts = [f"{label} wins {number}" for label, number in wins.most_common()]
     parts += [f"{ties} {'is' if ties == 1 else 'are'} tied"] if ties else []
     return f"Of {digits.count(total, 'workload')}, {', '.join(parts)}." if parts else ""

@@ -1,5 +1,6 @@
 """Find runs in MLflow."""
 
+import gc
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -19,7 +20,14 @@ _PAGE = 1000
 def search(client: MlflowClient, experiment_ids: Sequence[str], where: str) -> Iterator[Any]:
     token = None
     while experiment_ids:
-        page = client.search_runs(list(experiment_ids), where, max_results=_PAGE, page_token=token)
+        # A page is some 100,000 database objects, which the collector would walk again and again.
+        gc.disable()
+        try:
+            page = client.search_runs(
+                list(experiment_ids), where, max_results=_PAGE, page_token=token
+            )
+        finally:
+            gc.enable()
         yield from page
         if not (token := page.token):
             return
