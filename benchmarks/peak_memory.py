@@ -7,7 +7,7 @@ import sys
 
 from harness import cells_in, sweep, workspace
 
-GRID = ("framework=torch,tf", "accelerator=none,torchscript,xla", "batch=8,1", "seq_len=512,16")
+GRID = ("framework=torch,tf", "accelerator=none,xla", "batch=8,1", "seq_len=256,16")
 QUICK = ("measure.samples=2", "measure.warmup=1")
 
 
