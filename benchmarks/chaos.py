@@ -2,8 +2,9 @@
 
 python benchmarks/chaos.py [--kills N] [--seed N]
 
-The workers are the tests' scripted ones. They start at once, so kills fall evenly on measuring,
-saving and uploading instead of mostly on a framework's import.
+The workers are the tests' scripted ones, which start at once. Four kills in five come within a
+second of their start, while cells are measured, saved and uploaded. The others fall anywhere in
+the time that a resume with nothing to do takes: on start-up, or on the report.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import contextlib
 import random
 import signal
 import subprocess
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -49,7 +51,7 @@ def strays(place: Path) -> list[psutil.Process]:
     return psutil.wait_procs(found, timeout=3)[1]
 
 
-def kill_once(place: Path, generator: random.Random, longest_s: float) -> str | None:
+def kill_once(place: Path, generator: random.Random, idle_s: float) -> str | None:
     """What was killed; None if the sweep ended first."""
     driver = psutil.Popen(
         next_command(place),
@@ -58,8 +60,13 @@ def kill_once(place: Path, generator: random.Random, longest_s: float) -> str | 
         stderr=subprocess.DEVNULL,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
+    delay_s = generator.uniform(0.1, 1) * idle_s
+    if len(results(place)) < CELLS and generator.random() < 0.8:
+        while driver.poll() is None and not driver.children():
+            time.sleep(0.01)
+        delay_s = generator.uniform(0, 1)
     with contextlib.suppress(psutil.TimeoutExpired):
-        driver.wait(generator.uniform(0.1, 1) * longest_s)
+        driver.wait(delay_s)
     victim = None
     if driver.poll() is None:
         if (workers := driver.children()) and generator.random() < 0.4:
@@ -93,13 +100,12 @@ def main() -> None:
     victims: Counter[str] = Counter()
     faults = Counter(lost=0, doubled=0, running=0, strays=0)
     with workspace() as place:
-        whole_s, idle_s = (timed(next_command(place), place)[0] for _ in range(2))
+        _, idle_s = (timed(next_command(place), place)[0] for _ in range(2))
     while victims.total() < options.kills:
         with workspace() as place:
             kept: dict[Path, bytes] = {}
             for _ in range(min(KILLS_PER_SWEEP, options.kills - victims.total())):
-                left = 1 - len(kept) / CELLS
-                victim = kill_once(place, generator, idle_s + left * (whole_s - idle_s))
+                victim = kill_once(place, generator, idle_s)
                 faults["strays"] += len(strays(place))
                 kept = results(place) | kept
                 if victim is None:
