@@ -117,6 +117,8 @@ def _text(file: Path, name: Path) -> str:
         content = yaml.safe_load(text)
     except (OSError, UnicodeError, yaml.YAMLError) as error:
         raise BadInput(f"cannot read {file}. Save it as YAML in UTF-8.\n{error}") from None
+    if not text.strip():
+        raise BadInput(f"{file} is empty, and would quietly give the defaults. Fill or delete it.")
     group = name.parts[0]
     # Hydra reads the header only from the first lines. Shapes and experiments always need one.
     if header := _PACKAGE_HEADER.search(text):
