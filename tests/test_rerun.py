@@ -93,6 +93,9 @@ def test_a_stored_config_chooses_no_code_without_consent(here, tmp_path, change,
     assert "Cells: 1." in here("rerun", run.info.run_id, "--dry-run").out
     store(config | {k: config[k] | v if isinstance(v, dict) else v for k, v in change.items()})
     refusal = here("rerun", run.info.run_id, code=2).err
+    beside = "framework.install=x", "interpreters.tf=/bin/sh", "trust_remote_code=false"
+    if change != {"trust_remote_code": True}:
+        assert named in here("rerun", run.info.run_id, *beside, code=2).err
     assert named in refusal and "--trust" in refusal and len(here.sweeps()) == 1
 
 

@@ -44,10 +44,7 @@ def plan_again(
         sweep_dir = sweep_dir_of(composed.config, overrides.hydra)
     cells = _cells(newest_first, flats)
     if not trust:
-        typed = [
-            axis.key.replace("interpreters", "python").partition(".")[0] for axis in overrides.axes
-        ]
-        stored.require_consent(cells, typed)
+        stored.require_consent(cells, _chosen_now(overrides.axes))
     for python in {cell.setup.python for cell in cells if cell.setup.python}:
         paths.interpreter(python)
     settings = schema.settings_of(flats[0])
@@ -60,6 +57,16 @@ def plan_again(
     return Planned(
         Plan(ordered, settings, schema.tracking_of(flats[0])), sweep_dir, " ".join(notes)
     )
+
+
+def _chosen_now(axes: Sequence[Axis]) -> set[str]:
+    """Code that the user has just named needs no consent. A key beside it is not enough."""
+    typed = {axis.key: axis.values[0] for axis in axes}
+    pythons = (
+        v for key, v in typed.items() if v and key.partition(".")[0] in ("python", "interpreters")
+    )
+    keys = {key for key in ("framework", "trust_remote_code") if typed.get(key)}
+    return keys | {paths.interpreter(python) for python in pythons}
 
 
 def _single_valued(arguments: Sequence[str], presets: Presets) -> Overrides:
@@ -102,8 +109,7 @@ def _changed(original: Original, axes: Sequence[Axis], today: Flat, locator: Loc
     located = flat | wished | ({} if "framework" in typed else {"framework._target_": "duelbench"})
     locator.locate(located)
     flat |= {key: located[key] for key in ("model.source", "framework.path")}
-    sets_python = "python" in typed or any(key.startswith("interpreters") for key in typed)
-    return flat | ({"python": located["python"]} if sets_python else {})
+    return flat | {"python": located["python"] or flat["python"]}
 
 
 def _cells(originals: Sequence[Original], flats: Sequence[Flat]) -> list[Cell]:

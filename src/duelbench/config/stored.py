@@ -1,7 +1,8 @@
 """A cell's stored config: writing it, and reading one that anybody may have written."""
 
 import json
-from collections.abc import Iterable
+import os
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -52,22 +53,23 @@ def load_cell(document: Any) -> Cell:
     return replace(cell, position=int(place["position"]), rerun_of=place["rerun_of"])
 
 
-def require_consent(cells: Iterable[Cell], typed: Iterable[str] = ()) -> None:
+def require_consent(cells: Iterable[Cell], chosen: Collection[str] = ()) -> None:
     """Refuse stored cells that would run code of their own choosing.
 
-    ``typed`` are the keys that the user has just set, and so has chosen.
+    ``chosen`` is what the user has just typed: interpreters, "framework", "trust_remote_code".
     """
-    choices: dict[str, None] = {}
+    refused: dict[str, None] = {}
     for cell in cells:
-        framework, model = cell.setup.framework, cell.workload.model
-        if framework.path or not framework.target.startswith(_OWN_BACKENDS):
+        framework, model, python = cell.setup.framework, cell.workload.model, cell.setup.python
+        is_foreign = framework.path or not framework.target.startswith(_OWN_BACKENDS)
+        if is_foreign and "framework" not in chosen:
             where = f" from {framework.path}" if framework.path else ""
-            choices[f"framework: import {framework.target}{where}"] = None
-        if cell.setup.python:
-            choices[f"python: start {cell.setup.python}"] = None
-        if model.trust_remote_code or _names_code(model.config_json):
-            choices[f"trust_remote_code: run the code that {model.name} names"] = None
-    refused = [choice for choice in choices if choice.partition(":")[0] not in set(typed)]
+            refused[f"framework: import {framework.target}{where}"] = None
+        if python and not (python in chosen and os.path.isabs(python)):
+            refused[f"python: start {python}"] = None
+        runs_code = model.trust_remote_code or _names_code(model.config_json)
+        if runs_code and "trust_remote_code" not in chosen:
+            refused[f"trust_remote_code: run the code that {model.name} names"] = None
     if refused:
         listed = "".join(f"\n  {choice}" for choice in refused)
         raise BadInput(

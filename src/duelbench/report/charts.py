@@ -36,6 +36,7 @@ _STYLE: Any = {
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.titley": 1.0,  # placing titles and labels by measurement would double the time
     "axes.grid": True,
     "grid.color": "#e6e6e6",
 }
@@ -145,6 +146,8 @@ def _lines(
 
 
 def _dress(panel: Any, x: Sequence[int], is_log: bool) -> None:
+    panel.xaxis.set_label_coords(0.5, -0.13)
+    panel.yaxis.set_label_coords(-0.2, 0.5)
     panel.set_xscale("log")
     ticks = _spread(x, _MOST_TICKS)
     panel.set_xticks(ticks, map(str, ticks))
