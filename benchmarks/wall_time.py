@@ -16,7 +16,7 @@ from harness import RUN, bare, timed, workspace
 BATCHES, LENGTHS = (1, 2, 4, 8), (8, 16)
 PEER_CONFIG = """\
 defaults:
-  [benchmark, {scenario: inference}, {launcher: process}, {backend: pytorch}, _base_, _self_]
+  [benchmark, {scenario: inference}, {launcher: process}, {backend: pytorch}, _self_]
 name: peer
 backend:
   {device: cpu, no_weights: true, task: feature-extraction, model: google-bert/bert-base-cased}
