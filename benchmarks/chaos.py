@@ -2,8 +2,8 @@
 
 python benchmarks/chaos.py [--kills N] [--seed N]
 
-The workers are the tests' scripted ones, which start at once. Four kills in five come within a
-second of their start, while cells are measured, saved and uploaded. The others fall anywhere in
+The workers are the tests' scripted ones, which start at once. Four kills in five come soon
+after a new result, while cells are measured, saved and uploaded. The others fall anywhere in
 the time that a resume with nothing to do takes: on start-up, or on the report.
 """
 
@@ -61,10 +61,10 @@ def kill_once(place: Path, generator: random.Random, idle_s: float) -> str | Non
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     delay_s = generator.uniform(0.1, 1) * idle_s
-    if len(results(place)) < CELLS and generator.random() < 0.8:
-        while driver.poll() is None and not driver.children():
+    if (finished := len(results(place))) < CELLS and generator.random() < 0.8:
+        while driver.poll() is None and len(results(place)) == finished:
             time.sleep(0.01)
-        delay_s = generator.uniform(0, 1)
+        delay_s = generator.uniform(0, 0.3)
     with contextlib.suppress(psutil.TimeoutExpired):
         driver.wait(delay_s)
     victim = None

@@ -51,6 +51,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer", type=lambda path: str(Path(path).absolute()))
     parser.add_argument("--rounds", type=int, default=3, help="the peer runs in the first only")
+    parser.add_argument("--fixed-only", action="store_true", help="leave default sampling out")
     options = parser.parse_args()
     shapes = {
         "bert-base-cased": [[batch, length, 5, 30] for batch in BATCHES for length in LENGTHS]
@@ -71,6 +72,8 @@ def main() -> None:
     with workspace() as root:
         for number in range(options.rounds):
             for name, launch in (own | (peers if options.peer and not number else {})).items():
+                if options.fixed_only and "default sampling" in name:
+                    continue
                 walls.setdefault(name, []).append(launch(Path(tempfile.mkdtemp(dir=root))))
                 print(f"{name}: {walls[name][-1]:.1f} s", flush=True)
     print()

@@ -123,6 +123,20 @@ def test_a_users_preset_may_sweep_groups_and_replace_a_built_in(tmp_path):
     assert json.loads(cells[1].workload.model.config_json)["n_layer"] == 2
 
 
+def test_a_preset_that_reaches_into_another_group_does_so_in_its_cells_alone(tmp_path):
+    write(
+        tmp_path, "model/own.yaml", "# @package _global_\nmodel: {name: own, source: a/b}\nbatch: 9"
+    )
+    write(
+        tmp_path,
+        "model/card.yaml",
+        "# @package _global_\nmodel: {name: card, source: a/b}\ndevice: {name: cuda}",
+    )
+    cells = plan("framework=torch,tf model=gpt2,own,card", tmp_path).cells
+    found = [(c.workload.model.name, c.workload.batch, c.setup.device) for c in cells]
+    assert found[::2] == found[1::2] == [("gpt2", 1, "cpu"), ("own", 9, "cpu"), ("card", 1, "cuda")]
+
+
 @pytest.mark.parametrize(
     "encode",
     [

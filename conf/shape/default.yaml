@@ -1,3 +1,2 @@
 # @package _global_
-batch: 1
-seq_len: 128
+# Leaves batch and seq_len as config.yaml, or another preset, has them.

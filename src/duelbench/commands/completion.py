@@ -1,11 +1,14 @@
 """Take a sweep from whatever its folder holds to the end. Sweeps, resumes and re-runs meet here."""
 
 import contextlib
+import functools
+import importlib
 import shlex
 import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from duelbench.cells import Setup, heats_of
 from duelbench.commands.progress import Meter
@@ -13,29 +16,44 @@ from duelbench.config import stored
 from duelbench.errors import BadInput, StoreError
 from duelbench.measure.heat import Listener, measure_heat
 from duelbench.report import answer, terminal
-from duelbench.report.bundle import write_reports
 from duelbench.results import ANSWERS, Record, Result
-from duelbench.store.address import default_uri, without_password
+from duelbench.store.address import default_uri, sqlite_path, without_password
 from duelbench.store.folder import Contents, Sweep
-from duelbench.store.upload import Uploader
+
+if TYPE_CHECKING:
+    from duelbench.store.upload import Uploader
 
 
 class _FirstFailure(Exception):
     pass
 
 
+def store_opener(uri: str, experiment: str | None) -> Callable[[], "Uploader"]:
+    """A server may be down, so it is asked at once. A local file can wait until it is needed."""
+
+    @functools.cache
+    def open_store() -> "Uploader":
+        from duelbench.store.upload import Uploader
+
+        return Uploader(uri, experiment)
+
+    if not sqlite_path(uri):
+        open_store()
+    return open_store
+
+
 def complete(
     sweep: Sweep,
     contents: Contents,
-    uploader: Uploader,
+    open_store: Callable[[], "Uploader"],
     on_load: Callable[[Setup, dict[str, str]], None] = lambda setup, facts: None,
     epilogue: Callable[[list[Record]], None] = lambda records: None,
 ) -> int:
     """Returns the exit code."""
     try:
         with contextlib.suppress(_FirstFailure):
-            _measure(sweep, contents, uploader, on_load)
-        return _conclude(sweep, uploader, epilogue)
+            _measure(sweep, contents, open_store, on_load)
+        return _conclude(sweep, open_store(), epilogue)
     except (KeyboardInterrupt, StoreError):
         print(f"\nFinished cells are kept. To go on: {_resume_command(sweep)}", file=sys.stderr)
         raise
@@ -44,11 +62,16 @@ def complete(
 def _measure(
     sweep: Sweep,
     contents: Contents,
-    uploader: Uploader,
+    open_store: Callable[[], "Uploader"],
     on_load: Callable[[Setup, dict[str, str]], None],
 ) -> None:
     settings = sweep.plan.settings
     is_uploading = True
+
+    def get_ready() -> None:
+        """Imports that take seconds, and a new store's creation, on an otherwise idle core."""
+        open_store()
+        importlib.import_module("duelbench.report.bundle")
 
     def finished(results: list[Result]) -> None:
         nonlocal is_uploading
@@ -56,7 +79,7 @@ def _measure(
         meter.finished([cell.record for cell in saved])
         try:
             if is_uploading:
-                uploader.upload(sweep, saved)
+                open_store().upload(sweep, saved)
         except StoreError as error:
             is_uploading = False
             meter.say(f"{error}\nMeasuring goes on, and results are kept in {sweep.folder}.")
@@ -65,12 +88,14 @@ def _measure(
             raise _FirstFailure
 
     with Meter(contents.unfinished, settings.measure.processes) as meter:
-        listener = Listener(finished, meter.say, meter.starting, on_load)
+        listener = Listener(finished, meter.say, meter.starting, get_ready, on_load)
         for heat in heats_of(cell for rivals in contents.unfinished for cell in rivals):
             measure_heat(heat, settings, sweep.scratch, listener)
 
 
-def _conclude(sweep: Sweep, uploader: Uploader, epilogue: Callable[[list[Record]], None]) -> int:
+def _conclude(sweep: Sweep, uploader: "Uploader", epilogue: Callable[[list[Record]], None]) -> int:
+    from duelbench.report.bundle import write_reports
+
     contents = sweep.read()
     records = [cell.record for cell in contents.saved]
     console = terminal.console_for()

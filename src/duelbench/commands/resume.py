@@ -42,13 +42,12 @@ def main(options: Namespace) -> int:
             f"Resuming {sweep.folder}: {len(missing)} of {len(sweep.plan.cells)} cells to measure.",
             file=sys.stderr,
         )
-        from duelbench.commands.completion import complete
-        from duelbench.store.upload import Uploader
+        from duelbench.commands.completion import complete, store_opener
 
-        uploader = Uploader(uri, tracking.experiment or sweep.plan.tracking.experiment)
+        open_store = store_opener(uri, tracking.experiment or sweep.plan.tracking.experiment)
         for rivals in contents.unfinished:
             sweep.set_aside(rivals)
-        return complete(sweep, contents, uploader, on_load=guard.check_worker)
+        return complete(sweep, contents, open_store, on_load=guard.check_worker)
 
 
 class _Guard:

@@ -14,7 +14,7 @@ from duelbench.config import schema
 from duelbench.config.planning import Planned, plan_sweep
 from duelbench.report import preview
 from duelbench.results import Record
-from duelbench.store.address import default_uri, resolve_uri, without_password
+from duelbench.store.address import default_uri, experiment_name, resolve_uri, without_password
 
 
 def main(options: Namespace) -> int:
@@ -39,18 +39,20 @@ def start(
     if dry_run:
         print(preview.describe(plan))
         return 0
-    # These take seconds to import, which neither a refusal nor a dry run should cost.
-    from duelbench.commands.completion import complete
+    # These are slow to import, which neither a refusal nor a dry run should cost.
+    from duelbench.commands.completion import complete, store_opener
     from duelbench.store.folder import Origin, create_sweep
-    from duelbench.store.upload import Uploader
 
-    uploader = Uploader(uri, plan.tracking.experiment)
+    experiment = experiment_name(plan.tracking.experiment)
+    open_store = store_opener(uri, experiment)
     origin = Origin(
         command=shlex.join(["duelbench", *map(without_password, typed)]),
         store_is_default=uri == default_uri(),
         summary_run_id=os.environ.get("MLFLOW_RUN_ID"),
     )
-    plan = replace(plan, tracking=Tracking(without_password(uri), uploader.experiment))
+    plan = replace(
+        plan, tracking=Tracking(without_password(uri), experiment or open_store().experiment)
+    )
     sweep = create_sweep(planned.sweep_dir, plan, origin)
     with sweep.claimed():
-        return complete(sweep, sweep.read(), uploader, epilogue=epilogue)
+        return complete(sweep, sweep.read(), open_store, epilogue=epilogue)

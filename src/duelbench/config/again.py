@@ -35,8 +35,8 @@ def plan_again(
 ) -> Planned:
     with open_presets(config_dirs) as presets:
         overrides = _single_valued(arguments, presets)
-        groups = [f"{axis.key}='{axis.values[0]}'" for axis in overrides.axes if axis.is_group]
-        composed = presets.compose([*groups, *overrides.hydra])
+        groups = {axis.key: axis.values[0] for axis in overrides.axes if axis.is_group}
+        composed = presets.compose(groups, overrides.hydra)
         today = dict(schema.flatten(composed.tree))
         locator = Locator(presets)
         newest_first = sorted(originals, key=lambda original: -original.started_ms)

@@ -1,4 +1,4 @@
-"""Expand axes into configs, composing once per combination of groups.
+"""Expand axes into configs, asking for one composition per combination of groups.
 
 Composing every cell would take a minute for a thousand of them.
 """
@@ -25,7 +25,6 @@ from duelbench.config.presets import Composed, Presets
 from duelbench.config.schema import Flat
 from duelbench.errors import BadInput, nearest
 
-_ROOT_GROUPS = ("framework", "accelerator", "device", "model", "shape", "experiment")
 _SHAPE_KEYS = ("batch", "seq_len")
 
 
@@ -69,16 +68,11 @@ def _branch(
 
 
 def _compose(groups: dict[str, str], command: Overrides, presets: Presets) -> Composed:
-    written = [
-        f"{'' if key in _ROOT_GROUPS else '+'}{key}='{option}'"
-        for key, option in groups.items()
-        if option != "null"
-    ]
-    composed = presets.compose([*written, *command.hydra])
+    composed = presets.compose(groups, command.hydra)
     if "experiment" not in groups or not any(axis.key == "shape" for axis in command.axes):
         return composed
     # The experiment is merged last, but a shape on the command line has to win over it.
-    shape = presets.compose([f"shape='{groups['shape']}'"])
+    shape = presets.compose({"shape": groups["shape"]})
     grid = {key: value for key, value in composed.grid.items() if key not in _SHAPE_KEYS}
     tree = composed.tree | {key: shape.tree[key] for key in _SHAPE_KEYS}
     return replace(composed, tree=tree, grid=grid | shape.grid)

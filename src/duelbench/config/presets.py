@@ -4,8 +4,8 @@ import codecs
 import contextlib
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,8 @@ _CHECKOUT = _PACKAGE.parents[1] / "conf"
 #: An editable install keeps a stale copy in the package, so a checkout's own folder comes first.
 BUILT_IN = _CHECKOUT if _PACKAGE.parent.name == "src" and _CHECKOUT.is_dir() else _PACKAGE / "conf"
 _WHOLE_CONFIG_GROUPS = ("shape", "experiment")
+_NODE_GROUPS = ("framework", "accelerator", "device", "model")
+_ROOT_GROUPS = (*_NODE_GROUPS, *_WHOLE_CONFIG_GROUPS)
 _PACKAGE_HEADER = re.compile(r"^\s*#\s*@package\s+(\S+).*$", re.MULTILINE)
 
 
@@ -34,9 +36,14 @@ class Composed:
 
 
 class Presets:
-    def __init__(self, options: dict[str, list[str]], user_dirs: Sequence[Path]) -> None:
+    def __init__(
+        self, options: dict[str, list[str]], user_dirs: Sequence[Path], contained: Collection[str]
+    ) -> None:
         self.options = options
         self.user_dirs = user_dirs
+        self._contained = contained  # groups whose presets set nothing outside their own node
+        self._wholes: dict[tuple[str, ...], Composed] = {}
+        self._nodes: dict[tuple[str, ...], Any] = {}
 
     def option(self, group: str, value: Any) -> str:
         """The preset that ``value`` means, in any letter case or by another common name."""
@@ -54,7 +61,23 @@ class Presets:
             advice = other if "/" in name else f"{advice} {other}"
         raise BadInput(f"{group}={name}: there is no such {group}. {advice}")
 
-    def compose(self, overrides: Sequence[str]) -> Composed:
+    def compose(self, groups: Mapping[str, str], hydra: Sequence[str] = ()) -> Composed:
+        """A composition takes a tenth of a second, so nodes that are known are put together."""
+        written = {
+            group: f"{'' if group in _ROOT_GROUPS else '+'}{group}='{option}'"
+            for group, option in groups.items()
+            if option != "null"
+        }
+        rest = (*(text for group, text in written.items() if group not in self._contained), *hydra)
+        keys = {group: (*rest, group, written.get(group, "")) for group in self._contained}
+        if rest not in self._wholes or any(key not in self._nodes for key in keys.values()):
+            whole = self._wholes[rest] = self._compose([*written.values(), *hydra])
+            self._nodes |= {key: whole.tree.get(group, {}) for group, key in keys.items()}
+        whole = self._wholes[rest]
+        nodes = {group: self._nodes[key] for group, key in keys.items()}
+        return replace(whole, tree=whole.tree | nodes)
+
+    def _compose(self, overrides: Sequence[str]) -> Composed:
         try:
             config = compose("config", list(overrides), return_hydra_config=True)
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
@@ -84,17 +107,30 @@ def open_presets(config_dirs: Sequence[str] = ()) -> Iterator[Presets]:
     user_dirs = [Path(folder).expanduser().absolute() for folder in config_dirs]
     with tempfile.TemporaryDirectory(prefix="duelbench-conf-") as merged:
         options: dict[str, set[str]] = {}
+        contained = set(_NODE_GROUPS)
         for folder in (BUILT_IN, *user_dirs):
             if not folder.is_dir():
                 raise BadInput(f"--config-dir {folder} is no folder. Give the one with presets.")
             for name, file in _preset_files(folder):
                 target = Path(merged, name)
                 target.parent.mkdir(parents=True, exist_ok=True)
-                target.write_text(_text(file, name), encoding="utf-8")
+                target.write_text(text := _text(file, name), encoding="utf-8")
+                if folder != BUILT_IN:
+                    contained -= _reach(text, name.parts[0])
                 if len(name.parts) == 2 and name.parts[0] != "hydra":
                     options.setdefault(name.parts[0], set()).add(name.stem)
         with initialize_config_dir(merged, job_name="duelbench", version_base="1.3"):
-            yield Presets({group: sorted(names) for group, names in options.items()}, user_dirs)
+            listed = {group: sorted(names) for group, names in options.items()}
+            yield Presets(listed, user_dirs, contained)
+
+
+def _reach(text: str, group: str) -> set[str]:
+    """The groups that a user's preset could tie to each other, so that each needs composing."""
+    content = yaml.safe_load(text)
+    defaults = str(content.get("defaults", "")) if isinstance(content, dict) else ""
+    leaves_its_node = _PACKAGE_HEADER.search(text) or re.search(r"[/@]", defaults)
+    is_entangled = "${" in defaults or (group in _NODE_GROUPS and leaves_its_node)
+    return set(_NODE_GROUPS) if is_entangled else set()
 
 
 def _preset_files(folder: Path) -> Iterator[tuple[Path, Path]]:

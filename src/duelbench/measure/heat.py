@@ -20,6 +20,8 @@ class Listener:
     finished: Callable[[list[Result]], None]
     say: Callable[[str], None] = print
     starting: Callable[[Rivals, int], None] = lambda rivals, process: None
+    #: Called while the first workers import their frameworks, which nothing times.
+    meanwhile: Callable[[], object] = lambda: None
     loaded: Callable[[Setup, dict[str, str]], None] = lambda setup, facts: None
 
 
@@ -35,6 +37,8 @@ def measure_heat(heat: Heat, settings: Settings, scratch: Path, listener: Listen
                     limits, scratch, lambda setup, reply: listener.loaded(setup, reply["facts"])
                 )
                 try:
+                    pool.start(workloads[0])
+                    listener.meanwhile()
                     for rivals, contest in zip(workloads, list(contests), strict=True):
                         listener.starting(rivals, process)
                         contest.run(pool, process)

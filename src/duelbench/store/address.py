@@ -29,6 +29,13 @@ def resolve_uri(asked: str | None) -> str:
     return uri
 
 
+def experiment_name(asked: str | None) -> str | None:
+    """None where ``mlflow run`` has passed its caller's experiment, by id."""
+    if not asked and os.environ.get("MLFLOW_EXPERIMENT_ID"):
+        return None
+    return asked or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "duelbench"
+
+
 def _uri_of(path: Path) -> str:
     text = os.path.abspath(path.expanduser())
     return _SQLITE + re.sub(r"[%?]", lambda match: quote(match[0]), text)

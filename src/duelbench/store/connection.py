@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from duelbench.errors import BadInput, DuelbenchError, StoreError
-from duelbench.store.address import sqlite_path, without_password
+from duelbench.store.address import experiment_name, sqlite_path, without_password
 
 # Telemetry starts threads in the driver, and by default a dead server costs four minutes.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
@@ -24,7 +24,6 @@ from mlflow.exceptions import MlflowException
 
 __all__ = ["MlflowClient", "MlflowException", "connect", "experiment_for", "talking_to"]
 
-DEFAULT_EXPERIMENT = "duelbench"
 _FIRST_ANSWER_S = "4"
 
 
@@ -82,11 +81,11 @@ def _create_sqlite(uri: str, path: Path) -> None:
 
 
 def experiment_for(client: MlflowClient, uri: str, asked: str | None) -> tuple[str, str]:
-    """Its id and name. ``mlflow run`` passes its caller's choice in the environment."""
+    """Its id and name; created if need be."""
     with talking_to(uri):
-        if not asked and (inherited := os.environ.get("MLFLOW_EXPERIMENT_ID")):
+        if (name := experiment_name(asked)) is None:
+            inherited = os.environ["MLFLOW_EXPERIMENT_ID"]
             return inherited, client.get_experiment(inherited).name
-        name = asked or os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
         if (experiment := client.get_experiment_by_name(name)) is None:
             path = sqlite_path(uri)
             beside = (path.parent / "mlruns").as_uri() if path else None
