@@ -38,8 +38,8 @@ def next_command(place: Path) -> list[str]:
 
 
 def results(place: Path) -> dict[Path, bytes]:
-    found = place.glob("sweep*/results/*/*/result.json")
-    return {path: path.read_bytes() for path in found if ".partial" not in str(path)}
+    found = place.glob("sweep*/results/*[0-9a-f]/*/result.json")  # not the .partial ones
+    return {path: path.read_bytes() for path in found}
 
 
 def strays(place: Path) -> list[psutil.Process]:

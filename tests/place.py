@@ -126,8 +126,8 @@ class Place:
         return [plan.parent for plan in sorted(plans, key=lambda plan: plan.stat().st_mtime)]
 
     def results(self):
-        return sorted(p for p in self.folder.glob("multirun/*/*/results/*/*/result.json")
-                      if ".partial" not in str(p))  # fmt: skip
+        """A folder that is still being written ends in .partial, and may vanish under a glob."""
+        return sorted(self.folder.glob("multirun/*/*/results/*[0-9a-f]/*/result.json"))
 
     def artifact(self, run, name):
         return Path(MlflowClient(self.uri).download_artifacts(run.info.run_id, name)).read_text()
