@@ -12,10 +12,7 @@ from pathlib import Path
 import psutil
 from harness import RUN, timed, workspace
 
-STUDY = [
-    "model=glob(*,exclude=tiny*)", "shape=study", "framework=torch,tf",
-    "accelerator=none,torchscript,xla", "--dry-run",
-]  # fmt: skip
+STUDY = ["experiment=study", "--dry-run"]
 COMMANDS = {
     "--help": (["--help"], 0),
     "refusing batch=0": (["batch=0"], 2),

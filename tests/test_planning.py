@@ -12,6 +12,7 @@ from duelbench.cells import heats_of
 from duelbench.config import stored
 from duelbench.config.planning import plan_sweep
 from duelbench.errors import BadInput
+from duelbench.report import preview
 
 
 def plan(command, *config_dirs):
@@ -105,6 +106,14 @@ def test_the_command_wins_over_a_presets_grid():
     assert shapes("shape=study ++batch=3 seq_len=8,64") == ["3x8", "3x64"]
     assert shapes("experiment=smoke framework=tf shape=default") == ["1x128"]
     assert len(shapes("experiment=smoke framework=tf shape=study")) == 24
+
+
+@pytest.mark.parametrize(("experiment", "device"), [("study", "cpu"), ("study_gpu", "cuda")])
+def test_the_studys_grid(experiment, device):
+    planned = plan(f"experiment={experiment}")
+    assert preview.describe(planned).endswith("Cells: 960. Heats: 10. Too long: 112.")
+    assert {cell.setup.device for cell in planned.cells} == {device}
+    assert planned.settings.measure.samples == 30
 
 
 def test_two_swept_presets_both_bring_their_grids():

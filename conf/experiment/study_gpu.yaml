@@ -1,0 +1,5 @@
+# @package _global_
+# The same grid on CUDA.
+defaults:
+  - study
+  - override /device: cuda
