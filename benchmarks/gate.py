@@ -3,13 +3,13 @@
 python benchmarks/gate.py FOLDER, on the sweeps that `verdicts.py processes --keep FOLDER` left.
 
 Every ordered pair of sweeps that are not neighbours in time is one invocation. A slowdown is
-replayed: the timings of one cell of the new sweep are multiplied by 1.5.
+replayed: the timings of one cell of the new sweep, or of all, are multiplied by 1.5.
 """
 
 import itertools
 import json
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 
@@ -29,10 +29,11 @@ def slowed(record: Record) -> Record:
 def main(folder: str) -> None:
     plans = sorted(Path(folder).glob("*/sweep.json"), key=lambda plan: plan.stat().st_mtime)
     sweeps = [[cell.record for cell in cells_in(plan.parent)] for plan in plans]
-    codes: dict[str, Counter[int]] = {"unchanged": Counter(), "one cell 50% slower": Counter()}
+    codes: dict[str, Counter[int]] = defaultdict(Counter)
     for (i, old), (j, new) in itertools.permutations(enumerate(sweeps), 2):
         if abs(i - j) > 1:
-            variants = [("unchanged", new)] + [
+            variants = [("unchanged", new), ("all cells 50% slower", list(map(slowed, new)))]
+            variants += [
                 ("one cell 50% slower", [slowed(r) if r is victim else r for r in new])
                 for victim in new
             ]

@@ -3,17 +3,20 @@
 import math
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 
 from duelbench.stats.intervals import Estimate, around
 
 FEWEST_PROCESSES = 3
+_RISK = 0.05
 
 
 def slowdown(old_ms: Sequence[float], new_ms: Sequence[float], comparisons: int) -> Estimate:
     """New time over old, from each side's medians per process: Welch's interval on logarithms.
 
-    The calls within a process say nothing of the next process, so they do not narrow it. The
-    5% risk is shared among all ``comparisons``, because one false alarm fails the whole gate.
+    The calls within a process say nothing of the next process, so they do not narrow it. Each
+    end answers one question, with a risk of 5%. The lower end raises the alarm, and any of the
+    ``comparisons`` can, so they share its risk. A pass needs every upper end, so they need not.
     """
     sides = [[math.log(ms) for ms in side] for side in (old_ms, new_ms)]
     centre = statistics.fmean(sides[1]) - statistics.fmean(sides[0])
@@ -21,4 +24,6 @@ def slowdown(old_ms: Sequence[float], new_ms: Sequence[float], comparisons: int)
         return Estimate(math.exp(centre))
     shares = [max(statistics.variance(side) / len(side), 1e-18) for side in sides]
     parts = (share**2 / (len(side) - 1) for share, side in zip(shares, sides, strict=True))
-    return around(centre, sum(shares), sum(shares) ** 2 / sum(parts), tail=0.025 / comparisons)
+    spread = sum(shares), sum(shares) ** 2 / sum(parts)
+    low = around(centre, *spread, tail=_RISK / comparisons).low
+    return replace(around(centre, *spread, tail=_RISK), low=low)
