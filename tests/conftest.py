@@ -1,10 +1,14 @@
 import importlib.util
+import os
 import shutil
 
 import pytest
 
 # The GPU tests run where only the worker's dependencies are installed.
 HAS_DRIVER = all(map(importlib.util.find_spec, ("hydra", "mlflow")))
+
+# Tests run side by side, and threads that spin would take each other's cores.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 def pytest_ignore_collect(collection_path, config):
