@@ -26,7 +26,8 @@ def main(options: Namespace) -> int:
     if len(names) not in (1, 2):
         raise BadInput("compare takes two sweeps, OLD and NEW, or one sweep over python=old,new.")
     threshold = parsed("--fail-slower-than", options.fail_slower_than, _percentage)
-    sources = [read_source(name, None, store_named(overrides, "compare")) for name in names]
+    tracking = store_named(overrides, "compare")
+    sources = [read_source(name, None, tracking) for name in names]
     changes = _changes(names, [source.records for source in sources])
     gaps = [gap for source in sources for gap in source.gaps]
     console = terminal.console_for()

@@ -11,6 +11,7 @@ from duelbench.measure.pool import Pool
 from duelbench.measure.process import Limits
 from duelbench.measure.summary import results_of
 from duelbench.results import Result
+from duelbench.worker.positions import needed
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def _sharing_weights(heat: Heat) -> list[list[Rivals]]:
 
 def _tokens(rivals: Rivals) -> tuple[int, int]:
     workload = rivals[0].workload
-    return workload.batch * (workload.seq_len + (workload.new_tokens or 0)), workload.seq_len
+    return workload.batch * needed(workload.seq_len, workload.new_tokens), workload.seq_len
 
 
 def _limits(settings: Settings) -> Limits:
