@@ -24,7 +24,10 @@ class TorchBackend(Backend):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        torch.set_num_threads(job.threads)
+        # OMP_NUM_THREADS has usually set the count. This call also stops MKL from giving small
+        # products fewer threads, which made them a fifth slower than in a plain script.
+        if torch.get_num_threads() != job.threads:
+            torch.set_num_threads(job.threads)
         torch.set_grad_enabled(job.autograd or job.task == "train")
         torch.manual_seed(job.seed)
         self.on_cuda = job.device == "cuda"
