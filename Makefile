@@ -14,7 +14,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[torch,tf,ort,dev]'
+	$(INSTALL) --editable '.[torch,tf,ort,slurm,joblib,dev]'
 	touch $@
 
 # `===` refuses a "+cpu" build of the same version, which `==` would keep.

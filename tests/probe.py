@@ -4,6 +4,7 @@ Needs only the worker's dependencies.
 """
 
 import contextlib
+import ctypes
 import json
 import os
 import subprocess
@@ -114,7 +115,16 @@ def _weights(session):
     return [(t.detach().cpu() if hasattr(t, "detach") else t).numpy().copy() for t in tensors]
 
 
-def _answer(shapes, profile=False, **fields):
+def _threading():
+    """PyTorch's thread count, and whether MKL may use fewer; None in a build without MKL."""
+    import torch
+
+    library = ctypes.CDLL(torch._C.__file__)
+    is_dynamic = getattr(library, "mkl_serv_get_dynamic", None)
+    return torch.get_num_threads(), is_dynamic and bool(is_dynamic())
+
+
+def _answer(shapes, profile=False, threading=False, **fields):
     from duelbench.worker.serve import describe
     from duelbench.worker.session import Session
 
@@ -131,6 +141,8 @@ def _answer(shapes, profile=False, **fields):
                 answer["has_gradient"] = session.program.call()["last_hidden_state"].requires_grad
             if (fields.get("task"), fields["mode"]) == ("generate", "eager"):
                 answer["fed"] = _tokens_fed(session)
+            if threading:
+                answer["threading"] = _threading()
             if before:
                 steps = zip(before, _weights(session), strict=True)
                 answer["moved"] = [float(abs(new - old).max()) for old, new in steps]

@@ -147,3 +147,12 @@ def test_an_accelerator_never_falls_back_quietly(tmp_path, variable, value, mode
     env = {variable: value, "TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
     (answer,) = run("torch", {"job": job("openai-gpt", mode)}, env=env)["job"]
     assert answer["status"] == status and variable in answer["reason"]
+
+
+@pytest.mark.parametrize(("given", "wished"), [(1, 1), (1, 3)])
+def test_threads_are_set_without_changing_how_mkl_uses_them(given, wished):
+    """Under ``torch.set_num_threads`` small shapes ran a fifth slower than in a plain script."""
+    wish = job("bert", "eager", threads=wished, threading=True)
+    variables = {f"{library}_NUM_THREADS": str(given) for library in ("OMP", "MKL")}
+    threads, mkl_is_dynamic = ok(run("torch", {"": wish}, env=variables)[""])["threading"]
+    assert threads == wished and mkl_is_dynamic in (None, given == wished)

@@ -34,6 +34,7 @@ keys (a list or range sweeps; the default is first):
   dtype        float32, bfloat16, float16
   batch, seq_len, new_tokens, shape, threads, python, replica, autograd, seed
   baseline, memory_limit, fail_fast, measure.*, mlflow.*, experiment
+  hydra/launcher=slurm runs each model as a job on a cluster
 """
 
 
@@ -69,8 +70,9 @@ def _parser(command: str) -> argparse.ArgumentParser:
         add("--resolve", action="store_true", help=argparse.SUPPRESS)
         # `mlflow run` hands over a parameter of several words as one argument.
         add("--overrides", metavar="TEXT", help="more arguments, in one string")
-    if command in ("sweep", "rerun"):
+    if command in ("sweep", "rerun", "resume"):
         add("-cd", "--config-dir", action="append", default=[], metavar="DIR", help="your presets")
+    if command in ("sweep", "rerun"):
         add("--dry-run", action="store_true", help="list the heats and cells, and stop")
     if command in ("rerun", "report"):
         add("--filter", help="as in MLflow's search box: \"tags.status = 'oom'\"")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from duelbench.cells import Tracking
 from duelbench.errors import BadInput
 
-_OVERRIDE = re.compile(r"[+~]*[\w.]+(/\w+)?=|~\w+$")
+_OVERRIDE = re.compile(r"[+~]*(hydra\.[\w.-]+|[\w.]+(/\w+)?)=|~\w+$")
 
 
 def split_overrides(arguments: Sequence[str]) -> tuple[list[str], list[str]]:

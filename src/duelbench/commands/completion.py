@@ -7,17 +7,21 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from duelbench.cells import Setup, heats_of
+from duelbench.cells import heats_of
 from duelbench.commands.progress import Meter
 from duelbench.config import stored
-from duelbench.errors import BadInput, StoreError
+from duelbench.errors import BadInput, DuelbenchError, StoreError
+from duelbench.launch.guard import Guard, Scope
+from duelbench.launch.watch import Watch
 from duelbench.measure.heat import Listener, measure_heat
-from duelbench.report import answer, terminal
+from duelbench.report import answer, environment, terminal
 from duelbench.results import ANSWERS, Record, Result
 from duelbench.store.address import default_uri, sqlite_path, without_password
+from duelbench.store.cellfiles import Saved
 from duelbench.store.folder import Contents, Sweep
 
 if TYPE_CHECKING:
@@ -46,51 +50,80 @@ def complete(
     sweep: Sweep,
     contents: Contents,
     open_store: Callable[[], "Uploader"],
-    on_load: Callable[[Setup, dict[str, str]], None] = lambda setup, facts: None,
+    must_match: Scope = "heat",
     epilogue: Callable[[list[Record]], None] = lambda records: None,
 ) -> int:
     """Returns the exit code."""
+    measure = _measure_here if sweep.launcher().name == "basic" else _measure_in_jobs
     try:
-        with contextlib.suppress(_FirstFailure):
-            _measure(sweep, contents, open_store, on_load)
+        with (
+            contextlib.suppress(_FirstFailure),
+            Meter(contents.unfinished, sweep.plan.settings.measure.processes) as meter,
+        ):
+            measure(_Intake(sweep, meter, open_store), contents, must_match)
         return _conclude(sweep, open_store(), epilogue)
-    except (KeyboardInterrupt, StoreError):
+    except (KeyboardInterrupt, DuelbenchError):
         print(f"\nFinished cells are kept. To go on: {_resume_command(sweep)}", file=sys.stderr)
         raise
 
 
-def _measure(
-    sweep: Sweep,
-    contents: Contents,
-    open_store: Callable[[], "Uploader"],
-    on_load: Callable[[Setup, dict[str, str]], None],
-) -> None:
-    settings = sweep.plan.settings
-    is_uploading = True
+@dataclass
+class _Intake:
+    """What happens to cells once they are on disk."""
 
-    def get_ready() -> None:
-        """Imports that take seconds, and a new store's creation, on an otherwise idle core."""
-        open_store()
+    sweep: Sweep
+    meter: Meter
+    open_store: Callable[[], "Uploader"]
+    waiting: list[Saved] = field(default_factory=list)
+    is_uploading: bool = True
+
+    def get_ready(self) -> None:
+        """Imports that take seconds, and a new store's creation, while nothing is timed."""
+        self.open_store()
         importlib.import_module("duelbench.report.bundle")
 
-    def finished(results: list[Result]) -> None:
-        nonlocal is_uploading
-        saved = sweep.save(results)
-        meter.finished([cell.record for cell in saved])
-        try:
-            if is_uploading:
-                open_store().upload(sweep, saved)
-        except StoreError as error:
-            is_uploading = False
-            meter.say(f"{error}\nMeasuring goes on, and results are kept in {sweep.folder}.")
-        if settings.fail_fast and any(cell.record.status not in ANSWERS for cell in saved):
-            meter.say("Stopping at the first failure (fail_fast=true).")
+    def take(self, saved: list[Saved]) -> None:
+        self.waiting += saved
+        has_failed = any(cell.record.status not in ANSWERS for cell in saved)
+        if has_failed and self.sweep.plan.settings.fail_fast:
+            self.meter.say("Stopping at the first failure (fail_fast=true).")
             raise _FirstFailure
 
-    with Meter(contents.unfinished, settings.measure.processes) as meter:
-        listener = Listener(finished, meter.say, meter.starting, get_ready, on_load)
-        for heat in heats_of(cell for rivals in contents.unfinished for cell in rivals):
-            measure_heat(heat, settings, sweep.scratch, listener)
+    def upload(self) -> None:
+        saved, self.waiting = self.waiting, []
+        try:
+            if saved and self.is_uploading:
+                self.open_store().upload(self.sweep, saved)
+        except StoreError as error:
+            self.is_uploading = False
+            kept = f"Measuring goes on, and results are kept in {self.sweep.folder}."
+            self.meter.say(f"{error}\n{kept}")
+
+
+def _measure_here(intake: _Intake, contents: Contents, must_match: Scope) -> None:
+    sweep, meter = intake.sweep, intake.meter
+
+    def finished(results: list[Result]) -> None:
+        saved = sweep.save(results)
+        meter.finished([cell.record for cell in saved])
+        intake.take(saved)
+        intake.upload()
+
+    guard = Guard([cell.record for cell in contents.saved if must_match != "nothing"])
+    listener = Listener(finished, meter.say, meter.starting, intake.get_ready, guard.check_worker)
+    for heat in heats_of(cell for rivals in contents.unfinished for cell in rivals):
+        measure_heat(heat, sweep.plan.settings, sweep.scratch, listener)
+
+
+def _measure_in_jobs(intake: _Intake, contents: Contents, must_match: Scope) -> None:
+    def arrived(saved: list[Saved]) -> None:
+        intake.meter.arrived([cell.record for cell in saved])
+        intake.take(saved)
+
+    if contents.unfinished:
+        intake.get_ready()
+        watch = Watch(intake.sweep, intake.meter.say, arrived, intake.upload)
+        watch.run(contents.unfinished, must_match)
 
 
 def _conclude(sweep: Sweep, uploader: "Uploader", epilogue: Callable[[list[Record]], None]) -> int:
@@ -111,8 +144,8 @@ def _conclude(sweep: Sweep, uploader: "Uploader", epilogue: Callable[[list[Recor
     is_default = uploader.uri == default_uri()
     store = [] if is_default else [f"mlflow.tracking_uri={without_password(uploader.uri)}"]
     console.print(f"MLflow:  {shlex.join([*program(), 'ui', *store])}", soft_wrap=True)
-    for damage in contents.damage:
-        console.print(damage, soft_wrap=True)
+    for line in (*environment.mixed_hardware(records), *contents.damage):
+        console.print(line, soft_wrap=True)
     if contents.unfinished:
         missing = sum(map(len, contents.unfinished))
         console.print(f"{missing} cells are left: {_resume_command(sweep)}", soft_wrap=True)
@@ -136,7 +169,7 @@ def _near(path: Path) -> str:
 def _resume_command(sweep: Sweep) -> str:
     command = [*program(), "resume", _near(sweep.folder)]
     try:
-        stored.require_consent(sweep.plan.cells)
+        stored.require_consent(sweep.plan.cells, also=sweep.launcher().choices_of_code())
     except BadInput:
         command.append("--trust")
     return shlex.join(command)

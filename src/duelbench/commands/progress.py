@@ -74,6 +74,12 @@ class Meter:
                 )
         self._bar.update(self._task, completed=self._done, refresh=True)
 
+    def arrived(self, records: Sequence[Record]) -> None:
+        """A workload that a job has measured."""
+        self._step = len(records) * self._processes
+        self.finished(records)
+        self._bar.update(self._task, description=self._left(), refresh=True)
+
     def _left(self) -> str:
         if not self._steps_done:
             return "-:--:-- left"

@@ -2,22 +2,22 @@
 
 import sys
 from argparse import Namespace
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-from duelbench.cells import Setup
+from duelbench.cells import Cell
 from duelbench.commands.arguments import one_sweep
-from duelbench.config import paths, stored
+from duelbench.config import launcher, paths, stored
 from duelbench.errors import BadInput
-from duelbench.measure import machine
-from duelbench.report.environment import in_tags
-from duelbench.results import Record
+from duelbench.launch.guard import Guard
+from duelbench.launch.watch import check_can_launch, slurm_jobs_at_work
 from duelbench.store import address
-from duelbench.store.folder import latest_here, open_sweep
+from duelbench.store.folder import Sweep, latest_here, open_sweep
 
 
 def main(options: Namespace) -> int:
-    folder, tracking = one_sweep(options.arguments, "resume")
+    overrides = list(filter(launcher.is_about_launcher, options.arguments))
+    folder, tracking = one_sweep([a for a in options.arguments if a not in overrides], "resume")
     sweep = open_sweep(folder or latest_here())
     sweep = replace(
         sweep, plan=replace(sweep.plan, settings=replace(sweep.plan.settings, fail_fast=False))
@@ -26,14 +26,14 @@ def main(options: Namespace) -> int:
     with sweep.claimed():
         contents = sweep.read(verify=True)
         missing = [cell for rivals in contents.unfinished for cell in rivals]
-        if not options.trust:
-            stored.require_consent(missing)
-        for python in {cell.setup.python for cell in missing if cell.setup.python}:
-            paths.interpreter(python)
-        earlier = [] if options.allow_mixed else [cell.record for cell in contents.saved]
-        guard = _Guard(earlier)
         if missing:
-            guard.check_machine()
+            chosen = _launcher_for(sweep, missing, overrides, options)
+            for python in {cell.setup.python for cell in missing if cell.setup.python}:
+                paths.interpreter(python)
+            if not chosen.is_remote and not options.allow_mixed:  # a node checks for itself
+                Guard([cell.record for cell in contents.saved]).check_machine()
+            if overrides:
+                sweep.save_launcher(chosen)
         for damage in contents.damage:
             print(f"{damage} Its workload is measured again.", file=sys.stderr)
         if address.without_password(uri) != sweep.plan.tracking.uri:
@@ -45,33 +45,23 @@ def main(options: Namespace) -> int:
         from duelbench.commands.completion import complete, store_opener
 
         open_store = store_opener(uri, tracking.experiment or sweep.plan.tracking.experiment)
-        for rivals in contents.unfinished:
+        for rivals in contents.damaged:
             sweep.set_aside(rivals)
-        return complete(sweep, contents, open_store, on_load=guard.check_worker)
+        return complete(sweep, contents, open_store, "nothing" if options.allow_mixed else "sweep")
 
 
-class _Guard:
-    """Keeps one sweep to one kind of machine and one version of each library."""
-
-    def __init__(self, earlier: Sequence[Record]) -> None:
-        self._earlier = earlier
-
-    def check_machine(self) -> None:
-        self._check(machine.facts(), self._earlier)
-
-    def check_worker(self, setup: Setup, facts: Mapping[str, str]) -> None:
-        """Only against its own setup: another interpreter's versions differ by design."""
-        self._check(facts, [record for record in self._earlier if record.label == setup.label])
-
-    @staticmethod
-    def _check(facts: Mapping[str, str], earlier: Sequence[Record]) -> None:
-        changes = []
-        for key, now in in_tags(facts).items():
-            before = {record.tags[key] for record in earlier if key in record.tags}
-            if before and now not in before:
-                changes.append(f"\n  {key}: {', '.join(sorted(before))} -> {now}")
-        if changes:
-            raise BadInput(
-                f"the finished cells were measured with something else:{''.join(changes)}\n"
-                "Start the sweep afresh, or add --allow-mixed to go on regardless."
-            )
+def _launcher_for(
+    sweep: Sweep, missing: Sequence[Cell], overrides: Sequence[str], options: Namespace
+) -> launcher.Launcher:
+    earlier = sweep.launcher()
+    if not options.trust:
+        is_replaced = launcher.names_launcher(overrides)
+        stored.require_consent(missing, also=[] if is_replaced else earlier.choices_of_code())
+    chosen = launcher.changed(earlier, overrides, options.config_dir)
+    check_can_launch(chosen)
+    if earlier.is_remote and not chosen.is_remote and (ids := slurm_jobs_at_work(sweep)):
+        raise BadInput(
+            f"Slurm jobs are still measuring {sweep.folder}. "
+            f"Resume without hydra/launcher, or first run: scancel {' '.join(ids)}"
+        )
+    return chosen

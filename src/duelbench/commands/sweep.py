@@ -41,8 +41,10 @@ def start(
         return 0
     # These are slow to import, which neither a refusal nor a dry run should cost.
     from duelbench.commands.completion import complete, store_opener
+    from duelbench.launch.watch import check_can_launch
     from duelbench.store.folder import Origin, create_sweep
 
+    check_can_launch(planned.launcher)
     experiment = experiment_name(plan.tracking.experiment)
     open_store = store_opener(uri, experiment)
     origin = Origin(
@@ -53,6 +55,6 @@ def start(
     plan = replace(
         plan, tracking=Tracking(without_password(uri), experiment or open_store().experiment)
     )
-    sweep = create_sweep(planned.sweep_dir, plan, origin)
+    sweep = create_sweep(planned.sweep_dir, plan, origin, planned.launcher)
     with sweep.claimed():
         return complete(sweep, sweep.read(), open_store, epilogue=epilogue)

@@ -7,6 +7,7 @@ from typing import Any
 from duelbench.cells import Cell, Plan, Tracking
 from duelbench.config import baseline, grid, paths, schema, stored
 from duelbench.config.axes import Axis, Overrides, is_interpolated, read_overrides
+from duelbench.config.launcher import launcher_of
 from duelbench.config.planning import Locator, Planned, sweep_dir_of
 from duelbench.config.presets import Presets, open_presets
 from duelbench.config.schema import Flat
@@ -42,6 +43,7 @@ def plan_again(
         newest_first = sorted(originals, key=lambda original: -original.started_ms)
         flats = [_changed(original, overrides.axes, today, locator) for original in newest_first]
         sweep_dir = sweep_dir_of(composed.config, overrides.hydra)
+        launcher = launcher_of(composed.config)
     cells = _cells(newest_first, flats)
     if not trust:
         stored.require_consent(cells, _chosen_now(overrides.axes))
@@ -54,9 +56,8 @@ def plan_again(
     if any(schema.settings_of(flat) != settings for flat in flats):
         notes.append("The runs differ in measure.* or memory_limit; the newest run's hold for all.")
     ordered = baseline.ordered(cells, flats[0].get("baseline"))
-    return Planned(
-        Plan(ordered, settings, schema.tracking_of(flats[0])), sweep_dir, " ".join(notes)
-    )
+    plan = Plan(ordered, settings, schema.tracking_of(flats[0]))
+    return Planned(plan, sweep_dir, " ".join(notes), launcher)
 
 
 def _chosen_now(axes: Sequence[Axis]) -> set[str]:

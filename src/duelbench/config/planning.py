@@ -11,6 +11,7 @@ from omegaconf.errors import OmegaConfBaseException
 from duelbench.cells import Cell, Plan
 from duelbench.config import baseline, grid, paths, schema
 from duelbench.config.axes import read_overrides
+from duelbench.config.launcher import Launcher, launcher_of
 from duelbench.config.presets import Presets, open_presets
 from duelbench.config.schema import Flat
 from duelbench.errors import BadInput, nearest
@@ -21,6 +22,7 @@ class Planned:
     plan: Plan
     sweep_dir: str
     note: str  # what was dropped, in one line
+    launcher: Launcher
 
 
 def plan_sweep(arguments: Sequence[str], config_dirs: Sequence[str] = ()) -> Planned:
@@ -36,12 +38,14 @@ def plan_sweep(arguments: Sequence[str], config_dirs: Sequence[str] = ()) -> Pla
             schema.settings_of(flats[0]),
             schema.tracking_of(flats[0]),
         )
-        return Planned(plan, sweep_dir_of(branches[0].composed.config, overrides.hydra), note)
+        first, *others = {id(b.composed.config): b.composed.config for b in branches}.values()
+        launcher = launcher_of(first)
+        if any(launcher_of(config) != launcher for config in others):
+            raise BadInput("the presets differ in hydra/launcher. Run each in a sweep of its own.")
+        return Planned(plan, sweep_dir_of(first, overrides.hydra), note, launcher)
 
 
 def sweep_dir_of(config: DictConfig, hydra_overrides: Sequence[str]) -> str:
-    if not config.hydra.launcher._target_.endswith(".BasicLauncher"):
-        raise BadInput("hydra/launcher: only the basic launcher is supported. Leave it out.")
     if not config.hydra.sweeper._target_.endswith(".BasicSweeper"):
         raise BadInput("hydra/sweeper: duelbench measures whole grids. Leave it out.")
     names_run_dir = any(written.startswith("hydra.run.dir=") for written in hydra_overrides)

@@ -26,6 +26,7 @@ _WHOLE_CONFIG_GROUPS = ("shape", "experiment")
 _NODE_GROUPS = ("framework", "accelerator", "device", "model")
 _ROOT_GROUPS = (*_NODE_GROUPS, *_WHOLE_CONFIG_GROUPS)
 _PACKAGE_HEADER = re.compile(r"^\s*#\s*@package\s+(\S+).*$", re.MULTILINE)
+_MISSING_PLUGIN = re.compile(r"Could not \w+ 'hydra/launcher/(joblib|submitit_(?:slurm|local))'")
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,9 @@ class Presets:
         except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError) as error:
             cause = str(error).partition("Config search path:")[0].strip()
             cause += f" ({error.__cause__})" if error.__cause__ else ""
+            if plugin := _MISSING_PLUGIN.search(cause):
+                extra = "joblib" if plugin[1] == "joblib" else "slurm"
+                cause = f"{plugin[1]} is not installed. In the checkout: pip install '.[{extra}]'"
             raise BadInput(f"cannot compose {' '.join(overrides)}: {cause}") from None
         own_keys = [str(key) for key in config if key != "hydra"]
         grid = config.hydra.sweeper.get("params")

@@ -53,12 +53,15 @@ def load_cell(document: Any) -> Cell:
     return replace(cell, position=int(place["position"]), rerun_of=place["rerun_of"])
 
 
-def require_consent(cells: Iterable[Cell], chosen: Collection[str] = ()) -> None:
+def require_consent(
+    cells: Iterable[Cell], chosen: Collection[str] = (), also: Iterable[str] = ()
+) -> None:
     """Refuse stored cells that would run code of their own choosing.
 
     ``chosen`` is what the user has just typed: interpreters, "framework", "trust_remote_code".
+    ``also`` is code that something beside the cells has chosen.
     """
-    refused: dict[str, None] = {}
+    refused = dict.fromkeys(also)
     for cell in cells:
         framework, model, python = cell.setup.framework, cell.workload.model, cell.setup.python
         is_foreign = framework.path or not framework.target.startswith(_OWN_BACKENDS)

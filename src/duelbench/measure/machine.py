@@ -12,6 +12,9 @@ import psutil
 _CGROUPS = Path("/sys/fs/cgroup")
 _MB = 10**6
 
+#: This process's living workers. Searching for children takes too long to do between calls.
+workers: set[psutil.Process] = set()
+
 
 def _read(path: Path) -> str:
     try:
@@ -75,13 +78,33 @@ def allowed_cpus() -> list[int]:
 
 def usable_cores() -> int:
     """Neither framework reads a quota, and threads beyond it are throttled."""
-    granted = os.environ.get("SLURM_CPUS_ON_NODE", "")
-    limits = (len(allowed_cpus()), cpu_quota(_own_cgroups("cpu")), float(granted or math.inf))
-    return max(1, int(min(limits)))
+    granted = (_granted("CPUS_ON_NODE"), _granted("CPUS_PER_TASK"))
+    return max(1, int(min(len(allowed_cpus()), cpu_quota(_own_cgroups("cpu")), *granted)))
+
+
+def _granted(what: str) -> float:
+    """By Slurm, which does not always enforce it. A memory of 0 means all there is."""
+    text = os.environ.get(f"SLURM_{what}", "")
+    return int(text) if text.isdigit() and int(text) else math.inf
+
+
+def _left_in_job() -> float:
+    granted_mib = min(_granted("MEM_PER_NODE"), _granted("MEM_PER_CPU") * _granted("CPUS_ON_NODE"))
+    if granted_mib == math.inf:
+        return math.inf
+    return granted_mib * 2**20 - sum(map(resident_bytes, (psutil.Process(), *workers)))
+
+
+def resident_bytes(process: psutil.Process) -> int:
+    try:
+        return int(process.memory_info().rss)
+    except psutil.Error:
+        return 0
 
 
 def available_bytes() -> int:
-    return int(min(psutil.virtual_memory().available, memory_left(_own_cgroups("memory"))))
+    in_cgroups = memory_left(_own_cgroups("memory"))
+    return int(max(min(psutil.virtual_memory().available, in_cgroups, _left_in_job()), 0))
 
 
 def headroom_bytes(available: int) -> int:

@@ -18,6 +18,7 @@ from duelbench.measure.log import Log
 from duelbench.worker.job import boot_command
 
 _FASTEST_GROWTH = 4e9  # bytes a second that one thread can touch
+_SIGNAL_GRACE_S = 2
 _LAST_WORDS_OF_OOM = ("std::bad_alloc", "cannot allocate memory for thread-local")
 
 
@@ -71,6 +72,7 @@ class Process:
         self._output = self._popen.stdout
         os.set_blocking(self._output.fileno(), False)
         self._handle = psutil.Process(self._popen.pid)
+        machine.workers.add(self._handle)
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._replies, selectors.EVENT_READ)
         self._selector.register(self._output, selectors.EVENT_READ)
@@ -142,6 +144,10 @@ class Process:
 
     def _death(self) -> Failure:
         code = self._wait(5)
+        if code in (-signal.SIGTERM, -signal.SIGUSR2):
+            # A scheduler ends a job by signalling each of its processes. If ours is on its way,
+            # the cell must stay unmeasured, and not be saved as crashed.
+            time.sleep(_SIGNAL_GRACE_S)
         if code == -signal.SIGKILL and machine.oom_kills() > self._oom_kills:
             return Failure("oom", "the kernel killed the worker for memory", may_fit_alone=True)
         output = self.log.text()
@@ -166,10 +172,7 @@ class Process:
         )
 
     def resident_bytes(self) -> int:
-        try:
-            return int(self._handle.memory_info().rss)
-        except psutil.Error:
-            return 0
+        return machine.resident_bytes(self._handle)
 
     def cpu_s(self) -> float:
         try:
@@ -187,6 +190,7 @@ class Process:
         """A worker holds nothing worth saving, so none is trusted to exit by itself."""
         self._signal(signal.SIGKILL)
         self._popen.wait()
+        machine.workers.discard(self._handle)
         self._selector.close()
         self._output.close()
         os.close(self._requests)

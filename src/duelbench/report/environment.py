@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from duelbench.cells import grouped
 from duelbench.results import Record
 
 Environment = dict[str, set[str]]
@@ -18,6 +19,18 @@ def environment_of(records: Iterable[Record]) -> Environment:
         for key, value in (in_tags(record.tags) | more).items():
             found.setdefault(key, set()).add(value)
     return dict(sorted(found.items()))
+
+
+def mixed_hardware(records: Iterable[Record]) -> list[str]:
+    """A warning, if the machines differed: jobs may land on any node of a partition."""
+    mixed = dict.fromkeys(
+        f"{key}: {', '.join(sorted(values))}"
+        for one_setup in grouped(records, lambda record: record.label).values()
+        for key, values in environment_of(one_setup).items()
+        if key.startswith("hardware.") and len(values) > 1
+    )
+    advice = "Each speed-up holds for its own machine; do not compare latencies across them."
+    return [f"The cells ran on different hardware ({'; '.join(mixed)}). {advice}"] if mixed else []
 
 
 def changes(old: Iterable[Record], new: Iterable[Record]) -> list[str]:

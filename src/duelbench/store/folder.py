@@ -16,12 +16,13 @@ from filelock import FileLock, Timeout
 
 from duelbench.cells import Cell, Plan, Rivals, Tracking, workloads_of
 from duelbench.config import schema, stored
+from duelbench.config.launcher import Launcher
 from duelbench.errors import BadInput, StoreError
 from duelbench.results import Result
 from duelbench.store import address, cellfiles, files
 from duelbench.store.cellfiles import Saved
 
-PLAN = "sweep.json"
+PLAN, LAUNCHER = "sweep.json", "launcher.json"
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Contents:
     saved: list[Saved] = field(default_factory=list)
     unfinished: list[Rivals] = field(default_factory=list)
     damage: list[str] = field(default_factory=list)
+    damaged: list[Rivals] = field(default_factory=list)  # these are also unfinished
 
 
 @dataclass(frozen=True)
@@ -52,11 +54,40 @@ class Sweep:
     def scratch(self) -> Path:
         return self.folder / "scratch"
 
+    @property
+    def results(self) -> Path:
+        return self.folder / "results"
+
+    @property
+    def jobs(self) -> Path:
+        return self.folder / "jobs"
+
+    @property
+    def claim_file(self) -> Path:
+        return self.folder / ".lock"
+
+    def launcher(self) -> Launcher:
+        """The one that was last used."""
+        path = self.folder / LAUNCHER
+        try:
+            stored.check_format(document := json.loads(path.read_bytes()))
+            return Launcher(document["name"], dict(document["options"]))
+        except FileNotFoundError:
+            return Launcher()
+        except (BadInput, OSError, ValueError, LookupError, TypeError) as error:
+            raise BadInput(
+                f"{path} cannot be used ({error}). Delete it, and name a hydra/launcher."
+            ) from None
+
+    def save_launcher(self, launcher: Launcher) -> None:
+        document = {"format": stored.FORMAT, "name": launcher.name, "options": launcher.options}
+        files.write_file(self.folder / LAUNCHER, json.dumps(document, indent=1))
+
     def folder_of(self, cell: Cell) -> Path:
         workload = cell.workload
         model = re.sub(r"[^\w.]+", "-", workload.model.name, flags=re.ASCII)[-40:].strip("-.")
         name = f"{model or 'model'}-{workload.task}-{workload.shape}-{workload.id[:8]}"
-        return self.folder / "results" / name / cell.setup.label
+        return self.results / name / cell.setup.label
 
     def save(self, results: Sequence[Result]) -> list[Saved]:
         """The cells of one workload, together: a speed-up means nothing without its baseline."""
@@ -80,7 +111,9 @@ class Sweep:
                     contents.saved.append(cellfiles.read(self.folder_of(cell), verify=verify))
                 except StoreError as error:
                     contents.damage.append(str(error))
-            if not exists or len(contents.damage) > damage_before:
+            if is_damaged := len(contents.damage) > damage_before:
+                contents.damaged.append(rivals)
+            if is_damaged or not exists:
                 contents.unfinished.append(rivals)
         return contents
 
@@ -115,7 +148,7 @@ class Sweep:
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
         """One driver at a time, or both would measure and upload the missing cells."""
-        lock = FileLock(self.folder / ".lock")
+        lock = FileLock(self.claim_file)
         try:
             lock.acquire(blocking=False)
         except Timeout:
@@ -129,7 +162,9 @@ class Sweep:
             lock.release()
 
 
-def create_sweep(wished: str, plan: Plan, origin: Origin) -> Sweep:
+def create_sweep(
+    wished: str, plan: Plan, origin: Origin, launcher: Launcher | None = None
+) -> Sweep:
     folder = _new_folder(Path(os.path.abspath(os.path.expanduser(wished))))
     now = datetime.now().astimezone()
     sweep_id = f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
@@ -144,8 +179,11 @@ def create_sweep(wished: str, plan: Plan, origin: Origin) -> Sweep:
         "fail_fast": plan.settings.fail_fast,
         "cells": [stored.dump_cell(cell, plan.settings) for cell in plan.cells],
     }
+    sweep = Sweep(folder, sweep_id, plan, origin)
+    if launcher and launcher != Launcher():
+        sweep.save_launcher(launcher)  # first, or a resume could measure on the login node
     files.write_file(folder / PLAN, json.dumps(document))
-    return Sweep(folder, sweep_id, plan, origin)
+    return sweep
 
 
 def _new_folder(wished: Path) -> Path:

@@ -39,7 +39,7 @@ def _load_package() -> None:
 
 if __name__ == "__main__":
     parent, module, function, *arguments = sys.argv[1:]
-    _die_with(int(parent))
+    _die_with(int(parent) or os.getppid())
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
     _load_package()

@@ -1,0 +1,59 @@
+"""A job: measure what one order still lacks, into the sweep's folder. It never reaches MLflow."""
+
+import contextlib
+import fcntl
+import os
+import sys
+import threading
+from pathlib import Path
+
+from duelbench.errors import DuelbenchError
+from duelbench.launch.guard import Guard
+from duelbench.launch.order import Order
+from duelbench.measure.heat import Listener, measure_heat
+from duelbench.results import Result
+from duelbench.store.folder import Sweep, open_sweep
+
+
+def main(order_path: str, where: str) -> None:
+    order = Order(Path(order_path))
+    with order.log.open("a") as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
+    try:
+        sweep = open_sweep(order.sweep_folder)
+        if where == "local":
+            threading.Thread(target=_end_with_driver, args=[sweep], daemon=True).start()
+        _measure(sweep, order)
+    except DuelbenchError as error:
+        sys.exit(f"Error: {error}")
+
+
+def _end_with_driver(sweep: Sweep) -> None:
+    """The driver's claim ends when it does, however it does. Waiting for that takes no CPU."""
+    with contextlib.suppress(FileNotFoundError), sweep.claim_file.open() as claim:
+        fcntl.flock(claim, fcntl.LOCK_SH)
+    os._exit(1)
+
+
+def _measure(sweep: Sweep, order: Order) -> None:
+    ids, must_match = order.read()
+    contents = sweep.read()  # a requeued job has done part of its order
+    heat = tuple(rivals for rivals in contents.unfinished if rivals[0].workload.id in ids)
+    if not heat:
+        return
+    workload = heat[0][0].workload
+    earlier = [cell.record for cell in contents.saved if must_match != "nothing"]
+    own = [
+        record
+        for record in earlier
+        if (record.params["model"], record.params["task"]) == (workload.model.name, workload.task)
+    ]
+    guard = Guard(own or (earlier if must_match == "sweep" else []))
+    guard.check_machine()
+
+    def finished(results: list[Result]) -> None:
+        sweep.save(results)
+
+    listener = Listener(finished, loaded=guard.check_worker)
+    measure_heat(heat, sweep.plan.settings, sweep.scratch, listener)

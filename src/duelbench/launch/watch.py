@@ -1,0 +1,139 @@
+"""The submitting side: one job per heat, and each workload picked up as it appears on disk."""
+
+import contextlib
+import importlib.util
+import os
+import shutil
+import time
+from collections.abc import Callable, Sequence
+
+from duelbench.cells import Heat, Rivals, heats_of
+from duelbench.config.launcher import Launcher
+from duelbench.errors import BadInput, DuelbenchError, StoreError
+from duelbench.launch.guard import Scope
+from duelbench.launch.order import Order, write_orders
+from duelbench.launch.queue import Queue, State
+from duelbench.launch.slurm_queue import SlurmQueue
+from duelbench.store import cellfiles
+from duelbench.store.cellfiles import Saved
+from duelbench.store.folder import Sweep
+
+_LOOK_S = 0.5
+_LOG_LINES = 8
+
+
+def check_can_launch(launcher: Launcher) -> None:
+    library, extra = ("joblib", "joblib") if launcher.name == "joblib" else ("submitit", "slurm")
+    here = "To measure on this machine, add hydra/launcher=basic."
+    if launcher.name != "basic" and not importlib.util.find_spec(library):
+        raise BadInput(f"{launcher.name} needs {library}: pip install '.[{extra}]'. {here}")
+    if launcher.is_remote and not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
+        raise BadInput(f"{launcher.name} needs Slurm's sbatch, srun and squeue on PATH. {here}")
+
+
+def slurm_jobs_at_work(sweep: Sweep) -> list[str]:
+    """The ids of those that outlived the driver that submitted them."""
+    states = SlurmQueue({}, sweep.jobs).states() if shutil.which("squeue") else {}
+    return [state.job_id for state in states.values()]
+
+
+def _queue_for(launcher: Launcher, sweep: Sweep) -> Queue:
+    if launcher.name == "joblib":
+        from duelbench.launch.joblib_queue import JoblibQueue
+
+        return JoblibQueue(launcher.options)
+    if launcher.name == "submitit_local":
+        from duelbench.launch.submitit_queue import LocalQueue
+
+        return LocalQueue(launcher.options)
+    return SlurmQueue(launcher.options, sweep.jobs)
+
+
+class Watch:
+    def __init__(
+        self,
+        sweep: Sweep,
+        say: Callable[[str], None],
+        arrived: Callable[[list[Saved]], None],
+        is_quiet: Callable[[], None],
+    ) -> None:
+        """``is_quiet`` is called whenever no job can be timing on this machine."""
+        launcher = sweep.launcher()
+        self._sweep, self._is_remote = sweep, launcher.is_remote
+        self._queue = _queue_for(launcher, sweep)
+        self._say, self._arrived, self._is_quiet = say, arrived, is_quiet
+        self._awaited: dict[Order, list[Rivals]] = {}
+        self._said: dict[Order, str] = {}
+
+    def run(self, unfinished: Sequence[Rivals], must_match: Scope) -> None:
+        """Returns when each job has delivered or is over. An error or interrupt cancels them."""
+        missing = {rivals[0].workload.id: rivals for rivals in unfinished}
+        for order, state in self._queue.states().items():
+            self._awaited[order] = [missing.pop(key) for key in order.read()[0] if key in missing]
+            self._say(f"Job {state.job_id} is still in the queue, and is not submitted again.")
+        heats = heats_of(cell for rivals in missing.values() for cell in rivals)
+        try:
+            for batch in [[heat] for heat in heats] if self._queue.one_at_a_time else [heats]:
+                self._submit(batch, must_match)
+                self._wait()
+                self._is_quiet()
+        except BaseException:
+            try:
+                self._queue.cancel()
+            except DuelbenchError as error:
+                self._say(f"The jobs were not cancelled: {error}")
+            raise
+
+    def _submit(self, heats: Sequence[Heat], must_match: Scope) -> None:
+        if not heats:
+            return
+        orders = write_orders(self._sweep.jobs.resolve(), heats, must_match)
+        setups = (cell.setup for heat in heats for rivals in heat for cell in rivals)
+        gpus = max((s.device_index + 1 for s in setups if s.device == "cuda"), default=0)
+        self._queue.submit(orders, gpus)
+        self._awaited |= {order: list(heat) for order, heat in zip(orders, heats, strict=True)}
+
+    def _wait(self) -> None:
+        while True:
+            states = self._queue.states()  # first, so that an ended job's last result is seen
+            present = self._present()
+            for order, workloads in list(self._awaited.items()):
+                workloads[:] = [r for r in workloads if not self._pick_up(r, present)]
+                if workloads:
+                    self._tell(order, states[order], workloads)
+                if states[order].is_over or (self._is_remote and not workloads):
+                    del self._awaited[order]
+            if not self._awaited:
+                return
+            if self._is_remote:
+                self._is_quiet()
+            time.sleep(_LOOK_S)
+
+    def _present(self) -> set[str]:
+        try:
+            return set(os.listdir(self._sweep.results))
+        except OSError as error:
+            raise StoreError.of("read", self._sweep.results, error) from None
+
+    def _pick_up(self, rivals: Rivals, present: set[str]) -> bool:
+        if self._sweep.folder_of(rivals[0]).parent.name not in present:
+            return False
+        try:
+            saved = [cellfiles.read(self._sweep.folder_of(cell)) for cell in rivals]
+        except StoreError:  # a network file system may show a folder before its files
+            return False
+        self._arrived(saved)
+        return True
+
+    def _tell(self, order: Order, state: State, left: Sequence[Rivals]) -> None:
+        workload = left[0][0].workload
+        line = f"Job {state.job_id} ({workload.model.name}, {workload.task}): {state.text}"
+        if state.is_over:
+            self._say(f"{line}, with {sum(map(len, left))} cell(s) not measured.")
+            with contextlib.suppress(OSError):
+                for text in order.log.read_text(errors="replace").splitlines()[-_LOG_LINES:]:
+                    self._say(f"  {text}")
+            self._say(f"  Its logs are in {order.path.parent}")
+        elif self._said.get(order) != state.text:
+            self._say(line)
+        self._said[order] = state.text
