@@ -11,6 +11,7 @@ from harness import bare, cells_in, sweep, workspace
 from duelbench.stats.intervals import median_of
 
 FRAMEWORKS = ("torch", "tf")
+GRID = ("model=tiny-bert", "batch=1,32", "seq_len=8,512", f"framework={','.join(FRAMEWORKS)}")
 #: Batch, length, warm-up calls and timed calls of the bare loops: one to two seconds each.
 SHAPES = {"tiny-bert": [[1, 8, 200, 1200], [32, 8, 50, 500], [1, 512, 30, 300], [32, 512, 3, 12]]}
 
@@ -18,14 +19,13 @@ SHAPES = {"tiny-bert": [[1, 8, 200, 1200], [32, 8, 50, 500], [1, 512, 30, 300], 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--launches", type=int, default=10)
-    grid = ["model=tiny-bert", "batch=1,32", "seq_len=8,512", f"framework={','.join(FRAMEWORKS)}"]
     names = [f"{model} {b}x{n}" for model, shapes in SHAPES.items() for b, n, *_ in shapes]
     ours: dict[tuple[str, str], list[float]] = {}
     theirs: dict[tuple[str, str], list[float]] = {}
     with workspace() as place:
 
         def launch_ours() -> None:
-            for cell in cells_in(sweep(place, *grid, "measure.max_seconds=1.5")):
+            for cell in cells_in(sweep(place, *GRID, "measure.max_seconds=1.5")):
                 p = cell.record.params
                 key = p["framework"], f"{p['model']} {p['batch']}x{p['seq_len']}"
                 ours.setdefault(key, []).append(cell.record.metrics["latency_median_ms"])

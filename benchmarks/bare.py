@@ -1,10 +1,12 @@
 """The plain script that a person would write: one process, one framework, a loop per shape.
 
 python benchmarks/bare.py FRAMEWORK PLAN, where PLAN is JSON: a list of [config, shapes], and a
-shape is [batch, seq_len, warm-up calls, timed calls]. Prints the medians in ms. It uses none of
-duelbench's code.
+shape is [batch, seq_len, warm-up calls, timed calls]. Prints the medians in ms. Where
+shapes is null they are read from standard input, and each line is answered with its median. It
+uses none of duelbench's code.
 """
 
+import functools
 import json
 import os
 import statistics
@@ -51,14 +53,15 @@ def main(framework: str, plan: str) -> None:
     medians = []
     for settings, shapes in json.loads(plan):
         config = AutoConfig.for_model(**settings, use_cache=False)
-        caller = {"torch": with_torch, "tf": with_tf}[framework](config)
-        for batch, seq_len, warmup, samples in shapes:
+        caller = functools.cache({"torch": with_torch, "tf": with_tf}[framework](config))
+        for batch, seq_len, warmup, samples in shapes or map(json.loads, sys.stdin):
             call, latencies = caller(batch, seq_len), []
             for _ in range(warmup + samples):
                 started = time.perf_counter()
                 call()
                 latencies.append((time.perf_counter() - started) * 1000)
             medians.append(statistics.median(latencies[warmup:]))
+            print(medians[-1], flush=True)
     print(json.dumps(medians))
 
 

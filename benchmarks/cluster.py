@@ -48,7 +48,10 @@ def cancel_and_resume(place: Path) -> None:
     sweep = place / "cancelled"
     driver = start(place, *GRID, *SETTINGS, f"hydra.sweep.dir={sweep}")
     job = running_job()
-    check("a job has its node to itself", "OverSubscribe=NO" in printed_by("scontrol", "show", "job", job))
+    check(
+        "a job has its node to itself",
+        "OverSubscribe=NO" in printed_by("scontrol", "show", "job", job),
+    )
     wait_until(lambda: workloads_in(sweep), "a first result")
     printed_by("scancel", job)
     check("a cancelled job ends the sweep with 1", driver.wait(300) == 1)
@@ -67,7 +70,9 @@ def cancel_and_resume(place: Path) -> None:
     runs = [run for run in client.search_runs([experiment]) if "status" in run.data.tags]
     check("each cell has one run", len(runs) == len({r.data.tags["cell_id"] for r in runs}) == 12)
     check("all are ok", {run.data.tags["status"] for run in runs} == {"ok"})
-    check("all cores were used", {r.data.params["threads"] for r in runs} == {str(psutil.cpu_count())})
+    check(
+        "all cores were used", {r.data.params["threads"] for r in runs} == {str(psutil.cpu_count())}
+    )
 
 
 def kill_and_interrupt(place: Path) -> None:

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -70,14 +70,18 @@ def share(part: int, whole: int) -> str:
     return f"{part} of {whole} ({part / whole:.0%})"
 
 
-def bare(
-    place: Path, framework: str, shapes: dict[str, list[list[int]]]
-) -> tuple[float, list[float]]:
-    """Wall seconds and medians of bare.py, on presets' architectures."""
+def bare_command(framework: str, shapes: Mapping[str, list[list[int]] | None]) -> list[str]:
+    """bare.py, on presets' architectures."""
     plan = [
         [yaml.safe_load((ROOT / f"conf/model/{model}.yaml").read_text())["config"], own]
         for model, own in shapes.items()
     ]
-    command = [sys.executable, ROOT / "benchmarks/bare.py", framework, json.dumps(plan)]
-    wall_s, printed = timed(command, place)
+    return [sys.executable, str(ROOT / "benchmarks/bare.py"), framework, json.dumps(plan)]
+
+
+def bare(
+    place: Path, framework: str, shapes: Mapping[str, list[list[int]]]
+) -> tuple[float, list[float]]:
+    """Wall seconds and medians."""
+    wall_s, printed = timed(bare_command(framework, shapes), place)
     return wall_s, json.loads(printed.splitlines()[-1])

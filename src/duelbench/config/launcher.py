@@ -37,7 +37,9 @@ class Launcher:
 
     def __post_init__(self) -> None:
         if self.name not in _NAMES.values():
-            raise BadInput(f"{_GROUP}: {self.name} is not supported. {nearest('', _NAMES.values())}")
+            raise BadInput(
+                f"{_GROUP}: {self.name} is not supported. {nearest('', _NAMES.values())}"
+            )
         for key in ("nodes", "tasks_per_node"):
             if (count := self.options.get(key, 1)) != 1:
                 raise BadInput(f"{_PREFIX}{key}={count}: a heat is one task on one node. Use 1.")
@@ -104,7 +106,9 @@ def changed(stored: Launcher, overrides: Sequence[str], config_dirs: Sequence[st
             key = override.key_or_group.removeprefix(_PREFIX)
             if (top := key.partition(".")[0]) not in stored.options:
                 advice = nearest(top, stored.options) if stored.options else f"Add {_GROUP}=..."
-                raise BadInput(f"{text}: the sweep's launcher, {stored.name}, has no {top}. {advice}")
+                raise BadInput(
+                    f"{text}: the sweep's launcher, {stored.name}, has no {top}. {advice}"
+                )
             if override.is_sweep_override():
                 raise BadInput(f"{text}: give one value, in quotes if it contains a comma.")
             OmegaConf.update(options, key, override.value())

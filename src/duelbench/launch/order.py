@@ -43,7 +43,9 @@ class Order:
     def command(self, *, is_local: bool) -> list[str]:
         """It loads duelbench by its path, so a checkout needs no install and no PYTHONPATH."""
         arguments = (str(self.path), "local" if is_local else "remote")
-        return boot_command(sys.executable, "duelbench.launch.node", "main", *arguments, direct=False)
+        return boot_command(
+            sys.executable, "duelbench.launch.node", "main", *arguments, direct=False
+        )
 
 
 def write_orders(jobs_folder: Path, heats: Sequence[Heat], must_match: Scope) -> list[Order]:

@@ -43,4 +43,12 @@ def boot_command(
     That is this process if ``direct``, and otherwise whichever starts the command.
     """
     boot = Path(__file__).with_name("boot.py")
-    return [python, "-u", str(boot), str(os.getpid() if direct else 0), module, function, *arguments]
+    return [
+        python,
+        "-u",
+        str(boot),
+        str(os.getpid() if direct else 0),
+        module,
+        function,
+        *arguments,
+    ]

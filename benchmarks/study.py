@@ -1,0 +1,120 @@
+"""Print the figures of docs/study.md and draw its chart, from docs/study.csv alone.
+
+python benchmarks/study.py
+"""
+
+from dataclasses import dataclass
+
+import pandas as pd
+from matplotlib.figure import Figure
+from study_rows import CSV
+
+from duelbench.stats.intervals import Estimate
+from duelbench.stats.overall import overall_speedup
+
+WORKLOAD = ["run", "model", "batch", "seq_len"]
+
+
+@dataclass(frozen=True)
+class Duel:
+    title: str
+    setup: str
+    against: str
+    column: str
+    in_2019: float
+
+
+DUELS = (
+    Duel("TensorFlow over PyTorch", "tf-graph", "torch-eager", "speedup", 0.748 / 0.823),
+    Duel("TorchScript over eager", "torch-torchscript", "torch-eager", "speedup", 1.2),
+    Duel("XLA over tf.function", "tf-xla", "tf-graph", "over_graph", 1.15),
+)
+
+
+def pairs(rows: pd.DataFrame, duel: Duel) -> pd.DataFrame:
+    """The workloads that both sides finished. The other side's columns end in ``_theirs``."""
+    ours, theirs = (
+        rows[(rows.setup == s) & (rows.status == "ok")] for s in (duel.setup, duel.against)
+    )
+    both = ours.merge(theirs, on=WORKLOAD, suffixes=("", "_theirs"))
+    ends = {end: both[f"{duel.column}_{end}"] for end in ("low", "high")}
+    return both.assign(ratio=both[duel.column], tokens=both.batch * both.seq_len, **ends)
+
+
+def overall(cells: pd.DataFrame) -> Estimate:
+    """Over the paired cells if there are any; otherwise it has no interval."""
+    paired = cells.dropna(subset="low")
+    heats = (cells if paired.empty else paired).groupby(["run", "model"])
+    return overall_speedup([
+        [Estimate(c.ratio, *(() if paired.empty else (c.low, c.high))) for c in heat.itertuples()]
+        for _, heat in heats
+    ])  # fmt: skip
+
+
+def said(cells: pd.DataFrame) -> str:
+    ratio = overall(cells)
+    interval = f"{ratio.low:.2f} to {ratio.high:.2f}" if ratio.low else "unpaired"
+    memory = cells.peak_memory_mb / cells.peak_memory_mb_theirs
+    means = (cells.latency_mean_ms.mean() / 1000, cells.latency_mean_ms_theirs.mean() / 1000)
+    return (
+        f"{ratio.value:.2f} ({interval}); {len(cells)} cells, {cells.low.count()} paired, "
+        f"from {cells.ratio.min():.2f} to {cells.ratio.max():.2f}; "
+        f"{(cells.low > 1.03).sum()} faster, {(cells.high < 1 / 1.03).sum()} slower; "
+        f"means {means[0]:.3g} s against {means[1]:.3g} s; "
+        f"memory {memory.median():.2f} ({memory.min():.2f} to {memory.max():.2f})"
+    )
+
+
+def print_figures(rows: pd.DataFrame) -> None:
+    print(rows.groupby(["run", "status"]).size().to_string())
+    print("contended:", rows.contended.eq(True).sum())
+    for duel in DUELS:
+        for run, cells in pairs(rows[rows.run != "memory"], duel).groupby("run"):
+            print(f"\n{duel.title}, run {run}: {said(cells)}")
+            for model, own in cells.groupby("model"):
+                print(f"  {model}: {said(own)}")
+                print("    by tokens:", *own.sort_values("tokens").ratio.round(2))
+    eager = rows[(rows.run == "shapes") & (rows.setup == "torch-eager")].latency_mean_ms
+    for name, part in (("largest", eager.nlargest(4)), ("smallest", eager.nsmallest(12))):
+        print(f"The {len(part)} {name} shapes are {part.sum() / eager.sum():.0%} of the mean.")
+    memory = ["model", "setup", "status", "peak_memory_mb", "latency_median_ms", "reason"]
+    print(rows[rows.run == "memory"][memory].to_string(index=False))
+
+
+def draw(rows: pd.DataFrame) -> None:
+    rows = rows[rows.run != "memory"]
+    lines = list(rows.groupby(["run", "model"]).groups)
+    figure = Figure(figsize=(10, 1.5 + 0.32 * len(lines)), layout="constrained")
+    for axes, duel in zip(figure.subplots(1, 3, sharex=True, sharey=True), DUELS, strict=True):
+        axes.axvline(1, color="#888888", linewidth=0.8)
+        axes.axvline(duel.in_2019, color="#D55E00", linestyle="--", label="the 2019 study")
+        for line, cells in pairs(rows, duel).groupby(["run", "model"]):
+            place, mean = lines.index(line), overall(cells)
+            sizes = cells.tokens**0.5 * 1.5 + 5
+            dots = {"color": "#56B4E9", "alpha": 0.5, "linewidths": 0}
+            axes.scatter(
+                cells.ratio,
+                [place] * len(cells),
+                sizes,
+                label="a shape; area grows with tokens",
+                **dots,
+            )
+            reach = [[mean.value - mean.low], [mean.high - mean.value]] if mean.low else None
+            axes.errorbar(
+                mean.value, place, xerr=reach, fmt="Dk", ms=4, label="geometric mean, 95% interval"
+            )
+        axes.set(title=duel.title, xscale="log", xlabel="speed-up")
+        axes.set_xticks([0.25, 0.5, 1, 2], ["0.25", "0.5", "1", "2"])
+        axes.minorticks_off()
+        axes.spines[["top", "right"]].set_visible(False)
+    names = [model + (", 24 shapes" if run == "shapes" else "") for run, model in lines]
+    axes.set_yticks(range(len(lines)), names)
+    axes.set_ylim(len(lines) - 0.5, -0.5)
+    legend = dict(zip(*axes.get_legend_handles_labels()[::-1], strict=True))
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=3, frameon=False)
+    figure.savefig(CSV.with_suffix(".png"), dpi=110)
+
+
+if __name__ == "__main__":
+    print_figures(study := pd.read_csv(CSV))
+    draw(study)

@@ -1,0 +1,53 @@
+"""Put sweeps' cells into docs/study.csv, in place of that run's earlier rows of the same models.
+
+python benchmarks/study_rows.py models|shapes|memory SWEEP_DIR
+"""
+
+import argparse
+from dataclasses import astuple
+from pathlib import Path
+
+import pandas as pd
+from harness import ROOT, cells_in
+
+from duelbench.report.rows import rows_of
+from duelbench.stats import paired
+
+CSV = ROOT / "docs/study.csv"
+COLUMNS = (
+    "run", "model", "batch", "seq_len", "setup", "status", "latency_mean_ms", "latency_std_ms",
+    "latency_median_ms", "samples", "speedup", "speedup_low", "speedup_high", "verdict", "paired",
+    "over_graph", "over_graph_low", "over_graph_high", "contended", "output_error",
+    "peak_memory_mb", "load_s", "prepare_s", "reason", "threads", "measure.max_seconds", "sweep",
+    "hardware.cpu", "hardware.memory_gb", "version.torch", "version.tensorflow",
+    "version.transformers",
+)  # fmt: skip
+
+
+def rows_in(run: str, folder: Path) -> pd.DataFrame:
+    """``over_graph`` is XLA's speed-up over ``tf.function``, from the turns that those two took."""
+    cells = cells_in(folder)
+    samples = {(c.record.tags["workload_id"], c.record.label): c.samples for c in cells}
+    rows = rows_of([cell.record for cell in cells])
+    for row in rows:
+        graph, own = (samples.get((row["workload_id"], s)) for s in ("tf-graph", row["setup"]))
+        if row["setup"] == "tf-xla" and graph and own:
+            names = ("over_graph", "over_graph_low", "over_graph_high")
+            row |= zip(names, astuple(paired.speedup(graph, own)), strict=True)
+    return pd.DataFrame(rows).assign(run=run).reindex(columns=COLUMNS)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", choices=["models", "shapes", "memory"])
+    parser.add_argument("sweep", type=Path)
+    options = parser.parse_args()
+    rows = rows_in(options.run, options.sweep)
+    if CSV.exists():
+        old = pd.read_csv(CSV)
+        rows = pd.concat([old[(old.run != options.run) | ~old.model.isin(rows.model)], rows])
+    rows.to_csv(CSV, index=False, float_format="%.5g")
+
+
+if __name__ == "__main__":
+    main()
