@@ -65,7 +65,7 @@ def cancel_and_resume(place: Path) -> None:
     check("no other launcher starts beside a living job", b"still measuring" in refusal.stderr)
     timed([*RUN, "resume", sweep], place)
     check("two resumes submitted one job, for what was missing", orders_in(sweep) == [3, 3, 2])
-    client = connect(f"sqlite:///{place}/mlflow.db")
+    client = connect(f"sqlite:///{place}/mlflow.db", create=False)
     experiment = client.get_experiment_by_name("duelbench").experiment_id
     runs = [run for run in client.search_runs([experiment]) if "status" in run.data.tags]
     check("each cell has one run", len(runs) == len({r.data.tags["cell_id"] for r in runs}) == 12)
