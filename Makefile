@@ -32,8 +32,9 @@ bench: install
 	$(@D)/bin/python -m pip install --quiet --no-warn-conflicts transformers==$(TRANSFORMERS_5)
 	touch $@
 
+# Three processes keep two cores busy, since many tests wait for scripted workers.
 test: install .venv-transformers5/installed
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

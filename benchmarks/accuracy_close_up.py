@@ -1,4 +1,4 @@
-"""accuracy.py's question with less noise: the two sides alternate every second, not every minute.
+"""accuracy.py's question, with the two sides alternating every few seconds, not every minute.
 
 python benchmarks/accuracy_close_up.py [--processes N] [--rounds N]
 

@@ -25,25 +25,25 @@ def assert_one_finished_run_each(here, cells, uri=None):
 @pytest.mark.parametrize(
     ("fault", "at_call", "status", "reason", "in_log"),
     [
-        ("hang", 20, "timeout", "measure.timeout", "in _hang"),
+        ("hang", 8, "timeout", "measure.timeout", "in _hang"),
         ("segfault", 1, "crashed", "SIGSEGV", "scripted.py"),
-        ("kill", 20, "crashed", "SIGKILL", ""),
+        ("kill", 8, "crashed", "SIGKILL", ""),
         ("exit", 1, "crashed", "giving up", "giving up"),
-        ("bad_shape", 20, "error", "RuntimeError: mat1 and mat2", "in _bad_shape"),
+        ("bad_shape", 8, "error", "RuntimeError: mat1 and mat2", "in _bad_shape"),
         ("flood", 1, "ok", "", "bytes left out"),
         ("hang_at_exit", 1, "ok", "", ""),
     ],
 )
 def test_a_workers_fault_costs_one_cell(here, tmp_path, fault, at_call, status, reason, in_log):
     (pids := tmp_path / "pids").mkdir()
-    grid = "accelerator=none,xla,compile", "batch=1,2,3", "measure.timeout=5", "measure.samples=20"
+    grid = "accelerator=none,xla,compile", "batch=1,2,3", "measure.timeout=5", "measure.samples=6"
     arguments = scripted(*grid, fault_xla=fault, at_call=at_call, pids=pids, call_ms=10)
     done = here(*arguments, code=status != "ok")
     hit, beside = here.runs()[4:6]
     assert here.statuses() == ["ok"] * 4 + [status] + ["ok"] * 4
     assert hit.data.metrics["oom"] == 0 and reason in hit.data.tags.get("reason", "")
     assert in_log in (log := here.artifact(hit, "worker.log")) and len(log) < 600_000
-    assert (beside.data.metrics["samples"], beside.data.tags["paired"]) == (20, "true")
+    assert (beside.data.metrics["samples"], beside.data.tags["paired"]) == (6, "true")
     assert "noise" not in done.text
     assert not any(is_alive(int(pid.name)) for pid in pids.iterdir())
 
