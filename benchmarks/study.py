@@ -76,7 +76,8 @@ def print_figures(rows: pd.DataFrame) -> None:
                 print("    by tokens:", *own.sort_values("tokens").ratio.round(2))
     eager = rows[(rows.run == "shapes") & (rows.setup == "torch-eager")].latency_mean_ms
     for name, part in (("largest", eager.nlargest(4)), ("smallest", eager.nsmallest(12))):
-        print(f"The {len(part)} {name} shapes are {part.sum() / eager.sum():.0%} of the mean.")
+        if len(part):
+            print(f"The {len(part)} {name} shapes are {part.sum() / eager.sum():.0%} of the mean.")
     memory = ["model", "setup", "status", "peak_memory_mb", "latency_median_ms", "reason"]
     print(rows[rows.run == "memory"][memory].to_string(index=False))
 
