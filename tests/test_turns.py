@@ -76,6 +76,14 @@ def test_a_warm_up_that_never_settles_is_cut_off_and_marked():
     assert not one.is_steady
 
 
+@pytest.mark.parametrize("call_ms", [3_000, 8_000, 60_000])
+def test_noise_in_calls_that_use_up_the_budget_is_not_taken_for_warming_up(call_ms):
+    lanes = [lane(noisy(call_ms, 0.08, seed)) for seed in range(200)]
+    for one in lanes:
+        turns.warm_up(one, Measure())
+    assert sum(not one.is_steady for one in lanes) <= 2
+
+
 def test_precise_cells_stop_early_and_noisy_ones_at_the_budget():
     quiet = [lane(noisy(100, 0.005, seed)) for seed in (1, 2)]
     loud = [lane(noisy(100, 0.3, seed)) for seed in (1, 2)]

@@ -20,6 +20,8 @@ FEWEST_CALLS = 5
 _FEWEST_TURNS_TO_BE_PRECISE = 10
 _MOST_FIXED_TURNS = 30
 _STEADY = 0.95
+#: One or two long calls in a row are often quicker by chance, which is no sign of warming up.
+_FEWEST_FALLS_FOR_A_TREND = 3
 
 
 class Turn(NamedTuple):
@@ -60,10 +62,11 @@ def warm_up(lane: Lane, measure: Measure) -> None:
         while left:
             left -= len(lane.run(min(left, lane.calls_in(10 * TURN_MS))).latency_ms)
     else:
-        best_ms = math.inf
+        best_ms, falls = math.inf, 0
         lane.run(1)
         while lane.call_ms < _STEADY * best_ms:
-            if best_ms < math.inf and lane.spent_ms > measure.max_seconds * 1000:
+            falls += best_ms < math.inf
+            if falls >= _FEWEST_FALLS_FOR_A_TREND and lane.spent_ms > measure.max_seconds * 1000:
                 lane.is_steady = False
                 break
             # One call of a short program says too little to be compared with.
