@@ -50,6 +50,13 @@ def test_a_cells_run_has_the_fixed_names_and_agrees_with_its_samples(here):
     assert "[2/2]" in done.err and "scripted-xla is faster than scripted-eager" in done.text
 
 
+@pytest.mark.parametrize("processes", [1, 2])
+def test_plain_lines_give_the_time_left_once_per_workload_while_work_remains(here, processes):
+    done = here(*scripted("replica=0,1", "batch=1,2", f"measure.processes={processes}"))
+    lines = [line for line in done.err.splitlines() if line.startswith("[")]
+    assert [" left)" in line for line in lines] == [False, True, False, False]
+
+
 def test_a_terminal_gets_a_bar_with_the_time_left(here):
     ours, theirs = pty.openpty()
     process = here.start(*scripted("batch=1,2"), stderr=theirs, env=os.environ | {"TERM": "xterm"})

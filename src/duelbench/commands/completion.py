@@ -58,7 +58,7 @@ def complete(
     try:
         with (
             contextlib.suppress(_FirstFailure),
-            Meter(contents.unfinished, sweep.plan.settings.measure.processes) as meter,
+            Meter(contents.unfinished, sweep.plan.settings.measure) as meter,
         ):
             measure(_Intake(sweep, meter, open_store), contents, must_match)
         return _conclude(sweep, open_store(), epilogue)
@@ -109,7 +109,7 @@ def _measure_here(intake: _Intake, contents: Contents, must_match: Scope) -> Non
         intake.take(saved)
         intake.upload()
 
-    guard = Guard([cell.record for cell in contents.saved if must_match != "nothing"])
+    guard = Guard(contents.saved, must_match)
     listener = Listener(finished, meter.say, meter.starting, intake.get_ready, guard.check_worker)
     for heat in heats_of(cell for rivals in contents.unfinished for cell in rivals):
         measure_heat(heat, sweep.plan.settings, sweep.scratch, listener)

@@ -7,7 +7,8 @@ from datetime import timedelta
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Column
 
-from duelbench.cells import Rivals
+from duelbench.cells import Measure, Rivals
+from duelbench.commands.forecast import Forecast
 from duelbench.report import digits
 from duelbench.report.terminal import console_for, printable
 from duelbench.results import Record
@@ -16,11 +17,11 @@ from duelbench.results import Record
 class Meter:
     """Drawn only between timings: a thread that animates would take CPU from the workers."""
 
-    def __init__(self, workloads: Sequence[Rivals], processes: int) -> None:
+    def __init__(self, workloads: Sequence[Rivals], measure: Measure) -> None:
         self._console = console_for(stderr=True)
         self._cells, self._done = sum(map(len, workloads)), 0
-        self._steps, self._steps_done, self._step = self._cells * processes, 0, 0
-        self._processes = processes
+        self._forecast, self._processes = Forecast(workloads, measure), measure.processes
+        self._underway: Rivals | None = None
         self._started = time.monotonic()
         self._bar = Progress(
             BarColumn(20),
@@ -46,9 +47,10 @@ class Meter:
         self._console.print(printable(line), soft_wrap=True)
 
     def starting(self, rivals: Rivals, process: int) -> None:
-        self._steps_done += self._step
-        self._step = len(rivals)
-        if not self._steps_done:
+        if self._underway:
+            self._forecast.passed(self._underway)
+        self._underway = rivals
+        if not self._forecast.has_begun:
             self._started = time.monotonic()  # waiting for the lock was not work
         workload = rivals[0].workload
         doing = f"{workload.model.name} {workload.shape}"
@@ -60,7 +62,17 @@ class Meter:
             self.say(f"Measuring {doing}")
 
     def finished(self, records: Sequence[Record]) -> None:
-        self._steps_done, self._step = self._steps_done + self._step, 0
+        self._underway = None
+        self._forecast.finished(records)
+        self._show(records)
+
+    def arrived(self, records: Sequence[Record]) -> None:
+        """A workload that a job has measured."""
+        self._forecast.finished(records, self._processes)
+        self._show(records)
+
+    def _show(self, records: Sequence[Record]) -> None:
+        left = self._left()
         for record in records:
             self._done += 1
             if self._bar.disable:
@@ -70,18 +82,10 @@ class Meter:
                     f"[{self._done}/{self._cells}] {params['model']}{task} {params['batch']}x"
                     f"{params['seq_len']} {record.label}: {record.status}"
                     + (f", {digits.mean_and_std(record)} ms" if is_ok else "")
-                    + (f" ({self._left()})" if self._done < self._cells else "")
+                    + (f" ({left})" if record is records[-1] and self._done < self._cells else "")
                 )
-        self._bar.update(self._task, completed=self._done, refresh=True)
-
-    def arrived(self, records: Sequence[Record]) -> None:
-        """A workload that a job has measured."""
-        self._step = len(records) * self._processes
-        self.finished(records)
-        self._bar.update(self._task, description=self._left(), refresh=True)
+        self._bar.update(self._task, completed=self._done, description=left, refresh=True)
 
     def _left(self) -> str:
-        if not self._steps_done:
-            return "-:--:-- left"
-        step_s = (time.monotonic() - self._started) / self._steps_done
-        return f"{timedelta(seconds=round(step_s * (self._steps - self._steps_done)))} left"
+        left_s = self._forecast.left_s(time.monotonic() - self._started)
+        return f"{'-:--:--' if left_s is None else timedelta(seconds=round(left_s))} left"

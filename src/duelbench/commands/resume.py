@@ -9,7 +9,7 @@ from duelbench.cells import Cell
 from duelbench.commands.arguments import one_sweep
 from duelbench.config import launcher, paths, stored
 from duelbench.errors import BadInput
-from duelbench.launch.guard import Guard
+from duelbench.launch.guard import Guard, Scope
 from duelbench.launch.watch import check_can_launch, slurm_jobs_at_work
 from duelbench.store import address
 from duelbench.store.folder import Sweep, latest_here, open_sweep
@@ -23,6 +23,7 @@ def main(options: Namespace) -> int:
         sweep, plan=replace(sweep.plan, settings=replace(sweep.plan.settings, fail_fast=False))
     )
     uri = address.resolve_uri(tracking.uri or sweep.store())
+    must_match: Scope = "nothing" if options.allow_mixed else "sweep"
     with sweep.claimed():
         contents = sweep.read(verify=True)
         missing = [cell for rivals in contents.unfinished for cell in rivals]
@@ -30,8 +31,8 @@ def main(options: Namespace) -> int:
             chosen = _launcher_for(sweep, missing, overrides, options)
             for python in {cell.setup.python for cell in missing if cell.setup.python}:
                 paths.interpreter(python)
-            if not chosen.is_remote and not options.allow_mixed:  # a node checks for itself
-                Guard([cell.record for cell in contents.saved]).check_machine()
+            if not chosen.is_remote:  # a node checks for itself
+                Guard(contents.saved, must_match).check_machine()
             if overrides:
                 sweep.save_launcher(chosen)
         for damage in contents.damage:
@@ -47,7 +48,7 @@ def main(options: Namespace) -> int:
         open_store = store_opener(uri, tracking.experiment or sweep.plan.tracking.experiment)
         for rivals in contents.damaged:
             sweep.set_aside(rivals)
-        return complete(sweep, contents, open_store, "nothing" if options.allow_mixed else "sweep")
+        return complete(sweep, contents, open_store, must_match)
 
 
 def _launcher_for(

@@ -42,14 +42,7 @@ def _measure(sweep: Sweep, order: Order) -> None:
     heat = tuple(rivals for rivals in contents.unfinished if rivals[0].workload.id in ids)
     if not heat:
         return
-    workload = heat[0][0].workload
-    earlier = [cell.record for cell in contents.saved if must_match != "nothing"]
-    own = [
-        record
-        for record in earlier
-        if (record.params["model"], record.params["task"]) == (workload.model.name, workload.task)
-    ]
-    guard = Guard(own or (earlier if must_match == "sweep" else []))
+    guard = Guard(contents.saved, must_match, heat)
     guard.check_machine()
 
     def finished(results: list[Result]) -> None:

@@ -1,17 +1,7 @@
 """What a plan would measure, for ``--dry-run``."""
 
-import json
-
-from duelbench.cells import Plan, Workload, heats_of
-from duelbench.worker import positions
-
-
-def _is_too_long(workload: Workload) -> bool | None:
-    """None where the limit is in a checkpoint's config, which only a worker reads."""
-    if not (config := json.loads(workload.model.config_json)):
-        return None
-    longest = positions.longest(config)
-    return longest is not None and positions.needed(workload.seq_len, workload.new_tokens) > longest
+from duelbench.cells import Plan, heats_of
+from duelbench.config.lengths import is_too_long
 
 
 def describe(plan: Plan) -> str:
@@ -21,11 +11,11 @@ def describe(plan: Plan) -> str:
         first = heat[0][0].workload
         lines.append(f"Heat {number}: {first.model.name}, {first.task}")
         for rivals in heat:
-            is_too_long = _is_too_long(rivals[0].workload)
-            lengths += [is_too_long] * len(rivals)
+            too_long = is_too_long(rivals[0].workload)
+            lengths += [too_long] * len(rivals)
             lines += [
                 f"  {cell.name}"
-                + ("  (too_long)" if is_too_long else "")
+                + ("  (too_long)" if too_long else "")
                 + (f"  (was {cell.rerun_of})" if cell.rerun_of else "")
                 for cell in rivals
             ]

@@ -1,0 +1,69 @@
+"""The time left, on made-up timings: no time passes."""
+
+import pytest
+from synthetic import results_for
+
+from duelbench.cells import workloads_of
+from duelbench.commands.forecast import Forecast
+
+
+def sweep(command, latency):
+    plan, results = results_for(command, latency)
+    workloads = [[result.record for result in rivals] for rivals in results]
+    workloads.sort(key=lambda rivals: rivals[0].metrics["batch"] * rivals[0].metrics["seq_len"])
+    return Forecast(workloads_of(plan.cells), plan.settings.measure), workloads
+
+
+@pytest.mark.parametrize(
+    ("sampling", "cell_s"),
+    [
+        ("measure.samples=30", lambda call_s: 1 + 34 * call_s),
+        ("measure.samples=null", lambda call_s: 1 + 4 * call_s + max(10, 6 * call_s)),
+    ],
+)
+def test_small_shapes_foretell_what_the_large_ones_will_take(sampling, cell_s):
+    forecast, workloads = sweep(
+        f"model=gpt2 shape=study replica=0,1 {sampling}",
+        lambda cell: 40 + 2 * cell.workload.batch * cell.workload.seq_len,
+    )
+    took_s = [sum(cell_s(r.metrics["latency_median_ms"] / 1000) for r in w) for w in workloads]
+    assert forecast.left_s(0) is None
+    for done, records in enumerate(workloads, 1):
+        forecast.finished(records)
+        if done >= 6:
+            expected = pytest.approx(sum(took_s[done:]), rel=0.4)
+            assert forecast.left_s(sum(took_s[:done])) == expected
+
+
+def test_cells_that_did_not_run_say_nothing_of_the_pace():
+    forecast, workloads = sweep(
+        "batch=1,2,3", lambda cell: "oom" if cell.workload.batch == 1 else 1
+    )
+    forecast.finished(workloads[0])
+    assert forecast.left_s(1) is None
+    forecast.finished(workloads[1])
+    assert forecast.left_s(10) == pytest.approx(10)
+
+
+def test_shapes_that_are_too_long_are_not_waited_for():
+    forecast, workloads = sweep(
+        "model=ctrl batch=1,4 seq_len=128,512",
+        lambda cell: "too_long" if cell.workload.seq_len == 512 else 1,
+    )
+    left_s = []
+    for records in workloads:  # 1 x 512 has as many tokens as 4 x 128, and comes before it
+        forecast.finished(records)
+        left_s.append(forecast.left_s(10))
+    assert left_s == pytest.approx([10, 10, 0, 0])
+
+
+def test_every_set_of_processes_counts():
+    plan, results = results_for("batch=1,2 measure.processes=3", lambda cell: 1)
+    forecast = Forecast(workloads := workloads_of(plan.cells), plan.settings.measure)
+    for rivals in workloads:
+        forecast.passed(rivals)
+    assert forecast.left_s(10) == pytest.approx(20)
+    for rivals in workloads:
+        forecast.passed(rivals)
+    forecast.finished([result.record for result in results[0]])
+    assert forecast.left_s(25) == pytest.approx(5)
