@@ -4,7 +4,6 @@ python benchmarks/cluster.py [--keep FOLDER], as root; see one_node_slurm.py for
 """
 
 import argparse
-import json
 import signal
 import subprocess
 from pathlib import Path
@@ -13,6 +12,7 @@ import psutil
 from harness import RUN, cells_in, timed, workspace
 from one_node_slurm import enter_private_network, printed_by, slurm, wait_until
 
+from duelbench.launch.order import Order
 from duelbench.store.connection import connect
 
 GRID = ("model=tiny-bert,tiny-gpt2", "framework=torch,tf", "batch=1,2,4", "seq_len=16")
@@ -37,7 +37,7 @@ def running_job() -> str:
 def orders_in(sweep: Path) -> list[int]:
     """How many workloads each job was given."""
     orders = sorted(sweep.glob("jobs/*/*.json"))
-    return [len(json.loads(order.read_text())["workloads"]) for order in orders]
+    return [len(Order(path).read()[0]) for path in orders]
 
 
 def workloads_in(sweep: Path) -> int:

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from duelbench.config import schema
 from duelbench.config.axes import (
@@ -21,7 +20,7 @@ from duelbench.config.axes import (
     preset_axes,
     too_many,
 )
-from duelbench.config.presets import Composed, Presets
+from duelbench.config.presets import Composed, Presets, resolving
 from duelbench.config.schema import Flat
 from duelbench.errors import BadInput, nearest
 
@@ -109,14 +108,11 @@ def _points(branch: Branch) -> Iterator[tuple[tuple[int, ...], Flat]]:
 
 
 def _resolved(tree: dict[str, Any], values: dict[str, Any]) -> Any:
-    try:
+    with resolving():
         config = OmegaConf.create(tree)
         for key, value in values.items():
             OmegaConf.update(config, key, value, merge=False)
         return OmegaConf.to_container(config, resolve=True)
-    except OmegaConfBaseException as error:
-        cause = str(error).splitlines()[0]
-        raise BadInput(f"{error.full_key}: {cause}. Correct the ${{...}} in it.") from None
 
 
 def check_model_setting(axis: Axis, flat: Flat) -> None:

@@ -9,7 +9,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from duelbench.config.presets import open_presets
+from duelbench.config.presets import open_presets, resolving
 from duelbench.errors import BadInput, nearest
 
 _NAMES = {
@@ -73,11 +73,8 @@ def launcher_of(config: DictConfig) -> Launcher:
             f"{_PREFIX}submitit_folder: jobs keep their files in the sweep's folder, where resume "
             "finds them. Set hydra.sweep.dir instead."
         )
-    try:
+    with resolving():
         options: Any = OmegaConf.to_container(node, resolve=True)
-    except OmegaConfBaseException as error:
-        cause = str(error).splitlines()[0]
-        raise BadInput(f"{error.full_key}: {cause}. Correct the ${{...}} in it.") from None
     options.pop("submitit_folder", None)
     target = str(options.pop("_target_", None))
     name = _NAMES.get(target.rpartition(".")[2], target)

@@ -26,7 +26,13 @@ _WHOLE_CONFIG_GROUPS = ("shape", "experiment")
 _NODE_GROUPS = ("framework", "accelerator", "device", "model")
 _ROOT_GROUPS = (*_NODE_GROUPS, *_WHOLE_CONFIG_GROUPS)
 _PACKAGE_HEADER = re.compile(r"^\s*#\s*@package\s+(\S+).*$", re.MULTILINE)
-_MISSING_PLUGIN = re.compile(r"Could not \w+ 'hydra/launcher/(joblib|submitit_(?:slurm|local))'")
+#: Each launcher's library, and the extra that installs it.
+LAUNCHER_NEEDS = {
+    "joblib": ("joblib", "joblib"),
+    "submitit_local": ("submitit", "slurm"),
+    "submitit_slurm": ("submitit", "slurm"),
+}
+_MISSING_PLUGIN = re.compile(rf"Could not \w+ 'hydra/launcher/({'|'.join(LAUNCHER_NEEDS)})'")
 
 
 @dataclass(frozen=True)
@@ -85,7 +91,7 @@ class Presets:
             cause = str(error).partition("Config search path:")[0].strip()
             cause += f" ({error.__cause__})" if error.__cause__ else ""
             if plugin := _MISSING_PLUGIN.search(cause):
-                extra = "joblib" if plugin[1] == "joblib" else "slurm"
+                _, extra = LAUNCHER_NEEDS[plugin[1]]
                 cause = f"{plugin[1]} is not installed. In the checkout: pip install '.[{extra}]'"
             raise BadInput(f"cannot compose {' '.join(overrides)}: {cause}") from None
         own_keys = [str(key) for key in config if key != "hydra"]
@@ -126,6 +132,16 @@ def open_presets(config_dirs: Sequence[str] = ()) -> Iterator[Presets]:
         with initialize_config_dir(merged, job_name="duelbench", version_base="1.3"):
             listed = {group: sorted(names) for group, names in options.items()}
             yield Presets(listed, user_dirs, contained)
+
+
+@contextlib.contextmanager
+def resolving() -> Iterator[None]:
+    """Turn a faulty interpolation into bad input that names its key."""
+    try:
+        yield
+    except OmegaConfBaseException as error:
+        cause = str(error).splitlines()[0]
+        raise BadInput(f"{error.full_key}: {cause}. Correct the ${{...}} in it.") from None
 
 
 def _reach(text: str, group: str) -> set[str]:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 
 from duelbench.cells import Heat, Rivals, heats_of
 from duelbench.config.launcher import Launcher
+from duelbench.config.presets import LAUNCHER_NEEDS
 from duelbench.errors import BadInput, DuelbenchError, StoreError
 from duelbench.launch.guard import Scope
 from duelbench.launch.order import Order, write_orders
@@ -23,9 +24,11 @@ _LOG_LINES = 8
 
 
 def check_can_launch(launcher: Launcher) -> None:
-    library, extra = ("joblib", "joblib") if launcher.name == "joblib" else ("submitit", "slurm")
+    if launcher.name == "basic":
+        return
+    library, extra = LAUNCHER_NEEDS[launcher.name]
     here = "To measure on this machine, add hydra/launcher=basic."
-    if launcher.name != "basic" and not importlib.util.find_spec(library):
+    if not importlib.util.find_spec(library):
         raise BadInput(f"{launcher.name} needs {library}: pip install '.[{extra}]'. {here}")
     if launcher.is_remote and not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
         raise BadInput(f"{launcher.name} needs Slurm's sbatch, srun and squeue on PATH. {here}")
@@ -62,14 +65,15 @@ class Watch:
         self._sweep, self._is_remote = sweep, launcher.is_remote
         self._queue = _queue_for(launcher, sweep)
         self._say, self._arrived, self._is_quiet = say, arrived, is_quiet
-        self._awaited: dict[Order, list[Rivals]] = {}
+        #: By their folders' names, so that a look costs next to no CPU while a job is timing.
+        self._awaited: dict[Order, dict[str, Rivals]] = {}
         self._said: dict[Order, str] = {}
 
     def run(self, unfinished: Sequence[Rivals], must_match: Scope) -> None:
         """Returns when each job has delivered or is over. An error or interrupt cancels them."""
         missing = {rivals[0].workload.id: rivals for rivals in unfinished}
         for order, state in self._queue.states().items():
-            self._awaited[order] = [missing.pop(key) for key in order.read()[0] if key in missing]
+            self._await(order, [missing.pop(key) for key in order.read()[0] if key in missing])
             self._say(f"Job {state.job_id} is still in the queue, and is not submitted again.")
         heats = heats_of(cell for rivals in missing.values() for cell in rivals)
         try:
@@ -91,16 +95,22 @@ class Watch:
         setups = (cell.setup for heat in heats for rivals in heat for cell in rivals)
         gpus = max((s.device_index + 1 for s in setups if s.device == "cuda"), default=0)
         self._queue.submit(orders, gpus)
-        self._awaited |= {order: list(heat) for order, heat in zip(orders, heats, strict=True)}
+        for order, heat in zip(orders, heats, strict=True):
+            self._await(order, heat)
+
+    def _await(self, order: Order, workloads: Sequence[Rivals]) -> None:
+        self._awaited[order] = {self._sweep.folder_of(r[0]).parent.name: r for r in workloads}
 
     def _wait(self) -> None:
         while True:
             states = self._queue.states()  # first, so that an ended job's last result is seen
             present = self._present()
             for order, workloads in list(self._awaited.items()):
-                workloads[:] = [r for r in workloads if not self._pick_up(r, present)]
+                for name in [name for name in workloads if name in present]:
+                    if self._pick_up(workloads[name]):
+                        del workloads[name]
                 if workloads:
-                    self._tell(order, states[order], workloads)
+                    self._tell(order, states[order], list(workloads.values()))
                 if states[order].is_over or (self._is_remote and not workloads):
                     del self._awaited[order]
             if not self._awaited:
@@ -115,9 +125,7 @@ class Watch:
         except OSError as error:
             raise StoreError.of("read", self._sweep.results, error) from None
 
-    def _pick_up(self, rivals: Rivals, present: set[str]) -> bool:
-        if self._sweep.folder_of(rivals[0]).parent.name not in present:
-            return False
+    def _pick_up(self, rivals: Rivals) -> bool:
         try:
             saved = [cellfiles.read(self._sweep.folder_of(cell)) for cell in rivals]
         except StoreError:  # a network file system may show a folder before its files
