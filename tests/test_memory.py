@@ -58,10 +58,12 @@ def test_a_peak_is_the_cells_own(here, leak_mb):
 
 def test_workers_that_do_not_all_fit_share_the_baseline_in_groups(here, small_machine):
     small_machine(1250)
-    here(*scripted("replica=0,1,2,3", "batch=1,2", model_mb=400, load_ms=50))
+    here(*scripted("replica=0,1,2,3", "batch=1,2", model_mb=400, load_ms=50, loads=here.folder))
     assert here.statuses() == ["ok"] * 8
     assert {run.data.tags["paired"] for run in here.runs()} == {"true"}
     assert [run.data.metrics["samples"] for run in here.runs()] == [24, 8, 8, 8] * 2
+    # The second shape begins with the pair that the first ended with.
+    assert len(list(here.folder.glob("load-*"))) == 4 + 2
 
 
 def test_a_neighbours_memory_never_makes_a_cell_oom(here, small_machine):

@@ -67,6 +67,8 @@ class Scripted(Backend):
         return Architecture(vocab_size=100, width=4, longest=64)
 
     def load(self):
+        if folder := self.script.get("loads"):
+            Path(folder, f"load-{os.getpid()}").touch()
         self.kept.append(_hold(self.script.get("model_mb", 0)))
         time.sleep(self.script.get("load_ms", 0) / 1000)
 

@@ -84,7 +84,8 @@ class Contest:
             runner.finish()
 
     def _race_in_groups(self, everyone: Group) -> None:
-        groups, is_tight = [everyone], False
+        groups = _grouped_again(everyone, self._pool.latest_groups)
+        is_tight, self._pool.latest_groups = len(groups) > 1, []
         while groups:
             group = _standing(groups.pop(0))
             if all(entry.has_run(self._process) for entry in group):
@@ -94,6 +95,7 @@ class Contest:
                 self._pool.end(but=cells)
             try:
                 self._race(group)
+                self._pool.latest_groups.append([cell.setup.id for cell in cells])
             except _Setback as setback:
                 is_tight = is_tight or setback.is_crowded
                 if setback.is_crowded and not self._pool.alive(but=cells):
@@ -200,6 +202,17 @@ def _reference_for(entries: Group) -> Entry:
     mode = baseline.setup.framework.mode_of("none") or baseline.setup.mode
     plain = replace(baseline.setup, accelerator="none", mode=mode, dtype="float32")
     return Entry(Cell(baseline.workload, plain))
+
+
+def _grouped_again(everyone: Group, earlier: list[list[str]]) -> list[Group]:
+    """What did not fit at a smaller shape will not now. The group that is still loaded goes first.
+
+    A cell that ran alone gets a new chance, since it has no verdict without its baseline.
+    """
+    by_id = {entry.cell.setup.id: entry for entry in everyone}
+    if set().union(*earlier) != by_id.keys() or any(len(ids) < 2 for ids in earlier):
+        return [everyone]
+    return [[by_id[setup_id] for setup_id in ids] for ids in reversed(earlier)]
 
 
 def _split(group: Group, culprit: Entry, baseline: Entry) -> list[Group]:

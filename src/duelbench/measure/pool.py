@@ -20,6 +20,8 @@ class Pool:
         self.limits = limits
         self._scratch, self._on_load = scratch, on_load
         self._runners: dict[str, Runner] = {}
+        #: The ids of the setups that raced together at the latest shape, in the order they did.
+        self.latest_groups: list[list[str]] = []
 
     def runner(self, cell: Cell) -> Runner:
         if cell.setup.id not in self._runners:
