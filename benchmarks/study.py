@@ -3,16 +3,17 @@
 python benchmarks/study.py
 """
 
+from collections import Counter
 from dataclasses import dataclass
 
 import pandas as pd
 from matplotlib.figure import Figure
-from study_rows import CSV
+from study_rows import CSV, WORKLOAD
 
+from duelbench.cells import Measure
 from duelbench.stats.intervals import Estimate
 from duelbench.stats.overall import overall_speedup
-
-WORKLOAD = ["run", "model", "batch", "seq_len"]
+from duelbench.stats.paired import verdict
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,13 @@ def said(cells: pd.DataFrame) -> str:
     interval = f"{ratio.low:.2f} to {ratio.high:.2f}" if ratio.low else "unpaired"
     memory = cells.peak_memory_mb / cells.peak_memory_mb_theirs
     means = (cells.latency_mean_ms.mean() / 1000, cells.latency_mean_ms_theirs.mean() / 1000)
+    verdicts = Counter(
+        verdict(Estimate(c.ratio, c.low, c.high), Measure.margin) for c in cells.itertuples()
+    )
     return (
         f"{ratio.value:.2f} ({interval}); {len(cells)} cells, {cells.low.count()} paired, "
         f"from {cells.ratio.min():.2f} to {cells.ratio.max():.2f}; "
-        f"{(cells.low > 1.03).sum()} faster, {(cells.high < 1 / 1.03).sum()} slower; "
+        f"{verdicts['faster']} faster, {verdicts['slower']} slower; "
         f"means {means[0]:.3g} s against {means[1]:.3g} s; "
         f"memory {memory.median():.2f} ({memory.min():.2f} to {memory.max():.2f})"
     )

@@ -1,4 +1,4 @@
-"""Put sweeps' cells into docs/study.csv, in place of that run's earlier rows of the same models.
+"""Put sweeps' cells into docs/study.csv, in place of that run's earlier rows of the same workloads.
 
 python benchmarks/study_rows.py models|shapes|memory SWEEP_DIR
 """
@@ -14,13 +14,14 @@ from duelbench.report.rows import rows_of
 from duelbench.stats import paired
 
 CSV = ROOT / "docs/study.csv"
+WORKLOAD = ["run", "model", "batch", "seq_len"]
 COLUMNS = (
     "run", "model", "batch", "seq_len", "setup", "status", "latency_mean_ms", "latency_std_ms",
     "latency_median_ms", "samples", "speedup", "speedup_low", "speedup_high", "verdict", "paired",
     "over_graph", "over_graph_low", "over_graph_high", "contended", "output_error",
-    "peak_memory_mb", "load_s", "prepare_s", "reason", "threads", "measure.max_seconds", "sweep",
-    "hardware.cpu", "hardware.memory_gb", "version.torch", "version.tensorflow",
-    "version.transformers",
+    "peak_memory_mb", "load_s", "prepare_s", "reason", "threads", "measure.max_seconds",
+    "measure.warmup", "sweep", "hardware.cpu", "hardware.memory_gb", "version.torch",
+    "version.tensorflow", "version.transformers",
 )  # fmt: skip
 
 
@@ -45,7 +46,8 @@ def main() -> None:
     rows = rows_in(options.run, options.sweep)
     if CSV.exists():
         old = pd.read_csv(CSV)
-        rows = pd.concat([old[(old.run != options.run) | ~old.model.isin(rows.model)], rows])
+        is_replaced = old.set_index(WORKLOAD).index.isin(rows.set_index(WORKLOAD).index)
+        rows = pd.concat([old[~is_replaced], rows])[list(COLUMNS)]
     rows.to_csv(CSV, index=False, float_format="%.5g")
 
 
