@@ -1,6 +1,7 @@
 import importlib.util
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,13 @@ HAS_DRIVER = all(map(importlib.util.find_spec, ("hydra", "mlflow")))
 
 # Tests run side by side, and threads that spin would take each other's cores.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+# Most of the tests' time goes to starting Python and to compiling. Scalar kernels compile sooner.
+QUICK = Path(__file__).parent / "quick"
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(QUICK), os.getenv("PYTHONPATH")]))
+os.environ.setdefault("CXX", str(QUICK / "g++"))
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 
 
 def pytest_ignore_collect(collection_path, config):

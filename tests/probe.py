@@ -58,9 +58,10 @@ def run(framework, jobs, python=sys.executable, env=None):
         common = {"backend": BACKENDS[framework]}
         plan = [common | {"scratch": tempfile.mkdtemp(dir=folder)} | j for j in jobs.values()]
         Path(folder, "jobs.json").write_text(json.dumps(plan))
+        paths = os.pathsep.join([str(Path(__file__).parents[1] / "src"), os.environ["PYTHONPATH"]])
         done = subprocess.run(
             [python, __file__, folder],
-            env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[1] / "src")} | (env or {}),
+            env=os.environ | {"PYTHONPATH": paths} | (env or {}),
             capture_output=True,
             text=True,
         )

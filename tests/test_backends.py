@@ -41,8 +41,7 @@ def answers(tmp_path_factory):
             jobs["autograd"] = job("bert", "eager", autograd=True, profile=True)
             jobs["again"] = job("bert", "compile")
         cache = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path_factory.mktemp("inductor"))}
-        # Scalar kernels compile far sooner. test_tasks.py runs the vectorised ones.
-        return run(framework, jobs, env=cache | {"TORCHINDUCTOR_VEC_ISA_OK": "0"})
+        return run(framework, jobs, env=cache)
 
     with ThreadPoolExecutor() as pool:
         return dict(zip(MODES, pool.map(of, MODES), strict=True))
