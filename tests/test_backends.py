@@ -10,6 +10,7 @@ from duelbench.measure.outputs import output_error
 MODES = {"torch": ("eager", "torchscript", "compile"), "tf": ("eager", "graph", "xla")}
 SETUPS = [(framework, mode) for framework, modes in MODES.items() for mode in modes]
 TWELVE_SHAPES = [(batch, seq_len) for batch in (1, 2, 3) for seq_len in (4, 8, 12, 16)]
+BARE_BERT = SMALL["bert"] | {"num_hidden_layers": 0}  # embeddings and pooler: little to compile
 
 
 def widened(config):
@@ -25,7 +26,7 @@ def answers(tmp_path_factory):
         jobs = {(model, mode): job(model, mode, profile=True) for model in STUDY for mode in modes}
         jobs |= {("t5", mode): job("t5", mode) for mode in modes[:2]}
         jobs |= {
-            ("many", mode): job("openai-gpt", mode, TWELVE_SHAPES, profile=True)
+            ("many", mode): job(BARE_BERT, mode, TWELVE_SHAPES, profile=True)
             for mode in modes[1:]
         }
         jobs |= {(model, "wide"): job(widened(SMALL[model]), "eager") for model in STUDY}
