@@ -25,6 +25,7 @@ class Duel:
     in_2019: float
 
 
+SMALL, LARGE = 32, 512  # batch times length
 DUELS = (
     Duel("TensorFlow over PyTorch", "tf-graph", "torch-eager", "speedup", 0.748 / 0.823),
     Duel("TorchScript over eager", "torch-torchscript", "torch-eager", "speedup", 1.2),
@@ -52,21 +53,46 @@ def overall(cells: pd.DataFrame) -> Estimate:
     ])  # fmt: skip
 
 
+def by_time(cells: pd.DataFrame) -> Estimate:
+    """The 2019 study's measure, a ratio of summed times. Its ends take every cell at its own."""
+    cells = cells.dropna(subset="low") if cells.low.count() else cells
+    theirs = cells.latency_mean_ms_theirs
+    ends = (cells[end] for end in ("ratio", "low", "high"))
+    return Estimate(*(theirs.sum() / (theirs / end).sum(skipna=False) for end in ends))
+
+
+def with_interval(ratio: Estimate) -> str:
+    ends = f"{ratio.low:.2f} to {ratio.high:.2f}" if pd.notna(ratio.low) else "unpaired"
+    return f"{ratio.value:.2f} ({ends})"
+
+
 def said(cells: pd.DataFrame) -> str:
-    ratio = overall(cells)
-    interval = f"{ratio.low:.2f} to {ratio.high:.2f}" if ratio.low else "unpaired"
     memory = cells.peak_memory_mb / cells.peak_memory_mb_theirs
     means = (cells.latency_mean_ms.mean() / 1000, cells.latency_mean_ms_theirs.mean() / 1000)
     verdicts = Counter(
         verdict(Estimate(c.ratio, c.low, c.high), Measure.margin) for c in cells.itertuples()
     )
     return (
-        f"{ratio.value:.2f} ({interval}); {len(cells)} cells, {cells.low.count()} paired, "
+        f"{with_interval(overall(cells))}; {len(cells)} cells, {cells.low.count()} paired, "
         f"from {cells.ratio.min():.2f} to {cells.ratio.max():.2f}; "
         f"{verdicts['faster']} faster, {verdicts['slower']} slower; "
-        f"means {means[0]:.3g} s against {means[1]:.3g} s; "
+        f"means {means[0]:.3g} s against {means[1]:.3g} s, "
+        f"by time {with_interval(by_time(cells))}; "
         f"memory {memory.median():.2f} ({memory.min():.2f} to {memory.max():.2f})"
     )
+
+
+def by_size(cells: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
+    parts = {
+        f"up to {SMALL} tokens": cells[cells.tokens <= SMALL],
+        f"from {LARGE} tokens": cells[cells.tokens >= LARGE],
+    }
+    return [(name, part) for name, part in parts.items() if len(part)]
+
+
+def print_by_size(cells: pd.DataFrame) -> None:
+    for name, part in by_size(cells):
+        print(f"    {name}: {with_interval(overall(part))}")
 
 
 def print_figures(rows: pd.DataFrame) -> None:
@@ -75,13 +101,15 @@ def print_figures(rows: pd.DataFrame) -> None:
     for duel in DUELS:
         for run, cells in pairs(rows[rows.run != "memory"], duel).groupby("run"):
             print(f"\n{duel.title}, run {run}: {said(cells)}")
+            print_by_size(cells)
             for model, own in cells.groupby("model"):
                 print(f"  {model}: {said(own)}")
-                print("    by tokens:", *own.sort_values("tokens").ratio.round(2))
-    eager = rows[(rows.run == "shapes") & (rows.setup == "torch-eager")].latency_mean_ms
-    for name, part in (("largest", eager.nlargest(4)), ("smallest", eager.nsmallest(12))):
-        if len(part):
-            print(f"The {len(part)} {name} shapes are {part.sum() / eager.sum():.0%} of the mean.")
+                print_by_size(own)
+    eager = rows[(rows.run != "memory") & (rows.setup == "torch-eager") & (rows.status == "ok")]
+    for run, cells in eager.assign(tokens=eager.batch * eager.seq_len).groupby("run"):
+        for name, part in by_size(cells):
+            share = part.latency_mean_ms.sum() / cells.latency_mean_ms.sum()
+            print(f"Run {run}, {name}: {len(part)} of {len(cells)} cells, {share:.1%} of the time")
     memory = ["model", "setup", "status", "peak_memory_mb", "latency_median_ms", "reason"]
     print(rows[rows.run == "memory"][memory].to_string(index=False))
 
@@ -109,7 +137,7 @@ def draw(rows: pd.DataFrame) -> None:
                 mean.value, place, xerr=reach, fmt="Dk", ms=4, label="geometric mean, 95% interval"
             )
         axes.set(title=duel.title, xscale="log", xlabel="speed-up")
-        axes.set_xticks([0.25, 0.5, 1, 2], ["0.25", "0.5", "1", "2"])
+        axes.set_xticks([0.5, 0.7, 1, 1.4, 2], ["0.5", "0.7", "1", "1.4", "2"])
         axes.minorticks_off()
         axes.spines[["top", "right"]].set_visible(False)
     names = [model + (", 24 shapes" if run == "shapes" else "") for run, model in lines]

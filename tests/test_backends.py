@@ -26,8 +26,7 @@ def answers(tmp_path_factory):
         jobs = {(model, mode): job(model, mode, profile=True) for model in STUDY for mode in modes}
         jobs |= {("t5", mode): job("t5", mode) for mode in modes[:2]}
         jobs |= {
-            ("many", mode): job(BARE_BERT, mode, TWELVE_SHAPES, profile=True)
-            for mode in modes[1:]
+            ("many", mode): job(BARE_BERT, mode, TWELVE_SHAPES, profile=True) for mode in modes[1:]
         }
         jobs |= {(model, "wide"): job(widened(SMALL[model]), "eager") for model in STUDY}
         jobs |= {
