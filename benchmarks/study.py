@@ -43,19 +43,26 @@ def pairs(rows: pd.DataFrame, duel: Duel) -> pd.DataFrame:
     return both.assign(ratio=both[duel.column], tokens=both.batch * both.seq_len, **ends)
 
 
+def counted(cells: pd.DataFrame) -> pd.DataFrame:
+    """The paired cells if there are any; otherwise all, whose mean then has no interval."""
+    return cells.dropna(subset="low") if cells.low.count() else cells
+
+
+def estimates(cells: pd.DataFrame) -> list[Estimate]:
+    return [
+        Estimate(c.ratio, c.low, c.high) if pd.notna(c.low) else Estimate(c.ratio)
+        for c in cells.itertuples()
+    ]
+
+
 def overall(cells: pd.DataFrame) -> Estimate:
-    """Over the paired cells if there are any; otherwise it has no interval."""
-    paired = cells.dropna(subset="low")
-    heats = (cells if paired.empty else paired).groupby(["run", "model"])
-    return overall_speedup([
-        [Estimate(c.ratio, *(() if paired.empty else (c.low, c.high))) for c in heat.itertuples()]
-        for _, heat in heats
-    ])  # fmt: skip
+    heats = counted(cells).groupby(["run", "model"])
+    return overall_speedup([estimates(heat) for _, heat in heats])
 
 
 def by_time(cells: pd.DataFrame) -> Estimate:
     """The 2019 study's measure, a ratio of summed times. Its ends take every cell at its own."""
-    cells = cells.dropna(subset="low") if cells.low.count() else cells
+    cells = counted(cells)
     theirs = cells.latency_mean_ms_theirs
     ends = (cells[end] for end in ("ratio", "low", "high"))
     return Estimate(*(theirs.sum() / (theirs / end).sum(skipna=False) for end in ends))
@@ -69,9 +76,7 @@ def with_interval(ratio: Estimate) -> str:
 def said(cells: pd.DataFrame) -> str:
     memory = cells.peak_memory_mb / cells.peak_memory_mb_theirs
     means = (cells.latency_mean_ms.mean() / 1000, cells.latency_mean_ms_theirs.mean() / 1000)
-    verdicts = Counter(
-        verdict(Estimate(c.ratio, c.low, c.high), Measure.margin) for c in cells.itertuples()
-    )
+    verdicts = Counter(verdict(estimate, Measure.margin) for estimate in estimates(cells))
     return (
         f"{with_interval(overall(cells))}; {len(cells)} cells, {cells.low.count()} paired, "
         f"from {cells.ratio.min():.2f} to {cells.ratio.max():.2f}; "
