@@ -20,8 +20,8 @@ COLUMNS = (
     "latency_median_ms", "samples", "speedup", "speedup_low", "speedup_high", "verdict", "paired",
     "over_graph", "over_graph_low", "over_graph_high", "contended", "output_error",
     "peak_memory_mb", "load_s", "prepare_s", "reason", "threads", "measure.max_seconds",
-    "measure.warmup", "sweep", "hardware.cpu", "hardware.memory_gb", "version.torch",
-    "version.tensorflow", "version.transformers",
+    "measure.warmup", "sweep", "hardware.cpu", "hardware.cpu_instructions", "hardware.memory_gb",
+    "version.torch", "version.tensorflow", "version.transformers",
 )  # fmt: skip
 
 

@@ -1,6 +1,8 @@
 import math
 
-from duelbench.measure import lock, machine
+import pytest
+
+from duelbench.measure import lock, machine, processor
 from duelbench.measure.log import Log
 
 
@@ -37,6 +39,42 @@ def test_a_quota_caps_the_default_threads(monkeypatch):
     monkeypatch.setattr(machine, "allowed_cpus", lambda: list(range(64)))
     monkeypatch.setattr(machine, "cpu_quota", lambda folders: 3.5)
     assert machine.usable_cores() == 3
+
+
+def epyc(model, flags, mhz=2600):
+    return (
+        f"vendor_id\t: AuthenticAMD\ncpu family\t: 25\nmodel\t\t: {model}\n"
+        f"model name\t: AMD EPYC\ncpu MHz\t\t: {mhz}\nflags\t\t: fpu {flags}\n\nprocessor\t: 1"
+    )
+
+
+def arm(part):
+    return f"Features\t: fp asimd\nCPU implementer\t: 0x41\nCPU part\t: {part}"
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (epyc(1, "avx2"), epyc(17, "avx2")),
+        (epyc(17, "avx2"), epyc(17, "avx2 avx512f")),
+        (epyc(17, "avx2"), epyc(17, "")),
+        (arm("0xd0c"), arm("0xd40")),
+    ],
+    ids=["generation", "hidden avx512", "hidden avx2", "arm"],
+)
+def test_processors_of_one_name_are_told_apart(one, other):
+    one, other = processor.tags_of(one), processor.tags_of(other)
+    assert one["hardware.cpu"] == other["hardware.cpu"]
+    assert one.keys() == other.keys() and one != other  # only tags that both have are compared
+
+
+def test_a_processor_keeps_its_tags_through_a_new_clock_or_kernel():
+    assert processor.tags_of(epyc(17, "avx512f ibpb avx2", mhz=3700)) == {
+        "hardware.cpu": "AMD EPYC",
+        "hardware.cpu_generation": "AuthenticAMD-25-17",
+        "hardware.cpu_instructions": "avx2 avx512f",
+    }
+    assert list(processor.tags_of("")) == ["hardware.cpu"]
 
 
 def test_a_gpu_is_locked_by_its_name_on_the_machine(monkeypatch):

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from duelbench.measure import processor
+
 _CGROUPS = Path("/sys/fs/cgroup")
 _MB = 10**6
 
@@ -127,10 +129,8 @@ def busy_s() -> float:
 
 @functools.cache
 def facts() -> dict[str, str]:
-    rows = (line.partition(":") for line in _read(Path("/proc/cpuinfo")).splitlines())
-    cpu = next((name.strip() for key, _, name in rows if key.strip() == "model name"), None)
     return {
-        "hardware.cpu": cpu or platform.processor() or platform.machine(),
+        **processor.tags_of(_read(Path("/proc/cpuinfo"))),
         "hardware.cores": str(usable_cores()),
         "hardware.memory_gb": str(round(psutil.virtual_memory().total / 10**9)),
         "os": f"{platform.system()} {platform.release()}",
