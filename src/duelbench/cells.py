@@ -52,6 +52,19 @@ class Workload:
     def shape(self) -> str:
         return f"{self.batch}x{self.seq_len}" + (f"+{self.new_tokens}" if self.new_tokens else "")
 
+    @property
+    def positions(self) -> int:
+        """The length of a sequence when the call ends."""
+        return self.seq_len + (self.new_tokens or 0)
+
+    @property
+    def tokens(self) -> int:
+        return self.batch * self.positions
+
+    @property
+    def heat(self) -> "HeatKey":
+        return self.model, self.task
+
     @cached_property
     def id(self) -> str:
         model = self.model
@@ -123,6 +136,7 @@ class Cell:
 Rivals = tuple[Cell, ...]
 #: The workloads of one model and task.
 Heat = tuple[Rivals, ...]
+HeatKey = tuple[Model, str]
 
 
 @dataclass(frozen=True)
@@ -173,7 +187,7 @@ def workloads_of(cells: Iterable[Cell]) -> list[Rivals]:
 
 
 def heats_of(cells: Iterable[Cell]) -> list[Heat]:
-    heats = grouped(cells, lambda cell: (cell.workload.model, cell.workload.task))
+    heats = grouped(cells, lambda cell: cell.workload.heat)
     return [tuple(workloads_of(heat)) for heat in heats.values()]
 
 

@@ -11,4 +11,4 @@ def is_too_long(workload: Workload) -> bool | None:
     if not (config := json.loads(workload.model.config_json)):
         return None
     longest = positions.longest(config)
-    return longest is not None and positions.needed(workload.seq_len, workload.new_tokens) > longest
+    return longest is not None and workload.positions > longest

@@ -13,7 +13,6 @@ from duelbench.measure.entry import Entry
 from duelbench.measure.pool import LoadWatch, Pool
 from duelbench.measure.process import Failure
 from duelbench.results import Sample
-from duelbench.worker import positions
 
 Group = list[Entry]
 
@@ -64,8 +63,7 @@ class Contest:
             self._alone_if_need_be(entry, lambda _: runner.open())
         if entry.failure:
             return
-        longest = runner.opened["longest"]
-        needed = positions.needed(workload.seq_len, workload.new_tokens)
+        longest, needed = runner.opened["longest"], workload.positions
         # The ids, and on the CPU one layer's activations in 16 bits: far less than any real need.
         on_host = 2 * runner.opened["width"] if entry.cell.setup.device == "cpu" else 0
         least = workload.batch * workload.seq_len * (_BYTES_PER_ID + on_host)

@@ -11,7 +11,6 @@ from duelbench.measure.pool import Pool
 from duelbench.measure.process import Limits
 from duelbench.measure.summary import results_of
 from duelbench.results import Result
-from duelbench.worker.positions import needed
 
 
 @dataclass(frozen=True)
@@ -54,12 +53,12 @@ def measure_heat(heat: Heat, settings: Settings, scratch: Path, listener: Listen
 def _sharing_weights(heat: Heat) -> list[list[Rivals]]:
     """Smallest shape first, so that what one leaves in memory is little beside the next."""
     groups = grouped(heat, lambda rivals: (rivals[0].workload.weights, rivals[0].workload.seed))
-    return [sorted(workloads, key=_tokens) for workloads in groups.values()]
+    return [sorted(workloads, key=_size) for workloads in groups.values()]
 
 
-def _tokens(rivals: Rivals) -> tuple[int, int]:
+def _size(rivals: Rivals) -> tuple[int, int]:
     workload = rivals[0].workload
-    return workload.batch * needed(workload.seq_len, workload.new_tokens), workload.seq_len
+    return workload.tokens, workload.seq_len
 
 
 def _limits(settings: Settings) -> Limits:

@@ -30,7 +30,3 @@ def longest(config: Mapping[str, Any]) -> int | None:
         pad_id = config.get("pad_token_id")
         count -= (1 if pad_id is None else pad_id) + 1
     return int(count)
-
-
-def needed(seq_len: int, new_tokens: int | None) -> int:
-    return seq_len + (new_tokens or 0)
