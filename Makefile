@@ -34,7 +34,7 @@ bench: install
 
 # Three processes keep two cores busy, since many tests wait for scripted workers.
 test: install .venv-transformers5/installed
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: install
 	$(BIN)/ruff check .

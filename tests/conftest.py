@@ -18,11 +18,19 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(QUICK), os.getenv("
 os.environ.setdefault("CXX", str(QUICK / "g++"))
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 
+LONGEST = ("backends", "tasks", "launchers", "faults", "frameworks", "checkpoints", "browser")
+
 
 def pytest_ignore_collect(collection_path, config):
     if not HAS_DRIVER and config.getoption("markexpr") == "gpu" and collection_path.is_file():
         return collection_path.name != "test_gpu.py"
     return None
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files first, so that none of them runs on alone at the end."""
+    ranks = {f"test_{name}.py": rank for rank, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: ranks.get(item.path.name, len(ranks)))
 
 
 @pytest.fixture(autouse=True)
