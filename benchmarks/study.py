@@ -5,8 +5,10 @@ python benchmarks/study.py
 
 from collections import Counter
 from dataclasses import dataclass
+from itertools import cycle
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from study_rows import CSV, WORKLOAD
 
@@ -31,6 +33,7 @@ DUELS = (
     Duel("TorchScript over eager", "torch-torchscript", "torch-eager", "speedup", 1.2),
     Duel("XLA over tf.function", "tf-xla", "tf-graph", "over_graph", 1.15),
 )
+COLOURS = ("#0072B2", "#009E73", "#D55E00", "#CC79A7")
 
 
 def pairs(rows: pd.DataFrame, duel: Duel) -> pd.DataFrame:
@@ -56,7 +59,7 @@ def estimates(cells: pd.DataFrame) -> list[Estimate]:
 
 
 def overall(cells: pd.DataFrame) -> Estimate:
-    heats = counted(cells).groupby(["run", "model"])
+    heats = counted(cells).groupby(["machine", "model"])
     return overall_speedup([estimates(heat) for _, heat in heats])
 
 
@@ -75,16 +78,19 @@ def with_interval(ratio: Estimate) -> str:
 
 def said(cells: pd.DataFrame) -> str:
     memory = cells.peak_memory_mb / cells.peak_memory_mb_theirs
-    means = (cells.latency_mean_ms.mean() / 1000, cells.latency_mean_ms_theirs.mean() / 1000)
     verdicts = Counter(verdict(estimate, Measure.margin) for estimate in estimates(cells))
-    return (
-        f"{with_interval(overall(cells))}; {len(cells)} cells, {cells.low.count()} paired, "
-        f"from {cells.ratio.min():.2f} to {cells.ratio.max():.2f}; "
-        f"{verdicts['faster']} faster, {verdicts['slower']} slower; "
-        f"means {means[0]:.3g} s against {means[1]:.3g} s, "
-        f"by time {with_interval(by_time(cells))}; "
-        f"memory {memory.median():.2f} ({memory.min():.2f} to {memory.max():.2f})"
-    )
+    parts = [
+        with_interval(overall(cells)),
+        f"{len(cells)} cells, {cells.low.count()} paired",
+        f"from {cells.ratio.min():.2f} to {cells.ratio.max():.2f}",
+        f"{verdicts['faster']} faster, {verdicts['slower']} slower",
+        f"memory {memory.median():.2f} ({memory.min():.2f} to {memory.max():.2f})",
+    ]
+    if cells.machine.nunique() == 1:
+        ours, theirs = cells.latency_mean_ms.mean(), cells.latency_mean_ms_theirs.mean()
+        parts.append(f"means {ours / 1000:.3g} s against {theirs / 1000:.3g} s")
+        parts.append(f"by time {with_interval(by_time(cells))}")
+    return "; ".join(parts)
 
 
 def by_size(cells: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
@@ -95,9 +101,10 @@ def by_size(cells: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
     return [(name, part) for name, part in parts.items() if len(part)]
 
 
-def print_by_size(cells: pd.DataFrame) -> None:
-    for name, part in by_size(cells):
-        print(f"    {name}: {with_interval(overall(part))}")
+def print_group(name: str, cells: pd.DataFrame) -> None:
+    print(f"{name}: {said(cells)}")
+    for size, part in by_size(cells):
+        print(f"      {size}: {with_interval(overall(part))}")
 
 
 def print_figures(rows: pd.DataFrame) -> None:
@@ -105,51 +112,48 @@ def print_figures(rows: pd.DataFrame) -> None:
     print("contended:", rows.contended.eq(True).sum())
     for duel in DUELS:
         for run, cells in pairs(rows[rows.run != "memory"], duel).groupby("run"):
-            print(f"\n{duel.title}, run {run}: {said(cells)}")
-            print_by_size(cells)
-            for model, own in cells.groupby("model"):
-                print(f"  {model}: {said(own)}")
-                print_by_size(own)
+            print_group(f"\n{duel.title}, run {run}", cells)
+            for machine, measured in cells.groupby("machine"):
+                print_group(f"  {machine}", measured)
+                for model, own in measured.groupby("model"):
+                    print_group(f"    {model}", own)
     eager = rows[(rows.run != "memory") & (rows.setup == "torch-eager") & (rows.status == "ok")]
-    for run, cells in eager.assign(tokens=eager.batch * eager.seq_len).groupby("run"):
+    for run, cells in eager.assign(tokens=eager.batch * eager.seq_len).groupby(["run", "machine"]):
         for name, part in by_size(cells):
             share = part.latency_mean_ms.sum() / cells.latency_mean_ms.sum()
-            print(f"Run {run}, {name}: {len(part)} of {len(cells)} cells, {share:.1%} of the time")
+            print(f"{run}, {name}: {len(part)} of {len(cells)} cells, {share:.1%} of the time")
     memory = ["model", "setup", "status", "peak_memory_mb", "latency_median_ms", "reason"]
     print(rows[rows.run == "memory"][memory].to_string(index=False))
 
 
+def draw_line(axes: Axes, cells: pd.DataFrame, place: int, machine: str, colour: str) -> None:
+    mean, sizes = overall(cells), cells.tokens**0.5 * 1.2 + 4
+    axes.scatter(cells.ratio, [place] * len(cells), sizes, colour, alpha=0.35, linewidths=0)
+    reach = [[mean.value - mean.low], [mean.high - mean.value]] if mean.low else None
+    axes.errorbar(mean.value, place, xerr=reach, fmt="D", color=colour, ms=4, label=machine)
+
+
 def draw(rows: pd.DataFrame) -> None:
     rows = rows[rows.run != "memory"]
-    lines = list(rows.groupby(["run", "model"]).groups)
+    rows = rows.assign(line=rows.model.mask(rows.run == "shapes", rows.model + ", 24 shapes"))
+    lines = sorted(set(zip(rows.machine, rows.line, strict=True)))
+    colours = dict(zip(sorted(set(rows.machine)), cycle(COLOURS)))
     figure = Figure(figsize=(10, 1.5 + 0.32 * len(lines)), layout="constrained")
     for axes, duel in zip(figure.subplots(1, 3, sharex=True, sharey=True), DUELS, strict=True):
         axes.axvline(1, color="#888888", linewidth=0.8)
-        axes.axvline(duel.in_2019, color="#D55E00", linestyle="--", label="the 2019 study")
-        for line, cells in pairs(rows, duel).groupby(["run", "model"]):
-            place, mean = lines.index(line), overall(cells)
-            sizes = cells.tokens**0.5 * 1.5 + 5
-            dots = {"color": "#56B4E9", "alpha": 0.5, "linewidths": 0}
-            axes.scatter(
-                cells.ratio,
-                [place] * len(cells),
-                sizes,
-                label="a shape; area grows with tokens",
-                **dots,
-            )
-            reach = [[mean.value - mean.low], [mean.high - mean.value]] if mean.low else None
-            axes.errorbar(
-                mean.value, place, xerr=reach, fmt="Dk", ms=4, label="geometric mean, 95% interval"
-            )
+        axes.axvline(duel.in_2019, color="black", linestyle="--", lw=1, label="the 2019 study")
+        for (machine, line), cells in pairs(rows, duel).groupby(["machine", "line"]):
+            draw_line(axes, cells, lines.index((machine, line)), machine, colours[machine])
+        for place in range(0, len(lines), 2):
+            axes.axhspan(place - 0.5, place + 0.5, color="#F3F3F3", zorder=0)
         axes.set(title=duel.title, xscale="log", xlabel="speed-up")
         axes.set_xticks([0.5, 0.7, 1, 1.4, 2], ["0.5", "0.7", "1", "1.4", "2"])
         axes.minorticks_off()
         axes.spines[["top", "right"]].set_visible(False)
-    names = [model + (", 24 shapes" if run == "shapes" else "") for run, model in lines]
-    axes.set_yticks(range(len(lines)), names)
+    axes.set_yticks(range(len(lines)), [line for _, line in lines])
     axes.set_ylim(len(lines) - 0.5, -0.5)
     legend = dict(zip(*axes.get_legend_handles_labels()[::-1], strict=True))
-    figure.legend(legend.values(), legend, loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=4, frameon=False)
     figure.savefig(CSV.with_suffix(".png"), dpi=110)
 
 
