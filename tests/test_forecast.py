@@ -35,6 +35,36 @@ def test_small_shapes_foretell_what_the_large_ones_will_take(sampling, cell_s):
             assert forecast.left_s(sum(took_s[:done])) == expected
 
 
+@pytest.mark.parametrize(
+    "call_ms",
+    [
+        lambda batch, length: batch * (1500 + 3 * length),
+        lambda batch, length: 2000 + batch * length,
+    ],
+    ids=["a cost per sequence", "a cost per call"],
+)
+def test_no_time_is_told_from_one_length_while_others_are_to_come(call_ms):
+    forecast, workloads = sweep(
+        "model=gpt2 batch=1,4 seq_len=8,128,512 measure.samples=30",
+        lambda cell: call_ms(cell.workload.batch, cell.workload.seq_len),
+    )
+    took_s = [35 * records[0].metrics["latency_median_ms"] / 1000 for records in workloads]
+    for done, records in enumerate(workloads, 1):
+        forecast.finished(records)
+        left_s = forecast.left_s(sum(took_s[:done]))
+        truth_s = sum(took_s[done:])
+        assert left_s is None if done <= 2 else truth_s / 3 <= left_s <= truth_s * 3
+
+
+def test_a_length_that_failed_is_not_waited_for():
+    forecast, workloads = sweep(
+        "batch=1,64,128 seq_len=8,16", lambda cell: "oom" if cell.workload.seq_len == 8 else 1
+    )
+    for records in workloads[:-1]:
+        forecast.finished(records)
+    assert forecast.left_s(10) == pytest.approx(5)
+
+
 def test_cells_that_did_not_run_say_nothing_of_the_pace():
     forecast, workloads = sweep(
         "batch=1,2,3", lambda cell: "oom" if cell.workload.batch == 1 else 1
