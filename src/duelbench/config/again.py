@@ -83,12 +83,29 @@ def _single_valued(arguments: Sequence[str], presets: Presets) -> Overrides:
 
 
 def _changed(original: Original, axes: Sequence[Axis], today: Flat, locator: Locator) -> Flat:
+    flat = _with_groups(_as_stored(original), axes, today)
+    flat["new_tokens"] = flat["new_tokens"] or today["new_tokens"]
+    values = {axis.key: axis.values[0] for axis in axes if not axis.is_group}
+    for axis in axes:
+        grid.check_model_setting(axis, flat)
+    for key, value in values.items():
+        schema.assign(flat, key, value)
+    grid.name_changed_model(flat, values)
+    return _located(flat, {axis.key: axis.values[0] for axis in axes}, locator)
+
+
+def _as_stored(original: Original) -> Flat:
     try:
         flat = stored.load_flat(original.document)
         stored.load_cell(original.document)
         schema.settings_of(flat)
     except (BadInput, ValueError, KeyError, TypeError) as error:
         raise BadInput(f"run {original.run_id} has an unusable config: {error}") from None
+    return flat
+
+
+def _with_groups(flat: Flat, axes: Sequence[Axis], today: Flat) -> Flat:
+    """A typed group replaces the stored one whole, and a new model drops the old one's source."""
     typed = {axis.key for axis in axes}
     for axis in axes:
         if axis.is_group:
@@ -98,15 +115,12 @@ def _changed(original: Original, axes: Sequence[Axis], today: Flat, locator: Loc
     if typed & {"model", "checkpoint"}:
         flat |= {"checkpoint": None, "revision": None, "trust_remote_code": False}
         flat |= {"weights": None} if "checkpoint" in typed else {}
-    flat["new_tokens"] = flat["new_tokens"] or today["new_tokens"]
-    values = {axis.key: axis.values[0] for axis in axes if not axis.is_group}
-    for axis in axes:
-        grid.check_model_setting(axis, flat)
-    for key, value in values.items():
-        schema.assign(flat, key, value)
-    grid.name_changed_model(flat, values)
-    # Only what was typed is looked up here; the stored source and backend stay as they are.
-    wished = {"checkpoint": values.get("checkpoint"), "python": values.get("python")}
+    return flat
+
+
+def _located(flat: Flat, typed: Flat, locator: Locator) -> Flat:
+    """Only what was typed is looked up; the stored source and backend stay as they are."""
+    wished = {"checkpoint": typed.get("checkpoint"), "python": typed.get("python")}
     located = flat | wished | ({} if "framework" in typed else {"framework._target_": "duelbench"})
     locator.locate(located)
     flat |= {key: located[key] for key in ("model.source", "framework.path")}
