@@ -111,12 +111,11 @@ def print_figures(rows: pd.DataFrame) -> None:
     print(rows.groupby(["run", "status"]).size().to_string())
     print("contended:", rows.contended.eq(True).sum())
     for duel in DUELS:
-        for run, cells in pairs(rows[rows.run != "memory"], duel).groupby("run"):
-            print_group(f"\n{duel.title}, run {run}", cells)
-            for machine, measured in cells.groupby("machine"):
-                print_group(f"  {machine}", measured)
-                for model, own in measured.groupby("model"):
-                    print_group(f"    {model}", own)
+        timed = pairs(rows[rows.run != "memory"], duel)
+        for (run, machine), cells in timed.groupby(["run", "machine"]):
+            print_group(f"\n{duel.title}, run {run}, {machine}", cells)
+            for model, own in cells.groupby("model"):
+                print_group(f"    {model}", own)
     eager = rows[(rows.run != "memory") & (rows.setup == "torch-eager") & (rows.status == "ok")]
     for run, cells in eager.assign(tokens=eager.batch * eager.seq_len).groupby(["run", "machine"]):
         for name, part in by_size(cells):
