@@ -13,7 +13,7 @@ TRANSFORMERS_5 = ROOT / ".venv-transformers5/bin/python"
 SHAPES = {"forward": [(2, 8), (1, 13)], "train": [(2, 8)], "generate": [(2, 8, 5)]}
 F32, BF16, F16 = "float32", "bfloat16", "float16"
 
-# Framework, model, task, dtype, mode. "torch5" is PyTorch under transformers 5.
+# Framework, model, task, dtype, mode. A 5 after the framework means under transformers 5.
 RUNS = [
     ("torch", "gpt2", "train", F32, "compile"),
     ("torch", "gpt2", "generate", F32, "compile"),
@@ -28,6 +28,7 @@ RUNS = [
     ("tf", "bert", "forward", BF16, "graph"),
     ("tf", "gpt2", "train", F16, "graph"),
     *(("ort", model, "forward", F32, "graph") for model in ("bert", "gpt2")),
+    *(("ort5", model, "forward", F32, "graph") for model in ("bert", "gpt2", "llama")),
     *(("torch5", m, "forward", F32, "torchscript") for m in ("bert", "gpt2")),
     ("torch5", "bert", "forward", F32, "eager"),
     ("torch5", "gpt2", "forward", F32, "compile"),
@@ -66,12 +67,12 @@ def answers():
             for own, model, task, dtype, mode in [key]
             if own == framework
         }
-        if framework != "torch5":
+        if not framework.endswith("5"):
             return run(framework, jobs)
-        return run("torch", jobs, TRANSFORMERS_5) if TRANSFORMERS_5.exists() else {}
+        return run(framework[:-1], jobs, TRANSFORMERS_5) if TRANSFORMERS_5.exists() else {}
 
     with ThreadPoolExecutor(2) as pool:
-        parts = list(pool.map(of, ("torch", "tf", "torch5", "ort")))
+        parts = list(pool.map(of, ("torch", "tf", "torch5", "ort", "ort5")))
     found = {key: answer for part in parts for key, answer in part.items()}
     return lambda key: found[key] if key in found else pytest.skip("`make test` builds this")
 

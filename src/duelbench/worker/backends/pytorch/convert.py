@@ -36,7 +36,7 @@ def to_onnx(backend: TorchBackend, target: str, description: str) -> None:
         name: {0: "batch"} if name == "pooler_output" else {0: "batch", 1: "length"}
         for name in ("ids", *names)
     }
-    with quirks.traceable_masks():
+    with quirks.exportable_masks():
         torch.onnx.export(
             module,
             (ids,),

@@ -8,6 +8,7 @@ import sys
 import textwrap
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 import transformers
@@ -61,3 +62,13 @@ def traceable_masks() -> Iterator[None]:
         yield
     finally:
         del masks["sdpa"]
+
+
+def exportable_masks() -> contextlib.AbstractContextManager[object]:
+    """transformers 5 looks for packed sequences with ``diff``, which the ONNX exporter lacks.
+
+    A row is always one sequence here, so the search gets the answer it has in an eager call.
+    """
+    if _BEFORE_5:
+        return traceable_masks()
+    return mock.patch("transformers.masking_utils.find_packed_sequence_indices", return_value=None)
