@@ -63,6 +63,7 @@ class Contest:
             self._alone_if_need_be(entry, lambda _: runner.open())
         if entry.failure:
             return
+        assert runner.opened is not None
         longest, needed = runner.opened["longest"], workload.positions
         # The ids, and on the CPU one layer's activations in 16 bits: far less than any real need.
         on_host = 2 * runner.opened["width"] if entry.cell.setup.device == "cpu" else 0
@@ -114,13 +115,14 @@ class Contest:
         is_contended = watch.saw_other_load()
         for entry in group:
             with self._guard(entry):
-                finished = self._pool.runner(entry.cell).finish()
-            if not finished["peak_is_own"]:
+                peaks = self._pool.runner(entry.cell).finish()
+            if not peaks.are_own:
                 raise _Setback(entry, is_crowded=False)
-            entry.log = finished["log"]
-            for key, name in (("peak_bytes", "peak"), ("device_peak_bytes", "peak_device")):
-                if finished[key] is not None:
-                    entry.peak(f"{name}_memory_mb", finished[key] / 1e6)
+            entry.log = peaks.log
+            if peaks.host_bytes is not None:
+                entry.peak("peak_memory_mb", peaks.host_bytes / 1e6)
+            if peaks.device_bytes is not None:
+                entry.peak("peak_device_memory_mb", peaks.device_bytes / 1e6)
         for entry, lane in zip(group, lanes, strict=True):
             entry.is_steady &= lane.is_steady
             entry.is_contended |= is_contended
@@ -141,6 +143,7 @@ class Contest:
     def _admit(self, entry: Entry) -> None:
         runner = self._pool.runner(entry.cell)
         prepared = runner.prepare(self.workload)
+        assert runner.loaded is not None
         if not entry.firsts:
             entry.firsts = {"load_s": runner.loaded["load_s"], "prepare_s": prepared["prepare_s"]}
             entry.facts, entry.notes = (
@@ -175,7 +178,8 @@ class Contest:
             if not is_crowded:
                 runner = self._pool.runner(entry.cell)
                 entry.failure, entry.log = failure, failure.log or entry.log
-                entry.facts = entry.facts or runner.loaded.get("facts", {})
+                if runner.loaded and not entry.facts:
+                    entry.facts = runner.loaded["facts"]
             raise _Setback(entry, is_crowded) from None
 
     def _alone_if_need_be(self, entry: Entry, step: Callable[[Entry], object]) -> None:

@@ -8,7 +8,8 @@ from pathlib import Path
 from duelbench.cells import Cell, Setup
 from duelbench.measure import machine
 from duelbench.measure.process import Limits
-from duelbench.measure.runner import Reply, Runner
+from duelbench.measure.runner import Runner
+from duelbench.worker.replies import Loaded
 
 _IMPORTS_BYTES = 10**9  # generous, for a framework and transformers without a model
 
@@ -16,7 +17,7 @@ _IMPORTS_BYTES = 10**9  # generous, for a framework and transformers without a m
 class Pool:
     """Serves cells of one model, weights, seed and task."""
 
-    def __init__(self, limits: Limits, scratch: Path, on_load: Callable[[Setup, Reply], None]):
+    def __init__(self, limits: Limits, scratch: Path, on_load: Callable[[Setup, Loaded], None]):
         self.limits = limits
         self._scratch, self._on_load = scratch, on_load
         self._runners: dict[str, Runner] = {}

@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +17,7 @@ from duelbench.measure.log import Log
 from duelbench.measure.process import Failure, Limits, Process
 from duelbench.measure.turns import Turn
 from duelbench.worker.job import Job
-
-Reply = dict[str, Any]
+from duelbench.worker.replies import Finished, Loaded, Opened, Prepared, Timed
 
 #: A worker that holds this much more than after its first, smallest shape is replaced,
 #: or the next cell's peak would include what earlier ones left behind.
@@ -27,19 +26,31 @@ _MOST_RESIDUE = 0.05
 _MOST_IN_A_PEAK = 0.08
 
 
+@dataclass(frozen=True)
+class Peaks:
+    """What is known of a shape once it is finished."""
+
+    host_bytes: int | None
+    device_bytes: int | None
+    are_own: bool  # false if what earlier shapes left behind weighs on them
+    log: str
+
+
 class Runner:
-    def __init__(self, cell: Cell, limits: Limits, scratch: Path, on_load: Callable[[Reply], None]):
+    def __init__(
+        self, cell: Cell, limits: Limits, scratch: Path, on_load: Callable[[Loaded], None]
+    ):
         self.setup = cell.setup
         self.python = cell.setup.python or sys.executable
         self.threads = cell.setup.threads or machine.usable_cores()
         self.process: Process | None = None
-        self.opened: Reply = {}  # these two outlive the process
-        self.loaded: Reply = {}
+        self.opened: Opened | None = None  # these two outlive the process
+        self.loaded: Loaded | None = None
         self.loaded_bytes = 0  # 0 while no model is in memory
         self._cell, self._limits, self._on_load = cell, limits, on_load
         self._scratch_root, self._scratch = scratch, ""
         self._lasting: Failure | None = None
-        self._prepared: tuple[Workload, Reply] | None = None
+        self._prepared: tuple[Workload, Prepared] | None = None
         self._is_opening = self._hoards = False
         self._resting_bytes: int | None = None
         self._load_log = ""
@@ -71,7 +82,7 @@ class Runner:
             self._is_opening = False
             self.opened = self._receive()
 
-    def prepare(self, workload: Workload) -> Reply:
+    def prepare(self, workload: Workload) -> Prepared:
         if self._prepared and self._prepared[0] == workload:
             return self._prepared[1]
         if self._prepared:
@@ -79,32 +90,32 @@ class Runner:
         self.open()
         assert self.process is not None
         if not self.loaded_bytes:
-            self.loaded = self._ask("load")
+            loaded = self.loaded = self._ask("load")
             self.loaded_bytes = max(self.process.resident_bytes(), 1)
             self._load_log = self.process.log.text()
-            self._on_load(self.loaded)
+            self._on_load(loaded)
         self.process.log = Log()
         shape = {name: getattr(workload, name) for name in ("batch", "seq_len", "new_tokens")}
         self._prepared = workload, self._ask("prepare", **shape)
         return self._prepared[1]
 
     def turn(self, calls: int, lead_in: int, expected_s: float, pause: bool = True) -> Turn:
-        reply = self._ask("turn", expected_s, pause, calls=calls, lead_in=lead_in)
-        return Turn(reply["latency_ms"], reply.get("first_token_ms", []))
+        reply: Timed = self._ask("turn", expected_s, pause, calls=calls, lead_in=lead_in)
+        return Turn(reply["latency_ms"], reply["first_token_ms"])
 
-    def finish(self) -> Reply:
-        reply = self._ask("finish")
-        reply["log"] = self.log()
+    def finish(self) -> Peaks:
+        reply: Finished = self._ask("finish")
+        log = self.log()
         self._prepared = None
         resting = reply["resting_bytes"] or 0
         self._resting_bytes = self._resting_bytes or resting
         residue = resting - self._resting_bytes
         # If this shape left much behind, so did the first, unseen; and this peak includes it.
-        reply["peak_is_own"] = residue <= _MOST_IN_A_PEAK * (reply["peak_bytes"] or resting)
-        self._hoards |= not reply["peak_is_own"]
+        is_own = residue <= _MOST_IN_A_PEAK * (reply["peak_bytes"] or resting)
+        self._hoards |= not is_own
         if self._hoards or not reply["reusable"] or residue > _MOST_RESIDUE * self._resting_bytes:
             self.end()
-        return reply
+        return Peaks(reply["peak_bytes"], reply["device_peak_bytes"], is_own, log)
 
     def log(self) -> str:
         """What loading printed, then the present shape."""
@@ -121,12 +132,12 @@ class Runner:
         self.end()
         shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def _ask(self, do: str, expected_s: float = 0, pause: bool = True, **arguments: Any) -> Reply:
+    def _ask(self, do: str, expected_s: float = 0, pause: bool = True, **arguments: Any) -> Any:
         assert self.process is not None
         self.process.send(do, **arguments)
         return self._receive(expected_s, pause)
 
-    def _receive(self, expected_s: float = 0, pause: bool = True) -> Reply:
+    def _receive(self, expected_s: float = 0, pause: bool = True) -> Any:
         assert self.process is not None
         try:
             reply = self.process.receive(expected_s)
@@ -143,7 +154,7 @@ class Runner:
             self.process.pause()
         return reply
 
-    def _failure_in(self, reply: Reply) -> Failure:
+    def _failure_in(self, reply: dict[str, str]) -> Failure:
         reason = reply["reason"]
         if reply.get("missing") == "package":
             install = self.setup.framework.install

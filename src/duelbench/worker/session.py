@@ -13,8 +13,7 @@ import numpy as np
 from duelbench.worker import digest, memory, seeded
 from duelbench.worker.backend import Architecture, Backend, Program, Unavailable
 from duelbench.worker.job import Job, Shape
-
-Reply = dict[str, Any]
+from duelbench.worker.replies import Finished, Loaded, Opened, Prepared, Timed
 
 
 class Session:
@@ -22,14 +21,14 @@ class Session:
     architecture: Architecture
     program: Program
 
-    def open(self, **fields: Any) -> Reply:
+    def open(self, **fields: Any) -> Opened:
         """Import the framework and read the model's config."""
         job = Job(**fields)
         self.backend = _backend_class(job)(job)
         self.architecture = self.backend.architecture()
         return {"longest": self.architecture.longest, "width": self.architecture.width}
 
-    def load(self) -> Reply:
+    def load(self) -> Loaded:
         self.backend.fetch()
         started = perf_counter()
         self.backend.load()
@@ -43,7 +42,7 @@ class Session:
         memory.reset_peak()
         return {"load_s": load_s, "facts": facts, "notes": self.backend.notes, "peak_bytes": peak}
 
-    def prepare(self, **fields: Any) -> Reply:
+    def prepare(self, **fields: Any) -> Prepared:
         """Trace or compile one shape, and read its outputs on ids that it has not seen."""
         shape = Shape(**fields)
         timed_ids, checked_ids = (
@@ -74,30 +73,32 @@ class Session:
             "peak_bytes": preparing_peak,
         }
 
-    def turn(self, calls: int, lead_in: int = 0) -> Reply:
+    def turn(self, calls: int, lead_in: int = 0) -> Timed:
         """Time ``calls`` calls, after ``lead_in`` that only warm the caches."""
         program = self.program
         for _ in range(lead_in):
             self._time(program.call)
-        reply = {"latency_ms": [self._time(program.call) for _ in range(calls)]}
-        if program.first_token:
-            reply["first_token_ms"] = [self._time(program.first_token) for _ in range(calls)]
-        return reply
+        latency_ms = [self._time(program.call) for _ in range(calls)]
+        first = program.first_token
+        first_token_ms = [self._time(first) for _ in range(calls)] if first else []
+        return {"latency_ms": latency_ms, "first_token_ms": first_token_ms}
 
-    def finish(self) -> Reply:
+    def finish(self) -> Finished:
         """Read the shape's peaks, then let go of it."""
         if self.program.compilations() != self._compilations:
             raise RuntimeError("the model was traced or compiled again while it was being timed")
-        reply: Reply = {
-            "peak_bytes": memory.peak_bytes() if self._peak_is_own else None,
-            "device_peak_bytes": self.backend.device_peak_bytes(),
-            "reusable": not self.program.changes_weights,
-        }
+        peak = memory.peak_bytes() if self._peak_is_own else None
+        device_peak, reusable = self.backend.device_peak_bytes(), not self.program.changes_weights
         del self.program
         self.backend.release()
         memory.trim()
         memory.reset_peak()
-        return reply | {"resting_bytes": memory.resident_bytes()}
+        return {
+            "peak_bytes": peak,
+            "device_peak_bytes": device_peak,
+            "reusable": reusable,
+            "resting_bytes": memory.resident_bytes(),
+        }
 
     def _time(self, call: Callable[[], object]) -> float:
         synchronize = self.backend.synchronize

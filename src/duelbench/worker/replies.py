@@ -1,0 +1,34 @@
+"""What a worker answers to each request that succeeds. Driver and worker both import this."""
+
+from typing import Any, TypedDict
+
+
+class Opened(TypedDict):
+    longest: int | None
+    width: int
+
+
+class Loaded(TypedDict):
+    load_s: float
+    facts: dict[str, str]
+    notes: list[str]
+    peak_bytes: int | None
+
+
+class Prepared(TypedDict):
+    prepare_s: float
+    outputs: dict[str, Any]
+    facts: dict[str, str]
+    peak_bytes: int | None
+
+
+class Timed(TypedDict):
+    latency_ms: list[float]
+    first_token_ms: list[float]  # empty unless the task generates
+
+
+class Finished(TypedDict):
+    peak_bytes: int | None
+    device_peak_bytes: int | None
+    reusable: bool
+    resting_bytes: int | None
