@@ -59,7 +59,7 @@ def estimates(cells: pd.DataFrame) -> list[Estimate]:
 
 
 def overall(cells: pd.DataFrame) -> Estimate:
-    heats = counted(cells).groupby(["machine", "model"])
+    heats = counted(cells).groupby("model")
     return overall_speedup([estimates(heat) for _, heat in heats])
 
 
@@ -77,6 +77,8 @@ def with_interval(ratio: Estimate) -> str:
 
 
 def said(cells: pd.DataFrame) -> str:
+    """The figures of cells from one machine, since only there do seconds add up."""
+    ours, theirs = cells.latency_mean_ms.mean(), cells.latency_mean_ms_theirs.mean()
     memory = cells.peak_memory_mb / cells.peak_memory_mb_theirs
     verdicts = Counter(verdict(estimate, Measure.margin) for estimate in estimates(cells))
     parts = [
@@ -85,11 +87,9 @@ def said(cells: pd.DataFrame) -> str:
         f"from {cells.ratio.min():.2f} to {cells.ratio.max():.2f}",
         f"{verdicts['faster']} faster, {verdicts['slower']} slower",
         f"memory {memory.median():.2f} ({memory.min():.2f} to {memory.max():.2f})",
+        f"means {ours / 1000:.3g} s against {theirs / 1000:.3g} s",
+        f"by time {with_interval(by_time(cells))}",
     ]
-    if cells.machine.nunique() == 1:
-        ours, theirs = cells.latency_mean_ms.mean(), cells.latency_mean_ms_theirs.mean()
-        parts.append(f"means {ours / 1000:.3g} s against {theirs / 1000:.3g} s")
-        parts.append(f"by time {with_interval(by_time(cells))}")
     return "; ".join(parts)
 
 
@@ -110,13 +110,13 @@ def print_group(name: str, cells: pd.DataFrame) -> None:
 def print_figures(rows: pd.DataFrame) -> None:
     print(rows.groupby(["run", "status"]).size().to_string())
     print("contended:", rows.contended.eq(True).sum())
+    timed = rows[rows.run != "memory"]
     for duel in DUELS:
-        timed = pairs(rows[rows.run != "memory"], duel)
-        for (run, machine), cells in timed.groupby(["run", "machine"]):
+        for (run, machine), cells in pairs(timed, duel).groupby(["run", "machine"]):
             print_group(f"\n{duel.title}, run {run}, {machine}", cells)
             for model, own in cells.groupby("model"):
                 print_group(f"    {model}", own)
-    eager = rows[(rows.run != "memory") & (rows.setup == "torch-eager") & (rows.status == "ok")]
+    eager = timed[(timed.setup == "torch-eager") & (timed.status == "ok")]
     for run, cells in eager.assign(tokens=eager.batch * eager.seq_len).groupby(["run", "machine"]):
         for name, part in by_size(cells):
             share = part.latency_mean_ms.sum() / cells.latency_mean_ms.sum()
