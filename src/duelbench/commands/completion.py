@@ -127,7 +127,7 @@ def _measure_in_jobs(intake: _Intake, contents: Contents, must_match: Scope) -> 
 
 
 def _conclude(sweep: Sweep, uploader: "Uploader", epilogue: Callable[[list[Record]], None]) -> int:
-    from duelbench.report.bundle import write_reports
+    from duelbench.report.bundle import report_files
 
     contents = sweep.read()
     records = [cell.record for cell in contents.saved]
@@ -136,7 +136,8 @@ def _conclude(sweep: Sweep, uploader: "Uploader", epilogue: Callable[[list[Recor
     epilogue(records)
     is_good = not contents.unfinished and all(record.status in ANSWERS for record in records)
     console.print(f"\nCells:   {answer.tally(records)}")
-    reports = write_reports(sweep.folder, records, sweep.gaps(contents))
+    reports = report_files(records, sweep.gaps(contents))
+    sweep.save_reports(reports)
     console.print(f"Report:  {_near(sweep.folder / 'report.html')}", soft_wrap=True)
     uploader.forget()
     uploader.upload(sweep, contents.saved)

@@ -15,7 +15,7 @@ from duelbench.report import budget, terminal
 from duelbench.report.csv_file import csv_of
 from duelbench.report.markdown import markdown_of
 from duelbench.report.rows import Row, rows_of
-from duelbench.store.files import write_file
+from duelbench.store.ownership import write_reports
 from duelbench.store.sources import Source, read_source
 
 _BY_SUFFIX = {".csv": "csv", ".json": "json", ".md": "markdown", ".html": "html"}
@@ -30,19 +30,19 @@ def main(options: Namespace) -> int:
     output = Path(options.output).expanduser() if options.output else None
     kind = options.format or _BY_SUFFIX.get(output.suffix.lower() if output else "", "table")
     if kind == "html" and not output and sys.stdout.isatty():
-        output = (source.folder or Path.cwd()) / "report.html"
+        output = (source.sweep.folder if source.sweep else Path.cwd()) / "report.html"
     if output:
         text = io.StringIO()
         _write(text, kind, source, limits)
-        write_file(output, text.getvalue())
+        write_reports(output.parent, {output.name: text.getvalue()})
         print(f"Wrote {output}", file=sys.stderr)
     else:
         _write(sys.stdout, kind, source, limits)
-    if source.folder and not (options.format or output or limits):
-        from duelbench.report.bundle import write_reports
+    if source.sweep and not (options.format or output or limits):
+        from duelbench.report.bundle import report_files
 
-        write_reports(source.folder, source.records, source.gaps)
-        print(f"Wrote {source.folder / 'report.html'} and results.csv", file=sys.stderr)
+        source.sweep.save_reports(report_files(source.records, source.gaps))
+        print(f"Wrote {source.sweep.folder / 'report.html'} and results.csv", file=sys.stderr)
     return 0
 
 

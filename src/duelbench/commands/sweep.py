@@ -55,6 +55,6 @@ def start(
     plan = replace(
         plan, tracking=Tracking(without_password(uri), experiment or open_store().experiment)
     )
-    sweep = create_sweep(planned.sweep_dir, plan, origin, planned.launcher)
+    sweep = create_sweep(planned.sweep_dir, plan, origin, planned.launcher, planned.is_fixed_dir)
     with sweep.claimed():
         return complete(sweep, sweep.read(), open_store, epilogue=epilogue)

@@ -57,7 +57,7 @@ def plan_again(
         notes.append("The runs differ in measure.* or memory_limit; the newest run's hold for all.")
     ordered = baseline.ordered(cells, flats[0].get("baseline"))
     plan = Plan(ordered, settings, schema.tracking_of(flats[0]))
-    return Planned(plan, sweep_dir, " ".join(notes), launcher)
+    return Planned(plan, *sweep_dir, " ".join(notes), launcher)
 
 
 def _chosen_now(axes: Sequence[Axis]) -> set[str]:

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -21,6 +20,7 @@ from duelbench.errors import BadInput, nearest
 class Planned:
     plan: Plan
     sweep_dir: str
+    is_fixed_dir: bool
     note: str  # what was dropped, in one line
     launcher: Launcher
 
@@ -42,10 +42,10 @@ def plan_sweep(arguments: Sequence[str], config_dirs: Sequence[str] = ()) -> Pla
         launcher = launcher_of(first)
         if any(launcher_of(config) != launcher for config in others):
             raise BadInput("the presets differ in hydra/launcher. Run each in a sweep of its own.")
-        return Planned(plan, sweep_dir_of(first, overrides.hydra), note, launcher)
+        return Planned(plan, *sweep_dir_of(first, overrides.hydra), note, launcher)
 
 
-def sweep_dir_of(config: DictConfig, hydra_overrides: Sequence[str]) -> str:
+def sweep_dir_of(config: DictConfig, hydra_overrides: Sequence[str]) -> tuple[str, bool]:
     if not config.hydra.sweeper._target_.endswith(".BasicSweeper"):
         raise BadInput("hydra/sweeper: duelbench measures whole grids. Leave it out.")
     names_run_dir = any(written.startswith("hydra.run.dir=") for written in hydra_overrides)
@@ -55,12 +55,7 @@ def sweep_dir_of(config: DictConfig, hydra_overrides: Sequence[str]) -> str:
     except OmegaConfBaseException as error:
         cause = str(error).splitlines()[0]
         raise BadInput(f"{error.full_key}: {cause}. Give a plain folder.") from None
-    # Moving aside to "new-2" would leave a script to read the old results as this sweep's.
-    if not OmegaConf.is_interpolation(node, "dir") and Path(folder, "sweep.json").exists():
-        raise BadInput(
-            f"hydra.sweep.dir={folder} holds a sweep. Resume it, or name another folder."
-        )
-    return folder
+    return folder, not OmegaConf.is_interpolation(node, "dir")
 
 
 class Locator:

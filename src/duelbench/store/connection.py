@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -73,7 +74,7 @@ def _create_sqlite(uri: str, path: Path) -> None:
     with FileLock(f"{path}.lock"):
         if not path.exists():
             for stale in path.parent.iterdir():
-                if stale.name.startswith(path.name + ".partial"):
+                if re.fullmatch(rf"{re.escape(path.name)}\.partial\d+(-journal)?", stale.name):
                     stale.unlink()
             suffix = f".partial{os.getpid()}"
             MlflowClient(uri.partition("?")[0] + suffix).search_experiments(max_results=1)

@@ -7,7 +7,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -19,10 +19,15 @@ from duelbench.config import schema, stored
 from duelbench.config.launcher import Launcher
 from duelbench.errors import BadInput, StoreError
 from duelbench.results import Result
-from duelbench.store import address, cellfiles, files
+from duelbench.store import address, cellfiles, files, ownership
 from duelbench.store.cellfiles import Saved
 
 PLAN, LAUNCHER = "sweep.json", "launcher.json"
+#: All that a sweep may write into its folder, beside ``results``.
+_NAMES = (
+    *(PLAN, LAUNCHER, "results.csv", "report.html", "charts", "scratch", "jobs", "damaged"),
+    *(".lock", ownership.LEDGER),
+)
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,8 @@ class Sweep:
 
     @property
     def scratch(self) -> Path:
-        return self.folder / "scratch"
+        """The only folder that is ever deleted whole, hence under a name that nobody else uses."""
+        return self.folder / "scratch" / re.sub(r"\W", "-", f"sweep-{self.id}")
 
     @property
     def results(self) -> Path:
@@ -100,6 +106,9 @@ class Sweep:
         }
         files.write_folder(self.folder_of(results[0].cell).parent, contents)
         return [cellfiles.read(self.folder_of(result.cell)) for result in results]
+
+    def save_reports(self, texts: Mapping[str, str]) -> None:
+        ownership.write_reports(self.folder, texts, outdated=self.folder.glob("charts/*.svg"))
 
     def read(self, *, verify: bool = False) -> Contents:
         contents = Contents()
@@ -159,13 +168,17 @@ class Sweep:
             yield
         finally:
             shutil.rmtree(self.scratch, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                self.scratch.parent.rmdir()
             lock.release()
 
 
 def create_sweep(
-    wished: str, plan: Plan, origin: Origin, launcher: Launcher | None = None
+    wished: str, plan: Plan, origin: Origin, launcher: Launcher | None = None, is_fixed: bool = True
 ) -> Sweep:
-    folder = _new_folder(Path(os.path.abspath(os.path.expanduser(wished))))
+    """A folder that is not fixed, such as a dated one, gets a number if a sweep has it."""
+    folder = _new_folder(Path(os.path.abspath(os.path.expanduser(wished))), is_fixed)
+    files.write_file(folder / ownership.LEDGER, "")
     now = datetime.now().astimezone()
     sweep_id = f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
     origin = replace(origin, folder=str(folder))
@@ -186,17 +199,28 @@ def create_sweep(
     return sweep
 
 
-def _new_folder(wished: Path) -> Path:
+def check_is_free(folder: Path) -> None:
+    # Moving aside to "new-2" would leave a script to read the old results as this sweep's.
+    if (folder / PLAN).exists() and (folder / "results").exists():
+        raise BadInput(f"hydra.sweep.dir={folder} holds a sweep. Resume it, or name another.")
+    taken = (folder / name for name in ("results", *_NAMES) if os.path.lexists(folder / name))
+    ownership.refuse_foreign(taken, "Set hydra.sweep.dir to a new folder, or move them.")
+
+
+def _new_folder(wished: Path, is_fixed: bool) -> Path:
     """Whoever creates ``results`` owns the folder: two sweeps may start in one second."""
     for number in itertools.count(1):
         folder = wished if number == 1 else wished.with_name(f"{wished.name}-{number}")
         try:
+            check_is_free(folder)
             (folder / "results").mkdir(parents=True)
-        except OSError as error:
-            if not (folder / "results").exists():
-                raise StoreError.of("create", folder, error) from None
-        else:
             break
+        except (BadInput, OSError) as error:
+            if not is_fixed and os.path.lexists(folder / "results"):
+                continue
+            if isinstance(error, OSError):
+                raise StoreError.of("create", folder, error) from None
+            raise
     return folder
 
 

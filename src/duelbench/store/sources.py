@@ -8,7 +8,7 @@ from duelbench.cells import Tracking
 from duelbench.errors import BadInput
 from duelbench.results import Record
 from duelbench.store.address import resolve_uri
-from duelbench.store.folder import latest_here, open_sweep, sweeps_here
+from duelbench.store.folder import Sweep, latest_here, open_sweep, sweeps_here
 
 _SWEEP_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 _RUN_ID = re.compile(r"[0-9a-f]{32}")
@@ -17,7 +17,7 @@ _RUN_ID = re.compile(r"[0-9a-f]{32}")
 @dataclass(frozen=True)
 class Source:
     records: list[Record]
-    folder: Path | None = None
+    sweep: Sweep | None = None
     gaps: list[str] = field(default_factory=list)  # sentences on what is missing or damaged
 
 
@@ -36,7 +36,7 @@ def read_source(sweep: str | Path | None, where: str | None, tracking: Tracking)
 def _from_folder(folder: Path) -> Source:
     sweep = open_sweep(folder)
     contents = sweep.read()
-    return Source([saved.record for saved in contents.saved], sweep.folder, sweep.gaps(contents))
+    return Source([saved.record for saved in contents.saved], sweep, sweep.gaps(contents))
 
 
 def _from_mlflow(tracking: Tracking, where: str = "", name: str = "") -> Source:

@@ -1,9 +1,9 @@
 """Bring MLflow up to date with a sweep's folder. Doing it twice changes nothing."""
 
+import os
 import shlex
 import time
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
 from duelbench.cells import grouped
@@ -88,7 +88,7 @@ class Uploader:
         command = shlex.join(["duelbench", "rerun", run_id, *store])
         return f"To measure this cell again{where}:\n\n{_code(command)}"
 
-    def summarise(self, sweep: Sweep, answer: str, artifacts: Sequence[Path], is_good: bool) -> str:
+    def summarise(self, sweep: Sweep, answer: str, reports: Iterable[str], is_good: bool) -> str:
         """The sweep's own run, which holds its report. Returns its id."""
         with talking_to(self.uri):
             where = f"{runs.of_sweep(sweep.id)} and tags.kind = 'summary'"
@@ -107,11 +107,9 @@ class Uploader:
             )
             tags = {"command": sweep.origin.command, "mlflow.note.content": description}
             self._log(run_id, {}, {}, identity | tags, round(time.time() * 1000))
-            for path in artifacts:
-                if path.is_dir():
-                    self.client.log_artifacts(run_id, str(path), path.name)
-                else:
-                    self.client.log_artifact(run_id, str(path))
+            for name in reports:
+                inner = os.path.dirname(name) or None
+                self.client.log_artifact(run_id, str(sweep.folder / name), inner)
             self.client.set_terminated(run_id, "FINISHED" if is_good else "FAILED")
             return run_id
 
