@@ -26,9 +26,9 @@ def main() -> None:
 
         def launch_ours() -> None:
             for cell in cells_in(sweep(place, *GRID, "measure.max_seconds=1.5")):
-                p = cell.record.params
+                p = cell.result.params
                 key = p["framework"], f"{p['model']} {p['batch']}x{p['seq_len']}"
-                ours.setdefault(key, []).append(cell.record.metrics["latency_median_ms"])
+                ours.setdefault(key, []).append(cell.result.timed.latency_median_ms)
 
         def launch_theirs() -> None:
             for framework in FRAMEWORKS:

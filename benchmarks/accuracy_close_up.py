@@ -19,21 +19,25 @@ from pathlib import Path
 from accuracy import FRAMEWORKS, GRID, SHAPES
 from harness import bare_command, workspace
 
-from duelbench.cells import Measure, Rivals, workloads_of
+from duelbench.cells import Race, races_of
 from duelbench.config.planning import plan_sweep
+from duelbench.inputs import random_ids
+from duelbench.keys import Measure
 from duelbench.measure import turns
 from duelbench.measure.pool import Pool
 from duelbench.measure.process import Limits
 from duelbench.stats.intervals import median_of
 
 
-def raced(pool: Pool, rivals: Rivals) -> list[float]:
-    runners = [pool.runner(cell) for cell in rivals]
-    for runner in runners:
-        runner.prepare(rivals[0].workload)
-    lanes = [turns.Lane(runner.turn) for runner in runners]
-    turns.race(lanes, Measure(max_seconds=0.3))
-    return [statistics.median(ms for t in lane.turns for ms in t.latency_ms) for lane in lanes]
+def raced(pool: Pool, rivals: Race) -> list[float]:
+    workload, workers = rivals[0].workload, [pool[cell] for cell in rivals]
+    opened, inputs = workers[0].open(), pool.scratch / f"{workload.id}.npz"
+    random_ids(workload, opened["vocab_size"], opened["pad_id"], is_check=False).save(inputs)
+    for worker in workers:
+        worker.prepare(inputs, inputs)
+    runners = [turns.Runner(worker.turn) for worker in workers]
+    turns.race(runners, Measure(max_seconds=0.3))
+    return [statistics.median(ms for t in one.turns for ms in t.latency_ms) for one in runners]
 
 
 def looped(loops: "list[subprocess.Popen[str]]", shape: list[int]) -> list[float]:
@@ -46,7 +50,7 @@ def looped(loops: "list[subprocess.Popen[str]]", shape: list[int]) -> list[float
 
 
 def ratios_of_one_set(scratch: Path, rounds: int) -> Iterator[tuple[str, float]]:
-    workloads = {r[0].workload.shape: r for r in workloads_of(plan_sweep(GRID).plan.cells)}
+    workloads = {r[0].workload.shape: r for r in races_of(plan_sweep(GRID).plan.cells)}
     pool = Pool(Limits(600, 2**40, 0), scratch, lambda setup, reply: None)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with contextlib.ExitStack() as stack:

@@ -94,7 +94,7 @@ def allocations(place: Path) -> None:
     small = ("hydra.launcher.cpus_per_task=1", "hydra.launcher.mem_gb=2")
     grid = ("model=tiny-bert", "batch=1,3000", "seq_len=512", "measure.samples=5")
     timed([*RUN, *grid, "hydra/launcher=submitit_slurm", *small, "hydra.sweep.dir=small"], place)
-    fits, large = (cell.record for cell in cells_in(place / "small"))
+    fits, large = (cell.result for cell in cells_in(place / "small"))
     check("one CPU gives one thread", (fits.status, fits.params["threads"]) == ("ok", "1"))
     check("a cell beyond the job's memory is oom", large.status == "oom")
 

@@ -7,7 +7,6 @@ replayed: the timings of one cell of the new sweep, or of all, are multiplied by
 """
 
 import itertools
-import json
 import sys
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -16,19 +15,18 @@ from pathlib import Path
 from harness import cells_in, share
 
 from duelbench.report import regression
-from duelbench.results import Record
+from duelbench.results import Result
 
 THRESHOLD, SLOWDOWN = 0.10, 1.5
 
 
-def slowed(record: Record) -> Record:
-    medians = [ms * SLOWDOWN for ms in json.loads(record.tags["process_medians_ms"])]
-    return replace(record, tags=record.tags | {"process_medians_ms": json.dumps(medians)})
+def slowed(result: Result) -> Result:
+    return replace(result, process_medians_ms=[ms * SLOWDOWN for ms in result.process_medians_ms])
 
 
 def main(folder: str) -> None:
     plans = sorted(Path(folder).glob("*/sweep.json"), key=lambda plan: plan.stat().st_mtime)
-    sweeps = [[cell.record for cell in cells_in(plan.parent)] for plan in plans]
+    sweeps = [[cell.result for cell in cells_in(plan.parent)] for plan in plans]
     codes: dict[str, Counter[int]] = defaultdict(Counter)
     for (i, old), (j, new) in itertools.permutations(enumerate(sweeps), 2):
         if abs(i - j) > 1:
@@ -37,11 +35,11 @@ def main(folder: str) -> None:
                 ("one cell 50% slower", [slowed(r) if r is victim else r for r in new])
                 for victim in new
             ]
-            for name, records in variants:
+            for name, results in variants:
                 codes[name][
-                    regression.gate(regression.between_sweeps(old, records), THRESHOLD)
+                    regression.gate(regression.between_sweeps(old, results), THRESHOLD)
                 ] += 1
-    medians = [sweep[0].metrics["latency_median_ms"] for sweep in sweeps]
+    medians = [sweep[0].timed.latency_median_ms for sweep in sweeps]
     print(
         f"{len(sweeps)} sweeps of {len(sweeps[0])} cells; "
         f"the first cell took {min(medians):.1f} to {max(medians):.1f} ms"

@@ -16,7 +16,7 @@ import yaml
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "src"))
 
-from duelbench.results import Record, Sample  # noqa: E402
+from duelbench.results import Result, Sample  # noqa: E402
 from duelbench.store.folder import open_sweep  # noqa: E402
 
 RUN = [sys.executable, str(ROOT / "run.py")]
@@ -24,7 +24,7 @@ RUN = [sys.executable, str(ROOT / "run.py")]
 
 @dataclass(frozen=True)
 class Measured:
-    record: Record
+    result: Result
     samples: list[Sample]
 
 
@@ -62,7 +62,7 @@ def cells_in(folder: Path) -> list[Measured]:
             samples = [
                 Sample(int(r["process"]), int(r["turn"]), float(r["latency_ms"])) for r in rows
             ]
-        cells.append(Measured(saved.record, samples))
+        cells.append(Measured(saved.result, samples))
     return cells
 
 

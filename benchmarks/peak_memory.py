@@ -18,10 +18,10 @@ def main() -> None:
             for isolate in ("false", "true")
         )
     for pair in zip(resident, fresh, strict=True):
-        ours, theirs = (cell.record.metrics["peak_memory_mb"] for cell in pair)
-        params = pair[0].record.params
+        ours, theirs = (cell.result.peak_memory_mb for cell in pair)
+        params = pair[0].result.params
         print(
-            f"{pair[0].record.label} {params['batch']}x{params['seq_len']}: "
+            f"{pair[0].result.label} {params['batch']}x{params['seq_len']}: "
             f"{ours:.0f} MB resident, {theirs:.0f} MB isolated, {ours / theirs - 1:+.1%}"
         )
 

@@ -4,7 +4,6 @@ python benchmarks/study_rows.py models|shapes|memory MACHINE_NAME SWEEP_DIR
 """
 
 import argparse
-from dataclasses import astuple
 from pathlib import Path
 
 import pandas as pd
@@ -28,13 +27,13 @@ COLUMNS = (
 def rows_in(run: str, machine: str, folder: Path) -> pd.DataFrame:
     """``over_graph`` is XLA's speed-up over ``tf.function``, from the turns that those two took."""
     cells = cells_in(folder)
-    samples = {(c.record.tags["workload_id"], c.record.label): c.samples for c in cells}
-    rows = rows_of([cell.record for cell in cells])
+    samples = {(c.result.workload_id, c.result.setup): c.samples for c in cells}
+    rows = rows_of([cell.result for cell in cells])
     for row in rows:
         graph, own = (samples.get((row["workload_id"], s)) for s in ("tf-graph", row["setup"]))
         if row["setup"] == "tf-xla" and graph and own:
             names = ("over_graph", "over_graph_low", "over_graph_high")
-            row |= zip(names, astuple(paired.speedup(graph, own)), strict=True)
+            row |= zip(names, paired.speedup(graph, own), strict=True)
     return pd.DataFrame(rows).assign(run=run, machine=machine).reindex(columns=COLUMNS)
 
 

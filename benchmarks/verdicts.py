@@ -15,8 +15,8 @@ from pathlib import Path
 
 from harness import Measured, cells_in, share, sweep, workspace
 
+from duelbench.results import Estimate
 from duelbench.stats import paired
-from duelbench.stats.intervals import Estimate
 
 GRID = ("replica=0,1", "model=distilbert-base-uncased", "batch=1", "seq_len=8,16,32,64,128")
 BY_PROCESS = ("measure.processes=6", "measure.margin=0.02")
@@ -49,17 +49,17 @@ def replay(baseline: Measured, twin: Measured, slower_by: float) -> Estimate:
 
 def summarise(pairs: Sequence[tuple[Measured, Measured]], margin: float, difference: float) -> None:
     total = len(pairs)
-    verdicts = Counter(twin.record.tags["verdict"] for _, twin in pairs)
-    metrics = [twin.record.metrics for _, twin in pairs]
+    verdicts = Counter(twin.result.verdict for _, twin in pairs)
+    speedups = [twin.result.speedup for _, twin in pairs]
     # Each side is slowed once, so that an offset between the two helps and hinders alike.
     named = sum(
         paired.verdict(replay(*sides, difference), margin) == "slower"
         for pair in pairs
         for sides in (pair, pair[::-1])
     )
-    covered = sum(m["speedup_low"] <= 1 <= m["speedup_high"] for m in metrics)
-    rms = statistics.fmean((m["speedup"] - 1) ** 2 for m in metrics) ** 0.5
-    contended = sum(twin.record.tags["contended"] == "true" for _, twin in pairs)
+    covered = sum(s.low <= 1 <= s.high for s in speedups)
+    rms = statistics.fmean((s.value - 1) ** 2 for s in speedups) ** 0.5
+    contended = sum(twin.result.contended for _, twin in pairs)
     print(
         f"false winners {share(verdicts['faster'] + verdicts['slower'], total)}; "
         f"same {share(verdicts['same'], total)}; "

@@ -125,16 +125,29 @@ def _threading():
     return torch.get_num_threads(), is_dynamic and bool(is_dynamic())
 
 
+def _input_files(opened, fields, batch, seq_len, new_tokens=None):
+    from duelbench.inputs import random_ids
+    from duelbench.keys import Workload
+
+    seed = fields.get("seed", 0)
+    workload = Workload(seed=seed, batch=batch, seq_len=seq_len, new_tokens=new_tokens)
+    for is_check in (False, True):
+        path = Path(fields["scratch"], f"{is_check}.npz")
+        random_ids(workload, opened["vocab_size"], opened["pad_id"], is_check).save(path)
+        yield path
+
+
 def _answer(shapes, profile=False, threading=False, **fields):
     from duelbench.worker.serve import describe
     from duelbench.worker.session import Session
 
     session, answers = Session(), []
     try:
-        loaded = session.open(**fields) | session.load()
+        opened = session.open(**fields)
+        loaded = opened | session.load()
         before = _weights(session) if fields.get("task") == "train" else None
         for shape in shapes:
-            prepared = session.prepare(**dict(zip(("batch", "seq_len", "new_tokens"), shape)))  # noqa: B905
+            prepared = session.prepare(*_input_files(opened, fields, *shape))
             answer = loaded | prepared | {"facts": loaded["facts"] | prepared["facts"]}
             answer |= session.turn(2)
             answer["ran"] = _what_ran(session) if profile else None

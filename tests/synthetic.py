@@ -1,14 +1,12 @@
-"""Large sweeps without the wait: made-up timings go through the real summary and store."""
+"""Large sweeps without the wait: made-up timings go through the real analysis and store."""
 
 import random
 from dataclasses import replace
 
-from duelbench.cells import workloads_of
+from duelbench.analysis import results_of
+from duelbench.cells import races_of
 from duelbench.config.planning import plan_sweep
-from duelbench.measure.contest import Contest
-from duelbench.measure.process import Failure
-from duelbench.measure.summary import results_of
-from duelbench.results import Sample
+from duelbench.results import Measurement, Sample
 from duelbench.store.folder import Origin, create_sweep
 
 FOUR_SETUPS = "framework=torch,tf accelerator=none,torchscript,xla"
@@ -18,9 +16,9 @@ STUDY = f"model=glob(*,exclude=tiny*) shape=study {FOUR_SETUPS}"
 def plausible(cell):
     """Milliseconds, or a status. XLA wins small shapes and loses large ones."""
     tokens = cell.workload.batch * cell.workload.seq_len
-    if cell.workload.seq_len > 512 and "gpt2" not in cell.workload.model.name:
+    if cell.workload.seq_len > 512 and "gpt2" not in cell.workload.model:
         return "too_long"
-    if tokens > 4096 and cell.setup.framework.name == "torch":
+    if tokens > 4096 and cell.setup.framework == "torch":
         return "oom"
     fixed, per_token = {
         "eager": (20, 1),
@@ -31,41 +29,49 @@ def plausible(cell):
     return fixed + per_token * tokens
 
 
-def results_for(command, latency=plausible, noise=0.02, offset=0.0, seed=0):
-    """The plan, and its results by workload. ``offset`` is the spread between processes."""
+def measurements_for(command, latency=plausible, noise=0.02, offset=0.0, seed=0):
+    """The plan, and its measurements by race. ``offset`` is the spread between processes."""
     plan = plan_sweep(command.split() if isinstance(command, str) else command).plan
-    generator, measure = random.Random(seed), plan.settings.measure
-    workloads = []
-    for rivals in workloads_of(plan.cells):
-        contest = Contest(rivals, measure)
-        for entry in contest.entries:
-            entry.python, entry.threads = entry.cell.setup.python or "python", 1
-            if isinstance(ms := latency(entry.cell), str):
-                entry.failure = Failure(ms, f"made-up {ms}")
-                continue
-            for process in range(measure.processes):
-                own_ms = ms * generator.lognormvariate(0, offset)
-                entry.samples += [
-                    Sample(process, turn, own_ms * generator.lognormvariate(0, noise))
-                    for turn in range(10)
-                ]
-            compiling_s = {"xla": 3.0, "torchscript": 1.0}.get(entry.cell.setup.mode, 0)
-            entry.firsts = {"load_s": 1.0, "prepare_s": compiling_s + ms / 1000}
-            tokens = entry.cell.workload.batch * entry.cell.workload.seq_len
-            entry.peaks = {"peak_memory_mb": 500.0 + tokens, "output_error": 1e-6}
-        workloads.append(results_of(contest, 10**10))
-    return plan, workloads
+    generator = random.Random(seed)
+
+    def measured(cell):
+        found = Measurement(
+            cell=cell, resolved={"python": cell.setup.python or "python", "threads": "1"}
+        )
+        if isinstance(ms := latency(cell), str):
+            return replace(found, status=ms, reason=f"made-up {ms}")
+        samples = []
+        for process in range(plan.settings.measure.processes):
+            own_ms = ms * generator.lognormvariate(0, offset)
+            samples += [
+                Sample(process, turn, own_ms * generator.lognormvariate(0, noise))
+                for turn in range(10)
+            ]
+        return replace(
+            found,
+            samples=tuple(samples),
+            load_s=1.0,
+            prepare_s={"xla": 3.0, "torchscript": 1.0}.get(cell.setup.mode, 0) + ms / 1000,
+            peak_memory_mb=500.0 + cell.workload.batch * cell.workload.seq_len,
+            output_error=1e-6,
+        )
+
+    return plan, [list(map(measured, race)) for race in races_of(plan.cells)]
 
 
-def records_for(*arguments, **options):
-    _, workloads = results_for(*arguments, **options)
-    records = (result.record for results in workloads for result in results)
-    return [replace(record, tags=record.tags | {"sweep": "made-up"}) for record in records]
+def races_for(*arguments, **options):
+    plan, races = measurements_for(*arguments, **options)
+    return plan, [results_of(race, plan.settings) for race in races]
+
+
+def results_for(*arguments, **options):
+    _, races = races_for(*arguments, **options)
+    return [replace(result, sweep="made-up") for race in races for result in race]
 
 
 def sweep_in(folder, command, *arguments, **options):
-    plan, workloads = results_for(command, *arguments, **options)
+    plan, races = measurements_for(command, *arguments, **options)
     sweep = create_sweep(str(folder), plan, Origin(f"duelbench {command}"))
-    for results in workloads:
-        sweep.save(results)
+    for race in races:
+        sweep.save(race, results_of(race, plan.settings))
     return sweep

@@ -8,9 +8,9 @@ import psutil
 import pytest
 from place import Place, free_port, is_alive, wait_until
 from playwright.sync_api import expect, sync_playwright
-from synthetic import FOUR_SETUPS, STUDY, records_for, sweep_in
+from synthetic import FOUR_SETUPS, STUDY, results_for, sweep_in
 
-from duelbench.report.bundle import report_files
+from duelbench.report.files import report_files
 from duelbench.store.upload import Uploader
 
 CHROMIUM = next(
@@ -46,7 +46,7 @@ def links(tmp_path_factory, empty_store):
         )
         saved, uploader = sweep.read().saved, Uploader(here.uri, None)
         uploader.upload(sweep, saved)
-        sweep.save_reports(reports := report_files([cell.record for cell in saved], []))
+        sweep.save_reports(reports := report_files([cell.result for cell in saved], []))
         uploader.summarise(sweep, "", reports, True)
     ui = here.start("ui", f"--port={free_port()}")
     try:
@@ -84,7 +84,7 @@ def test_the_compare_link_sets_the_cells_side_by_side(page, links):
     ("command", "cells"), [("", 1), (f"{FOUR_SETUPS} batch=1,2", 8), (STUDY, 960)]
 )
 def test_the_report_is_whole_and_self_contained(page, tmp_path, command, cells):
-    (tmp_path / "report.html").write_text(report_files(records_for(command), [])["report.html"])
+    (tmp_path / "report.html").write_text(report_files(results_for(command), [])["report.html"])
     fetched = []
     page.on("request", lambda request: fetched.append(request.url))
     page.set_viewport_size({"width": 800, "height": 600})

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from probe import SMALL, job, ok, run
 
+from duelbench.inputs import random_ids
+from duelbench.keys import Workload
 from duelbench.measure.outputs import output_error
-from duelbench.worker import digest, seeded
-from duelbench.worker.backend import Architecture
-from duelbench.worker.job import Shape
+from duelbench.worker import digest
 
 SAVE = """
 import json, os, sys
@@ -61,7 +61,7 @@ def pretrained(folder, **fields):
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("checkpoints")
-    ids = seeded.token_ids(Architecture(200, 32), Shape(2, 8), 0, seeded.CHECKED)
+    ids = random_ids(Workload(batch=2, seq_len=8), 200, None, is_check=True).token_ids
     arguments = [folder, json.dumps(SMALL), json.dumps(ids.tolist())]
     subprocess.run([sys.executable, "-c", SAVE, *arguments], check=True)
     config = json.loads((path := folder / "remote/config.json").read_text())

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 from place import scripted
-from synthetic import records_for, sweep_in
+from synthetic import results_for, sweep_in
 
 from duelbench.report import regression
 
@@ -50,13 +50,13 @@ def test_a_missing_cell_fails_and_an_added_one_does_not(here):
 def test_an_unfinished_old_sweep_cannot_pass(here):
     old = sweep_in("old", GRID)
     sweep_in("new", GRID, seed=1)
-    shutil.rmtree(old.folder_of(old.plan.cells[1]).parent)
+    shutil.rmtree(old.folder_of(old.plan.cells[1:]))
     assert "have no result" in here("compare", "old", "new", GATE, code=3).text
 
 
 def test_steady_calls_in_unsteady_processes_raise_no_alarm():
     grid = "batch=range(1,9) measure.processes=6"
-    sweeps = [records_for(grid, noise=0.001, offset=0.2, seed=seed) for seed in range(15)]
+    sweeps = [results_for(grid, noise=0.001, offset=0.2, seed=seed) for seed in range(15)]
     pairs = [(old, new) for old in sweeps for new in sweeps if old is not new]
     codes = [regression.gate(regression.between_sweeps(*pair), 0.1) for pair in pairs]
     assert codes.count(regression.FAIL) <= 0.05 * len(codes)
@@ -69,7 +69,7 @@ def test_a_sweep_over_interpreters_gates_each_setup_against_its_twin(
     (tmp_path / "python").symlink_to(sys.executable)
 
     def latency(cell):
-        is_tf = cell.setup.framework.name == "tf"
+        is_tf = cell.setup.framework == "tf"
         return (new_tf_ms if cell.setup.interpreter else 50) if is_tf else 100
 
     sweep_in("s", f"framework=torch,tf python={sys.executable},./python", latency)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from place import ROOT
 
-from duelbench.config import schema
+from duelbench.keys import KEYS
 
 PAGES = sorted((ROOT / "docs").glob("*.md"))
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -33,7 +33,7 @@ def test_the_examples_run(here, page):
 
 def test_every_key_is_in_the_manual():
     text = (ROOT / "docs/configuration.md").read_text()
-    keys = [key for key in schema.KEYS if not key.startswith(("framework.", "model."))]
+    keys = [key for key in KEYS if not key.startswith(("framework.", "model."))]
     assert [key for key in keys if f"`{key.removesuffix('.name')}" not in text] == []
 
 

@@ -1,17 +1,17 @@
 """The time left, on made-up timings: no time passes."""
 
 import pytest
-from synthetic import results_for
+from synthetic import races_for
 
-from duelbench.cells import workloads_of
+from duelbench.cells import races_of
 from duelbench.commands.forecast import Forecast
 
 
 def sweep(command, latency):
-    plan, results = results_for(command, latency)
-    workloads = [[result.record for result in rivals] for rivals in results]
-    workloads.sort(key=lambda rivals: rivals[0].metrics["batch"] * rivals[0].metrics["seq_len"])
-    return Forecast(workloads_of(plan.cells), plan.settings.measure), workloads
+    plan, results = races_for(command, latency)
+    workloads = results
+    workloads.sort(key=lambda rivals: rivals[0].batch * rivals[0].seq_len)
+    return Forecast(races_of(plan.cells), plan.settings.measure), workloads
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ def test_small_shapes_foretell_what_the_large_ones_will_take(sampling, cell_s):
         f"model=gpt2 shape=study replica=0,1 {sampling}",
         lambda cell: 40 + 2 * cell.workload.batch * cell.workload.seq_len,
     )
-    took_s = [sum(cell_s(r.metrics["latency_median_ms"] / 1000) for r in w) for w in workloads]
+    took_s = [sum(cell_s(r.timing.latency_median_ms / 1000) for r in w) for w in workloads]
     assert forecast.left_s(0) is None
     for done, records in enumerate(workloads, 1):
         forecast.finished(records)
@@ -48,7 +48,7 @@ def test_no_time_is_told_from_one_length_while_others_are_to_come(call_ms):
         "model=gpt2 batch=1,4 seq_len=8,128,512 measure.samples=30",
         lambda cell: call_ms(cell.workload.batch, cell.workload.seq_len),
     )
-    took_s = [35 * records[0].metrics["latency_median_ms"] / 1000 for records in workloads]
+    took_s = [35 * records[0].timing.latency_median_ms / 1000 for records in workloads]
     for done, records in enumerate(workloads, 1):
         forecast.finished(records)
         left_s = forecast.left_s(sum(took_s[:done]))
@@ -88,12 +88,12 @@ def test_shapes_that_are_too_long_are_not_waited_for():
 
 
 def test_every_set_of_processes_counts():
-    plan, results = results_for("batch=1,2 measure.processes=3", lambda cell: 1)
-    forecast = Forecast(workloads := workloads_of(plan.cells), plan.settings.measure)
+    plan, results = races_for("batch=1,2 measure.processes=3", lambda cell: 1)
+    forecast = Forecast(workloads := races_of(plan.cells), plan.settings.measure)
     for rivals in workloads:
         forecast.passed(rivals)
     assert forecast.left_s(10) == pytest.approx(20)
     for rivals in workloads:
         forecast.passed(rivals)
-    forecast.finished([result.record for result in results[0]])
+    forecast.finished(results[0])
     assert forecast.left_s(25) == pytest.approx(5)

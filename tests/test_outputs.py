@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
 
+from duelbench import positions
+from duelbench.inputs import random_ids
+from duelbench.keys import Workload
 from duelbench.measure.outputs import TOLERANCE, check_finite, output_error
 from duelbench.measure.process import Failure
-from duelbench.worker import digest, positions, seeded
-from duelbench.worker.backend import Architecture
-from duelbench.worker.job import Shape
+from duelbench.worker import digest
 
 
 def hidden(array):
@@ -53,11 +54,11 @@ def test_generation_may_part_at_a_near_tie_but_nowhere_else():
 
 @pytest.mark.parametrize("pad_id", [0, 5, 17])
 def test_checked_ids_differ_from_timed_ones_and_neither_holds_padding(pad_id):
-    architecture = Architecture(vocab_size=30, width=1, pad_id=pad_id)
-    timed, checked = (seeded.token_ids(architecture, Shape(8, 64), 0, stream) for stream in (0, 1))
+    workload = Workload(batch=8, seq_len=64)
+    timed, checked, again = (random_ids(workload, 30, pad_id, c).token_ids for c in (0, 1, 0))
     assert (timed != checked).any()
     assert pad_id not in timed and pad_id not in checked
-    assert (timed == seeded.token_ids(architecture, Shape(8, 64), 0, seeded.TIMED)).all()
+    assert (timed == again).all()
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from duelbench.cells import heats_of
 from duelbench.config import stored
 from duelbench.config.planning import plan_sweep
 from duelbench.errors import BadInput
-from duelbench.report import preview
+from duelbench.report import dry_run
 
 
 def plan(command, *config_dirs):
@@ -59,7 +59,7 @@ def test_hydras_sweep_syntax(written, batches):
 
 def test_glob_and_shuffle():
     cells = plan("model=glob(tiny-*,exclude=*gpt2) batch=shuffle(range(1,9))").cells
-    assert {cell.workload.model.name for cell in cells} == {"tiny-bert"}
+    assert {cell.workload.model for cell in cells} == {"tiny-bert"}
     assert sorted(cell.workload.batch for cell in cells) == list(range(1, 9))
 
 
@@ -68,9 +68,8 @@ def test_senseless_pairs_and_duplicates_are_dropped_in_one_line():
     assert [cell.setup.label for cell in planned.plan.cells] == [
         "torch-eager", "torch-torchscript", "torch-compile", "tf-graph", "tf-eager", "tf-xla",
     ]  # fmt: skip
-    assert "tf with torchscript" in planned.note
-    assert "1 duplicate" in planned.note
-    assert "\n" not in planned.note
+    (note,) = planned.notes
+    assert "tf with torchscript" in note and "1 duplicate" in note and "\n" not in note
 
 
 def test_autograd_is_a_setting_of_pytorch_alone():
@@ -111,7 +110,7 @@ def test_the_command_wins_over_a_presets_grid():
 @pytest.mark.parametrize(("experiment", "device"), [("study", "cpu"), ("study_gpu", "cuda")])
 def test_the_studys_grid(experiment, device):
     planned = plan(f"experiment={experiment}")
-    assert preview.describe(planned).endswith("Cells: 960. Heats: 10. Too long: 112.")
+    assert dry_run.describe(planned).endswith("Cells: 960. Heats: 10. Too long: 112.")
     assert {cell.setup.device for cell in planned.cells} == {device}
     assert planned.settings.measure.samples == 30
 
@@ -126,10 +125,10 @@ def test_a_users_preset_may_sweep_groups_and_replace_a_built_in(tmp_path):
     write(tmp_path, "experiment/night.yml", grid)
     write(tmp_path, "model/mine.yaml", "defaults: [gpt2]\nconfig: {n_layer: 2}\n")
     cells = plan("experiment=night", tmp_path).cells
-    assert [(c.workload.shape, c.workload.model.name) for c in cells] == [
+    assert [(c.workload.shape, c.workload.model) for c in cells] == [
         ("3x5", "gpt2"), ("3x5", "mine"), ("1x128", "gpt2"), ("1x128", "mine"),
     ]  # fmt: skip
-    assert json.loads(cells[1].workload.model.config_json)["n_layer"] == 2
+    assert cells[1].workload.config["n_layer"] == 2
 
 
 def test_a_preset_that_reaches_into_another_group_does_so_in_its_cells_alone(tmp_path):
@@ -142,7 +141,7 @@ def test_a_preset_that_reaches_into_another_group_does_so_in_its_cells_alone(tmp
         "# @package _global_\nmodel: {name: card, source: a/b}\ndevice: {name: cuda}",
     )
     cells = plan("framework=torch,tf model=gpt2,own,card", tmp_path).cells
-    found = [(c.workload.model.name, c.workload.batch, c.setup.device) for c in cells]
+    found = [(c.workload.model, c.workload.batch, c.setup.device) for c in cells]
     assert found[::2] == found[1::2] == [("gpt2", 1, "cpu"), ("own", 9, "cpu"), ("card", 1, "cuda")]
 
 
@@ -177,14 +176,14 @@ def test_users_text_stays_text(tmp_path):
     folder = tmp_path / "mon modèle (v2)"
     write(folder, "config.json", '{"model_type": "bert"}')
     planned = plan([f"checkpoint={folder},org/name", "revision=1e5", "mlflow.experiment=l'été 007"])
-    assert [cell.workload.model.source for cell in planned.cells] == [str(folder), "org/name"]
+    assert [cell.workload.source for cell in planned.cells] == [str(folder), "org/name"]
     assert planned.cells[0].workload.weights == "pretrained"
-    assert planned.cells[0].workload.model.revision == "1e5"
+    assert planned.cells[0].workload.revision == "1e5"
     assert planned.tracking.experiment == "l'été 007"
 
 
 def test_a_changed_preset_gets_another_name():
-    names = [c.workload.model.name for c in plan("model=gpt2 model.config.n_layer=2,4").cells]
+    names = [c.workload.model for c in plan("model=gpt2 model.config.n_layer=2,4").cells]
     assert names == ["gpt2[n_layer=2]", "gpt2[n_layer=4]"]
 
 

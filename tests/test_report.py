@@ -7,13 +7,12 @@ from pathlib import Path
 import pandas
 import pytest
 from place import scripted
-from synthetic import FOUR_SETUPS, records_for, sweep_in
+from synthetic import FOUR_SETUPS, results_for, sweep_in
 
 import duelbench
 from duelbench.report import answer, digits, terminal
 from duelbench.report.payoff import payoff_of
-from duelbench.results import Record
-from duelbench.stats.intervals import Estimate
+from duelbench.results import Estimate, Timing
 from duelbench.store import runs
 
 HOSTILE = "=<b>[red]x|y*$a$\x1b"
@@ -35,8 +34,10 @@ def printed(records):
     ],
 )  # fmt: skip
 def test_only_the_digits_that_the_spread_supports(mean, std, shown):
-    record = Record({}, {"latency_mean_ms": mean, "latency_std_ms": std}, {})
-    assert digits.mean_and_std(record) == shown
+    timing = Timing(
+        samples=9, latency_mean_ms=mean, latency_std_ms=std, latency_median_ms=1, tokens_per_s=1
+    )
+    assert digits.mean_and_std(timing) == shown
 
 
 def test_a_speedups_digits_follow_its_interval():
@@ -46,7 +47,7 @@ def test_a_speedups_digits_follow_its_interval():
 
 
 def test_twelve_setups_fit_80_columns_whole():
-    text = printed(records_for(f"{FOUR_SETUPS} dtype=float32,bfloat16,float16 batch=1,64"))
+    text = printed(results_for(f"{FOUR_SETUPS} dtype=float32,bfloat16,float16 batch=1,64"))
     assert max(map(len, text.splitlines())) <= 80
     assert text.count("±") == 1 + 12 + 6 and text.count("oom") >= 6
     assert "…" not in text and "\x1b" not in text
@@ -55,9 +56,9 @@ def test_twelve_setups_fit_80_columns_whole():
 def test_the_overall_speedup_is_geometric_and_says_what_it_left_out():
     table = {(1, "torch"): 10, (1, "tf"): 5, (2, "torch"): 1000, (2, "tf"): 2000}
     table |= {(3, "torch"): "oom", (3, "tf"): 1, (4, "torch"): 1, (4, "tf"): "crashed"}
-    records = records_for(
+    records = results_for(
         "framework=torch,tf batch=1,2,3,4",
-        lambda cell: table[cell.workload.batch, cell.setup.framework.name],
+        lambda cell: table[cell.workload.batch, cell.setup.framework],
         noise=0,
     )
     (overall,) = answer.overalls(records)
@@ -69,15 +70,15 @@ def test_the_overall_speedup_is_geometric_and_says_what_it_left_out():
 
 def test_beating_the_baseline_is_not_winning():
     ms = {"eager": 100, "torchscript": 50, "graph": 50.5, "xla": 80}
-    records = records_for(FOUR_SETUPS, lambda cell: ms[cell.setup.mode])
-    assert [record.tags["verdict"] for record in records[1:]] == ["faster"] * 3
-    assert [record.tags["standing"] for record in records] == ["behind", "tie", "tie", "behind"]
+    records = results_for(FOUR_SETUPS, lambda cell: ms[cell.setup.mode])
+    assert [record.verdict for record in records[1:]] == ["faster"] * 3
+    assert [record.standing for record in records] == ["behind", "tie", "tie", "behind"]
 
 
 @pytest.mark.parametrize(("xla_ms", "calls"), [(60, "75"), (100, "unsure"), (120, "never")])
 def test_compiling_pays_against_its_own_framework(xla_ms, calls):
     ms = {"eager": 500, "torchscript": 500, "graph": 100, "xla": xla_ms}
-    records = records_for(FOUR_SETUPS, lambda cell: ms[cell.setup.mode], noise=0)
+    records = results_for(FOUR_SETUPS, lambda cell: ms[cell.setup.mode], noise=0)
     payoff = payoff_of(records[-1], records)
     assert (payoff.against, payoff.calls) == ("tf-graph", calls)
 
@@ -135,7 +136,9 @@ def test_users_text_stays_text(here):
 
 def test_a_damaged_result_is_named_and_the_rest_reported(here):
     sweep = sweep_in("s", "batch=1,2 replica=0,1")
-    (path := sweep.folder_of(sweep.plan.cells[1]) / "result.json").write_text('{"format": 1, "na')
+    (path := sweep.folder_of(sweep.plan.cells) / "torch-eager-r1" / "result.json").write_text(
+        '{"format": 1, "na'
+    )
     done = here("report", "s")
     assert str(path) in done.err and done.out.count("±") == 1 + 3
     assert "1 of 4 cells have no result" in Path("s/report.html").read_text()

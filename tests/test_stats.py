@@ -6,10 +6,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from duelbench.results import Sample
+from duelbench.keys import Workload
+from duelbench.results import Estimate, Sample
 from duelbench.stats import latency, paired
-from duelbench.stats.intervals import Estimate, median_of
+from duelbench.stats.intervals import median_of
 from duelbench.stats.overall import overall_speedup
+
+
+def metrics_of(calls):
+    timing = latency.timing_of(calls, Workload())
+    return {name: value for name, value in vars(timing).items() if value is not None}
 
 
 def samples(*processes):
@@ -80,13 +86,13 @@ def test_cells_that_never_met_get_no_interval():
     [(99, []), (100, ["p90"]), (200, ["p90", "p95"]), (1000, ["p90", "p95", "p99"])],
 )
 def test_tails_only_where_the_sample_carries_them(count, tails):
-    metrics = latency.latency_metrics(samples(range(1, count + 1)))
+    metrics = metrics_of(samples(range(1, count + 1)))
     assert [name.split("_")[1] for name in metrics if name.startswith("latency_p")] == tails
 
 
 def test_one_sample_has_no_deviation():
-    assert "latency_std_ms" not in latency.latency_metrics(samples([3]))
-    assert latency.latency_metrics(samples([1, 2, 6]))["latency_std_ms"] == math.sqrt(7)
+    assert "latency_std_ms" not in metrics_of(samples([3]))
+    assert metrics_of(samples([1, 2, 6]))["latency_std_ms"] == math.sqrt(7)
 
 
 def test_drift_is_a_trend_within_a_process():
@@ -96,8 +102,9 @@ def test_drift_is_a_trend_within_a_process():
 
 def test_further_tokens_are_timed_apart_from_the_first():
     calls = [Sample(0, turn, 100.0, 30.0) for turn in range(5)]
-    assert latency.generation_metrics(calls, 8) == {"first_token_ms": 30, "next_token_ms": 10}
-    assert latency.generation_metrics(calls, 1) == {"first_token_ms": 30}
+    eight, one = (latency.timing_of(calls, Workload(new_tokens=count)) for count in (8, 1))
+    assert (eight.first_token_ms, eight.next_token_ms) == (30, 10)
+    assert (one.first_token_ms, one.next_token_ms) == (30, None)
 
 
 def test_more_shapes_in_one_heat_do_not_narrow_the_overall_interval():

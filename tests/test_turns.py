@@ -6,13 +6,14 @@ from collections import Counter
 
 import pytest
 
-from duelbench.cells import Measure
+from duelbench.keys import Measure
 from duelbench.measure import turns
-from duelbench.stats.intervals import Estimate, median_of
+from duelbench.results import Estimate
+from duelbench.stats.intervals import is_within, median_of
 from duelbench.stats.paired import verdict
 
 
-def lane(latencies, diary=None, name=None):
+def runner(latencies, diary=None, name=None):
     """``latencies`` is one number, or an iterable with one per call."""
     calls = itertools.repeat(latencies) if isinstance(latencies, int | float) else iter(latencies)
 
@@ -21,7 +22,7 @@ def lane(latencies, diary=None, name=None):
             diary.append((name, count, lead_in))
         return turns.Turn(list(itertools.islice(calls, lead_in, lead_in + count)), [])
 
-    return turns.Lane(take)
+    return turns.Runner(take)
 
 
 def noisy(ms, spread, seed):
@@ -39,7 +40,7 @@ def ratio(a, b):
 
 
 @pytest.mark.parametrize("count", range(2, 8))
-def test_every_lane_has_each_place_and_each_predecessor_equally_often(count):
+def test_every_runner_has_each_place_and_each_predecessor_equally_often(count):
     rounds = list(itertools.islice(turns.orders(count), 2 * count))
     places = Counter(pair for order in rounds for pair in enumerate(order))
     neighbours = Counter(pair for order in rounds for pair in itertools.pairwise(order))
@@ -49,14 +50,14 @@ def test_every_lane_has_each_place_and_each_predecessor_equally_often(count):
 
 @pytest.mark.parametrize("samples", [1, 5, 30, 31, 1000])
 def test_a_fixed_count_is_exact(samples):
-    lanes = [lane(1), lane(300)]
-    turns.race(lanes, Measure(samples=samples, max_seconds=0.001))
-    assert [len(timed(one)) for one in lanes] == [samples, samples]
+    runners = [runner(1), runner(300)]
+    turns.race(runners, Measure(samples=samples, max_seconds=0.001))
+    assert [len(timed(one)) for one in runners] == [samples, samples]
 
 
 @pytest.mark.parametrize("warmup", [0, 1, 5, 1000])
 def test_a_fixed_warm_up_is_exact(warmup):
-    one = lane(itertools.count(1))
+    one = runner(itertools.count(1))
     turns.race([one], Measure(samples=2, warmup=warmup))
     assert timed(one) == [warmup + 1, warmup + 2]
 
@@ -64,57 +65,57 @@ def test_a_fixed_warm_up_is_exact(warmup):
 @pytest.mark.parametrize("steady_ms", [1, 200])
 def test_the_warm_up_outlasts_slow_first_calls(steady_ms):
     slow = [steady_ms * factor for factor in (9, 6, 4, 3, 2, 1.5)]
-    one = lane(itertools.chain(slow, itertools.repeat(steady_ms)))
+    one = runner(itertools.chain(slow, itertools.repeat(steady_ms)))
     turns.race([one], Measure())
     assert set(timed(one)) == {steady_ms}
     assert one.is_steady
 
 
 def test_a_warm_up_that_never_settles_is_cut_off_and_marked():
-    one = lane(5000 * 0.9**call for call in itertools.count())
+    one = runner(5000 * 0.9**call for call in itertools.count())
     turns.race([one], Measure(samples=1))
     assert not one.is_steady
 
 
 @pytest.mark.parametrize("call_ms", [3_000, 8_000, 60_000])
 def test_noise_in_calls_that_use_up_the_budget_is_not_taken_for_warming_up(call_ms):
-    lanes = [lane(noisy(call_ms, 0.08, seed)) for seed in range(200)]
-    for one in lanes:
+    runners = [runner(noisy(call_ms, 0.08, seed)) for seed in range(200)]
+    for one in runners:
         turns.warm_up(one, Measure())
-    assert sum(not one.is_steady for one in lanes) <= 2
+    assert sum(not one.is_steady for one in runners) <= 2
 
 
 def test_precise_cells_stop_early_and_noisy_ones_at_the_budget():
-    quiet = [lane(noisy(100, 0.005, seed)) for seed in (1, 2)]
-    loud = [lane(noisy(100, 0.3, seed)) for seed in (1, 2)]
-    for lanes in (quiet, loud):
-        turns.race(lanes, Measure())
+    quiet = [runner(noisy(100, 0.005, seed)) for seed in (1, 2)]
+    loud = [runner(noisy(100, 0.3, seed)) for seed in (1, 2)]
+    for runners in (quiet, loud):
+        turns.race(runners, Measure())
     assert len(quiet[0].turns) == 10
     assert sum(one.spent_ms for one in loud) == pytest.approx(20_000, rel=0.05)
 
 
 def test_a_clear_winner_does_not_stop_the_race():
     def turns_taken(rival_ms):
-        lanes = [lane(noisy(150, 0.04, 1)), lane(noisy(rival_ms, 0.04, 2))]
-        turns.race(lanes, Measure(max_seconds=1000))
-        assert ratio(*lanes).is_within(0.02)
-        return len(lanes[0].turns)
+        runners = [runner(noisy(150, 0.04, 1)), runner(noisy(rival_ms, 0.04, 2))]
+        turns.race(runners, Measure(max_seconds=1000))
+        assert is_within(ratio(*runners), 0.02)
+        return len(runners[0].turns)
 
     assert turns_taken(150) == turns_taken(600) > 10
 
 
 def test_slow_calls_still_get_five_or_enough_for_an_interval():
-    alone, pair = [lane(60_000)], [lane(60_000), lane(30_000)]
-    for lanes in (alone, pair):
-        turns.race(lanes, Measure())
+    alone, pair = [runner(60_000)], [runner(60_000), runner(30_000)]
+    for runners in (alone, pair):
+        turns.race(runners, Measure())
     assert len(timed(alone[0])) == 5
     assert ratio(*pair) == Estimate(2, 2, 2)
 
 
 def test_only_short_calls_that_were_paused_get_a_lead_in():
     diary = []
-    turns.race([lane(1, diary, "short"), lane(500, diary, "long")], Measure(warmup=2))
-    turns.race([lane(1, diary, "alone")], Measure(warmup=2))
+    turns.race([runner(1, diary, "short"), runner(500, diary, "long")], Measure(warmup=2))
+    turns.race([runner(1, diary, "alone")], Measure(warmup=2))
     last = {name: lead_in for name, _, lead_in in diary}
     assert last == {"short": turns.LEAD_IN_MS, "long": 0, "alone": 0}
 
@@ -123,9 +124,9 @@ def test_simulated_twins_rarely_win_and_a_tenth_is_named():
     def verdicts(scale):
         found = Counter()
         for seed in range(200):
-            lanes = [lane(noisy(100 * scale, 0.05, seed)), lane(noisy(100, 0.05, -1 - seed))]
-            turns.race(lanes, Measure())
-            found[verdict(ratio(*lanes), 0.03)] += 1
+            runners = [runner(noisy(100 * scale, 0.05, seed)), runner(noisy(100, 0.05, -1 - seed))]
+            turns.race(runners, Measure())
+            found[verdict(ratio(*runners), 0.03)] += 1
         return found
 
     twins = verdicts(1)

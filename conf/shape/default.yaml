@@ -1,2 +1,2 @@
 # @package _global_
-# Leaves batch and seq_len as config.yaml, or another preset, has them.
+# Leaves batch and seq_len at their defaults, or as another preset has them.

@@ -2,17 +2,18 @@
 
 from typing import TYPE_CHECKING, Any
 
+from duelbench.version import __version__
+
 if TYPE_CHECKING:
     from duelbench.api import load_results
 
-__all__ = ["load_results"]
-__version__ = "0.1.0"
+__all__ = ["__version__", "load_results"]
 
 
 def __getattr__(name: str) -> Any:
     """On first use: workers import this package where Hydra and MLflow are not installed."""
-    if name == "load_results":
-        from duelbench.api import load_results
+    if name in __all__:
+        from duelbench import api
 
-        return load_results
+        return getattr(api, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from duelbench.cells import Tracking
+from duelbench.keys import Tracking
 from duelbench.report.rows import COLUMNS, rows_of
 from duelbench.store.sources import read_source
 
@@ -26,7 +26,7 @@ def load_results(
     source = read_source(sweep, filter, Tracking(tracking_uri, experiment))
     for gap in source.gaps:
         warnings.warn(gap, stacklevel=2)
-    rows = rows_of(source.records)
+    rows = rows_of(source.results)
     frame = pandas.DataFrame(rows, columns=list(rows[0] if rows else COLUMNS))
     empty = [name for name in frame if frame[name].isna().all()]
     return frame.astype(dict.fromkeys(empty, float))  # NaN, as pandas reads them from the CSV

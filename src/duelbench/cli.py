@@ -8,8 +8,10 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-import duelbench
+from duelbench.declare import as_text
 from duelbench.errors import BadInput, DuelbenchError, nearest
+from duelbench.keys import SETUP_KEYS, SWEEP_KEYS, WORKLOAD_KEYS
+from duelbench.version import __version__
 
 _COMMANDS = {
     "resume": ("[SWEEP_DIR]", "Measure and upload what a sweep lacks (default: the latest here)."),
@@ -18,24 +20,33 @@ _COMMANDS = {
     "compare": ("OLD NEW | SWEEP", "List what changed between two sweeps, or two interpreters."),
     "ui": ("[SWEEP]", "Start MLflow on this machine, and print links to a sweep."),
 }
-_HELP = """\
+_ABOUT = """\
 Race Transformer models across frameworks and accelerators.
 
   duelbench -m framework=torch,tf batch=1,2,4,8
-
-keys (a list or range sweeps; the default is first):
-  framework    torch, tf, ort
-  accelerator  none, eager, torchscript, compile, xla
-  device       cpu, cuda
-  model        distilbert-base-uncased, bert-base-cased, gpt2, tiny-bert, ...
-  checkpoint   a Hub id or a folder, in place of model
-  weights      random, pretrained
-  task         forward, train, generate
-  dtype        float32, bfloat16, float16
-  batch, seq_len, new_tokens, shape, threads, python, replica, autograd, seed
-  baseline, memory_limit, fail_fast, measure.*, mlflow.*, experiment
-  hydra/launcher=slurm runs each model as a job on a cluster
 """
+_PRESETS = """
+presets:
+  shape                short, study: several batches and lengths
+  experiment           smoke, study, study_gpu: a whole sweep
+  hydra/launcher       slurm runs each model as a job on a cluster
+"""
+
+
+def _help() -> str:
+    kinds = {
+        "what is computed (a list or range sweeps)": WORKLOAD_KEYS,
+        "how it is computed (a list or range sweeps)": SETUP_KEYS,
+        "the whole sweep": SWEEP_KEYS,
+    }
+    lines = [_ABOUT.rstrip()]
+    for title, keys in kinds.items():
+        lines.append(f"\n{title}:")
+        for key in (key for key in keys if key.help):
+            name = key.name.removesuffix(".name") + (".NAME" if key.default == {} else "")
+            default = "" if key.default in (None, "", {}, ()) else f" [{as_text(key.default)}]"
+            lines.append(f"  {name:20} {key.help}{default}")
+    return "\n".join([*lines, _PRESETS])
 
 
 class _Parser(argparse.ArgumentParser):
@@ -49,7 +60,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
         parser = _Parser(
             "duelbench",
             usage="duelbench [-m] [KEY=VALUE...]\n       duelbench COMMAND ...",
-            description=_HELP,
+            description=_help(),
             epilog=f"commands, each with its own --help:\n{others}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
@@ -64,7 +75,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
     add = parser.add_argument
     add("arguments", nargs="*", help=argparse.SUPPRESS)
     if command == "sweep":
-        add("--version", action="version", version=f"duelbench {duelbench.__version__}")
+        add("--version", action="version", version=f"duelbench {__version__}")
         add("-m", "--multirun", action="store_true", help="as in Hydra; lists sweep without it too")
         add("-c", "--cfg", choices=["job"], help="print each cell's resolved config, and stop")
         add("--resolve", action="store_true", help=argparse.SUPPRESS)

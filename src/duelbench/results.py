@@ -1,6 +1,7 @@
-"""What measuring a cell gives."""
+"""What measuring a cell gives, and what analysis makes of it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from duelbench.cells import Cell
@@ -18,32 +19,131 @@ class Sample(NamedTuple):
     first_token_ms: float | None = None
 
 
-@dataclass(frozen=True)
-class Record:
-    """A cell as MLflow holds it. Reports need no more, so they read disk and MLflow alike."""
+class Estimate(NamedTuple):
+    """A value with its 95% interval, if it has one."""
 
-    params: dict[str, str]
-    metrics: dict[str, float]
-    tags: dict[str, str]
+    value: float
+    low: float | None = None
+    high: float | None = None
 
-    @property
-    def status(self) -> str:
-        return self.tags["status"]
+
+@dataclass(frozen=True, kw_only=True)
+class Readings:
+    """What is read off a worker, beside its samples."""
+
+    status: str = "ok"
+    reason: str = ""
+    notes: tuple[str, ...] = ()
+    #: Tags on what ran, and where: ``version.torch``, ``hardware.cpu``, ``attention``.
+    facts: Mapping[str, str] = field(default_factory=dict)
+    reference: str = ""  # the label of the setup that the outputs were checked against
+    contended: bool | None = None
+    # From the first process: later ones find the file and compile caches warm.
+    load_s: float | None = None
+    prepare_s: float | None = None
+    # The largest over all processes.
+    output_error: float | None = None
+    peak_memory_mb: float | None = None
+    peak_device_memory_mb: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement(Readings):
+    cell: Cell
+    #: What the keys that were left open came to: ``threads``, ``python``, ``memory_limit``.
+    resolved: Mapping[str, str] = field(default_factory=dict)
+    samples: tuple[Sample, ...] = ()
+    warnings: tuple[str, ...] = ()
+    log: str = ""
+    started_ms: int = 0
+    ended_ms: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    """What one cell's samples say about it."""
+
+    samples: float
+    latency_mean_ms: float
+    latency_median_ms: float
+    tokens_per_s: float
+    latency_std_ms: float | None = None
+    latency_p90_ms: float | None = None
+    latency_p95_ms: float | None = None
+    latency_p99_ms: float | None = None
+    first_token_ms: float | None = None
+    next_token_ms: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Readings):
+    """A cell as reports see it. Each field is logged under its own name; see ``records.py``."""
+
+    params: Mapping[str, str]  # as the keys declare them
+    setup: str
+    cell_id: str
+    workload_id: str = ""
+    position: int = 0
+    rerun_of: str = ""
+    warnings: tuple[str, ...] = ()
+    timing: Timing | None = None
+    process_medians_ms: list[float] | None = None
+    # Within its race
+    baseline: str = ""
+    speedup: Estimate | None = None
+    verdict: str = ""
+    paired: bool | None = None
+    process_speedups: list[float] | None = None
+    standing: str = ""
+    twin: str = ""
+    twin_slowdown: Estimate | None = None
+    # Of its sweep
+    sweep: str = ""
+    sweep_cells: int = 0
+    command: str = ""
+    run_id: str = ""  # if it was read from MLflow
+    other_metrics: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
-        return self.tags["setup"]
+        return self.setup
 
     @property
-    def warnings(self) -> list[str]:
-        return self.tags.get("warnings", "").splitlines()
+    def race(self) -> tuple[str, str]:
+        return self.sweep, self.workload_id
+
+    @property
+    def timed(self) -> Timing:
+        assert self.timing, f"a cell that is {self.status} has no timing"
+        return self.timing
+
+    @property
+    def model(self) -> str:
+        return self.params["model"]
+
+    @property
+    def task(self) -> str:
+        return self.params["task"]
+
+    @property
+    def batch(self) -> int:
+        return int(self.params["batch"])
+
+    @property
+    def seq_len(self) -> int:
+        return int(self.params["seq_len"])
+
+    @property
+    def margin(self) -> float:
+        return float(self.params["measure.margin"])
+
+    @property
+    def memory_mb(self) -> float | None:
+        """The peak where the model lives: on the card for CUDA, else on the host."""
+        is_cuda = self.params["device"] == "cuda"
+        return self.peak_device_memory_mb if is_cuda else self.peak_memory_mb
 
 
-@dataclass(frozen=True)
-class Result:
-    cell: Cell
-    record: Record
-    samples: tuple[Sample, ...]
-    log: str
-    started_ms: int
-    ended_ms: int
+def equipment_in(facts: Mapping[str, str]) -> dict[str, str]:
+    """The hardware and the libraries."""
+    return {key: value for key, value in facts.items() if key.startswith(("version.", "hardware."))}

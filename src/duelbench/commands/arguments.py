@@ -5,8 +5,8 @@ import re
 import shlex
 from collections.abc import Callable, Sequence
 
-from duelbench.cells import Tracking
 from duelbench.errors import BadInput
+from duelbench.keys import Tracking
 
 _OVERRIDE = re.compile(r"[+~]*(hydra\.[\w.-]+|[\w.]+(/\w+)?)=|~\w+$")
 

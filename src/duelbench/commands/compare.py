@@ -4,13 +4,14 @@ import re
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from duelbench.commands.arguments import parsed, split_overrides, store_named
 from duelbench.errors import BadInput
 from duelbench.report import digits, environment, regression, terminal
 from duelbench.report.regression import CANNOT_TELL, FAIL, PASS, Change
 from duelbench.report.sections import sections_of, shape_of
-from duelbench.results import Record
+from duelbench.results import Result
 from duelbench.store.sources import read_source
 
 _OUTCOMES = {PASS: "pass", FAIL: "FAIL", CANNOT_TELL: "unsure"}
@@ -28,7 +29,7 @@ def main(options: Namespace) -> int:
     threshold = parsed("--fail-slower-than", options.fail_slower_than, _percentage)
     tracking = store_named(overrides, "compare")
     sources = [read_source(name, None, tracking) for name in names]
-    changes = _changes(names, [source.records for source in sources])
+    changes = _changes(names, [source.results for source in sources])
     gaps = [gap for source in sources for gap in source.gaps]
     console = terminal.console_for()
     _print_tables(changes, threshold)
@@ -60,37 +61,37 @@ def _percentage(text: str) -> float:
     return float(match[1]) / 100
 
 
-def _changes(names: Sequence[str], sides: Sequence[list[Record]]) -> list[Change]:
+def _changes(names: Sequence[str], sides: Sequence[list[Result]]) -> list[Change]:
     if len(sides) == 1:
         if changes := regression.between_interpreters(sides[0]):
             return changes
         raise BadInput(f"{names[0]} has no cells of a second python=. Name two sweeps: OLD NEW.")
-    old_ids, new_ids = ({record.tags["sweep"] for record in side} for side in sides)
+    old_ids, new_ids = ({result.sweep for result in side} for side in sides)
     if old_ids == new_ids:
         raise BadInput(f"{names[0]} and {names[1]} hold the same results. Name two sweeps.")
     return regression.between_sweeps(*sides)
 
 
-def _median(record: Record | None) -> str:
-    if record is None or record.status != "ok":
-        return record.status if record else "-"
-    return digits.significant(record.metrics["latency_median_ms"])
+def _median(result: Result | None) -> str:
+    if result is None or result.status != "ok":
+        return result.status if result else "-"
+    return digits.significant(result.timed.latency_median_ms)
 
 
 def _print_tables(changes: Sequence[Change], threshold: float | None) -> None:
     console = terminal.console_for()
-    by_cell = {change.record.tags["cell_id"]: change for change in changes}
-    unswept = [Record(c.record.params, {}, c.record.tags | {"sweep": ""}) for c in changes]
+    by_cell = {change.result.cell_id: change for change in changes}
+    unswept = [replace(change.result, sweep="") for change in changes]
     for section in sections_of(unswept):
         gate_column = [] if threshold is None else ["gate"]
         table = terminal.plain_table(
             "cell", "old", "new", "time, new / old", "change", *gate_column
         )
-        for record in section.records:
-            change = by_cell[record.tags["cell_id"]]
+        for result in section.results:
+            change = by_cell[result.cell_id]
             ratio = change.slowdown
             texts = [
-                f"{shape_of(record)} {record.label}",
+                f"{shape_of(result)} {result.setup}",
                 _median(change.old),
                 _median(change.new),
                 f"{digits.ratio(ratio)} ({digits.interval(ratio)})" if ratio else "",

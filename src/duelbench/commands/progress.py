@@ -7,21 +7,22 @@ from datetime import timedelta
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 from rich.table import Column
 
-from duelbench.cells import Measure, Rivals
+from duelbench.cells import Race
 from duelbench.commands.forecast import Forecast
+from duelbench.keys import Measure
 from duelbench.report import digits
 from duelbench.report.terminal import console_for, printable
-from duelbench.results import Record
+from duelbench.results import Result
 
 
 class Meter:
     """Drawn only between timings: a thread that animates would take CPU from the workers."""
 
-    def __init__(self, workloads: Sequence[Rivals], measure: Measure) -> None:
+    def __init__(self, races: Sequence[Race], measure: Measure) -> None:
         self._console = console_for(stderr=True)
-        self._cells, self._done = sum(map(len, workloads)), 0
-        self._forecast, self._processes = Forecast(workloads, measure), measure.processes
-        self._underway: Rivals | None = None
+        self._cells, self._done = sum(map(len, races)), 0
+        self._forecast, self._processes = Forecast(races, measure), measure.processes
+        self._underway: Race | None = None
         self._started = time.monotonic()
         self._bar = Progress(
             BarColumn(20),
@@ -46,14 +47,14 @@ class Meter:
     def say(self, line: str) -> None:
         self._console.print(printable(line), soft_wrap=True)
 
-    def starting(self, rivals: Rivals, process: int) -> None:
+    def starting(self, race: Race, process: int) -> None:
         if self._underway:
             self._forecast.passed(self._underway)
-        self._underway = rivals
+        self._underway = race
         if not self._forecast.has_begun:
             self._started = time.monotonic()  # waiting for the lock was not work
-        workload = rivals[0].workload
-        doing = f"{workload.model.name} {workload.shape}"
+        workload = race[0].workload
+        doing = f"{workload.model} {workload.shape}"
         doing += f", process {process + 1} of {self._processes}" if self._processes > 1 else ""
         self._bar.update(
             self._task, description=printable(f"{self._left()}  {doing}"), refresh=True
@@ -61,28 +62,20 @@ class Meter:
         if self._bar.disable and process < self._processes - 1:
             self.say(f"Measuring {doing}")
 
-    def finished(self, records: Sequence[Record]) -> None:
+    def finished(self, results: Sequence[Result]) -> None:
+        # A job's race is heard of only at its end, with all its sets of processes.
+        self._forecast.finished(results, 1 if self._underway else self._processes)
         self._underway = None
-        self._forecast.finished(records)
-        self._show(records)
-
-    def arrived(self, records: Sequence[Record]) -> None:
-        """A workload that a job has measured."""
-        self._forecast.finished(records, self._processes)
-        self._show(records)
-
-    def _show(self, records: Sequence[Record]) -> None:
         left = self._left()
-        for record in records:
+        for result in results:
             self._done += 1
             if self._bar.disable:
-                params, is_ok = record.params, record.status == "ok"
-                task = "" if params["task"] == "forward" else f" {params['task']}"
+                task = "" if result.task == "forward" else f" {result.task}"
                 self.say(
-                    f"[{self._done}/{self._cells}] {params['model']}{task} {params['batch']}x"
-                    f"{params['seq_len']} {record.label}: {record.status}"
-                    + (f", {digits.mean_and_std(record)} ms" if is_ok else "")
-                    + (f" ({left})" if record is records[-1] and self._done < self._cells else "")
+                    f"[{self._done}/{self._cells}] {result.model}{task} {result.batch}x"
+                    f"{result.seq_len} {result.setup}: {result.status}"
+                    + (f", {digits.mean_and_std(result.timing)} ms" if result.timing else "")
+                    + (f" ({left})" if result is results[-1] and self._done < self._cells else "")
                 )
         self._bar.update(self._task, completed=self._done, description=left, refresh=True)
 

@@ -9,8 +9,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TextIO
 
+from duelbench import parsers
 from duelbench.commands.arguments import one_sweep, parsed
-from duelbench.config import values
 from duelbench.report import budget, terminal
 from duelbench.report.csv_file import csv_of
 from duelbench.report.markdown import markdown_of
@@ -39,9 +39,9 @@ def main(options: Namespace) -> int:
     else:
         _write(sys.stdout, kind, source, limits)
     if source.sweep and not (options.format or output or limits):
-        from duelbench.report.bundle import report_files
+        from duelbench.report.files import report_files
 
-        source.sweep.save_reports(report_files(source.records, source.gaps))
+        source.sweep.save_reports(report_files(source.results, source.gaps))
         print(f"Wrote {source.sweep.folder / 'report.html'} and results.csv", file=sys.stderr)
     return 0
 
@@ -55,27 +55,27 @@ def _milliseconds(text: str) -> float:
 
 def _budget(options: Namespace) -> budget.Budget | None:
     latency_ms = parsed("--max-latency", options.max_latency, _milliseconds)
-    memory = parsed("--max-memory", options.max_memory, values.size)
+    memory = parsed("--max-memory", options.max_memory, parsers.size)
     return budget.Budget(latency_ms, memory and memory / 1e6) if latency_ms or memory else None
 
 
 def _write(file: TextIO, kind: str, source: Source, limits: budget.Budget | None) -> None:
-    records = source.records
+    results = source.results
     if kind == "table":
         console = terminal.console_for(file)
-        terminal.print_results(console, records)
+        terminal.print_results(console, results)
         if limits:
             table = terminal.plain_table(*budget.HEADER)
-            for line in budget.lines(records, limits):
+            for line in budget.lines(results, limits):
                 table.add_row(*map(terminal.printable, line))
             console.print(f"\n{limits.title}", style="bold")
             console.print(table)
     elif kind == "html":
         from duelbench.report.page import page_of
 
-        file.write(page_of(records, limits, source.gaps).html)
+        file.write(page_of(results, limits, source.gaps).html)
     elif kind == "markdown":
-        file.write(markdown_of(records, limits))
+        file.write(markdown_of(results, limits))
     elif kind == "csv":
         file.write(csv_of(_rows(source, limits)))
     else:
@@ -83,10 +83,10 @@ def _write(file: TextIO, kind: str, source: Source, limits: budget.Budget | None
 
 
 def _rows(source: Source, limits: budget.Budget | None) -> list[Row]:
-    rows = rows_of(source.records)
+    rows = rows_of(source.results)
     if limits:
-        chosen = (best for _, _, best in budget.choices(source.records, limits) if best)
-        keys = {(best.tags["sweep"], best.tags["cell_id"]) for best in chosen}
+        chosen = (best for _, _, best in budget.choices(source.results, limits) if best)
+        keys = {(best.sweep, best.cell_id) for best in chosen}
         for row in rows:
             row["best_in_budget"] = (row["sweep"], row["cell_id"]) in keys
     return rows

@@ -5,12 +5,12 @@ from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
-from duelbench.cells import Tracking
 from duelbench.commands import sweep
 from duelbench.commands.arguments import split_overrides
-from duelbench.config.again import Original, plan_again, read_tracking
+from duelbench.config.rerun_plan import Original, plan_rerun, read_tracking
 from duelbench.errors import BadInput
-from duelbench.results import Record
+from duelbench.keys import Tracking
+from duelbench.results import Result
 from duelbench.store.address import resolve_uri
 
 
@@ -32,21 +32,21 @@ def main(options: Namespace) -> int:
     reader = runs.Reader(uri, tracking.experiment if options.filter else None)
     selected: list[Any] = [reader.cell(run_id) for run_id in dict.fromkeys(run_ids)]
     selected = selected or reader.cells_matching(options.filter)
+    old = {run.info.run_id: runs.result_of(run) for run in selected}
     originals = [
         Original(
             run.info.run_id,
             reader.config_of(run.info.run_id),
-            run.data.tags["setup"] == run.data.tags.get("baseline"),
+            old[run.info.run_id].label == old[run.info.run_id].baseline,
             run.info.start_time,
         )
         for run in selected
     ]
-    planned = plan_again(originals, overrides, options.config_dir, options.trust)
+    planned = plan_rerun(originals, overrides, options.config_dir, options.trust)
     experiment = tracking.experiment or reader.experiment_of(selected[0])
     planned = replace(planned, plan=replace(planned.plan, tracking=Tracking(uri, experiment)))
-    old = {run.info.run_id: runs.record_of(run) for run in selected}
 
-    def epilogue(records: list[Record]) -> None:
-        before_after.print_reruns([(old[new.tags["rerun_of"]], new) for new in records])
+    def epilogue(results: list[Result]) -> None:
+        before_after.print_reruns([(old[new.rerun_of], new) for new in results])
 
     return sweep.start(planned, options.typed, options.dry_run, epilogue)

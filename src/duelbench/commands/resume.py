@@ -9,7 +9,7 @@ from duelbench.cells import Cell
 from duelbench.commands.arguments import one_sweep
 from duelbench.config import launcher, paths, stored
 from duelbench.errors import BadInput
-from duelbench.launch.guard import Guard, Scope
+from duelbench.launch.sameness import SameEquipment, Scope
 from duelbench.launch.watch import check_can_launch, slurm_jobs_at_work
 from duelbench.store import address
 from duelbench.store.folder import Sweep, latest_here, open_sweep
@@ -26,29 +26,29 @@ def main(options: Namespace) -> int:
     must_match: Scope = "nothing" if options.allow_mixed else "sweep"
     with sweep.claimed():
         contents = sweep.read(verify=True)
-        missing = [cell for rivals in contents.unfinished for cell in rivals]
+        missing = [cell for race in contents.unfinished for cell in race]
         if missing:
             chosen = _launcher_for(sweep, missing, overrides, options)
             for python in {cell.setup.python for cell in missing if cell.setup.python}:
                 paths.interpreter(python)
             if not chosen.is_remote:  # a node checks for itself
-                Guard(contents.saved, must_match).check_machine()
+                SameEquipment(contents.saved, must_match).check_machine()
             if overrides:
                 sweep.save_launcher(chosen)
         for damage in contents.damage:
-            print(f"{damage} Its workload is measured again.", file=sys.stderr)
+            print(f"{damage} Its race is measured again.", file=sys.stderr)
         if address.without_password(uri) != sweep.plan.tracking.uri:
             print(f"The runs go to {address.without_password(uri)}.", file=sys.stderr)
         print(
             f"Resuming {sweep.folder}: {len(missing)} of {len(sweep.plan.cells)} cells to measure.",
             file=sys.stderr,
         )
-        from duelbench.commands.completion import complete, store_opener
+        from duelbench.commands.run_sweep import run_sweep, store_opener
 
         open_store = store_opener(uri, tracking.experiment or sweep.plan.tracking.experiment)
-        for rivals in contents.damaged:
-            sweep.set_aside(rivals)
-        return complete(sweep, contents, open_store, must_match)
+        for race in contents.damaged:
+            sweep.set_aside(race)
+        return run_sweep(sweep, contents, open_store, must_match)
 
 
 def _launcher_for(

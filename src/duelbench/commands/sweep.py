@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import yaml
 
-from duelbench.cells import Tracking
 from duelbench.config import schema
 from duelbench.config.planning import Planned, plan_sweep
-from duelbench.report import preview
-from duelbench.results import Record
+from duelbench.keys import Tracking
+from duelbench.report import dry_run
+from duelbench.results import Result
 from duelbench.store.address import default_uri, experiment_name, resolve_uri, without_password
 
 
@@ -29,18 +29,18 @@ def main(options: Namespace) -> int:
 def start(
     planned: Planned,
     typed: Sequence[str],
-    dry_run: bool,
-    epilogue: Callable[[list[Record]], None] = lambda records: None,
+    is_dry_run: bool,
+    epilogue: Callable[[list[Result]], None] = lambda results: None,
 ) -> int:
     plan = planned.plan
     uri = resolve_uri(plan.tracking.uri)
-    if planned.note:
-        print(planned.note, file=sys.stderr)
-    if dry_run:
-        print(preview.describe(plan))
+    for note in planned.notes:
+        print(note, file=sys.stderr)
+    if is_dry_run:
+        print(dry_run.describe(plan))
         return 0
     # These are slow to import, which neither a refusal nor a dry run should cost.
-    from duelbench.commands.completion import complete, store_opener
+    from duelbench.commands.run_sweep import run_sweep, store_opener
     from duelbench.launch.watch import check_can_launch
     from duelbench.store.folder import Origin, create_sweep
 
@@ -57,4 +57,4 @@ def start(
     )
     sweep = create_sweep(planned.sweep_dir, plan, origin, planned.launcher, planned.is_fixed_dir)
     with sweep.claimed():
-        return complete(sweep, sweep.read(), open_store, epilogue=epilogue)
+        return run_sweep(sweep, sweep.read(), open_store, epilogue=epilogue)

@@ -1,30 +1,36 @@
-"""Put each workload's baseline first."""
+"""Put each race's baseline first."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from duelbench.cells import Cell, Setup, workloads_of
+from duelbench.cells import Cell, races_of
 from duelbench.config import paths
-from duelbench.config.schema import ALIASES
+from duelbench.declare import params_of
 from duelbench.errors import BadInput, nearest
+from duelbench.keys import SETUP_KEYS
+from duelbench.parsers import ALIASES
+
+#: A bare number or flag could mean many things, so only these values need no key.
+_TELLING = ("framework", "accelerator", "mode", "device", "dtype", "python", "setup")
+
+Condition = tuple[str | None, str]
 
 
 def ordered(cells: Sequence[Cell], baseline: Any) -> tuple[Cell, ...]:
-    """The cells by workload, each workload's baseline first, numbered from 1."""
-    wanted = _conditions(baseline)
-    matches = {setup: _matches(setup, wanted) for setup in {cell.setup for cell in cells}}
+    """The cells by race, each race's baseline first, numbered from 1."""
+    wanted = [_checked(*condition) for condition in _conditions(baseline)]
     result: list[Cell] = []
-    for rivals in workloads_of(cells):
-        first = next((cell for cell in rivals if matches[cell.setup]), None)
+    for race in races_of(cells):
+        first = next((cell for cell in race if _matches(cell, wanted)), None)
         if first is None:
-            labels = ", ".join(cell.setup.label for cell in rivals)
+            labels = ", ".join(cell.label for cell in race)
             raise BadInput(f"baseline={baseline} matches no setup. The sweep has: {labels}.")
-        result += [first, *(cell for cell in rivals if cell is not first)]
+        result += [first, *(cell for cell in race if cell is not first)]
     return tuple(replace(cell, position=number) for number, cell in enumerate(result, 1))
 
 
-def _conditions(baseline: Any) -> list[tuple[str | None, str]]:
+def _conditions(baseline: Any) -> list[Condition]:
     """From ``tf``, ``tf,xla``, ``framework=tf``, a list of these, or a mapping."""
     if baseline is None:
         return []
@@ -35,29 +41,21 @@ def _conditions(baseline: Any) -> list[tuple[str | None, str]]:
     return [(key.strip().lower() or None, value.strip()) for key, _, value in pairs]
 
 
-def _matches(setup: Setup, wanted: list[tuple[str | None, str]]) -> bool:
-    own = {
-        "framework": setup.framework.name,
-        "accelerator": setup.accelerator,
-        "mode": setup.mode,
-        "device": setup.device,
-        "dtype": setup.dtype,
-        "python": setup.python,
-        "setup": setup.label,
-    }
-    # A bare number or flag could mean any of these, so they need their key.
-    keyed = own | {
-        "device.index": setup.device_index,
-        "threads": setup.threads,
-        "autograd": setup.autograd,
-        "replica": setup.replica,
-    }
-    for key, value in wanted:
-        if key is not None and key not in keyed:
-            raise BadInput(f"baseline: {key} is not a key of a setup. {nearest(key, keyed)}")
-        if key == "python" or "/" in value:
-            value = paths.interpreter(value)
-        offered = {str(item).lower() for item in ([keyed[key]] if key else own.values())}
-        if not offered & {value.lower(), ALIASES.get(value.lower())}:
-            return False
-    return True
+def _checked(name: str | None, value: str) -> Condition:
+    known = {"setup", *(key.param for key in SETUP_KEYS if key.param)}
+    if name is not None and not known & {name, name.partition(".")[0]}:
+        raise BadInput(f"baseline: {name} is not a key of a setup. {nearest(name, known)}")
+    is_path = name == "python" or (name is None and "/" in value)
+    return name, (paths.interpreter(value) if is_path else value).lower()
+
+
+def _matches(cell: Cell, wanted: list[Condition]) -> bool:
+    if not wanted:
+        return True
+    params = params_of(cell.setup) | {"setup": cell.label}
+    own = {name.lower(): value.lower() for name, value in params.items()}
+    return all(
+        {own.get(name, "none") for name in ([key] if key else _TELLING) if key or name in own}
+        & {value, ALIASES.get(value)}
+        for key, value in wanted
+    )

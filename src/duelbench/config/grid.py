@@ -7,21 +7,21 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
-from omegaconf import OmegaConf
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
 
 from duelbench.config import schema
-from duelbench.config.axes import (
+from duelbench.config.overrides import (
     MOST_CELLS,
     Axis,
     Overrides,
     is_interpolated,
-    preset_axes,
+    read_overrides,
     too_many,
 )
-from duelbench.config.presets import Composed, Presets, resolving
-from duelbench.config.schema import Flat
+from duelbench.config.presets import Composed, Presets, plain
+from duelbench.declare import Flat
 from duelbench.errors import BadInput, nearest
 
 _SHAPE_KEYS = ("batch", "seq_len")
@@ -36,15 +36,23 @@ class Branch:
     chosen: dict[str, int]  # for each group's axis, the place of its value
 
     @property
-    def size(self) -> int:
-        return math.prod(len(axis.values) for axis in self.axes if not axis.is_group)
+    def groups(self) -> dict[str, str]:
+        return {a.key: a.values[self.chosen[a.key]] for a in self.axes if a.is_group}
+
+    @property
+    def places(self) -> list[Sequence[int]]:
+        return [[self.chosen[a.key]] if a.is_group else range(len(a.values)) for a in self.axes]
+
+    def values_at(self, places: Sequence[int]) -> Flat:
+        pairs = zip(self.axes, places, strict=True)
+        return {axis.key: axis.values[place] for axis, place in pairs if not axis.is_group}
 
 
 def branches(overrides: Overrides, presets: Presets) -> list[Branch]:
     if (least := math.prod(len(axis.values) for axis in overrides.axes)) > MOST_CELLS:
         raise too_many(least, "this grid")
     found = list(_branch(overrides.axes, {}, overrides, presets))
-    if (size := sum(branch.size for branch in found)) > MOST_CELLS:
+    if (size := sum(math.prod(map(len, branch.places)) for branch in found)) > MOST_CELLS:
         raise too_many(size, "this grid")
     return found
 
@@ -57,75 +65,77 @@ def _branch(
     for places in itertools.product(*(range(len(axis.values)) for axis in open_groups)):
         now = chosen | {axis.key: place for axis, place in zip(open_groups, places, strict=True)}
         groups = {axis.key: axis.values[now[axis.key]] for axis in axes if axis.is_group}
-        composed = _compose(groups, command, presets)
+        composed = presets.compose_quickly(groups, command.hydra)
+        grid = composed.grid
+        if "experiment" in groups and any(axis.key == "shape" for axis in command.axes):
+            # The experiment is merged last, but a shape on the command line has to win over it.
+            shape = presets.compose({"shape": groups["shape"]})
+            grid = {key: value for key, value in grid.items() if key not in _SHAPE_KEYS}
+            grid |= {key: shape.tree[key] for key in _SHAPE_KEYS if key not in shape.grid}
+            grid |= shape.grid
         taken = {axis.key for axis in axes}
-        more = tuple(axis for axis in preset_axes(composed.grid, presets) if axis.key not in taken)
+        written = (f"{key}={'null' if value is None else value}" for key, value in grid.items())
+        more = tuple(a for a in read_overrides(written, presets).axes if a.key not in taken)
         if new_groups := [axis for axis in more if axis.is_group]:
             yield from _branch(axes + tuple(new_groups), now, command, presets)
-        else:
-            yield Branch(composed, axes + more, now)
+            continue
+        branch = Branch(composed, axes + more, now)
+        if _is_late(branch):
+            branch = replace(branch, composed=presets.compose(groups, command.hydra))
+        yield branch
 
 
-def _compose(groups: dict[str, str], command: Overrides, presets: Presets) -> Composed:
-    composed = presets.compose(groups, command.hydra)
-    if "experiment" not in groups or not any(axis.key == "shape" for axis in command.axes):
-        return composed
-    # The experiment is merged last, but a shape on the command line has to win over it.
-    shape = presets.compose({"shape": groups["shape"]})
-    grid = {key: value for key, value in composed.grid.items() if key not in _SHAPE_KEYS}
-    tree = composed.tree | {key: shape.tree[key] for key in _SHAPE_KEYS}
-    return replace(composed, tree=tree, grid=grid | shape.grid)
+def _is_late(branch: Branch) -> bool:
+    """Whether its values are known only once each point's interpolations are resolved."""
+    return is_interpolated([branch.composed.tree, *(axis.values for axis in branch.axes)])
 
 
 def configs(found: Sequence[Branch]) -> list[Flat]:
     """Every point of the grid; the last axis written changes fastest."""
-    points = [point for branch in found for point in _points(branch)]
-    return [flat for _, flat in sorted(points, key=lambda point: point[0])]
+    points = []
+    for branch in found:
+        check_model_settings(branch.axes, dict(schema.flatten(branch.composed.tree)))
+        base = None if _is_late(branch) else schema.parse_tree(branch.composed.tree)
+        points += [(places, branch, base) for places in itertools.product(*branch.places)]
+    flats = []
+    for places, branch, base in sorted(points, key=lambda point: point[0]):
+        values = branch.values_at(places)
+        if base:
+            flat = schema.assigned(base, values)
+        else:
+            config = with_values(branch.composed, values)
+            flat = schema.parse_tree(resolved_tree(config))
+        flats.append(with_model_renamed(flat, values))
+    return flats
 
 
-def _points(branch: Branch) -> Iterator[tuple[tuple[int, ...], Flat]]:
-    tree = branch.composed.tree
-    is_late = is_interpolated(tree) or any(is_interpolated(axis.values) for axis in branch.axes)
-    base = {} if is_late else schema.parse_tree(tree)
-    for axis in branch.axes:
-        check_model_setting(axis, dict(schema.flatten(tree)))
-    ranges = [
-        [branch.chosen[axis.key]] if axis.is_group else range(len(axis.values))
-        for axis in branch.axes
-    ]
-    for places in itertools.product(*ranges):
-        values = {
-            axis.key: axis.values[place]
-            for axis, place in zip(branch.axes, places, strict=True)
-            if not axis.is_group
-        }
-        flat = schema.parse_tree(_resolved(tree, values)) if is_late else dict(base)
-        if not is_late:
-            for key, value in values.items():
-                schema.assign(flat, key, value)
-        name_changed_model(flat, values)
-        yield places, flat
+def with_values(composed: Composed, values: Flat) -> DictConfig:
+    """Hydra's own config, changed in place to these values, and ready to be resolved."""
+    flat = schema.assigned(dict(schema.flatten(composed.tree)), values)
+    for key in filter(None, map(schema.declared, values)):
+        OmegaConf.update(composed.config, key.name, flat[key.name], merge=False, force_add=True)
+    HydraConfig.instance().cfg = composed.config  # type: ignore[assignment]
+    return composed.config
 
 
-def _resolved(tree: dict[str, Any], values: dict[str, Any]) -> Any:
-    with resolving():
-        config = OmegaConf.create(tree)
-        for key, value in values.items():
-            OmegaConf.update(config, key, value, merge=False)
-        return OmegaConf.to_container(config, resolve=True)
+def resolved_tree(config: DictConfig) -> dict[str, object]:
+    """Without the hydra node, parts of which can be resolved only in a running job."""
+    nodes = {str(name): config[name] for name in config if name != "hydra"}
+    return {k: plain(v, resolve=True) if OmegaConf.is_config(v) else v for k, v in nodes.items()}
 
 
-def check_model_setting(axis: Axis, flat: Flat) -> None:
+def check_model_settings(axes: Sequence[Axis], flat: Flat) -> None:
     """transformers accepts any name in a config, so a typo would measure the unchanged model."""
-    name, known = axis.key.removeprefix("model.config."), flat.get("model.config") or {}
-    if name != axis.key and name not in known and not axis.adds:
-        raise BadInput(
-            f"{axis.key}: the model {flat.get('model.name')} does not set {name}. "
-            f"{nearest(name, known)} To add a setting, write +{axis.key}=..."
-        )
+    for axis in axes:
+        name, known = axis.key.removeprefix("model.config."), flat.get("model.config") or {}
+        if name != axis.key and name not in known and not axis.adds:
+            raise BadInput(
+                f"{axis.key}: the model {flat.get('model.name')} does not set {name}. "
+                f"{nearest(name, known)} To add a setting, write +{axis.key}=..."
+            )
 
 
-def name_changed_model(flat: Flat, values: dict[str, Any]) -> None:
+def with_model_renamed(flat: Flat, values: Flat) -> Flat:
     """A preset with other sizes must not be logged under the preset's name."""
     changes = [
         f"{key.removeprefix('model.config.')}={value}"
@@ -138,4 +148,5 @@ def name_changed_model(flat: Flat, values: dict[str, Any]) -> None:
             "Use a model preset with weights=random."
         )
     if changes and "model.name" not in values:
-        flat["model.name"] += f"[{','.join(changes)}]"
+        return flat | {"model.name": f"{flat['model.name']}[{','.join(changes)}]"}
+    return flat

@@ -9,7 +9,7 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from duelbench.config.presets import open_presets, resolving
+from duelbench.config.presets import open_presets, plain
 from duelbench.errors import BadInput, nearest
 
 _NAMES = {
@@ -67,14 +67,13 @@ class Launcher:
 
 def launcher_of(config: DictConfig) -> Launcher:
     node = config.hydra.launcher
-    written: Any = OmegaConf.to_container(node)
+    written = plain(node)
     if written.get("submitit_folder", _SUBMITIT_FOLDER) != _SUBMITIT_FOLDER:
         raise BadInput(
             f"{_PREFIX}submitit_folder: jobs keep their files in the sweep's folder, where resume "
             "finds them. Set hydra.sweep.dir instead."
         )
-    with resolving():
-        options: Any = OmegaConf.to_container(node, resolve=True)
+    options = plain(node, resolve=True)
     options.pop("submitit_folder", None)
     target = str(options.pop("_target_", None))
     name = _NAMES.get(target.rpartition(".")[2], target)
@@ -111,5 +110,4 @@ def changed(stored: Launcher, overrides: Sequence[str], config_dirs: Sequence[st
             OmegaConf.update(options, key, override.value())
         except (HydraException, OmegaConfBaseException) as error:
             raise BadInput(f"{text} cannot be read: {str(error).splitlines()[0]}.") from None
-    plain: Any = OmegaConf.to_container(options)
-    return Launcher(stored.name, plain)
+    return Launcher(stored.name, plain(options))

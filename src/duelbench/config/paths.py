@@ -1,14 +1,48 @@
 """Check the folders and interpreters that a config names, before anything is started."""
 
+import functools
 import json
 import os
 import re
 import shutil
 from pathlib import Path
 
-from duelbench.errors import BadInput
+from duelbench.config import schema
+from duelbench.config.presets import Presets
+from duelbench.declare import Flat
+from duelbench.errors import BadInput, nearest
+from duelbench.parsers import ALIASES
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
+
+
+class Locator:
+    """Makes a config's folders and interpreters absolute, looking at each only once."""
+
+    def __init__(self, presets: Presets) -> None:
+        self._presets = presets
+        self._source = functools.cache(checkpoint_source)
+        self._interpreter = functools.cache(interpreter)
+        self._backend_folder = functools.cache(presets.backend_folder)
+        self._swept: dict[str | None, int] = {}
+
+    def located(self, flat: Flat) -> tuple[Flat, int]:
+        """Also the number of its interpreter."""
+        flat = dict(flat)
+        if flat["checkpoint"]:
+            flat["model.source"] = self._source(flat["checkpoint"])
+        if not flat["framework.path"] and "framework._target_" in flat:
+            flat["framework.path"] = self._backend_folder(flat["framework._target_"])
+        swept = flat["python"] and self._interpreter(flat["python"])
+        own = None
+        for name, python in flat["interpreters"].items():
+            framework, known = ALIASES.get(name.lower(), name), self._presets.options("framework")
+            if framework == flat.get("framework.name"):
+                own = schema.parse("python", python)
+            elif framework not in known:
+                raise BadInput(f"interpreters.{name}: no such framework. {nearest(name, known)}")
+        flat["python"] = swept or (own and self._interpreter(own))
+        return flat, self._swept.setdefault(swept, len(self._swept))
 
 
 def checkpoint_source(checkpoint: str) -> str:

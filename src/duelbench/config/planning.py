@@ -1,19 +1,19 @@
 """Turn a command line into a plan."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from duelbench.cells import Cell, Plan
-from duelbench.config import baseline, grid, paths, schema
-from duelbench.config.axes import read_overrides
+from duelbench.config import baseline, grid, schema
 from duelbench.config.launcher import Launcher, launcher_of
-from duelbench.config.presets import Presets, open_presets
-from duelbench.config.schema import Flat
-from duelbench.errors import BadInput, nearest
+from duelbench.config.overrides import read_overrides
+from duelbench.config.paths import Locator
+from duelbench.config.presets import open_presets
+from duelbench.declare import Flat, build
+from duelbench.errors import BadInput
+from duelbench.keys import KEYS, Tracking
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,8 @@ class Planned:
     plan: Plan
     sweep_dir: str
     is_fixed_dir: bool
-    note: str  # what was dropped, in one line
     launcher: Launcher
+    notes: list[str]
 
 
 def plan_sweep(arguments: Sequence[str], config_dirs: Sequence[str] = ()) -> Planned:
@@ -32,65 +32,28 @@ def plan_sweep(arguments: Sequence[str], config_dirs: Sequence[str] = ()) -> Pla
         flats = grid.configs(branches)
         _check_one_setting_each(flats)
         locator = Locator(presets)
-        cells, note = distinct_cells([(flat, locator.locate(flat)) for flat in flats])
-        plan = Plan(
-            baseline.ordered(cells, flats[0]["baseline"]),
-            schema.settings_of(flats[0]),
-            schema.tracking_of(flats[0]),
-        )
+        cells, notes = distinct_cells([locator.located(flat) for flat in flats])
         first, *others = {id(b.composed.config): b.composed.config for b in branches}.values()
-        launcher = launcher_of(first)
-        if any(launcher_of(config) != launcher for config in others):
+        if any(launcher_of(config) != launcher_of(first) for config in others):
             raise BadInput("the presets differ in hydra/launcher. Run each in a sweep of its own.")
-        return Planned(plan, *sweep_dir_of(first, overrides.hydra), note, launcher)
+        return planned(cells, flats[0], first, overrides.hydra, notes)
 
 
-def sweep_dir_of(config: DictConfig, hydra_overrides: Sequence[str]) -> tuple[str, bool]:
+def planned(
+    cells: Sequence[Cell], flat: Flat, config: DictConfig, typed: Sequence[str], notes: list[str]
+) -> Planned:
+    """``flat`` gives the settings of the whole sweep, and ``config`` those that are Hydra's."""
+    settings = schema.settings_of(flat)
+    plan = Plan(baseline.ordered(cells, settings.baseline), settings, build(Tracking, flat))
     if not config.hydra.sweeper._target_.endswith(".BasicSweeper"):
         raise BadInput("hydra/sweeper: duelbench measures whole grids. Leave it out.")
-    names_run_dir = any(written.startswith("hydra.run.dir=") for written in hydra_overrides)
+    names_run_dir = any(written.startswith("hydra.run.dir=") for written in typed)
     node = config.hydra.run if names_run_dir else config.hydra.sweep
-    try:
-        folder = str(node.dir)
-    except OmegaConfBaseException as error:
-        cause = str(error).splitlines()[0]
-        raise BadInput(f"{error.full_key}: {cause}. Give a plain folder.") from None
-    return folder, not OmegaConf.is_interpolation(node, "dir")
+    is_fixed = not OmegaConf.is_interpolation(node, "dir")
+    return Planned(plan, str(node.dir), is_fixed, launcher_of(config), notes)
 
 
-class Locator:
-    """Makes a config's folders and interpreters absolute, looking at each only once."""
-
-    def __init__(self, presets: Presets) -> None:
-        self._presets = presets
-        self._source = functools.cache(paths.checkpoint_source)
-        self._interpreter = functools.cache(paths.interpreter)
-        self._backend_folder = functools.cache(presets.backend_folder)
-        self._swept: dict[str | None, int] = {}
-
-    def locate(self, flat: Flat) -> int:
-        """Changes ``flat``, and returns the number of its interpreter."""
-        if flat["checkpoint"]:
-            flat["model.source"] = self._source(flat["checkpoint"])
-        if not flat["framework.path"] and "framework._target_" in flat:
-            flat["framework.path"] = self._backend_folder(flat["framework._target_"])
-        swept = flat["python"] and self._interpreter(flat["python"])
-        own = self._own_interpreters(flat).get(flat.get("framework.name", ""))
-        flat["python"] = swept or (own and self._interpreter(own))
-        return self._swept.setdefault(swept, len(self._swept))
-
-    def _own_interpreters(self, flat: Flat) -> dict[str, str | None]:
-        known = {*self._presets.options["framework"], flat.get("framework.name", "")}
-        named = {}
-        for name, python in flat.get("interpreters", {}).items():
-            framework = schema.ALIASES.get(name.lower(), name)
-            if framework not in known:
-                raise BadInput(f"interpreters.{name}: no such framework. {nearest(name, known)}")
-            named[framework] = schema.parse("python", python)
-        return named
-
-
-def distinct_cells(configs: Sequence[tuple[Flat, int]]) -> tuple[list[Cell], str]:
+def distinct_cells(configs: Sequence[tuple[Flat, int]]) -> tuple[list[Cell], list[str]]:
     """The cells that make sense, once each, and a line about the others."""
     cells: dict[str, Cell] = {}
     senseless: dict[str, None] = {}
@@ -110,23 +73,27 @@ def distinct_cells(configs: Sequence[tuple[Flat, int]]) -> tuple[list[Cell], str
         )
     dropped = [f"{', '.join(senseless)} (no such pairing)"] if senseless else []
     dropped += [f"{duplicates} duplicate cell{'s' * (duplicates > 1)}"] if duplicates else []
-    return list(cells.values()), f"Dropped {'; '.join(dropped)}." if dropped else ""
+    return list(cells.values()), [f"Dropped {'; '.join(dropped)}."] if dropped else []
 
 
 def _check_same(kept: Cell, twin: Cell) -> None:
     """Cells that would be logged alike must not differ, or one would vanish as a duplicate."""
-    differences = {
-        "interpreters. Sweep them with python=a,b": kept.setup.python != twin.setup.python,
-        "backends. Give each framework its own name": kept.setup.framework != twin.setup.framework,
-        "models. Give each its own name": kept.workload.model != twin.workload.model,
+    cures = {
+        "python": "interpreters. Sweep them with python=a,b",
+        "backend": "backends. Give each framework its own name",
+        "backend_path": "backends. Give each framework its own name",
+        "source": "models. Give each its own name",
+        "checkpoint": "models. Give each its own name",
+        "trust_remote_code": "models. Give each its own name",
     }
-    for what, differs in differences.items():
-        if differs:
-            raise BadInput(f"{kept.workload.model.name} on {kept.setup.label} has two {what}.")
+    ours, theirs = (vars(cell.workload) | vars(cell.setup) for cell in (kept, twin))
+    for name, cure in cures.items():
+        if ours[name] != theirs[name]:
+            raise BadInput(f"{kept.workload.model} on {kept.label} has two {cure}.")
 
 
 def _check_one_setting_each(flats: Sequence[Flat]) -> None:
-    for key in filter(schema.is_sweep_wide, schema.KEYS):
+    for key in filter(schema.is_sweep_wide, KEYS):
         for flat in flats:
             if flat[key] != flats[0][key]:
                 raise BadInput(

@@ -1,99 +1,47 @@
-"""Every key of the config with its parser, and the way between keys and frozen values."""
+"""The way between a config's keys and the frozen values that they declare."""
 
-import json
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, fields
+from dataclasses import replace
 from typing import Any
 
-from duelbench.cells import Cell, Framework, Measure, Model, Settings, Setup, Tracking, Workload
-from duelbench.config import values as v
+from duelbench.cells import Cell
+from duelbench.declare import Flat, Key, build, values_of
 from duelbench.errors import BadInput, nearest
+from duelbench.keys import KEYS, SWEEP_KEYS, Measure, Settings, Setup, Workload
 
-#: A config with dotted keys and parsed values.
-Flat = dict[str, Any]
-
-ALIASES = {
-    "pytorch": "torch", "pt": "torch", "tensorflow": "tf", "onnxruntime": "ort", "onnx": "ort",
-    "gpu": "cuda", "torch.compile": "compile", "fp32": "float32", "bf16": "bfloat16",
-    "fp16": "float16", "half": "float16", "training": "train", "generation": "generate",
-}  # fmt: skip
-
-KEYS: dict[str, v.Parser] = {
-    "framework.name": v.word,
-    "framework._target_": v.text,
-    "framework.modes": v.mapping,
-    "framework.has_autograd": v.flag,
-    "framework.path": v.optional(v.text),
-    "framework.install": v.optional(v.text),
-    "accelerator.name": v.word,
-    "device.name": v.one_of("cpu", "cuda", aliases=ALIASES),
-    "device.index": v.whole(0),
-    "model.name": v.text,
-    "model.source": v.optional(v.text),
-    "model.config": v.mapping,
-    "checkpoint": v.optional(v.text),
-    "revision": v.optional(v.text),
-    "trust_remote_code": v.flag,
-    "weights": v.optional(v.one_of("random", "pretrained")),
-    "seed": v.whole(0),
-    "task": v.one_of("forward", "train", "generate", aliases=ALIASES),
-    "batch": v.whole(1),
-    "seq_len": v.whole(1),
-    "new_tokens": v.optional(v.whole(1)),
-    "dtype": v.one_of("float32", "bfloat16", "float16", aliases=ALIASES),
-    "threads": v.optional(v.whole(1, most=4096)),
-    "python": v.optional(v.text),
-    "interpreters": v.mapping,
-    "replica": v.whole(0),
-    "autograd": v.flag,
-    "baseline": v.anything,
-    "memory_limit": v.optional(v.size),
-    "lock_dir": v.text,
-    "fail_fast": v.flag,
-    "measure.samples": v.optional(v.whole(1)),
-    "measure.warmup": v.optional(v.whole(0)),
-    "measure.max_seconds": v.seconds,
-    "measure.precision": v.fraction,
-    "measure.processes": v.whole(1),
-    "measure.margin": v.fraction,
-    "measure.timeout": v.seconds,
-    "measure.isolate": v.flag,
-    "mlflow.tracking_uri": v.optional(v.text),
-    "mlflow.experiment": v.optional(v.text),
-}
+#: Hydra's groups whose presets fill the node of the same name.
+GROUPS = ("framework", "accelerator", "device", "model")
+#: A preset has to set what has no default.
+DEFAULTS: Flat = {name: key.default for name, key in KEYS.items() if key.default != ""}
+_SECTIONS = {name.partition(".")[0] for name in KEYS if "." in name}
 #: Keys that take any name below them.
-OPEN = ("model.config", "framework.modes", "interpreters", "baseline")
-_SWEEP_WIDE = ("measure", "mlflow", "memory_limit", "baseline", "lock_dir", "fail_fast")
-_SECTIONS = {key.partition(".")[0] for key in KEYS if "." in key}
-_OPTIONAL: Flat = {
-    "framework.has_autograd": False,
-    "framework.path": None,
-    "framework.install": None,
-    "device.index": 0,
-    "model.source": None,
-    "model.config": {},
-}
+_OPEN = [key for key in KEYS.values() if key.default == {} or key.type is Any]
+_SWEEP_WIDE = {key.name for key in SWEEP_KEYS} - {"interpreters"}
 
 
-def is_sweep_wide(key: str) -> bool:
-    return key.partition(".")[0] in _SWEEP_WIDE
+def declared(name: str) -> Key | None:
+    """The key itself, or the mapping that it is an entry of."""
+    return KEYS.get(name) or next((k for k in _OPEN if name.startswith(k.name + ".")), None)
 
 
-def open_parent(key: str) -> str | None:
-    return next((parent for parent in OPEN if key.startswith(parent + ".")), None)
+def is_sweep_wide(name: str) -> bool:
+    return (key := declared(name)) is not None and key.name in _SWEEP_WIDE
 
 
-def check_key(key: str, shown: str, groups: tuple[str, ...] = ()) -> None:
-    if key not in KEYS and not open_parent(key):
-        known = [name for name in KEYS if not name.startswith("framework.")]
-        raise BadInput(f"{shown}: there is no key {key}. {nearest(key, [*known, *groups])}")
+def check_key(name: str, shown: str, groups: tuple[str, ...] = ()) -> Key:
+    if key := declared(name):
+        return key
+    known = [name for name in KEYS if not name.startswith("framework.")]
+    raise BadInput(f"{shown}: there is no key {name}. {nearest(name, [*known, *groups])}")
 
 
-def parse(key: str, value: Any) -> Any:
-    shown = f"{key}={'null' if value is None else value}"
-    check_key(key, shown)
+def parse(name: str, value: Any) -> Any:
+    shown = f"{name}={'null' if value is None else value}"
+    key = check_key(name, shown)
+    assert key.parse is not None
+    entry = name.removeprefix(key.name + ".")
     try:
-        return KEYS.get(key, v.anything)(value)
+        return key.parse(value) if name == key.name else key.parse({entry: value}).get(entry)
     except ValueError as error:
         raise BadInput(f"{shown} is not valid. {error}") from None
 
@@ -112,18 +60,29 @@ def flatten(tree: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             )
 
 
+def nested(flat: Flat) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for name, value in flat.items():
+        section, _, last = name.rpartition(".")
+        (tree.setdefault(section, {}) if section else tree)[last] = value
+    return tree
+
+
 def parse_tree(tree: Mapping[str, Any]) -> Flat:
-    return _OPTIONAL | {key: parse(key, value) for key, value in flatten(tree)}
+    return DEFAULTS | {name: parse(name, value) for name, value in flatten(tree)}
 
 
-def assign(flat: Flat, key: str, value: Any) -> None:
-    """Set one parsed value; mappings are copied, because cells share them."""
-    if parent := open_parent(key):
-        below = flat.get(parent)
-        below = below if isinstance(below, dict) else {}
-        flat[parent] = below | {key.removeprefix(parent + "."): value}
-    else:
-        flat[key] = value
+def assigned(flat: Flat, values: Flat) -> Flat:
+    """With these parsed values set. Mappings are copied, because cells share them."""
+    flat = dict(flat)
+    for name, value in values.items():
+        if (key := declared(name)) and key.name != name:
+            below = flat.get(key.name)
+            entry = {name.removeprefix(key.name + "."): value}
+            flat[key.name] = (below if isinstance(below, dict) else {}) | entry
+        else:
+            flat[name] = value
+    return flat
 
 
 def cell_of(flat: Flat, interpreter: int = 0) -> Cell | None:
@@ -143,105 +102,46 @@ def _workload(flat: Flat) -> Workload:
     weights = flat["weights"] or ("pretrained" if checkpoint else "random")
     # A preset's config describes its random weights; real ones bring their own.
     config = {} if checkpoint or weights == "pretrained" else flat["model.config"]
-    model = Model(
-        name=checkpoint or flat["model.name"],
-        source=flat["model.source"],
+    workload = build(
+        Workload,
+        flat,
+        model=checkpoint or flat["model.name"],
+        weights=weights,
+        config=config,
         revision=None if config else flat["revision"],
-        config_json=json.dumps(config, sort_keys=True),
-        is_checkpoint=bool(checkpoint),
-        trust_remote_code=flat["trust_remote_code"],
+        new_tokens=flat["new_tokens"] if flat["task"] == "generate" else None,
     )
-    if not config and not model.source:
+    if not config and not workload.source:
         raise BadInput(
-            f"model={model.name} has no checkpoint for weights={weights} to come from. "
+            f"model={workload.model} has no checkpoint for weights={weights} to come from. "
             "Use weights=random with a preset that has a config, or name a checkpoint=."
         )
     if config and "model_type" not in config:
-        raise BadInput(f"model={model.name}: its config lacks model_type, such as bert. Add it.")
-    task = flat["task"]
-    new_tokens = flat["new_tokens"] if task == "generate" else None
-    if task == "generate" and new_tokens is None:
+        raise BadInput(f"model={workload.model}: its config lacks model_type, such as bert.")
+    if workload.task == "generate" and workload.new_tokens is None:
         raise BadInput("task=generate needs a length. Add new_tokens=32, for example.")
-    return Workload(model, weights, flat["seed"], task, flat["batch"], flat["seq_len"], new_tokens)
+    return workload
 
 
 def _setup(flat: Flat, interpreter: int) -> Setup | None:
-    framework = Framework(
-        name=flat["framework.name"],
-        target=flat["framework._target_"],
-        modes=tuple(
-            (accelerator, parse("accelerator.name", mode))
-            for accelerator, mode in flat["framework.modes"].items()
-        ),
-        has_autograd=flat["framework.has_autograd"],
-        path=flat["framework.path"],
-        install=flat["framework.install"],
-    )
-    mode = framework.mode_of(flat["accelerator.name"])
-    if mode is None:
+    if not (setup := build(Setup, flat)).modes:
+        raise KeyError("framework.modes")
+    if setup.accelerator not in setup.modes:
         return None
-    return Setup(
-        framework=framework,
-        accelerator=flat["accelerator.name"],
-        mode=mode,
-        device=flat["device.name"],
-        device_index=flat["device.index"] if flat["device.name"] == "cuda" else 0,
-        dtype=flat["dtype"],
-        threads=flat["threads"],
-        autograd=flat["autograd"] and framework.has_autograd and flat["task"] == "forward",
-        python=flat["python"],
+    return replace(
+        setup,
+        mode=setup.modes[setup.accelerator],
         interpreter=interpreter,
-        replica=flat["replica"],
+        device_index=setup.device_index if setup.device == "cuda" else 0,
+        autograd=setup.autograd and setup.has_autograd and flat["task"] == "forward",
     )
 
 
 def settings_of(flat: Flat) -> Settings:
-    measure = Measure(**{field.name: flat[f"measure.{field.name}"] for field in fields(Measure)})
-    return Settings(
-        measure,
-        flat["memory_limit"],
-        flat.get("lock_dir", Settings.lock_dir),
-        flat.get("fail_fast", False),
-    )
-
-
-def tracking_of(flat: Flat) -> Tracking:
-    return Tracking(flat.get("mlflow.tracking_uri"), flat.get("mlflow.experiment"))
+    return build(Settings, flat, measure=build(Measure, flat))
 
 
 def tree_of(cell: Cell, settings: Settings) -> dict[str, Any]:
     """A cell's resolved config, which ``parse_tree`` reads back without any preset."""
-    workload, model, setup = cell.workload, cell.workload.model, cell.setup
-    return {
-        "framework": {
-            "name": setup.framework.name,
-            "_target_": setup.framework.target,
-            "modes": dict(setup.framework.modes),
-            "has_autograd": setup.framework.has_autograd,
-            "path": setup.framework.path,
-            "install": setup.framework.install,
-        },
-        "accelerator": {"name": setup.accelerator},
-        "device": {"name": setup.device, "index": setup.device_index},
-        "model": {
-            "name": model.name,
-            "source": model.source,
-            "config": json.loads(model.config_json),
-        },
-        "checkpoint": model.name if model.is_checkpoint else None,
-        "revision": model.revision,
-        "trust_remote_code": model.trust_remote_code,
-        "weights": workload.weights,
-        "seed": workload.seed,
-        "task": workload.task,
-        "batch": workload.batch,
-        "seq_len": workload.seq_len,
-        "new_tokens": workload.new_tokens,
-        "dtype": setup.dtype,
-        "threads": setup.threads,
-        "python": setup.python,
-        "replica": setup.replica,
-        "autograd": setup.autograd,
-        "memory_limit": settings.memory_limit,
-        "measure": asdict(settings.measure),
-    }
+    pairs = values_of(cell.setup, cell.workload, settings, settings.measure)
+    return nested({key.name: value for key, value in pairs if key.parse and key.is_stored})

@@ -1,18 +1,20 @@
 """A cell's stored config: writing it, and reading one that anybody may have written."""
 
-import json
 import os
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from duelbench.cells import Cell, Settings
-from duelbench.config import schema, values
-from duelbench.config.schema import Flat
+from duelbench.cells import Cell
+from duelbench.config import schema
+from duelbench.declare import Flat
 from duelbench.errors import BadInput
+from duelbench.keys import KEYS, Settings
+from duelbench.parsers import whole
 
 #: Of every stored file. docs/results.md describes it.
 FORMAT = 1
+_ALWAYS_STORED = {name for name, key in KEYS.items() if key.is_released and key.is_stored}
 _OWN_BACKENDS = "duelbench.worker.backends."
 
 
@@ -38,11 +40,14 @@ def check_format(document: Any) -> None:
 def load_flat(document: Any) -> Flat:
     """Values are taken as they stand: nothing is interpolated, imported or looked up."""
     check_format(document)
-    return schema.parse_tree({k: v for k, v in document.items() if k not in ("format", "cell")})
+    tree = {name: node for name, node in document.items() if name not in ("format", "cell")}
+    if lacking := _ALWAYS_STORED - dict(schema.flatten(tree)).keys():
+        raise ValueError(f"it lacks {min(lacking)}")
+    return schema.parse_tree(tree)
 
 
 def interpreter_in(document: Any) -> int:
-    return int(values.whole(0)(document["cell"]["interpreter"]))
+    return int(whole(0)(document["cell"]["interpreter"]))
 
 
 def load_cell(document: Any) -> Cell:
@@ -63,16 +68,16 @@ def require_consent(
     """
     refused = dict.fromkeys(also)
     for cell in cells:
-        framework, model, python = cell.setup.framework, cell.workload.model, cell.setup.python
-        is_foreign = framework.path or not framework.target.startswith(_OWN_BACKENDS)
+        setup, workload, python = cell.setup, cell.workload, cell.setup.python
+        is_foreign = setup.backend_path or not setup.backend.startswith(_OWN_BACKENDS)
         if is_foreign and "framework" not in chosen:
-            where = f" from {framework.path}" if framework.path else ""
-            refused[f"framework: import {framework.target}{where}"] = None
+            where = f" from {setup.backend_path}" if setup.backend_path else ""
+            refused[f"framework: import {setup.backend}{where}"] = None
         if python and not (python in chosen and os.path.isabs(python)):
             refused[f"python: start {python}"] = None
-        runs_code = model.trust_remote_code or _names_code(model.config_json)
+        runs_code = workload.trust_remote_code or _names_code(workload.config)
         if runs_code and "trust_remote_code" not in chosen:
-            refused[f"trust_remote_code: run the code that {model.name} names"] = None
+            refused[f"trust_remote_code: run the code that {workload.model} names"] = None
     if refused:
         listed = "".join(f"\n  {choice}" for choice in refused)
         raise BadInput(
@@ -80,12 +85,8 @@ def require_consent(
         )
 
 
-def _names_code(config_json: str) -> bool:
+def _names_code(value: Any, key: str = "") -> bool:
     """transformers fetches and runs a kernel that a model's config names as "org/name"."""
-
-    def names_code(value: Any, key: str) -> bool:
-        if isinstance(value, dict):
-            return any(names_code(item, f"{key}.{name}") for name, item in value.items())
-        return "auto_map" in key or ("implementation" in key and "/" in str(value))
-
-    return names_code(json.loads(config_json), "")
+    if isinstance(value, dict):
+        return any(_names_code(item, f"{key}.{name}") for name, item in value.items())
+    return "auto_map" in key or ("implementation" in key and "/" in str(value))

@@ -7,11 +7,11 @@ import sys
 import threading
 from pathlib import Path
 
+from duelbench.analysis import results_of
 from duelbench.errors import DuelbenchError
-from duelbench.launch.guard import Guard
 from duelbench.launch.order import Order
-from duelbench.measure.heat import Listener, measure_heat
-from duelbench.results import Result
+from duelbench.launch.sameness import SameEquipment
+from duelbench.measure.measuring import measure
 from duelbench.store.folder import Sweep, open_sweep
 
 
@@ -39,14 +39,12 @@ def _end_with_driver(sweep: Sweep) -> None:
 def _measure(sweep: Sweep, order: Order) -> None:
     ids, must_match = order.read()
     contents = sweep.read()  # a requeued job has done part of its order
-    heat = tuple(rivals for rivals in contents.unfinished if rivals[0].workload.id in ids)
+    heat = tuple(race for race in contents.unfinished if race[0].race_id in ids)
     if not heat:
         return
-    guard = Guard(contents.saved, must_match, heat)
-    guard.check_machine()
-
-    def finished(results: list[Result]) -> None:
-        sweep.save(results)
-
-    listener = Listener(finished, loaded=guard.check_worker)
-    measure_heat(heat, sweep.plan.settings, sweep.scratch, listener)
+    same, settings = SameEquipment(contents.saved, must_match, heat), sweep.plan.settings
+    same.check_machine()
+    cells = (cell for race in heat for cell in race)
+    with contextlib.closing(measure(cells, settings, same, sweep.scratch)) as races:
+        for measurements in races:
+            sweep.save(measurements, results_of(measurements, settings))

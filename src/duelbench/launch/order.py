@@ -9,7 +9,7 @@ from pathlib import Path
 
 from duelbench.cells import Heat
 from duelbench.errors import StoreError
-from duelbench.launch.guard import Scope
+from duelbench.launch.sameness import Scope
 from duelbench.store import files
 from duelbench.worker.job import boot_command
 
@@ -33,7 +33,7 @@ class Order:
         return self.path.with_suffix(".log")
 
     def read(self) -> tuple[list[str], Scope]:
-        """The workloads' ids, and what the node has to match."""
+        """The races' ids, and what the node has to match."""
         try:
             document = json.loads(self.path.read_bytes())
             return document["workloads"], document["must_match"]
@@ -57,6 +57,6 @@ def write_orders(jobs_folder: Path, heats: Sequence[Heat], must_match: Scope) ->
         raise StoreError.of("create", submission, error) from None
     orders = [Order.at(submission, place) for place in range(len(heats))]
     for order, heat in zip(orders, heats, strict=True):
-        ids = [rivals[0].workload.id for rivals in heat]
+        ids = [race[0].race_id for race in heat]
         files.write_file(order.path, json.dumps({"workloads": ids, "must_match": must_match}))
     return orders

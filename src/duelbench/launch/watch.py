@@ -1,4 +1,4 @@
-"""The submitting side: one job per heat, and each workload picked up as it appears on disk."""
+"""The submitting side: one job per heat, and each race picked up as it appears on disk."""
 
 import contextlib
 import importlib.util
@@ -7,15 +7,14 @@ import shutil
 import time
 from collections.abc import Callable, Sequence
 
-from duelbench.cells import Heat, Rivals, heats_of
+from duelbench.cells import Heat, Race, heats_of
 from duelbench.config.launcher import Launcher
 from duelbench.config.presets import LAUNCHER_NEEDS
 from duelbench.errors import BadInput, DuelbenchError, StoreError
-from duelbench.launch.guard import Scope
 from duelbench.launch.order import Order, write_orders
 from duelbench.launch.queue import Queue, State
+from duelbench.launch.sameness import Scope
 from duelbench.launch.slurm_queue import SlurmQueue
-from duelbench.store import cellfiles
 from duelbench.store.cellfiles import Saved
 from duelbench.store.folder import Sweep
 
@@ -66,16 +65,16 @@ class Watch:
         self._queue = _queue_for(launcher, sweep)
         self._say, self._arrived, self._is_quiet = say, arrived, is_quiet
         #: By their folders' names, so that a look costs next to no CPU while a job is timing.
-        self._awaited: dict[Order, dict[str, Rivals]] = {}
+        self._awaited: dict[Order, dict[str, Race]] = {}
         self._said: dict[Order, str] = {}
 
-    def run(self, unfinished: Sequence[Rivals], must_match: Scope) -> None:
+    def run(self, unfinished: Sequence[Race], must_match: Scope) -> None:
         """Returns when each job has delivered or is over. An error or interrupt cancels them."""
-        missing = {rivals[0].workload.id: rivals for rivals in unfinished}
+        missing = {race[0].race_id: race for race in unfinished}
         for order, state in self._queue.states().items():
             self._await(order, [missing.pop(key) for key in order.read()[0] if key in missing])
             self._say(f"Job {state.job_id} is still in the queue, and is not submitted again.")
-        heats = heats_of(cell for rivals in missing.values() for cell in rivals)
+        heats = heats_of(cell for race in missing.values() for cell in race)
         try:
             for batch in [[heat] for heat in heats] if self._queue.one_at_a_time else [heats]:
                 self._submit(batch, must_match)
@@ -92,26 +91,26 @@ class Watch:
         if not heats:
             return
         orders = write_orders(self._sweep.jobs.resolve(), heats, must_match)
-        setups = (cell.setup for heat in heats for rivals in heat for cell in rivals)
+        setups = (cell.setup for heat in heats for race in heat for cell in race)
         gpus = max((s.device_index + 1 for s in setups if s.device == "cuda"), default=0)
         self._queue.submit(orders, gpus)
         for order, heat in zip(orders, heats, strict=True):
             self._await(order, heat)
 
-    def _await(self, order: Order, workloads: Sequence[Rivals]) -> None:
-        self._awaited[order] = {self._sweep.folder_of(r[0]).parent.name: r for r in workloads}
+    def _await(self, order: Order, races: Sequence[Race]) -> None:
+        self._awaited[order] = {self._sweep.folder_of(r).name: r for r in races}
 
     def _wait(self) -> None:
         while True:
             states = self._queue.states()  # first, so that an ended job's last result is seen
             present = self._present()
-            for order, workloads in list(self._awaited.items()):
-                for name in [name for name in workloads if name in present]:
-                    if self._pick_up(workloads[name]):
-                        del workloads[name]
-                if workloads:
-                    self._tell(order, states[order], list(workloads.values()))
-                if states[order].is_over or (self._is_remote and not workloads):
+            for order, races in list(self._awaited.items()):
+                for name in [name for name in races if name in present]:
+                    if self._pick_up(races[name]):
+                        del races[name]
+                if races:
+                    self._tell(order, states[order], list(races.values()))
+                if states[order].is_over or (self._is_remote and not races):
                     del self._awaited[order]
             if not self._awaited:
                 return
@@ -125,17 +124,17 @@ class Watch:
         except OSError as error:
             raise StoreError.of("read", self._sweep.results, error) from None
 
-    def _pick_up(self, rivals: Rivals) -> bool:
+    def _pick_up(self, race: Race) -> bool:
         try:
-            saved = [cellfiles.read(self._sweep.folder_of(cell)) for cell in rivals]
+            saved = self._sweep.saved(race)
         except StoreError:  # a network file system may show a folder before its files
             return False
         self._arrived(saved)
         return True
 
-    def _tell(self, order: Order, state: State, left: Sequence[Rivals]) -> None:
+    def _tell(self, order: Order, state: State, left: Sequence[Race]) -> None:
         workload = left[0][0].workload
-        line = f"Job {state.job_id} ({workload.model.name}, {workload.task}): {state.text}"
+        line = f"Job {state.job_id} ({workload.model}, {workload.task}): {state.text}"
         if state.is_over:
             self._say(f"{line}, with {sum(map(len, left))} cell(s) not measured.")
             with contextlib.suppress(OSError):

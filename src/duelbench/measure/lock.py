@@ -7,8 +7,8 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from duelbench.cells import Setup
 from duelbench.errors import StoreError
+from duelbench.keys import Setup
 from duelbench.worker import nvidia
 
 
@@ -21,7 +21,9 @@ def devices_of(setups: Iterable[Setup]) -> list[str]:
 
 
 @contextlib.contextmanager
-def holding(devices: Iterable[str], lock_dir: str, say: Callable[[str], None]) -> Iterator[None]:
+def holding(
+    devices: Iterable[str], lock_dir: str, waiting: Callable[[str, Path], None]
+) -> Iterator[None]:
     """The kernel frees these locks when the process ends, however it ends."""
     folder = Path(lock_dir).expanduser()
     with contextlib.ExitStack() as stack:
@@ -35,7 +37,7 @@ def holding(devices: Iterable[str], lock_dir: str, say: Callable[[str], None]) -
                 try:
                     lock.acquire(blocking=False)
                 except Timeout:
-                    say(f"Waiting for another sweep to finish timing on {device} ({path}).")
+                    waiting(device, path)
                     lock.acquire(poll_interval=0.25)
             except OSError as error:
                 raise StoreError(

@@ -1,10 +1,13 @@
 """Whether a setup computes what the reference does."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from duelbench.cells import Cell
+from duelbench.keys import Setup
 from duelbench.measure.process import Failure
 from duelbench.worker.digest import values_of
 
@@ -12,6 +15,22 @@ Packed = Mapping[str, Any]
 
 #: The largest relative error against the float32 reference.
 TOLERANCE = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
+
+
+def reference_for(cells: Sequence[Cell]) -> Cell:
+    """A workload's first float32 setup without an accelerator, or that variant of its first."""
+    for cell in cells:
+        if cell.setup.dtype == "float32" and cell.setup.accelerator in ("none", "eager"):
+            return cell
+    setup = cells[0].setup
+    mode = setup.modes.get("none", setup.mode)
+    return replace(cells[0], setup=replace(setup, accelerator="none", mode=mode, dtype="float32"))
+
+
+def check_close(error: float, setup: Setup, reference: str) -> None:
+    if error > (tolerance := TOLERANCE[setup.dtype]):
+        allowed = f"{setup.dtype} allows {tolerance:.0e}"
+        raise Failure("mismatch", f"its outputs are {error:.1e} from {reference}'s; {allowed}")
 
 
 def check_finite(outputs: Packed) -> None:

@@ -1,62 +1,75 @@
 """The workers that are alive together: one set of processes."""
 
-import functools
+import contextlib
+import tempfile
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 
-from duelbench.cells import Cell, Setup
+from duelbench.cells import Cell
+from duelbench.errors import StoreError
 from duelbench.measure import machine
 from duelbench.measure.process import Limits
-from duelbench.measure.runner import Runner
-from duelbench.worker.replies import Loaded
+from duelbench.measure.worker import Worker
 
 _IMPORTS_BYTES = 10**9  # generous, for a framework and transformers without a model
 
 
-class Pool:
-    """Serves cells of one model, weights, seed and task."""
+def temporary_folder(parent: Path | None) -> tempfile.TemporaryDirectory[str]:
+    try:
+        if parent:
+            parent.mkdir(parents=True, exist_ok=True)
+        return tempfile.TemporaryDirectory("", "duelbench-", parent, ignore_cleanup_errors=True)
+    except OSError as error:
+        raise StoreError.of("write", error.filename, error) from None
 
-    def __init__(self, limits: Limits, scratch: Path, on_load: Callable[[Setup, Loaded], None]):
-        self.limits = limits
-        self._scratch, self._on_load = scratch, on_load
-        self._runners: dict[str, Runner] = {}
-        #: The ids of the setups that raced together at the latest shape, in the order they did.
+
+class Pool:
+    """Has one worker for each label, which serves that label's cell in race after race."""
+
+    def __init__(
+        self, limits: Limits, scratch: Path, on_load: Callable[[Cell, Mapping[str, str]], None]
+    ) -> None:
+        self.limits, self.scratch, self._on_load = limits, scratch, on_load
+        self._workers: dict[str, Worker] = {}
+        self._folders = contextlib.ExitStack()
+        #: The labels that raced together at the latest shape, in the order they did.
         self.latest_groups: list[list[str]] = []
 
-    def runner(self, cell: Cell) -> Runner:
-        if cell.setup.id not in self._runners:
-            on_load = functools.partial(self._on_load, cell.setup)
-            self._runners[cell.setup.id] = Runner(cell, self.limits, self._scratch, on_load)
-        return self._runners[cell.setup.id]
+    def __getitem__(self, cell: Cell) -> Worker:
+        if cell.label not in self._workers:
+            # It outlives a lost process, which spares the next one its export.
+            folder = self._folders.enter_context(temporary_folder(self.scratch))
+            self._workers[cell.label] = Worker(cell, self.limits, folder, self._on_load)
+        return self._workers[cell.label]
 
     def start(self, cells: Iterable[Cell]) -> None:
         """As many as surely fit; the others start when their time comes."""
         room = self.spare_bytes() // _IMPORTS_BYTES
         for cell in list(cells)[: max(room, 0)]:
-            self.runner(cell).start()
+            self[cell].start()
 
     def spare_bytes(self) -> int:
         return machine.available_bytes() - self.limits.reserve_bytes
 
-    def alive(self, but: Collection[Cell] = ()) -> list[Runner]:
-        kept = {cell.setup.id for cell in but}
-        return [r for key, r in self._runners.items() if r.process and key not in kept]
+    def alive(self, but: Collection[Cell] = ()) -> list[Worker]:
+        kept = {cell.label for cell in but}
+        return [w for label, w in self._workers.items() if w.process and label not in kept]
 
     def end(self, but: Collection[Cell] = ()) -> None:
-        for runner in self.alive(but):
-            runner.end()
+        for worker in self.alive(but):
+            worker.end()
 
     def close(self) -> None:
-        for runner in self._runners.values():
-            runner.close()
+        self.end()
+        self._folders.close()
 
 
 class LoadWatch:
     """Tells whether other programs, or a hypervisor, used our cores during a race."""
 
     def __init__(self, pool: Pool) -> None:
-        self._processes = [runner.process for runner in pool.alive() if runner.process]
+        self._processes = [worker.process for worker in pool.alive() if worker.process]
         self._started, self._before = time.monotonic(), self._others_s()
 
     def _others_s(self) -> float:

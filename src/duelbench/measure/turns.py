@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from duelbench.cells import Measure
-from duelbench.stats.intervals import FEWEST_FOR_MEDIAN, median_of
+from duelbench.keys import Measure
+from duelbench.stats.intervals import FEWEST_FOR_MEDIAN, is_within, median_of
 
 TURN_MS = 60.0
 #: After a pause, caches and thread pools are cold. Calls shorter than this would show it, so
@@ -34,7 +34,7 @@ Taker = Callable[[int, int, float], Turn]
 
 
 @dataclass
-class Lane:
+class Runner:
     """One cell in a race."""
 
     take: Taker
@@ -55,49 +55,51 @@ class Lane:
         return turn
 
 
-def warm_up(lane: Lane, measure: Measure) -> None:
+def warm_up(runner: Runner, measure: Measure) -> None:
     """A fixed number of calls, or until a stretch of them is no quicker than the best so far."""
     if measure.warmup is not None:
         left = measure.warmup
         while left:
-            left -= len(lane.run(min(left, lane.calls_in(10 * TURN_MS))).latency_ms)
+            left -= len(runner.run(min(left, runner.calls_in(10 * TURN_MS))).latency_ms)
     else:
         best_ms, falls = math.inf, 0
-        lane.run(1)
-        while lane.call_ms < _STEADY * best_ms:
+        runner.run(1)
+        while runner.call_ms < _STEADY * best_ms:
             falls += best_ms < math.inf
-            if falls >= _FEWEST_FALLS_FOR_A_TREND and lane.spent_ms > measure.max_seconds * 1000:
-                lane.is_steady = False
+            if falls >= _FEWEST_FALLS_FOR_A_TREND and runner.spent_ms > measure.max_seconds * 1000:
+                runner.is_steady = False
                 break
             # One call of a short program says too little to be compared with.
-            is_stretch = best_ms < math.inf or lane.call_ms >= TURN_MS or lane.spent_ms >= TURN_MS
-            best_ms = lane.call_ms if is_stretch else math.inf
-            lane.run(lane.calls_in(2 * TURN_MS))
-    lane.spent_ms = 0.0
+            is_stretch = (
+                best_ms < math.inf or runner.call_ms >= TURN_MS or runner.spent_ms >= TURN_MS
+            )
+            best_ms = runner.call_ms if is_stretch else math.inf
+            runner.run(runner.calls_in(2 * TURN_MS))
+    runner.spent_ms = 0.0
 
 
 def orders(count: int) -> Iterator[list[int]]:
-    """A Williams design: each lane is in each place, and after each other lane, equally often."""
+    """A Williams design: each runner has each place, and follows each other one, equally often."""
     first = [(place + 1) // 2 if place % 2 else -place // 2 % count for place in range(count)]
-    rows = [[(lane + shift) % count for lane in first] for shift in range(count)]
+    rows = [[(runner + shift) % count for runner in first] for shift in range(count)]
     if count % 2:
         rows = [order for row in rows for order in (row, row[::-1])]
     return itertools.cycle(rows)
 
 
-def race(lanes: Sequence[Lane], measure: Measure) -> None:
-    """Take turns until there are enough. The first lane is what the others are compared with."""
-    for lane in lanes:
-        warm_up(lane, measure)
+def race(runners: Sequence[Runner], measure: Measure) -> None:
+    """Take turns until there are enough. The first runner is what the others are compared with."""
+    for runner in runners:
+        warm_up(runner, measure)
     fixed = _fixed_turns(measure.samples) if measure.samples else None
-    for number, order in enumerate(orders(len(lanes)), 1):
-        for lane in (lanes[index] for index in order):
-            is_cold = len(lanes) > 1 and lane.call_ms < SHORT_CALL_MS
-            calls = fixed[number - 1] if fixed else lane.calls_in(TURN_MS)
-            lead_in = math.ceil(LEAD_IN_MS / lane.call_ms) if is_cold else 0
-            lane.turns.append(lane.run(calls, lead_in))
-            lane.medians_ms.append(lane.call_ms)
-        if number == len(fixed) if fixed else _is_enough(lanes, measure):
+    for number, order in enumerate(orders(len(runners)), 1):
+        for runner in (runners[index] for index in order):
+            is_cold = len(runners) > 1 and runner.call_ms < SHORT_CALL_MS
+            calls = fixed[number - 1] if fixed else runner.calls_in(TURN_MS)
+            lead_in = math.ceil(LEAD_IN_MS / runner.call_ms) if is_cold else 0
+            runner.turns.append(runner.run(calls, lead_in))
+            runner.medians_ms.append(runner.call_ms)
+        if number == len(fixed) if fixed else _is_enough(runners, measure):
             return
 
 
@@ -106,21 +108,21 @@ def _fixed_turns(samples: int) -> list[int]:
     return [samples // turns + (turn < samples % turns) for turn in range(turns)]
 
 
-def _is_enough(lanes: Sequence[Lane], measure: Measure) -> bool:
+def _is_enough(runners: Sequence[Runner], measure: Measure) -> bool:
     """Looks at the intervals' widths and never at where they lie, which would breed winners."""
-    first, *others = lanes
+    first, *others = runners
     turns = len(first.turns)
     if turns < (FEWEST_FOR_MEDIAN if others else FEWEST_CALLS) or (others and turns % 2):
         return False
-    # The lanes share their time and stop together, so that all saw the same machine.
-    if sum(lane.spent_ms for lane in lanes) >= measure.max_seconds * 1000 * len(lanes):
+    # The runners share their time and stop together, so that all saw the same machine.
+    if sum(runner.spent_ms for runner in runners) >= measure.max_seconds * 1000 * len(runners):
         return True
     if turns < _FEWEST_TURNS_TO_BE_PRECISE:
         return False
     series = [
-        [theirs / ours for theirs, ours in zip(first.medians_ms, lane.medians_ms, strict=True)]
-        for lane in others
+        [theirs / ours for theirs, ours in zip(first.medians_ms, runner.medians_ms, strict=True)]
+        for runner in others
     ]
     return all(
-        median_of(values).is_within(measure.precision) for values in series or [first.medians_ms]
+        is_within(median_of(values), measure.precision) for values in series or [first.medians_ms]
     )

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 from duelbench.cells import grouped
 from duelbench.report import digits
-from duelbench.report.sections import in_order, speedup_of
-from duelbench.results import Record
-from duelbench.stats.intervals import Estimate
+from duelbench.report.sections import in_order
+from duelbench.results import Estimate, Result
 from duelbench.stats.overall import overall_speedup
 from duelbench.stats.paired import verdict
 
@@ -34,39 +33,35 @@ class Overall:
         return ", ".join(f"{number} {why}" for why, number in self.left_out.items())
 
 
-def workload_key(record: Record) -> tuple[str, str]:
-    return record.tags.get("sweep", ""), record.tags["workload_id"]
-
-
-def overalls(records: Sequence[Record]) -> list[Overall]:
-    baselines = {workload_key(r): r for r in records if r.label == r.tags["baseline"]}
-    rivals = [record for record in in_order(records) if record.label != record.tags["baseline"]]
-    pairs = grouped(rivals, lambda record: (record.label, record.tags["baseline"]))
+def overalls(results: Sequence[Result]) -> list[Overall]:
+    baselines = {r.race: r for r in results if r.label == r.baseline}
+    rivals = [result for result in in_order(results) if result.label != result.baseline]
+    pairs = grouped(rivals, lambda result: (result.label, result.baseline))
     return [_overall(*names, members, baselines) for names, members in pairs.items()]
 
 
 def _overall(
-    label: str, baseline: str, members: list[Record], baselines: dict[tuple[str, str], Record]
+    label: str, baseline: str, members: list[Result], baselines: dict[tuple[str, str], Result]
 ) -> Overall:
-    any_interval = any("speedup_low" in record.metrics for record in members)
+    any_interval = any(result.speedup and result.speedup.low is not None for result in members)
     left_out: Counter[str] = Counter()
-    used: list[tuple[Record, Estimate]] = []
-    for record in members:
-        theirs, estimate = baselines.get(workload_key(record)), speedup_of(record)
-        if record.status != "ok":
-            left_out[record.status] += 1
+    used: list[tuple[Result, Estimate]] = []
+    for result in members:
+        theirs, estimate = baselines.get(result.race), result.speedup
+        if result.status != "ok":
+            left_out[result.status] += 1
         elif estimate is None:
             left_out[f"baseline {theirs.status if theirs else 'failed'}"] += 1
         elif any_interval and estimate.low is None:
             left_out["unpaired"] += 1
         else:
-            used.append((record, estimate))
+            used.append((result, estimate))
     if not used:
         return Overall(label, baseline, 0, dict(left_out))
     heats = grouped(used, lambda pair: _heat_key(pair[0])).values()
     speedup = overall_speedup([[estimate for _, estimate in heat] for heat in heats])
-    margin = max(float(record.params["measure.margin"]) for record, _ in used)
-    errors = [r.metrics["output_error"] for r, _ in used if "output_error" in r.metrics]
+    margin = max(result.margin for result, _ in used)
+    errors = [r.output_error for r, _ in used if r.output_error is not None]
     return Overall(
         label,
         baseline,
@@ -74,49 +69,49 @@ def _overall(
         dict(left_out),
         speedup,
         verdict(speedup, margin),
-        _mean_s([record for record, _ in used]),
-        _mean_s([baselines.get(workload_key(record)) for record, _ in used]),
+        _mean_s([result for result, _ in used]),
+        _mean_s([baselines.get(result.race) for result, _ in used]),
         max(errors, default=None),
     )
 
 
-def _heat_key(record: Record) -> tuple[str, ...]:
-    return record.tags.get("sweep", ""), record.params["model"], record.params["task"]
+def _heat_key(result: Result) -> tuple[str, ...]:
+    return result.sweep, result.model, result.task
 
 
-def _mean_s(records: Sequence[Record | None]) -> float | None:
-    if not all(records):  # a filter left some baselines out
+def _mean_s(results: Sequence[Result | None]) -> float | None:
+    if not all(results):  # a filter left some baselines out
         return None
-    return statistics.fmean(r.metrics["latency_mean_ms"] for r in records if r) / 1000
+    return statistics.fmean(r.timed.latency_mean_ms for r in results if r) / 1000
 
 
-def sentences(records: Sequence[Record]) -> list[str]:
+def sentences(results: Sequence[Result]) -> list[str]:
     """One or two, in plain words."""
-    finished = [record for record in records if record.status == "ok"]
+    finished = [result for result in results if result.status == "ok"]
     if not finished:
-        return [f"Nothing was measured: {tally(records)}."]
-    compared = [overall for overall in overalls(records) if overall.speedup]
+        return [f"Nothing was measured: {tally(results)}."]
+    compared = [overall for overall in overalls(results) if overall.speedup]
     if not compared:
         return [_latency_range(finished)]
     best = max(compared, key=lambda overall: overall.speedup.value if overall.speedup else 0)
     winners = _winners(finished)
-    is_busy = any(record.tags.get("contended") == "true" for record in finished)
+    is_busy = any(result.contended for result in finished)
     return [_comparison(best, len(compared) > 1, is_busy), *([winners] if winners else [])]
 
 
-def tally(records: Sequence[Record]) -> str:
-    counts = Counter(record.status for record in records)
+def tally(results: Sequence[Result]) -> str:
+    counts = Counter(result.status for result in results)
     return ", ".join(f"{number} {status}" for status, number in counts.most_common())
 
 
-def _latency_range(finished: Sequence[Record]) -> str:
-    medians = [record.metrics["latency_median_ms"] for record in finished]
+def _latency_range(finished: Sequence[Result]) -> str:
+    medians = [result.timed.latency_median_ms for result in finished]
     span = " to ".join(dict.fromkeys(map(digits.significant, (min(medians), max(medians)))))
-    best = max(finished, key=lambda record: record.metrics["tokens_per_s"])
+    best = max(finished, key=lambda result: result.timed.tokens_per_s)
     return (
         f"A call takes {span} ms. The best throughput is "
-        f"{digits.significant(best.metrics['tokens_per_s'], 2)} tokens/s, from {best.label} "
-        f"at {best.params['batch']} x {best.params['seq_len']}."
+        f"{digits.significant(best.timed.tokens_per_s, 2)} tokens/s, from {best.label} "
+        f"at {best.batch} x {best.seq_len}."
     )
 
 
@@ -137,12 +132,12 @@ def _comparison(overall: Overall, has_others: bool, is_busy: bool) -> str:
     )
 
 
-def _winners(finished: Sequence[Record]) -> str:
-    contested = [record for record in finished if record.tags.get("standing") != "alone"]
-    total = len({workload_key(record) for record in contested})
-    wins = Counter(r.label for r in contested if r.tags.get("standing") == "winner")
-    ties = len({workload_key(r) for r in contested if r.tags.get("standing") == "tie"})
-    if total < 2 and len({record.label for record in finished}) < 3:
+def _winners(finished: Sequence[Result]) -> str:
+    contested = [result for result in finished if result.standing != "alone"]
+    total = len({result.race for result in contested})
+    wins = Counter(r.label for r in contested if r.standing == "winner")
+    ties = len({r.race for r in contested if r.standing == "tie"})
+    if total < 2 and len({result.label for result in finished}) < 3:
         return ""
     if total == 1:
         return f"{next(iter(wins))} wins." if wins else "No setup beats all the others."

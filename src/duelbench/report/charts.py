@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from duelbench.report.answer import Overall
-from duelbench.report.sections import Section, Shape, memory_mb_of
-from duelbench.results import Record
+from duelbench.report.sections import Section, Shape
+from duelbench.results import Result
 
 #: Okabe and Ito's palette, less its yellow, which is faint on white.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -70,23 +70,23 @@ class Palette:
         return {"color": self.colour(label), "marker": marker, "linestyle": dashes}
 
 
-def _latency(record: Record) -> Band:
-    mean, std = record.metrics["latency_mean_ms"], record.metrics.get("latency_std_ms", 0)
+def _latency(result: Result) -> Band:
+    mean, std = result.timed.latency_mean_ms, result.timed.latency_std_ms or 0
     return max(mean - std, mean / 4), mean, mean + std  # a log axis cannot show zero
 
 
-def _throughput(record: Record) -> Band:
-    low, mean, high = _latency(record)
-    middle = record.metrics["tokens_per_s"]
+def _throughput(result: Result) -> Band:
+    low, mean, high = _latency(result)
+    middle = result.timed.tokens_per_s
     return middle * mean / high, middle, middle * mean / low
 
 
-def _memory(record: Record) -> Band:
-    used_mb = memory_mb_of(record) or math.nan
+def _memory(result: Result) -> Band:
+    used_mb = result.memory_mb or math.nan
     return used_mb, used_mb, used_mb
 
 
-_QUANTITIES: dict[str, tuple[str, str, Callable[[Record], Band]]] = {
+_QUANTITIES: dict[str, tuple[str, str, Callable[[Result], Band]]] = {
     "latency": ("ms per call", "Mean latency against {}, with one standard deviation.", _latency),
     "throughput": ("tokens/s", "Throughput against {}, with the latency's spread.", _throughput),
     "memory": ("peak MB", "Peak memory against {}: the host's, or on CUDA the card's.", _memory),
@@ -100,7 +100,7 @@ def charts_of(section: Section, palette: Palette) -> list[Chart]:
         if not swept:
             return [_bars(section, palette)] if shapes else []
         wanted = [(quantity, axis) for axis in swept for quantity in ("latency", "throughput")]
-        if any(memory_mb_of(record) for record in section.records):
+        if any(result.memory_mb for result in section.results):
             wanted.append(("memory", swept[-1]))
         return [_lines(section, shapes, *pair, palette) for pair in wanted]
 
@@ -179,12 +179,12 @@ def _ladder(names: Sequence[str], unit: str) -> tuple[Figure, Any]:
 
 
 def _bars(section: Section, palette: Palette) -> Chart:
-    finished = [record for record in section.records if record.status == "ok"]
-    figure, panel = _ladder([record.label for record in finished], "ms per call")
-    for place, record in enumerate(finished):
-        std = record.metrics.get("latency_std_ms")
-        colour = palette.colour(record.label)
-        panel.barh(place, record.metrics["latency_mean_ms"], 0.6, xerr=std, color=colour)
+    finished = [result for result in section.results if result.status == "ok"]
+    figure, panel = _ladder([result.label for result in finished], "ms per call")
+    for place, result in enumerate(finished):
+        std = result.timed.latency_std_ms
+        colour = palette.colour(result.label)
+        panel.barh(place, result.timed.latency_mean_ms, 0.6, xerr=std, color=colour)
     return Chart("latency", "Mean latency, with one standard deviation.", _svg(figure))
 
 

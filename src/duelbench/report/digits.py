@@ -2,8 +2,7 @@
 
 import math
 
-from duelbench.results import Record
-from duelbench.stats.intervals import Estimate
+from duelbench.results import Estimate, Timing
 
 
 def _at(value: float, decimals: int) -> str:
@@ -21,8 +20,8 @@ def _decimals(value: float, spread: float) -> int:
     return min(max(wanted, first + 1), first + 3)
 
 
-def mean_and_std(record: Record) -> str:
-    mean, std = record.metrics["latency_mean_ms"], record.metrics.get("latency_std_ms")
+def mean_and_std(timing: Timing) -> str:
+    mean, std = timing.latency_mean_ms, timing.latency_std_ms
     if std is None:
         return significant(mean, 2)
     decimals = _decimals(mean, std)
@@ -62,7 +61,7 @@ def error(output_error: float | None) -> str:
     return f"{output_error:.0e}".replace("e-0", "e-") if output_error else "0"
 
 
-def token_times(record: Record) -> str:
-    first = f"first token {significant(record.metrics['first_token_ms'], 2)} ms"
-    further = record.metrics.get("next_token_ms")
+def token_times(timing: Timing) -> str:
+    first = f"first token {significant(timing.first_token_ms or 0, 2)} ms"
+    further = timing.next_token_ms
     return first + (f", then {significant(further, 2)} ms each" if further else "")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from duelbench.report import answer, budget
 from duelbench.report.sections import sections_of
 from duelbench.report.terminal import cell_lines, printable, remarks
-from duelbench.results import Record
+from duelbench.results import Result
 
 
 def _escaped(text: str) -> str:
@@ -18,20 +18,20 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(map(_escaped, line))} |" for line in lines)
 
 
-def markdown_of(records: Sequence[Record], limits: budget.Budget | None = None) -> str:
+def markdown_of(results: Sequence[Result], limits: budget.Budget | None = None) -> str:
     parts = []
-    for section in sections_of(records):
+    for section in sections_of(results):
         rows = (
             [str(shape), *(", ".join(filter(None, cell_lines(row.get(s)))) for s in section.labels)]
             for shape, row in section.grid.items()
         )
         parts += [
             f"## {_escaped(section.title)}",
-            _escaped(" ".join(answer.sentences(section.records))),
+            _escaped(" ".join(answer.sentences(section.results))),
             _table(["batch x length (ms, mean ± std)", *section.labels], rows),
         ]
     if limits:
-        parts += [f"## {limits.title}", _table(budget.HEADER, budget.lines(records, limits))]
-    if lines := remarks(records):
+        parts += [f"## {limits.title}", _table(budget.HEADER, budget.lines(results, limits))]
+    if lines := remarks(results):
         parts.append("\n".join(f"- {_escaped(line)}" for line in lines))
     return "\n\n".join(parts) + "\n"

@@ -17,12 +17,10 @@ from duelbench.report.sections import (
     Shape,
     in_order,
     labels_of,
-    memory_mb_of,
     sections_of,
-    speedup_of,
 )
 from duelbench.report.terminal import remarks
-from duelbench.results import Record
+from duelbench.results import Result
 
 #: Charts take about half a second a model. Later models still get every table.
 _MOST_CHARTED = 12
@@ -51,14 +49,14 @@ class Fit:
     smallest_oom: Shape | None
 
 
-def _square(row: dict[str, Record]) -> Square:
-    leaders = [r for r in row.values() if r.tags.get("standing") in ("winner", "tie", "alone")]
-    failed = [record for record in row.values() if record.status != "ok"]
-    failures = [f"{record.label}: {record.status}" for record in failed]
-    if len(failed) == len(row) and len({record.status for record in failed}) == 1:
+def _square(row: dict[str, Result]) -> Square:
+    leaders = [r for r in row.values() if r.standing in ("winner", "tie", "alone")]
+    failed = [result for result in row.values() if result.status != "ok"]
+    failures = [f"{result.label}: {result.status}" for result in failed]
+    if len(failed) == len(row) and len({result.status for result in failed}) == 1:
         failures = [failed[0].status]
-    standing = leaders[0].tags["standing"] if leaders else "none"
-    return Square([record.label for record in leaders], standing, failures)
+    standing = leaders[0].standing if leaders else "none"
+    return Square([result.label for result in leaders], standing, failures)
 
 
 def _tokens(shape: Shape) -> tuple[int, int]:
@@ -69,15 +67,15 @@ def _fit(section: Section, label: str) -> Fit:
     finished = section.finished(label)
     largest = max(finished, key=_tokens, default=None)
     beyond = [s for s, row in section.grid.items() if label in row and row[label].status == "oom"]
-    memory_mb = memory_mb_of(finished[largest]) if largest else None
+    memory_mb = finished[largest].memory_mb if largest else None
     return Fit(label, largest, memory_mb, min(beyond, key=_tokens, default=None))
 
 
 def _payoffs(section: Section) -> dict[Shape, dict[str, Payoff]]:
     found: dict[Shape, dict[str, Payoff]] = {}
     for shape, row in section.grid.items():
-        for label, record in row.items():
-            if payoff := payoff_of(record, row.values()):
+        for label, result in row.items():
+            if payoff := payoff_of(result, row.values()):
                 found.setdefault(shape, {})[label] = payoff
     return found
 
@@ -87,12 +85,12 @@ def _data_uri(chart: Chart) -> str:
 
 
 def page_of(
-    records: Sequence[Record], limits: budget.Budget | None = None, gaps: Sequence[str] = ()
+    results: Sequence[Result], limits: budget.Budget | None = None, gaps: Sequence[str] = ()
 ) -> Page:
     """``gaps`` are sentences on what the sweep lacks."""
-    records = in_order(records)
-    sections, overalls = sections_of(records), answer.overalls(records)
-    palette = Palette(labels_of(records))
+    results = in_order(results)
+    sections, overalls = sections_of(results), answer.overalls(results)
+    palette = Palette(labels_of(results))
     charts = [charts_of(section, palette) for section in sections[:_MOST_CHARTED]]
     overview = list(speedup_chart(overalls, palette))
     templates = jinja2.Environment(
@@ -103,7 +101,7 @@ def page_of(
         lstrip_blocks=True,
     )
     html = templates.get_template("report.html").render(
-        records=records,
+        results=results,
         sections=sections,
         overalls=overalls,
         overview=overview,
@@ -111,18 +109,16 @@ def page_of(
         palette=palette,
         gaps=gaps,
         limits=limits,
-        choices=[budget.HEADER, *budget.lines(records, limits)] if limits else [],
-        environment=environment_of(records),
-        remarks=remarks(records, most_reasons=100),
-        commands=list(dict.fromkeys(r.tags["command"] for r in records if "command" in r.tags)),
+        choices=[budget.HEADER, *budget.lines(results, limits)] if limits else [],
+        environment=environment_of(results),
+        remarks=remarks(results, most_reasons=100),
+        commands=list(dict.fromkeys(r.command for r in results if r.command)),
         answer=answer,
         digits=digits,
         Shape=Shape,
         square=_square,
         fit=_fit,
         payoffs_of=_payoffs,
-        speedup_of=speedup_of,
-        memory_mb_of=memory_mb_of,
         data_uri=_data_uri,
     )
     files = {f"{chart.name}.svg": chart.svg for chart in overview}

@@ -1,28 +1,26 @@
 """What changed between old and new cells, and whether that passes a gate."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from duelbench.report.sections import in_order
-from duelbench.results import ANSWERS, Record
+from duelbench.results import ANSWERS, Estimate, Result
 from duelbench.stats import paired, unpaired
-from duelbench.stats.intervals import Estimate
 
 PASS, FAIL, CANNOT_TELL = 0, 1, 3
 
 
 @dataclass(frozen=True)
 class Change:
-    old: Record | None
-    new: Record | None
+    old: Result | None
+    new: Result | None
     slowdown: Estimate | None = None  # new time over old, where both are ok
 
     @property
-    def record(self) -> Record:
-        record = self.new or self.old
-        assert record is not None
-        return record
+    def result(self) -> Result:
+        result = self.new or self.old
+        assert result is not None
+        return result
 
     @property
     def kind(self) -> str:
@@ -30,7 +28,7 @@ class Change:
             return "missing" if self.old else "added"
         if self.slowdown is None:
             return "unchanged" if self.old.status == self.new.status else "status"
-        margin = float(self.new.params["measure.margin"])
+        margin = self.new.margin
         found = paired.verdict(self.slowdown, margin)  # which speaks of speed, not of time
         return {"faster": "slower", "slower": "faster"}.get(found, found)
 
@@ -49,29 +47,23 @@ class Change:
         return FAIL if was == "ok" else PASS
 
 
-def between_sweeps(old: Sequence[Record], new: Sequence[Record]) -> list[Change]:
-    olds, news = ({r.tags["cell_id"]: r for r in in_order(side)} for side in (old, new))
+def between_sweeps(old: Sequence[Result], new: Sequence[Result]) -> list[Change]:
+    olds, news = ({r.cell_id: r for r in in_order(side)} for side in (old, new))
     timed = {key for key in olds.keys() & news if olds[key].status == news[key].status == "ok"}
     changes = []
     for key in olds | news:
         slowdown = None
         if key in timed:
-            medians = [json.loads(side[key].tags["process_medians_ms"]) for side in (olds, news)]
+            medians = [side[key].process_medians_ms or [] for side in (olds, news)]
             slowdown = unpaired.slowdown(medians[0], medians[1], comparisons=len(timed))
         changes.append(Change(olds.get(key), news.get(key), slowdown))
     return changes
 
 
-def between_interpreters(records: Sequence[Record]) -> list[Change]:
+def between_interpreters(results: Sequence[Result]) -> list[Change]:
     """Each later interpreter against the first, from the turns that they took side by side."""
-    by_id = {record.tags["cell_id"]: record for record in records}
-    changes = []
-    for new in in_order(records):
-        if "twin" in new.tags:
-            found = new.tags.get("twin_slowdown")
-            slowdown = Estimate(*json.loads(found)) if found else None
-            changes.append(Change(by_id.get(new.tags["twin"]), new, slowdown))
-    return changes
+    by_id = {result.cell_id: result for result in results}
+    return [Change(by_id.get(r.twin), r, r.twin_slowdown) for r in in_order(results) if r.twin]
 
 
 def gate(changes: Sequence[Change], threshold: float, is_whole: bool = True) -> int:

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from duelbench.keys import SETUP_KEYS, WORKLOAD_KEYS
+from duelbench.records import record_of
 from duelbench.report.sections import in_order
-from duelbench.results import Record
+from duelbench.results import Result
 
 Row = dict[str, str | int | float | bool | None]
 
@@ -16,17 +18,17 @@ COLUMNS = (
     "mode", "device", "device.index", "dtype", "threads", "autograd", "python", "replica",
     "weights", "seed", "new_tokens", "reason", "warnings", "sweep", "cell_id",
 )  # fmt: skip
-_WHOLE = frozenset({
-    "batch", "seq_len", "new_tokens", "samples", "oom", "device.index", "threads", "replica",
-    "seed", "position", "parameters",
-})  # fmt: skip
-_FLAGS = frozenset({"paired", "contended", "autograd"})
+_TYPES = {key.param: key.type for key in (*WORKLOAD_KEYS, *SETUP_KEYS)}
+_WHOLE = {"samples", "oom", "position", "parameters"}
+_WHOLE |= {name for name, kind in _TYPES.items() if name and kind in (int, int | None)}
+_FLAGS = {"paired", "contended", *(name for name, kind in _TYPES.items() if kind is bool)}
 #: Known to MLflow but not to the folder, or the same in every row.
 _LEFT_OUT = frozenset({"run_id", "result_id", "command"})
 
 
-def rows_of(records: Sequence[Record]) -> list[Row]:
-    found = [record.tags | record.params | record.metrics for record in in_order(records)]
+def rows_of(results: Sequence[Result]) -> list[Row]:
+    logged = map(record_of, in_order(results))
+    found: list[Row] = [{**one.tags, **one.params, **one.metrics} for one in logged]
     columns = [*COLUMNS, *sorted(set().union(*found) - set(COLUMNS) - _LEFT_OUT)]
     return [{name: _typed(name, values.get(name)) for name in columns} for values in found]
 

@@ -11,8 +11,8 @@ from rich.text import Text
 
 from duelbench.cells import grouped
 from duelbench.report import answer, digits
-from duelbench.report.sections import Section, sections_of, shape_of, speedup_of
-from duelbench.results import Record
+from duelbench.report.sections import Section, sections_of, shape_of
+from duelbench.results import Result
 
 _STYLES = {"faster": "bold", "slower": "", "same": "", "unsure": "dim", "baseline": "dim"}
 _GAP = 3
@@ -37,27 +37,27 @@ def plain_table(*headers: str, left: int = 1) -> Table:
     return table
 
 
-def cell_lines(record: Record | None) -> tuple[str, str]:
+def cell_lines(result: Result | None) -> tuple[str, str]:
     """Latency or status, then the comparison."""
-    if record is None or record.status != "ok":
-        return record.status if record else "-", ""
-    estimate, verdict = speedup_of(record), record.tags["verdict"]
+    if result is None or result.status != "ok":
+        return result.status if result else "-", ""
+    estimate, verdict = result.speedup, result.verdict
     if verdict == "baseline" or estimate is None:
-        return digits.mean_and_std(record), "baseline" if estimate else ""
-    return digits.mean_and_std(record), f"{digits.ratio(estimate)} {verdict}"
+        return digits.mean_and_std(result.timed), "baseline" if estimate else ""
+    return digits.mean_and_std(result.timed), f"{digits.ratio(estimate)} {verdict}"
 
 
-def print_results(console: Console, records: Sequence[Record]) -> None:
-    for section in sections_of(records):
+def print_results(console: Console, results: Sequence[Result]) -> None:
+    for section in sections_of(results):
         console.print(printable(f"\n{section.title}: ms per call, mean ± std"), style="bold")
         for labels in _fitting(section, console.width):
             console.print(_table(section, labels))
-        for record in section.records:
-            if "first_token_ms" in record.metrics:
-                times = f"{shape_of(record)} {record.label}: {digits.token_times(record)}"
+        for result in section.results:
+            if result.timing and result.timing.first_token_ms:
+                times = f"{shape_of(result)} {result.label}: {digits.token_times(result.timing)}"
                 console.print(printable(times))
-        console.print(printable(" ".join(answer.sentences(section.records))))
-    if lines := remarks(records):
+        console.print(printable(" ".join(answer.sentences(section.results))))
+    if lines := remarks(results):
         console.print()
         console.print(printable("\n".join(lines)))
 
@@ -85,39 +85,38 @@ def _table(section: Section, labels: list[str]) -> Table:
     table = plain_table("batch\nx len", *map(_header, labels))
     for shape, row in section.grid.items():
         cells = []
-        for record in map(row.get, labels):
-            latency, comparison = cell_lines(record)
+        for result in map(row.get, labels):
+            latency, comparison = cell_lines(result)
             cell = Text(printable(latency))
-            if record and comparison and len(section.labels) > 1:
-                cell.append("\n" + printable(comparison), _STYLES.get(record.tags["verdict"]))
+            if result and comparison and len(section.labels) > 1:
+                cell.append("\n" + printable(comparison), _STYLES.get(result.verdict))
             cells.append(cell)
         table.add_row(str(shape), *cells)
     return table
 
 
-def remarks(records: Sequence[Record], most_reasons: int = 8) -> list[str]:
+def remarks(results: Sequence[Result], most_reasons: int = 8) -> list[str]:
     """Reasons, notes and warnings, each once."""
-    failed = [record for record in records if record.status not in ("ok", "too_long")]
-    reasons = grouped(failed, lambda r: (r.status, r.label, r.tags.get("reason", "")))
+    failed = [result for result in results if result.status not in ("ok", "too_long")]
+    reasons = grouped(failed, lambda r: (r.status, r.label, r.reason))
     lines = [
         f"{status}: {label}, {_where(members)}: {reason.partition(chr(10))[0][:300]}"
         for (status, label, reason), members in list(reasons.items())[:most_reasons]
     ]
     if len(reasons) > most_reasons:
         lines.append(f"... and {len(reasons) - most_reasons} more reasons, in results.csv.")
-    notes = (note for record in records for note in record.tags.get("notes", "").splitlines())
+    notes = (note for result in results for note in result.notes)
     lines += [f"Note: {note}." for note in dict.fromkeys(notes)]
-    pythons = {r.label: r.params["python"] for r in records}
+    pythons = {r.setup: r.params["python"] for r in results}
     if len(set(pythons.values())) > 1:
         lines += [f"{label} ran in {python}" for label, python in pythons.items()]
-    warnings = grouped(((w, r) for r in records for w in r.warnings), lambda pair: pair[0])
+    warnings = grouped(((w, r) for r in results for w in r.warnings), lambda pair: pair[0])
     return lines + [
         f"Warning ({digits.count(len(pairs), 'cell')}): {warning}"
         for warning, pairs in warnings.items()
     ]
 
 
-def _where(records: Sequence[Record]) -> str:
-    params = records[0].params
-    first = f"{params['model']} at {params['batch']} x {params['seq_len']}"
-    return first + (f" and {len(records) - 1} more" if len(records) > 1 else "")
+def _where(results: Sequence[Result]) -> str:
+    first = f"{results[0].model} at {shape_of(results[0])}"
+    return first + (f" and {len(results) - 1} more" if len(results) > 1 else "")

@@ -4,27 +4,21 @@ import functools
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from scipy import special
+
+from duelbench.results import Estimate
 
 _TAIL = 0.025
 #: With fewer values, even the smallest and the largest do not hold a median 95% of the time.
 FEWEST_FOR_MEDIAN = 6
 
 
-@dataclass(frozen=True)
-class Estimate:
-    value: float
-    low: float | None = None
-    high: float | None = None
-
-    def is_within(self, precision: float) -> bool:
-        if self.low is None or self.high is None:
-            return False
-        return self.value * (1 - precision) <= self.low and self.high <= self.value * (
-            1 + precision
-        )
+def is_within(estimate: Estimate, precision: float) -> bool:
+    value, low, high = estimate
+    if low is None or high is None:
+        return False
+    return value * (1 - precision) <= low and high <= value * (1 + precision)
 
 
 @functools.cache

@@ -6,29 +6,34 @@ from collections.abc import Sequence
 import numpy as np
 
 from duelbench.cells import grouped
-from duelbench.results import Sample
+from duelbench.keys import Workload
+from duelbench.results import Sample, Timing
 from duelbench.stats.paired import turn_medians
 
 _BEYOND_A_PERCENTILE = 10  # samples, or it would be little more than the maximum
 _FEWEST_TURNS_FOR_DRIFT = 12
 
 
-def latency_metrics(samples: Sequence[Sample]) -> dict[str, float]:
+def timing_of(samples: Sequence[Sample], workload: Workload) -> Timing:
     latencies = np.array([sample.latency_ms for sample in samples])
-    metrics = {
-        "samples": len(latencies),
-        "latency_mean_ms": latencies.mean(),
-        "latency_median_ms": np.median(latencies),
+    median_ms = float(np.median(latencies))
+    percentiles = {
+        f"latency_p{percent}_ms": float(np.percentile(latencies, percent))
+        for percent in (90, 95, 99)
+        if len(latencies) * (100 - percent) >= 100 * _BEYOND_A_PERCENTILE
     }
-    if len(latencies) > 1:
-        metrics["latency_std_ms"] = latencies.std(ddof=1)
-    for percent in (90, 95, 99):
-        if len(latencies) * (100 - percent) >= 100 * _BEYOND_A_PERCENTILE:
-            metrics[f"latency_p{percent}_ms"] = np.percentile(latencies, percent)
-    return {name: float(value) for name, value in metrics.items()}
+    return Timing(
+        samples=len(latencies),
+        latency_mean_ms=float(latencies.mean()),
+        latency_median_ms=median_ms,
+        latency_std_ms=float(latencies.std(ddof=1)) if len(latencies) > 1 else None,
+        tokens_per_s=workload.batch * (workload.new_tokens or workload.seq_len) / median_ms * 1000,
+        **percentiles,
+        **_token_times(samples, workload.new_tokens or 0),
+    )
 
 
-def generation_metrics(samples: Sequence[Sample], new_tokens: int) -> dict[str, float]:
+def _token_times(samples: Sequence[Sample], new_tokens: int) -> dict[str, float]:
     timed = [(s.first_token_ms, s.latency_ms) for s in samples if s.first_token_ms is not None]
     if not timed:
         return {}

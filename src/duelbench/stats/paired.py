@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Sequence
 
 from duelbench.cells import grouped
-from duelbench.results import Sample
-from duelbench.stats.intervals import Estimate, geometric_mean_of, median_of
+from duelbench.results import Estimate, Sample
+from duelbench.stats.intervals import geometric_mean_of, median_of
 
 
 def turn_medians(samples: Sequence[Sample]) -> dict[tuple[int, int], float]:

@@ -3,9 +3,9 @@
 import math
 import statistics
 from collections.abc import Sequence
-from dataclasses import replace
 
-from duelbench.stats.intervals import Estimate, around
+from duelbench.results import Estimate
+from duelbench.stats.intervals import around
 
 FEWEST_PROCESSES = 3
 _RISK = 0.05
@@ -26,4 +26,4 @@ def slowdown(old_ms: Sequence[float], new_ms: Sequence[float], comparisons: int)
     parts = (share**2 / (len(side) - 1) for share, side in zip(shares, sides, strict=True))
     spread = sum(shares), sum(shares) ** 2 / sum(parts)
     low = around(centre, *spread, tail=_RISK / comparisons).low
-    return replace(around(centre, *spread, tail=_RISK), low=low)
+    return around(centre, *spread, tail=_RISK)._replace(low=low)

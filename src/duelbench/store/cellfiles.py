@@ -7,49 +7,47 @@ from pathlib import Path
 
 import yaml
 
-from duelbench.cells import Settings
 from duelbench.config import stored
 from duelbench.errors import BadInput, StoreError
-from duelbench.results import Record, Result
+from duelbench.keys import Settings
+from duelbench.records import Record, record_of, result_of
+from duelbench.results import Measurement, Result, Sample
 
-RESULT, CONFIG = "result.json", "config.yaml"
+RESULT, CONFIG, SAMPLES = "result.json", "config.yaml", "samples.csv"
 
 
 @dataclass(frozen=True)
 class Saved:
     folder: Path
     name: str
-    record: Record
+    record: Record  # as it is on disk, and goes to MLflow
+    result: Result
     started_ms: int
     ended_ms: int
     result_id: str  # differs between two measurements of one cell
 
 
-def _digest(data: bytes) -> str:
+def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def files_of(result: Result, settings: Settings, sweep_tags: dict[str, str]) -> dict[str, bytes]:
-    is_generation = any(sample.first_token_ms is not None for sample in result.samples)
-    columns = 4 if is_generation else 3
-    rows = [("process", "turn", "latency_ms", "first_token_ms")[:columns]]
-    rows += [tuple(f"{value:.7g}" for value in sample[:columns]) for sample in result.samples]
-    config = stored.dump_cell(result.cell, settings)
+def files_of(measured: Measurement, result: Result, settings: Settings) -> dict[str, bytes]:
+    columns = 4 if any(sample.first_token_ms is not None for sample in measured.samples) else 3
+    rows = (",".join(map(str, row[:columns])) + "\n" for row in (Sample._fields, *measured.samples))
+    config = stored.dump_cell(measured.cell, settings)
     texts = {
         CONFIG: yaml.safe_dump(config, sort_keys=False, allow_unicode=True),
-        "samples.csv": "".join(",".join(row) + "\n" for row in rows),
-        "worker.log": result.log,
+        SAMPLES: "".join(rows),
+        "worker.log": measured.log,
     }
     files = {name: text.encode(errors="replace") for name, text in texts.items()}
     document = {
-        "format": stored.FORMAT,
-        "name": result.cell.name,
-        "started_ms": result.started_ms,
-        "ended_ms": result.ended_ms,
-        "params": result.record.params,
-        "metrics": result.record.metrics,
-        "tags": result.record.tags | sweep_tags,
-        "files": {name: _digest(data) for name, data in files.items()},
+        "format": config["format"],
+        "name": measured.cell.name,
+        "started_ms": measured.started_ms,
+        "ended_ms": measured.ended_ms,
+        **vars(record_of(result)),
+        "files": {name: digest_of(data) for name, data in files.items()},
     }
     return files | {RESULT: json.dumps(document, indent=1, allow_nan=False).encode()}
 
@@ -63,13 +61,11 @@ def read(folder: Path, *, verify: bool = False) -> Saved:
         stored.check_format(document)
         metrics = {name: float(value) for name, value in document["metrics"].items()}
         record = Record(dict(document["params"]), metrics, dict(document["tags"]))
-        if missing := {"status", "setup", "cell_id"} - record.tags.keys():
-            raise KeyError(*missing)
         times = document["started_ms"], document["ended_ms"]
-        saved = Saved(folder, document["name"], record, *times, _digest(data))
+        saved = Saved(folder, document["name"], record, result_of(record), *times, digest_of(data))
         for name, digest in document["files"].items() if verify else ():
             path = folder / Path(name).name
-            if _digest(path.read_bytes()) != digest:
+            if digest_of(path.read_bytes()) != digest:
                 raise ValueError("it has changed since it was written")
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None

@@ -1,4 +1,4 @@
-"""A sweep's folder: its plan, and one folder of results per workload."""
+"""A sweep's folder: its plan, and one folder of results per race."""
 
 import contextlib
 import itertools
@@ -14,11 +14,13 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from duelbench.cells import Cell, Plan, Rivals, Tracking, workloads_of
+from duelbench.cells import Plan, Race, races_of
 from duelbench.config import schema, stored
 from duelbench.config.launcher import Launcher
 from duelbench.errors import BadInput, StoreError
-from duelbench.results import Result
+from duelbench.keys import Tracking
+from duelbench.names import slug
+from duelbench.results import Measurement, Result
 from duelbench.store import address, cellfiles, files, ownership
 from duelbench.store.cellfiles import Saved
 
@@ -43,9 +45,9 @@ class Origin:
 @dataclass
 class Contents:
     saved: list[Saved] = field(default_factory=list)
-    unfinished: list[Rivals] = field(default_factory=list)
+    unfinished: list[Race] = field(default_factory=list)
     damage: list[str] = field(default_factory=list)
-    damaged: list[Rivals] = field(default_factory=list)  # these are also unfinished
+    damaged: list[Race] = field(default_factory=list)  # these are also unfinished
 
 
 @dataclass(frozen=True)
@@ -89,41 +91,43 @@ class Sweep:
         document = {"format": stored.FORMAT, "name": launcher.name, "options": launcher.options}
         files.write_file(self.folder / LAUNCHER, json.dumps(document, indent=1))
 
-    def folder_of(self, cell: Cell) -> Path:
-        workload = cell.workload
-        model = re.sub(r"[^\w.]+", "-", workload.model.name, flags=re.ASCII)[-40:].strip("-.")
-        name = f"{model or 'model'}-{workload.task}-{workload.shape}-{workload.id[:8]}"
-        return self.results / name / cell.setup.label
+    def folder_of(self, race: Race) -> Path:
+        """It holds a folder for each cell, under the cell's label."""
+        workload = race[0].workload
+        model = slug(workload.model)[-40:].strip("-.") or "model"
+        return self.results / f"{model}-{workload.task}-{workload.shape}-{race[0].race_id[:8]}"
 
-    def save(self, results: Sequence[Result]) -> list[Saved]:
-        """The cells of one workload, together: a speed-up means nothing without its baseline."""
-        size = str(len(self.plan.cells))
-        tags = {"sweep": self.id, "sweep_cells": size, "command": self.origin.command}
-        contents = {
-            f"{result.cell.setup.label}/{name}": data
-            for result in results
-            for name, data in cellfiles.files_of(result, self.plan.settings, tags).items()
-        }
-        files.write_folder(self.folder_of(results[0].cell).parent, contents)
-        return [cellfiles.read(self.folder_of(result.cell)) for result in results]
+    def save(self, measurements: Sequence[Measurement], results: Sequence[Result]) -> list[Saved]:
+        """The cells of one race, together: a speed-up means nothing without its baseline."""
+        contents, size = {}, len(self.plan.cells)
+        for measured, result in zip(measurements, results, strict=True):
+            result = replace(result, sweep=self.id, sweep_cells=size, command=self.origin.command)
+            for name, data in cellfiles.files_of(measured, result, self.plan.settings).items():
+                contents[f"{measured.cell.label}/{name}"] = data
+        race = tuple(measured.cell for measured in measurements)
+        files.write_folder(self.folder_of(race), contents)
+        return self.saved(race)
+
+    def saved(self, race: Race) -> list[Saved]:
+        return [cellfiles.read(self.folder_of(race) / cell.label) for cell in race]
 
     def save_reports(self, texts: Mapping[str, str]) -> None:
         ownership.write_reports(self.folder, texts, outdated=self.folder.glob("charts/*.svg"))
 
     def read(self, *, verify: bool = False) -> Contents:
         contents = Contents()
-        for rivals in workloads_of(self.plan.cells):
+        for race in races_of(self.plan.cells):
             damage_before = len(contents.damage)
-            exists = self.folder_of(rivals[0]).parent.exists()
-            for cell in rivals if exists else ():
+            exists = (folder := self.folder_of(race)).exists()
+            for cell in race if exists else ():
                 try:
-                    contents.saved.append(cellfiles.read(self.folder_of(cell), verify=verify))
+                    contents.saved.append(cellfiles.read(folder / cell.label, verify=verify))
                 except StoreError as error:
                     contents.damage.append(str(error))
             if is_damaged := len(contents.damage) > damage_before:
-                contents.damaged.append(rivals)
+                contents.damaged.append(race)
             if is_damaged or not exists:
-                contents.unfinished.append(rivals)
+                contents.unfinished.append(race)
         return contents
 
     def gaps(self, contents: Contents) -> list[str]:
@@ -143,9 +147,9 @@ class Sweep:
         stayed_behind = path and has_moved and (self.origin.store_is_default or not path.exists())
         return None if stayed_behind else uri
 
-    def set_aside(self, rivals: Rivals) -> None:
-        """Keep what is left of a damaged workload, out of the way of its new results."""
-        folder = self.folder_of(rivals[0]).parent
+    def set_aside(self, race: Race) -> None:
+        """Keep what is left of a damaged race, out of the way of its new results."""
+        folder = self.folder_of(race)
         if folder.exists():
             target = self.folder / "damaged" / f"{folder.name}-{secrets.token_hex(2)}"
             try:
@@ -250,15 +254,12 @@ def sweeps_here() -> Iterator[tuple[datetime, str, Path]]:
     """When each sweep under ./multirun was created, its id and its folder."""
     for depth in range(1, 4):
         for path in Path("multirun").glob("*/" * depth + PLAN):
-            with path.open(errors="replace") as file:
-                head = re.search(r'"id": "(.*?)",\s*"created": "(.*?)"', file.read(300))
-            # A damaged plan still counts, or "the latest" would quietly be an older sweep.
-            written = datetime.fromtimestamp(path.stat().st_mtime).astimezone()
-            yield (
-                datetime.fromisoformat(head[2]) if head else written,
-                head[1] if head else "",
-                path.parent,
-            )
+            try:
+                plan = json.loads(path.read_bytes())
+                yield datetime.fromisoformat(plan["created"]), str(plan["id"]), path.parent
+            except (OSError, ValueError, LookupError, TypeError):
+                # A damaged plan still counts, or "the latest" would quietly be an older sweep.
+                yield datetime.fromtimestamp(path.lstat().st_mtime).astimezone(), "", path.parent
 
 
 def latest_here() -> Path:

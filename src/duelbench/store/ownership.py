@@ -1,12 +1,12 @@
 """Tell the files that duelbench wrote from the user's, which it never deletes or overwrites."""
 
-import hashlib
 import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from duelbench.errors import BadInput, StoreError
+from duelbench.store.cellfiles import digest_of
 from duelbench.store.files import write_file
 
 #: In a sweep's folder: the digest of every report that was written there.
@@ -37,7 +37,7 @@ def write_reports(folder: Path, texts: Mapping[str, str], outdated: Iterable[Pat
         taken = (path for path in contents if os.path.lexists(path))
         refuse_foreign((p for p in taken if not _is_ours(p, known)), "Move or delete them first.")
         if known is not None:  # first, so that a crash leaves no report that looks foreign
-            write_file(ledger, "\n".join(sorted(known | set(map(_digest, contents.values())))))
+            write_file(ledger, "\n".join(sorted(known | set(map(digest_of, contents.values())))))
         for path in outdated:
             if path not in contents and _is_ours(path, known):
                 path.unlink()
@@ -56,9 +56,5 @@ def _is_ours(path: Path, known: set[str] | None) -> bool:
     if not (data := path.read_bytes()):
         return path.suffix != ".svg"
     if known is not None:
-        return _digest(data) in known
+        return digest_of(data) in known
     return bool(_REPORT.match(data) or (_CHART.fullmatch(path.name) and b"Matplotlib" in data))
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]

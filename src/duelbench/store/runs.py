@@ -9,8 +9,9 @@ from typing import Any
 
 import yaml
 
+from duelbench import records
 from duelbench.errors import BadInput
-from duelbench.results import Record
+from duelbench.results import Result
 from duelbench.store.cellfiles import CONFIG
 from duelbench.store.connection import MlflowClient, MlflowException, connect, talking_to
 
@@ -40,12 +41,17 @@ def of_sweep(sweep_id: str) -> str:
 
 
 def is_cell(run: Any) -> bool:
+    """Not while it is being uploaded: its params, metrics and tags arrive together."""
     return all(tag in run.data.tags for tag in ("status", "cell_id", "setup"))
 
 
-def record_of(run: Any) -> Record:
+def result_of(run: Any) -> Result:
     tags = {key: value for key, value in run.data.tags.items() if not key.startswith("mlflow.")}
-    return Record(run.data.params, run.data.metrics, tags | {"run_id": run.info.run_id})
+    record = records.Record(run.data.params, run.data.metrics, tags | {"run_id": run.info.run_id})
+    try:
+        return records.result_of(record)
+    except (ValueError, TypeError) as error:
+        raise BadInput(f"run {run.info.run_id} has been altered ({error}). Leave it out.") from None
 
 
 class Reader:

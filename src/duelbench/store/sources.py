@@ -1,12 +1,12 @@
-"""Records from wherever the user points: a folder, a sweep's id, or a filter."""
+"""Results from wherever the user points: a folder, a sweep's id, or a filter."""
 
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from duelbench.cells import Tracking
 from duelbench.errors import BadInput
-from duelbench.results import Record
+from duelbench.keys import Tracking
+from duelbench.results import Result
 from duelbench.store.address import resolve_uri
 from duelbench.store.folder import Sweep, latest_here, open_sweep, sweeps_here
 
@@ -16,7 +16,7 @@ _RUN_ID = re.compile(r"[0-9a-f]{32}")
 
 @dataclass(frozen=True)
 class Source:
-    records: list[Record]
+    results: list[Result]
     sweep: Sweep | None = None
     gaps: list[str] = field(default_factory=list)  # sentences on what is missing or damaged
 
@@ -36,7 +36,7 @@ def read_source(sweep: str | Path | None, where: str | None, tracking: Tracking)
 def _from_folder(folder: Path) -> Source:
     sweep = open_sweep(folder)
     contents = sweep.read()
-    return Source([saved.record for saved in contents.saved], sweep, sweep.gaps(contents))
+    return Source([saved.result for saved in contents.saved], sweep, sweep.gaps(contents))
 
 
 def _from_mlflow(tracking: Tracking, where: str = "", name: str = "") -> Source:
@@ -45,7 +45,7 @@ def _from_mlflow(tracking: Tracking, where: str = "", name: str = "") -> Source:
     reader = runs.Reader(resolve_uri(tracking.uri), tracking.experiment)
     if name:
         where = runs.of_sweep(reader.sweep_of(name) if _RUN_ID.fullmatch(name) else name)
-    records = [runs.record_of(run) for run in reader.cells_matching(where)]
-    planned = int(records[0].tags.get("sweep_cells", 0)) if name else 0
-    gaps = [f"MLflow has {len(records)} of {planned} cells. `duelbench resume` adds the rest."]
-    return Source(records, gaps=gaps if len(records) < planned else [])
+    results = [runs.result_of(run) for run in reader.cells_matching(where)]
+    planned = results[0].sweep_cells if name else 0
+    gaps = [f"MLflow has {len(results)} of {planned} cells. `duelbench resume` adds the rest."]
+    return Source(results, gaps=gaps if len(results) < planned else [])

@@ -3,7 +3,7 @@
 import os
 import shlex
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from duelbench.cells import grouped
@@ -35,8 +35,7 @@ class Uploader:
                 found = runs.search(self.client, [self.experiment_id], runs.of_sweep(sweep.id))
                 self._known = grouped(found, lambda run: run.data.tags.get("cell_id", ""))
             return sum(
-                self._upload(saved, self._known.pop(saved.record.tags["cell_id"], []))
-                for saved in cells
+                self._upload(saved, self._known.pop(saved.result.cell_id, [])) for saved in cells
             )
 
     def _upload(self, saved: Saved, earlier: list[Any]) -> bool:
@@ -49,7 +48,7 @@ class Uploader:
                 self.client.delete_run(run.info.run_id)
         if kept and kept.info.status != "RUNNING":
             return False
-        identity = {key: saved.record.tags[key] for key in ("sweep", "cell_id")}
+        identity = {"sweep": saved.result.sweep, "cell_id": saved.result.cell_id}
         run = kept or self.client.create_run(
             self.experiment_id,
             start_time=saved.started_ms,
@@ -57,18 +56,18 @@ class Uploader:
             run_name=saved.name[:250],
         )
         run_id, record = run.info.run_id, saved.record
-        tags = record.tags | {"mlflow.note.content": self._description(saved, run_id)}
+        tags = {**record.tags, "mlflow.note.content": self._description(saved, run_id)}
         self._log(run_id, record.params, record.metrics, tags, saved.ended_ms)
         self.client.log_artifacts(run_id, str(saved.folder))
-        state = "FINISHED" if record.status in ANSWERS else "FAILED"
+        state = "FINISHED" if saved.result.status in ANSWERS else "FAILED"
         self.client.set_terminated(run_id, state, saved.ended_ms)
         return True
 
     def _log(
         self,
         run_id: str,
-        params: dict[str, str],
-        metrics: dict[str, float],
+        params: Mapping[str, str],
+        metrics: Mapping[str, float],
         tags: dict[str, str],
         at_ms: int,
     ) -> None:

@@ -3,13 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-from numpy.typing import NDArray
-
+from duelbench.inputs import Array as Array
+from duelbench.inputs import Inputs
 from duelbench.worker.job import Job
 
-Array = NDArray[Any]
 Outputs = dict[str, Array]
 
 
@@ -50,6 +48,10 @@ class Program(ABC):
     def outputs(self, ids: Array) -> Outputs:
         """What the timed code answers for other ids of the same shape."""
 
+    def outputs_for(self, inputs: Inputs) -> Outputs:
+        """The same for any inputs. A backend with its own ``prepare_inputs`` overrides this."""
+        return self.outputs(inputs.batches[0]["input_ids"])
+
     def facts(self) -> dict[str, str]:
         """Tags on how it ran. Raises if the accelerator did not run."""
         return {}
@@ -78,7 +80,14 @@ class Backend(ABC):
         """Build the model with its weights on the device. Timed as ``load_s``."""
 
     @abstractmethod
-    def prepare(self, ids: Array, new_tokens: int | None) -> Program: ...
+    def prepare(self, ids: Array, new_tokens: int | None) -> Program:
+        """For one batch of token ids."""
+
+    def prepare_inputs(self, inputs: Inputs) -> Program:
+        """Override this to take more than token ids, such as masks, images or several batches."""
+        if (ids := inputs.token_ids) is None:
+            raise Unsupported(f"{type(self).__name__} takes only one batch of token ids")
+        return self.prepare(ids, inputs.new_tokens)
 
     @abstractmethod
     def facts(self) -> dict[str, str]:

@@ -16,7 +16,7 @@ from transformers.models.auto.modeling_auto import (
 )
 from transformers.utils import cached_file
 
-from duelbench.worker import positions
+from duelbench import positions
 from duelbench.worker.backend import Architecture, Unavailable, Unsupported
 from duelbench.worker.job import Job, boot_command
 

@@ -1,38 +1,28 @@
 """What a worker is asked to be, and the command that starts one."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from duelbench.keys import Model, Setup
+
 
 @dataclass(frozen=True)
-class Job:
-    """A model, a task and a setup. Shapes arrive later, one at a time."""
+class Job(Model, Setup):
+    """Every key of a model and of a setup. Inputs arrive later, one set at a time."""
 
     backend: str
     mode: str
     scratch: str
-    backend_path: str | None = None
-    source: str | None = None
-    revision: str | None = None
-    config: dict[str, Any] = field(default_factory=dict)
-    trust_remote_code: bool = False
-    weights: str = "random"
-    seed: int = 0
-    task: str = "forward"
-    device: str = "cpu"
-    device_index: int = 0
-    dtype: str = "float32"
-    threads: int = 1
-    autograd: bool = False
+    weights: str = field(default="random", kw_only=True)
+    threads: int = field(default=1, kw_only=True)
 
-
-@dataclass(frozen=True)
-class Shape:
-    batch: int
-    seq_len: int
-    new_tokens: int | None = None
+    @classmethod
+    def of(cls, model: Model, setup: Setup, **resolved: Any) -> "Job":
+        values = {key.name: getattr(model, key.name) for key in fields(Model)}
+        values |= {key.name: getattr(setup, key.name) for key in fields(Setup)}
+        return cls(**values | resolved)
 
 
 def boot_command(

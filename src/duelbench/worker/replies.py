@@ -4,8 +4,10 @@ from typing import Any, TypedDict
 
 
 class Opened(TypedDict):
-    longest: int | None
+    vocab_size: int
     width: int
+    longest: int | None
+    pad_id: int | None
 
 
 class Loaded(TypedDict):

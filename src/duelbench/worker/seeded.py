@@ -1,4 +1,4 @@
-"""Token ids and weights that depend on the seed alone, so every framework makes the same ones."""
+"""Labels and weights that depend on the seed alone, so every framework makes the same ones."""
 
 import math
 import zlib
@@ -6,22 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from duelbench.worker.backend import Architecture, Array
-from duelbench.worker.job import Shape
+from duelbench.inputs import Array
 
-TIMED, CHECKED = 0, 1
-_SPECIAL_IDS = 5  # the low ids are padding, start and end marks in most vocabularies
 _SPAN = 0.02 * math.sqrt(12)  # of a uniform draw with transformers' usual deviation, 0.02
-
-
-def token_ids(architecture: Architecture, shape: Shape, seed: int, stream: int) -> Array:
-    """Ids without padding: RoBERTa and XLM derive positions and masks from the pad id."""
-    low = _SPECIAL_IDS if architecture.vocab_size > 4 * _SPECIAL_IDS else 0
-    generator = np.random.default_rng([seed, stream])
-    ids = generator.integers(low, architecture.vocab_size, (shape.batch, shape.seq_len))
-    if architecture.pad_id is not None:
-        ids[ids == architecture.pad_id] = low + (architecture.pad_id == low)
-    return ids
 
 
 def labels(ids: Array, kind: str) -> Array:

@@ -10,23 +10,30 @@ from typing import Any
 
 import numpy as np
 
-from duelbench.worker import digest, memory, seeded
-from duelbench.worker.backend import Architecture, Backend, Program, Unavailable
-from duelbench.worker.job import Job, Shape
+from duelbench.inputs import Inputs
+from duelbench.worker import digest, memory
+from duelbench.worker.backend import Backend, Program, Unavailable
+from duelbench.worker.job import Job
 from duelbench.worker.replies import Finished, Loaded, Opened, Prepared, Timed
 
 
 class Session:
     backend: Backend
-    architecture: Architecture
     program: Program
+    _compilations = 0
+    _peak_is_own = False
 
     def open(self, **fields: Any) -> Opened:
         """Import the framework and read the model's config."""
         job = Job(**fields)
         self.backend = _backend_class(job)(job)
-        self.architecture = self.backend.architecture()
-        return {"longest": self.architecture.longest, "width": self.architecture.width}
+        found = self.backend.architecture()
+        return Opened(
+            vocab_size=found.vocab_size,
+            width=found.width,
+            longest=found.longest,
+            pad_id=found.pad_id,
+        )
 
     def load(self) -> Loaded:
         self.backend.fetch()
@@ -42,25 +49,21 @@ class Session:
         memory.reset_peak()
         return {"load_s": load_s, "facts": facts, "notes": self.backend.notes, "peak_bytes": peak}
 
-    def prepare(self, **fields: Any) -> Prepared:
-        """Trace or compile one shape, and read its outputs on ids that it has not seen."""
-        shape = Shape(**fields)
-        timed_ids, checked_ids = (
-            seeded.token_ids(self.architecture, shape, self.backend.job.seed, stream)
-            for stream in (seeded.TIMED, seeded.CHECKED)
-        )
+    def prepare(self, timed: str, checked: str) -> Prepared:
+        """Trace or compile for the inputs in one file, and read the outputs for the other's."""
+        timed_inputs, checked_inputs = Inputs.load(timed), Inputs.load(checked)
         started = perf_counter()
-        program = self.program = self.backend.prepare(timed_ids, shape.new_tokens)
+        program = self.program = _program_for(self.backend, timed_inputs)
         prepare_s = perf_counter() - started
         if program.changes_weights:
-            outputs = digest.pack(program.outputs(checked_ids))
+            outputs = digest.pack(program.outputs_for(checked_inputs))
         prepare_s += sum(self._time(program.call) for _ in range(program.compile_calls)) / 1000
         facts = program.facts() | {"prepare_calls": str(program.compile_calls)}
         if program.first_token:
             for _ in range(program.compile_calls):
                 program.first_token()
         if not program.changes_weights:
-            outputs = digest.pack(program.outputs(checked_ids))
+            outputs = digest.pack(program.outputs_for(checked_inputs))
         self._compilations = program.compilations()
         preparing_peak = memory.peak_bytes()
         memory.trim()
@@ -105,7 +108,17 @@ class Session:
         started = perf_counter()
         call()
         synchronize()
-        return (perf_counter() - started) * 1000
+        return round((perf_counter() - started) * 1000, 6)
+
+
+def _program_for(backend: Backend, inputs: Inputs) -> Program:
+    """A subclass that overrides ``prepare`` alone must not be bypassed by its parent."""
+    for owner in type(backend).__mro__:
+        if "prepare_inputs" in vars(owner):
+            return backend.prepare_inputs(inputs)
+        if "prepare" in vars(owner):
+            break
+    return Backend.prepare_inputs(backend, inputs)
 
 
 def _backend_class(job: Job) -> type[Backend]:

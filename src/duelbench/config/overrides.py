@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,16 +11,13 @@ from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from duelbench.config import schema
+from duelbench.config.preset_files import GLOBAL_GROUPS
 from duelbench.config.presets import Presets
 from duelbench.errors import BadInput
 
 MOST_CELLS = 100_000
 
-#: Hydra's grammar refuses accents, and would read the revision 1e5 as a number.
-_TEXT_KEYS = re.compile(
-    r"checkpoint|python|revision|lock_dir|model|baseline|interpreters\..*|mlflow\..*"
-    r"|measure\.(margin|precision)|hydra\.(sweep|run)\.dir"
-)
+_FOLDERS = ("hydra.sweep.dir", "hydra.run.dir")
 _GRAMMAR = re.compile(r"""null$|['"\[{]|(choice|glob|sort|shuffle|tag|str)\(""")
 
 
@@ -64,11 +61,6 @@ def read_overrides(arguments: Iterable[str], presets: Presets) -> Overrides:
     return Overrides(tuple(axes.values()), tuple(hydra))
 
 
-def preset_axes(grid: Mapping[str, Any], presets: Presets) -> tuple[Axis, ...]:
-    written = (f"{key}={'null' if value is None else value}" for key, value in grid.items())
-    return read_overrides(written, presets).axes
-
-
 def _split(argument: str, presets: Presets) -> tuple[str, str, str | None]:
     name, equals, value = argument.partition("=")
     key = name.lstrip("+~")
@@ -77,13 +69,18 @@ def _split(argument: str, presets: Presets) -> tuple[str, str, str | None]:
         raise BadInput(
             f"{argument} is no override. Write key=value, and lists without spaces: batch=1,2,4."
         )
-    if not key.startswith(("hydra", "model.config.", "interpreters.")):
-        key = key if key in presets.options else key.lower()
+    if declared := schema.declared(key.lower()):  # a mapping's entries keep their letter case
+        key = declared.name + key[len(declared.name) :]
+    elif not key.startswith("hydra") and not presets.options(key):
+        key = key.lower()
     return prefix, key, value if equals else None
 
 
 def _quoted(key: str, value: str) -> str:
-    if not _TEXT_KEYS.fullmatch(key) or _GRAMMAR.match(value):
+    """Text that is not plainly meant as Hydra's grammar, in quotes."""
+    declared = schema.declared(key)
+    is_text = key in ("model", *_FOLDERS) or (declared and declared.is_text)
+    if not is_text or _GRAMMAR.match(value):
         return value
     is_single = key == "baseline" or key.startswith("hydra") or is_interpolated(value)
     parts = [value] if is_single else [part.strip() for part in value.split(",")]
@@ -91,12 +88,12 @@ def _quoted(key: str, value: str) -> str:
 
 
 def _axis(argument: str, key: str, value: str, adds: bool, presets: Presets) -> Axis:
-    is_group = key in presets.options
+    is_group = bool(presets.options(key))
     if not is_group:
-        schema.check_key(key, argument, tuple(presets.options))
+        schema.check_key(key, argument, (*schema.GROUPS, *GLOBAL_GROUPS))
     try:
         override = OverridesParser.create().parse_override(f"key={_quoted(key, value)}")
-        written = _values(override, argument, presets.options.get(key))
+        written = _values(override, argument, presets.options(key))
     except HydraException as error:
         raise BadInput(
             f"{argument} cannot be read: {str(error).splitlines()[0]}. "
@@ -115,10 +112,10 @@ def _axis(argument: str, key: str, value: str, adds: bool, presets: Presets) -> 
     return Axis(key, tuple(parsed), False, adds)
 
 
-def _values(override: Override, argument: str, options: list[str] | None) -> list[Any]:
+def _values(override: Override, argument: str, options: list[str]) -> list[Any]:
     value = override.value()
     if isinstance(value, Glob):
-        if options is None:
+        if not options:
             raise BadInput(
                 f"{argument}: glob() picks from a group, such as model. List the values."
             )

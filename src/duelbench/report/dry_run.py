@@ -1,7 +1,7 @@
 """What a plan would measure, for ``--dry-run``."""
 
 from duelbench.cells import Plan, heats_of
-from duelbench.config.lengths import is_too_long
+from duelbench.positions import is_too_long
 
 
 def describe(plan: Plan) -> str:
@@ -9,16 +9,11 @@ def describe(plan: Plan) -> str:
     heats = heats_of(plan.cells)
     for number, heat in enumerate(heats, 1):
         first = heat[0][0].workload
-        lines.append(f"Heat {number}: {first.model.name}, {first.task}")
-        for rivals in heat:
-            too_long = is_too_long(rivals[0].workload)
-            lengths += [too_long] * len(rivals)
-            lines += [
-                f"  {cell.name}"
-                + ("  (too_long)" if too_long else "")
-                + (f"  (was {cell.rerun_of})" if cell.rerun_of else "")
-                for cell in rivals
-            ]
+        lines.append(f"Heat {number}: {first.model}, {first.task}")
+        for cell in (cell for race in heat for cell in race):
+            lengths.append(is_too_long(cell.workload))
+            was = f"  (was {cell.rerun_of})" if cell.rerun_of else ""
+            lines.append(f"  {cell.name}{'  (too_long)' if lengths[-1] else ''}{was}")
     total = f"Cells: {len(plan.cells):,}. Heats: {len(heats):,}. Too long: {lengths.count(True):,}"
     unknown = (
         f", not counting {lengths.count(None):,} cells of checkpoints" if None in lengths else ""

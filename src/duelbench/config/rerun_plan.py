@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from duelbench.cells import Cell, Plan, Tracking
-from duelbench.config import baseline, grid, paths, schema, stored
-from duelbench.config.axes import Axis, Overrides, is_interpolated, read_overrides
-from duelbench.config.launcher import launcher_of
-from duelbench.config.planning import Locator, Planned, sweep_dir_of
+from duelbench.cells import Cell
+from duelbench.config import grid, paths, schema, stored
+from duelbench.config.overrides import Axis, Overrides, is_interpolated, read_overrides
+from duelbench.config.planning import Planned, planned
 from duelbench.config.presets import Presets, open_presets
-from duelbench.config.schema import Flat
+from duelbench.declare import Flat, build
 from duelbench.errors import BadInput
-
-_REPLACEABLE_GROUPS = ("framework", "accelerator", "device", "model")
+from duelbench.keys import Tracking
 
 
 @dataclass(frozen=True)
@@ -28,36 +26,30 @@ def read_tracking(arguments: Sequence[str], config_dirs: Sequence[str] = ()) -> 
     """Check the overrides, and tell which store they name."""
     with open_presets(config_dirs) as presets:
         overrides = _single_valued(arguments, presets)
-    return schema.tracking_of({axis.key: axis.values[0] for axis in overrides.axes})
+    return build(Tracking, schema.DEFAULTS | {axis.key: axis.values[0] for axis in overrides.axes})
 
 
-def plan_again(
+def plan_rerun(
     originals: Sequence[Original], arguments: Sequence[str], config_dirs: Sequence[str], trust: bool
 ) -> Planned:
     with open_presets(config_dirs) as presets:
         overrides = _single_valued(arguments, presets)
         groups = {axis.key: axis.values[0] for axis in overrides.axes if axis.is_group}
         composed = presets.compose(groups, overrides.hydra)
-        today = dict(schema.flatten(composed.tree))
-        locator = Locator(presets)
+        today, locator = dict(schema.flatten(composed.tree)), paths.Locator(presets)
         newest_first = sorted(originals, key=lambda original: -original.started_ms)
         flats = [_changed(original, overrides.axes, today, locator) for original in newest_first]
-        sweep_dir = sweep_dir_of(composed.config, overrides.hydra)
-        launcher = launcher_of(composed.config)
-    cells = _cells(newest_first, flats)
-    if not trust:
-        stored.require_consent(cells, _chosen_now(overrides.axes))
-    for python in {cell.setup.python for cell in cells if cell.setup.python}:
-        paths.interpreter(python)
-    settings = schema.settings_of(flats[0])
-    notes = []
-    if len(cells) < len(originals):
-        notes.append(f"{len(originals)} runs are {len(cells)} distinct cells; each runs once.")
-    if any(schema.settings_of(flat) != settings for flat in flats):
-        notes.append("The runs differ in measure.* or memory_limit; the newest run's hold for all.")
-    ordered = baseline.ordered(cells, flats[0].get("baseline"))
-    plan = Plan(ordered, settings, schema.tracking_of(flats[0]))
-    return Planned(plan, *sweep_dir, " ".join(notes), launcher)
+        cells = _cells(newest_first, flats)
+        if not trust:
+            stored.require_consent(cells, _chosen_now(overrides.axes))
+        for python in {cell.setup.python for cell in cells if cell.setup.python}:
+            paths.interpreter(python)
+        notes = []
+        if len(cells) < len(originals):
+            notes.append(f"{len(originals)} runs are {len(cells)} distinct cells; each runs once.")
+        if any(schema.settings_of(flat) != schema.settings_of(flats[0]) for flat in flats):
+            notes.append("The runs differ in settings of the whole sweep; the newest run's hold.")
+        return planned(cells, flats[0], composed.config, overrides.hydra, notes)
 
 
 def _chosen_now(axes: Sequence[Axis]) -> set[str]:
@@ -73,7 +65,7 @@ def _chosen_now(axes: Sequence[Axis]) -> set[str]:
 def _single_valued(arguments: Sequence[str], presets: Presets) -> Overrides:
     overrides = read_overrides(arguments, presets)
     for axis in overrides.axes:
-        is_preset = axis.is_group and axis.key not in _REPLACEABLE_GROUPS
+        is_preset = axis.is_group and axis.key not in schema.GROUPS
         if len(axis.values) > 1 or is_preset or is_interpolated(axis.values):
             raise BadInput(
                 f"{axis.key}={','.join(map(str, axis.values))}: stored cells take one plain value "
@@ -82,15 +74,12 @@ def _single_valued(arguments: Sequence[str], presets: Presets) -> Overrides:
     return overrides
 
 
-def _changed(original: Original, axes: Sequence[Axis], today: Flat, locator: Locator) -> Flat:
+def _changed(original: Original, axes: Sequence[Axis], today: Flat, locator: paths.Locator) -> Flat:
     flat = _with_groups(_as_stored(original), axes, today)
     flat["new_tokens"] = flat["new_tokens"] or today["new_tokens"]
     values = {axis.key: axis.values[0] for axis in axes if not axis.is_group}
-    for axis in axes:
-        grid.check_model_setting(axis, flat)
-    for key, value in values.items():
-        schema.assign(flat, key, value)
-    grid.name_changed_model(flat, values)
+    grid.check_model_settings(axes, flat)
+    flat = grid.with_model_renamed(schema.assigned(flat, values), values)
     return _located(flat, {axis.key: axis.values[0] for axis in axes}, locator)
 
 
@@ -98,7 +87,6 @@ def _as_stored(original: Original) -> Flat:
     try:
         flat = stored.load_flat(original.document)
         stored.load_cell(original.document)
-        schema.settings_of(flat)
     except (BadInput, ValueError, KeyError, TypeError) as error:
         raise BadInput(f"run {original.run_id} has an unusable config: {error}") from None
     return flat
@@ -111,18 +99,18 @@ def _with_groups(flat: Flat, axes: Sequence[Axis], today: Flat) -> Flat:
         if axis.is_group:
             group = {key: value for key, value in today.items() if key.startswith(axis.key + ".")}
             flat = {key: value for key, value in flat.items() if not key.startswith(axis.key + ".")}
-            flat = schema.parse_tree({}) | flat | {k: schema.parse(k, v) for k, v in group.items()}
+            flat = schema.DEFAULTS | flat | {k: schema.parse(k, v) for k, v in group.items()}
     if typed & {"model", "checkpoint"}:
         flat |= {"checkpoint": None, "revision": None, "trust_remote_code": False}
         flat |= {"weights": None} if "checkpoint" in typed else {}
     return flat
 
 
-def _located(flat: Flat, typed: Flat, locator: Locator) -> Flat:
+def _located(flat: Flat, typed: Flat, locator: paths.Locator) -> Flat:
     """Only what was typed is looked up; the stored source and backend stay as they are."""
     wished = {"checkpoint": typed.get("checkpoint"), "python": typed.get("python")}
-    located = flat | wished | ({} if "framework" in typed else {"framework._target_": "duelbench"})
-    locator.locate(located)
+    wished |= {} if "framework" in typed else {"framework._target_": "duelbench"}
+    located, _ = locator.located(flat | wished)
     flat |= {key: located[key] for key in ("model.source", "framework.path")}
     return flat | {"python": located["python"] or flat["python"]}
 

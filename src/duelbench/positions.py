@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from duelbench.keys import Workload
+
 _KEYS = ("max_position_embeddings", "n_positions", "max_encoder_position_embeddings", "max_seq_len")
 
 # Relative positions: the count in the config is only the length that it was trained on.
@@ -30,3 +32,10 @@ def longest(config: Mapping[str, Any]) -> int | None:
         pad_id = config.get("pad_token_id")
         count -= (1 if pad_id is None else pad_id) + 1
     return int(count)
+
+
+def is_too_long(workload: Workload) -> bool | None:
+    """None where the limit is in a checkpoint's config, which only a worker reads."""
+    if not workload.config:
+        return None
+    return workload.positions > (longest(workload.config) or workload.positions)

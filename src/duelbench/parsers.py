@@ -2,13 +2,18 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from duelbench.errors import nearest
 
 Parser = Callable[[Any], Any]
 
+ALIASES = {
+    "pytorch": "torch", "pt": "torch", "tensorflow": "tf", "onnxruntime": "ort", "onnx": "ort",
+    "gpu": "cuda", "torch.compile": "compile", "fp32": "float32", "bf16": "bfloat16",
+    "fp16": "float16", "half": "float16", "training": "train", "generation": "generate",
+}  # fmt: skip
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*([kmgt]?)(i?)(b?)", re.IGNORECASE)
 _SMALLEST_SIZE = 10**6
 
@@ -89,14 +94,18 @@ def mapping(value: Any) -> dict[str, Any]:
     return {str(key): item for key, item in value.items()}
 
 
+def mapping_of(parser: Parser) -> Parser:
+    return lambda value: {name: parser(item) for name, item in mapping(value).items()}
+
+
 def anything(value: Any) -> Any:
     return value
 
 
-def one_of(*names: str, aliases: Mapping[str, str] | None = None) -> Parser:
+def one_of(*names: str) -> Parser:
     def parse(value: Any) -> str:
         name = str(value).strip().lower()
-        name = (aliases or {}).get(name, name)
+        name = ALIASES.get(name, name)
         if name not in names:
             raise ValueError(nearest(name, names))
         return name

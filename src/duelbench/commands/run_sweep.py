@@ -7,19 +7,19 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from duelbench.cells import heats_of
+from duelbench.analysis import results_of
+from duelbench.cells import Race
 from duelbench.commands.progress import Meter
 from duelbench.config import stored
 from duelbench.errors import BadInput, DuelbenchError, StoreError
-from duelbench.launch.guard import Guard, Scope
+from duelbench.launch.sameness import SameEquipment, Scope
 from duelbench.launch.watch import Watch
-from duelbench.measure.heat import Listener, measure_heat
+from duelbench.measure.measuring import measure
 from duelbench.report import answer, environment, terminal
-from duelbench.results import ANSWERS, Record, Result
+from duelbench.results import ANSWERS, Result
 from duelbench.store.address import default_uri, sqlite_path, without_password
 from duelbench.store.cellfiles import Saved
 from duelbench.store.folder import Contents, Sweep
@@ -46,106 +46,107 @@ def store_opener(uri: str, experiment: str | None) -> Callable[[], "Uploader"]:
     return open_store
 
 
-def complete(
+def run_sweep(
     sweep: Sweep,
     contents: Contents,
     open_store: Callable[[], "Uploader"],
     must_match: Scope = "heat",
-    epilogue: Callable[[list[Record]], None] = lambda records: None,
+    epilogue: Callable[[list[Result]], None] = lambda results: None,
 ) -> int:
     """Returns the exit code."""
-    measure = _measure_here if sweep.launcher().name == "basic" else _measure_in_jobs
     try:
         with (
             contextlib.suppress(_FirstFailure),
             Meter(contents.unfinished, sweep.plan.settings.measure) as meter,
         ):
-            measure(_Intake(sweep, meter, open_store), contents, must_match)
+            run = _Run(sweep, contents, must_match, meter, open_store)
+            if sweep.launcher().name == "basic":
+                run.measure_here()
+            elif contents.unfinished:
+                run.importing()
+                Watch(sweep, meter.say, run.arrived, run.upload).run(
+                    contents.unfinished, must_match
+                )
         return _conclude(sweep, open_store(), epilogue)
     except (KeyboardInterrupt, DuelbenchError):
         print(f"\nFinished cells are kept. To go on: {_resume_command(sweep)}", file=sys.stderr)
         raise
 
 
-@dataclass
-class _Intake:
-    """What happens to cells once they are on disk."""
+class _Run(SameEquipment):
+    """Shows progress, and passes finished cells on to the folder and to MLflow."""
 
-    sweep: Sweep
-    meter: Meter
-    open_store: Callable[[], "Uploader"]
-    waiting: list[Saved] = field(default_factory=list)
-    is_uploading: bool = True
+    def __init__(
+        self,
+        sweep: Sweep,
+        contents: Contents,
+        must_match: Scope,
+        meter: Meter,
+        open_store: Callable[[], "Uploader"],
+    ) -> None:
+        super().__init__(contents.saved, must_match)
+        self._sweep, self._meter, self._open_store = sweep, meter, open_store
+        self._cells = [cell for race in contents.unfinished for cell in race]
+        self._to_upload: list[Saved] = []
+        self._is_store_down = False
 
-    def get_ready(self) -> None:
-        """Imports that take seconds, and a new store's creation, while nothing is timed."""
-        self.open_store()
-        importlib.import_module("duelbench.report.bundle")
+    def measure_here(self) -> None:
+        sweep, settings = self._sweep, self._sweep.plan.settings
+        with contextlib.closing(measure(self._cells, settings, self, sweep.scratch)) as races:
+            for measurements in races:
+                self.arrived(sweep.save(measurements, results_of(measurements, settings)))
+                self.upload()
 
-    def take(self, saved: list[Saved]) -> None:
-        self.waiting += saved
-        has_failed = any(cell.record.status not in ANSWERS for cell in saved)
-        if has_failed and self.sweep.plan.settings.fail_fast:
-            self.meter.say("Stopping at the first failure (fail_fast=true).")
+    def waiting(self, device: str, lock_file: Path) -> None:
+        self._meter.say(f"Waiting for another sweep to finish timing on {device} ({lock_file}).")
+
+    def importing(self) -> None:
+        """Our own slow imports, and a new store's creation, while nothing is timed."""
+        self._open_store()
+        importlib.import_module("duelbench.report.files")
+
+    def starting(self, race: Race, process: int) -> None:
+        self._meter.starting(race, process)
+
+    def arrived(self, saved: list[Saved]) -> None:
+        self._meter.finished([cell.result for cell in saved])
+        self._to_upload += saved
+        has_failed = any(cell.result.status not in ANSWERS for cell in saved)
+        if has_failed and self._sweep.plan.settings.fail_fast:
+            self._meter.say("Stopping at the first failure (fail_fast=true).")
             raise _FirstFailure
 
     def upload(self) -> None:
-        saved, self.waiting = self.waiting, []
+        saved, self._to_upload = self._to_upload, []
         try:
-            if saved and self.is_uploading:
-                self.open_store().upload(self.sweep, saved)
+            if saved and not self._is_store_down:
+                self._open_store().upload(self._sweep, saved)
         except StoreError as error:
-            self.is_uploading = False
-            kept = f"Measuring goes on, and results are kept in {self.sweep.folder}."
-            self.meter.say(f"{error}\n{kept}")
+            self._is_store_down = True
+            kept = f"Measuring goes on, and results are kept in {self._sweep.folder}."
+            self._meter.say(f"{error}\n{kept}")
 
 
-def _measure_here(intake: _Intake, contents: Contents, must_match: Scope) -> None:
-    sweep, meter = intake.sweep, intake.meter
-
-    def finished(results: list[Result]) -> None:
-        saved = sweep.save(results)
-        meter.finished([cell.record for cell in saved])
-        intake.take(saved)
-        intake.upload()
-
-    guard = Guard(contents.saved, must_match)
-    listener = Listener(finished, meter.say, meter.starting, intake.get_ready, guard.check_worker)
-    for heat in heats_of(cell for rivals in contents.unfinished for cell in rivals):
-        measure_heat(heat, sweep.plan.settings, sweep.scratch, listener)
-
-
-def _measure_in_jobs(intake: _Intake, contents: Contents, must_match: Scope) -> None:
-    def arrived(saved: list[Saved]) -> None:
-        intake.meter.arrived([cell.record for cell in saved])
-        intake.take(saved)
-
-    if contents.unfinished:
-        intake.get_ready()
-        watch = Watch(intake.sweep, intake.meter.say, arrived, intake.upload)
-        watch.run(contents.unfinished, must_match)
-
-
-def _conclude(sweep: Sweep, uploader: "Uploader", epilogue: Callable[[list[Record]], None]) -> int:
-    from duelbench.report.bundle import report_files
+def _conclude(sweep: Sweep, uploader: "Uploader", epilogue: Callable[[list[Result]], None]) -> int:
+    from duelbench.report.files import report_files
 
     contents = sweep.read()
-    records = [cell.record for cell in contents.saved]
+    results = [cell.result for cell in contents.saved]
     console = terminal.console_for()
-    terminal.print_results(console, records)
-    epilogue(records)
-    is_good = not contents.unfinished and all(record.status in ANSWERS for record in records)
-    console.print(f"\nCells:   {answer.tally(records)}")
-    reports = report_files(records, sweep.gaps(contents))
+    terminal.print_results(console, results)
+    epilogue(results)
+    is_good = not contents.unfinished and all(result.status in ANSWERS for result in results)
+    console.print(f"\nCells:   {answer.tally(results)}")
+    reports = report_files(results, sweep.gaps(contents))
     sweep.save_reports(reports)
     console.print(f"Report:  {_near(sweep.folder / 'report.html')}", soft_wrap=True)
     uploader.forget()
     uploader.upload(sweep, contents.saved)
-    uploader.summarise(sweep, " ".join(answer.sentences(records)), reports, is_good)
+    uploader.summarise(sweep, " ".join(answer.sentences(results)), reports, is_good)
     is_default = uploader.uri == default_uri()
     store = [] if is_default else [f"mlflow.tracking_uri={without_password(uploader.uri)}"]
     console.print(f"MLflow:  {shlex.join([*program(), 'ui', *store])}", soft_wrap=True)
-    for line in (*environment.mixed_hardware(records), *contents.damage):
+    for line in (*environment.mixed_hardware(results), *contents.damage):
         console.print(line, soft_wrap=True)
     if contents.unfinished:
         missing = sum(map(len, contents.unfinished))

@@ -1,0 +1,113 @@
+"""From a race's samples to its results. Pure, so stored samples give the same answer again."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
+
+from duelbench.declare import params_of
+from duelbench.keys import Settings
+from duelbench.results import Estimate, Measurement, Readings, Result, Sample
+from duelbench.stats import latency, paired
+
+#: By the cell's id.
+Samples = Mapping[str, Sequence[Sample]]
+
+_DRIFT = 0.10
+_DRIFTED = (
+    f"Latency drifted by over {_DRIFT:.0%} during timing. Rely on the speed-up rather than on the "
+    "milliseconds, or raise measure.warmup."
+)
+_NO_BASELINE = "No speed-up: the baseline, {}, did not run. Choose another with baseline=."
+_APART = "Measured apart from the baseline, as both did not fit in memory. Free some for a verdict."
+
+
+def results_of(race: Sequence[Measurement], settings: Settings) -> list[Result]:
+    samples = {one.cell.id: one.samples for one in race}
+    results = [_with_twin(_by_itself(one, settings), one, race) for one in race]
+    standings = _standings([result for result in results if result.timing], samples)
+    results = [replace(result, standing=standings.get(result.cell_id, "")) for result in results]
+    return compared(results, samples, results[0].label)
+
+
+def _by_itself(measured: Measurement, settings: Settings) -> Result:
+    cell, samples, workload = measured.cell, measured.samples, measured.cell.workload
+    result = Result(
+        **{field.name: getattr(measured, field.name) for field in fields(Readings)},
+        params={**params_of(workload, cell.setup, settings, settings.measure), **measured.resolved},
+        setup=cell.setup.label,
+        cell_id=cell.id,
+        workload_id=workload.id,
+        position=cell.position,
+        rerun_of=cell.rerun_of or "",
+    )
+    if measured.status != "ok":
+        return result
+    return replace(
+        result,
+        timing=latency.timing_of(samples, workload),
+        process_medians_ms=_rounded(latency.process_medians(samples)),
+        warnings=measured.warnings + (_DRIFTED,) * (abs(latency.drift(samples)) > _DRIFT),
+    )
+
+
+def compared(race: Sequence[Result], samples: Samples, label: str) -> list[Result]:
+    """The results of one race against the baseline of that label, whichever they had before."""
+    baseline = next((result for result in race if result.label == label and result.timing), None)
+    results = []
+    for result in race:
+        kept = (w for w in result.warnings if w != _APART and not w.startswith(_NO_BASELINE[:12]))
+        result = replace(
+            result, baseline=label, speedup=None, process_speedups=None, warnings=tuple(kept)
+        )
+        results.append(_against(baseline, result, race, samples) if result.timing else result)
+    return results
+
+
+def _against(
+    baseline: Result | None, result: Result, race: Sequence[Result], samples: Samples
+) -> Result:
+    if baseline is None:
+        warnings = (*result.warnings, _NO_BASELINE.format(result.baseline))
+        return replace(result, verdict="unsure", paired=False, warnings=warnings)
+    theirs, ours = samples[baseline.cell_id], samples[result.cell_id]
+    if result.cell_id == baseline.cell_id:
+        rivals = (samples[r.cell_id] for r in race if r.timing and r is not baseline)
+        is_paired = any(paired.ratios_by_process(ours, rival) for rival in rivals)
+        return replace(result, speedup=Estimate(1.0), verdict="baseline", paired=is_paired)
+    ratios = paired.ratios_by_process(theirs, ours).values()
+    return replace(
+        result,
+        speedup=(estimate := paired.speedup(theirs, ours)),
+        verdict=paired.verdict(estimate, result.margin),
+        paired=bool(ratios),
+        process_speedups=_rounded([statistics.median(turns) for turns in ratios]),
+        warnings=result.warnings + (_APART,) * (not ratios),
+    )
+
+
+def _with_twin(result: Result, own: Measurement, race: Sequence[Measurement]) -> Result:
+    """Against the same cell in the first interpreter, which need not be the baseline."""
+    first = replace(own.cell, setup=replace(own.cell.setup, interpreter=0)).id
+    twin = next((other for other in race if other.cell.id == first), own)
+    if twin is own:
+        return result
+    slowdown = paired.speedup(own.samples, twin.samples) if own.samples and twin.samples else None
+    return replace(result, twin=first, twin_slowdown=slowdown)
+
+
+def _standings(finished: Sequence[Result], samples: Samples) -> dict[str, str]:
+    """``winner`` if faster than every other; else ``tie`` with those it is not faster than."""
+    ids = [result.cell_id for result in finished]
+    if len(ids) < 2:
+        return dict.fromkeys(ids, "alone")
+    best = max(ids, key=lambda one: paired.speedup(samples[ids[0]], samples[one]).value)
+    leads = {one: paired.speedup(samples[one], samples[best]) for one in ids if one != best}
+    standings = {
+        one: "behind" if paired.verdict(lead, finished[0].margin) == "faster" else "tie"
+        for one, lead in leads.items()
+    }
+    return standings | {best: "tie" if "tie" in standings.values() else "winner"}
+
+
+def _rounded(values: Sequence[float]) -> list[float]:
+    return [float(f"{value:.6g}") for value in values]

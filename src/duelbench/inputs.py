@@ -1,0 +1,56 @@
+"""What a model is fed. The driver makes it once per workload, and every setup gets the same."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from duelbench.keys import Workload
+
+Array = NDArray[Any]
+
+_SPECIAL_IDS = 5  # the low ids are padding, start and end marks in most vocabularies
+
+
+@dataclass(frozen=True)
+class Inputs:
+    #: One call's arrays each, by the names of the model's arguments.
+    batches: tuple[Mapping[str, Array], ...]
+    items: int
+    new_tokens: int | None = None
+
+    @property
+    def token_ids(self) -> Array | None:
+        """The ids, if one batch of them is all that there is."""
+        is_plain = [list(batch) for batch in self.batches] == [["input_ids"]]
+        return self.batches[0]["input_ids"] if is_plain else None
+
+    def save(self, path: Path) -> None:
+        """In NumPy's own format, since the worker may have another version of it."""
+        arrays: dict[str, Any] = {
+            f"{n}/{name}": a for n, batch in enumerate(self.batches) for name, a in batch.items()
+        }
+        np.savez(path, counts=[len(self.batches), self.items, self.new_tokens or 0], **arrays)
+
+    @classmethod
+    def load(cls, path: str) -> "Inputs":
+        with np.load(path) as archive:
+            count, items, new_tokens = archive["counts"].tolist()
+            batches: list[dict[str, Array]] = [{} for _ in range(count)]
+            for number, name in (key.split("/", 1) for key in archive if key != "counts"):
+                batches[int(number)][name] = archive[f"{number}/{name}"]
+        return cls(tuple(batches), items, new_tokens or None)
+
+
+def random_ids(workload: Workload, vocab_size: int, pad_id: int | None, is_check: bool) -> Inputs:
+    """Other ids for the output check than for timing. None is the pad id, from which RoBERTa and
+    XLM derive positions and masks."""
+    low = _SPECIAL_IDS if vocab_size > 4 * _SPECIAL_IDS else 0
+    generator = np.random.default_rng([workload.seed, int(is_check)])
+    ids = generator.integers(low, vocab_size, (workload.batch, workload.seq_len))
+    if pad_id is not None:
+        ids[ids == pad_id] = low + (pad_id == low)
+    return Inputs(({"input_ids": ids},), workload.batch, workload.new_tokens)

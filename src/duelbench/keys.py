@@ -1,0 +1,183 @@
+"""Every key, declared once.
+
+A field here is all that a key needs to be checked, listed in the help, hashed into ids, shown in
+labels, logged, handed to the worker, stored, re-run and reported.
+"""
+
+import json
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+from duelbench.declare import keys_of, newer_in, released, values_of
+from duelbench.names import hashed, label_of
+from duelbench.parsers import (
+    anything,
+    flag,
+    fraction,
+    mapping,
+    mapping_of,
+    one_of,
+    optional,
+    seconds,
+    size,
+    text,
+    whole,
+    word,
+)
+
+_SHORT_DTYPES = {"float32": "", "bfloat16": "bf16", "float16": "fp16"}
+#: Belongs to one invocation, so a cell neither logs nor stores it.
+_unstored = partial(released, param=None, is_stored=False, is_text=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """The part of a workload that a worker loads."""
+
+    model: str = released(
+        "", text, "a preset: bert-base-cased, gpt2, ...", name="model.name", param="model"
+    )
+    source: str | None = released(None, optional(text), name="model.source", param=None)
+    #: A preset's architecture, which random weights are built from.
+    config: dict[str, Any] = released({}, mapping, name="model.config", param=None)
+    checkpoint: str | None = released(
+        None, optional(text), "a Hub id or a folder, in place of model", is_text=True
+    )
+    revision: str | None = released(None, optional(text), "of the checkpoint", is_text=True)
+    trust_remote_code: bool = released(False, flag, "run the checkpoint's own code", param=None)
+    weights: str = released(None, optional(one_of("random", "pretrained")), "random, pretrained")
+    seed: int = released(0, whole(0), "for inputs and random weights")
+    task: str = released(
+        "forward", one_of("forward", "train", "generate"), "forward, train, generate"
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload(Model):
+    """What is computed. Workloads that differ only in the keys below share their workers."""
+
+    batch: int = released(1, whole(1), "sequences in a call")
+    seq_len: int = released(128, whole(1), "tokens in a sequence")
+    new_tokens: int | None = released(32, optional(whole(1)), "for task=generate")
+
+    @property
+    def shape(self) -> str:
+        return f"{self.batch}x{self.seq_len}" + (f"+{self.new_tokens}" if self.new_tokens else "")
+
+    @property
+    def positions(self) -> int:
+        """The length of a sequence when the call ends."""
+        return self.seq_len + (self.new_tokens or 0)
+
+    @property
+    def tokens(self) -> int:
+        return self.batch * self.positions
+
+    @cached_property
+    def id(self) -> str:
+        model = (self.model, self.revision, json.dumps(self.config, sort_keys=True), self.weights)
+        what = (self.seed, self.task, self.batch, self.seq_len, self.new_tokens)
+        return hashed(*model, *what, newer=newer_in(self))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """How it is computed. A label's parts come in the order of these fields."""
+
+    framework: str = released("", word, "torch, tf, ort", name="framework.name", param="framework")
+    backend: str = released("", text, name="framework._target_", param=None)
+    #: Each accelerator that the framework has, and the mode that it runs as.
+    modes: dict[str, str] = released({}, mapping_of(word), name="framework.modes", param=None)
+    has_autograd: bool = released(False, flag, name="framework.has_autograd", param=None)
+    backend_path: str | None = released(None, optional(text), name="framework.path", param=None)
+    install: str | None = released(None, optional(text), name="framework.install", param=None)
+    accelerator: str = released(
+        "",
+        word,
+        "none, eager, torchscript, compile, xla",
+        name="accelerator.name",
+        param="accelerator",
+    )
+    mode: str = released("", None, label=lambda setup: setup.mode)
+    device: str = released(
+        "cpu",
+        one_of("cpu", "cuda"),
+        "cpu, cuda",
+        name="device.name",
+        param="device",
+        label=lambda setup: f"cuda{setup.device_index or ''}",
+    )
+    device_index: int = released(0, whole(0), "which card", name="device.index")
+    dtype: str = released(
+        "float32",
+        one_of(*_SHORT_DTYPES),
+        ", ".join(_SHORT_DTYPES),
+        label=lambda setup: _SHORT_DTYPES[setup.dtype],
+    )
+    threads: int | None = released(
+        None, optional(whole(1, 4096)), "default: the usable cores", label=lambda s: f"t{s.threads}"
+    )
+    autograd: bool = released(False, flag, "record gradients", label=lambda setup: "autograd")
+    python: str | None = released(None, optional(text), "the worker's interpreter", is_text=True)
+    #: Which of the swept interpreters: unlike a path, the same on any machine.
+    interpreter: int = released(0, None, param=None, label=lambda s: f"py{s.interpreter + 1}")
+    replica: int = released(
+        0, whole(0), "0,1 races a setup against itself", label=lambda setup: f"r{setup.replica}"
+    )
+
+    @cached_property
+    def id(self) -> str:
+        where = (self.device, self.device_index, self.threads, self.interpreter, self.replica)
+        how = (self.framework, self.mode, self.dtype, self.autograd)
+        return hashed(*how, *where, newer=newer_in(self))
+
+    @cached_property
+    def label(self) -> str:
+        """Framework and mode, then whatever is not the default: ``tf-xla-cuda-bf16``."""
+        parts = (key.label(self) for key, v in values_of(self) if key.label and v != key.default)
+        return label_of([self.framework, *parts], newer_in(self))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measure:
+    PREFIX = "measure."
+
+    samples: int | None = released(None, optional(whole(1)), "timed calls", unset="adaptive")
+    warmup: int | None = released(None, optional(whole(0)), "untimed calls", unset="adaptive")
+    max_seconds: float = released(10, seconds, "of timing per cell, when adaptive")
+    precision: float = released(0.02, fraction, "stop at intervals this narrow", is_text=True)
+    processes: int = released(1, whole(1), "sets of fresh workers")
+    margin: float = released(0.03, fraction, "a smaller gap names no winner", is_text=True)
+    timeout: float = released(600, seconds, "seconds for one load, preparation or call")
+    isolate: bool = released(False, flag, "fresh workers for every race")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What holds for a whole sweep."""
+
+    measure: Measure = field(default_factory=Measure)
+    memory_limit: int | None = released(None, optional(size), "of each worker, such as 16GB")
+    baseline: Any = _unstored(None, anything, "what speed-ups are relative to")
+    interpreters: dict[str, Any] = _unstored({}, mapping, "a python for one framework")
+    lock_dir: str = _unstored("/tmp/duelbench-locks", text, "where sweeps wait for each other")
+    fail_fast: bool = _unstored(False, flag, "stop at the first failed cell")
+
+
+@dataclass(frozen=True)
+class Tracking:
+    """Where the runs go."""
+
+    uri: str | None = _unstored(
+        None, optional(text), "default: mlflow.db here", name="mlflow.tracking_uri"
+    )
+    experiment: str | None = _unstored(
+        None, optional(text), "default: duelbench", name="mlflow.experiment"
+    )
+
+
+WORKLOAD_KEYS, SETUP_KEYS = keys_of(Workload), keys_of(Setup)
+SWEEP_KEYS = (*keys_of(Settings), *keys_of(Measure), *keys_of(Tracking))
+#: All that a command or a preset can set.
+KEYS = {key.name: key for key in (*WORKLOAD_KEYS, *SETUP_KEYS, *SWEEP_KEYS) if key.parse}

@@ -1,0 +1,221 @@
+"""One set of processes runs one race: screen its cells, check their outputs, and time them."""
+
+import contextlib
+import functools
+import itertools
+import time
+from collections.abc import Callable, Iterator
+
+from duelbench.cells import Cell
+from duelbench.errors import StoreError
+from duelbench.inputs import random_ids
+from duelbench.keys import Measure
+from duelbench.measure import outputs, turns
+from duelbench.measure.pool import LoadWatch, Pool
+from duelbench.measure.process import Failure
+from duelbench.measure.scoreboard import Scoreboard
+from duelbench.measure.worker import State
+from duelbench.results import Sample
+from duelbench.worker.replies import Prepared
+
+#: Cells whose workers are in memory together.
+Group = list[Cell]
+
+_BYTES_PER_TOKEN = 16  # an id for timing, and one for the check
+_UNSTEADY = "Calls were still getting quicker when the warm-up ran out. Raise measure.max_seconds."
+
+
+class _Setback(Exception):
+    """A cell could not go on; ``is_crowded`` if it may do so with fewer neighbours."""
+
+    def __init__(self, cell: Cell, is_crowded: bool) -> None:
+        self.cell, self.is_crowded = cell, is_crowded
+
+
+class Round:
+    """Keeps nothing itself: findings go to the scoreboard, and workers belong to the pool."""
+
+    def __init__(self, board: Scoreboard, pool: Pool, process: int, measure: Measure) -> None:
+        self._board, self._pool, self._process, self._measure = board, pool, process, measure
+
+    def run(self) -> None:
+        board, pool = self._board, self._pool
+        board.started_ms = board.started_ms or round(time.time() * 1000)
+        pool.start(cell for cell in board.standing(board.race) if not pool[cell].opened)
+        for cell in board.standing(board.race):
+            self._alone_if_need_be(cell, self._screen)
+        # No worker may still be importing while another's loading is timed.
+        pool.start(standing := board.standing(board.race))
+        for cell in standing:
+            if pool[cell].state is State.IMPORTING:
+                self._alone_if_need_be(cell, lambda cell: pool[cell].open())
+        for cell in board.standing(board.race):
+            if cell.workload.id not in board.input_files:
+                self._make_inputs(cell)
+                self._alone_if_need_be(board.references[cell.workload.id], self._read_reference)
+        self._race_in_groups(board.standing(board.race))
+
+    def _screen(self, cell: Cell) -> None:
+        workload, worker = cell.workload, self._pool[cell]
+        opened = worker.opened or worker.open()
+        longest, needed = opened["longest"], workload.positions
+        if longest is not None and needed > longest:
+            raise Failure("too_long", f"{needed} tokens; the model takes {longest}")
+        # The ids, and on the CPU one layer's activations in 16 bits: far less than any real need.
+        on_host = 2 * opened["width"] if cell.setup.device == "cpu" else 0
+        least = workload.batch * workload.seq_len * (_BYTES_PER_TOKEN + on_host)
+        if least > (limit := self._pool.limits.memory_bytes):
+            reason = f"needs over {least / 1e6:,.0f} MB; memory_limit is {limit / 1e6:,.0f} MB"
+            raise Failure("oom", reason)
+
+    def _make_inputs(self, cell: Cell) -> None:
+        opened, workload = self._pool[cell].opened, cell.workload
+        assert opened is not None
+        timed, checked = (self._pool.scratch / f"{workload.id}-{n}.npz" for n in range(2))
+        for file in (timed, checked):
+            inputs = random_ids(workload, opened["vocab_size"], opened["pad_id"], file is checked)
+            try:
+                inputs.save(file)
+            except OSError as error:
+                raise StoreError.of("write", file, error) from None
+        self._board.input_files[workload.id] = timed, checked
+
+    def _prepare(self, cell: Cell) -> Prepared:
+        return self._pool[cell].prepare(*self._board.input_files[cell.workload.id])
+
+    def _read_reference(self, reference: Cell) -> None:
+        found = self._prepare(reference)["outputs"]
+        outputs.check_finite(found)
+        self._board.expected[reference.workload.id] = found
+        if reference.id not in (cell.id for cell in self._board.race):
+            self._pool[reference].finish()
+
+    def _race_in_groups(self, everyone: Group) -> None:
+        if not everyone:
+            return
+        board, pool = self._board, self._pool
+        groups = _grouped_again(everyone, pool.latest_groups)
+        is_tight, pool.latest_groups = len(groups) > 1, []
+        timed: set[str] = set()
+        while groups:
+            group = board.standing(groups.pop(0))
+            if timed.issuperset(labels := [cell.label for cell in group]):
+                continue
+            if is_tight:
+                pool.end(but=group)
+            try:
+                self._race(group)
+                pool.latest_groups.append(labels)
+                timed.update(labels)
+            except _Setback as setback:
+                is_tight = is_tight or setback.is_crowded
+                if setback.is_crowded and not pool.alive(but=group):
+                    groups[:0] = _split(group, setback.cell, board.race[0])
+                else:
+                    groups.insert(0, group)
+
+    def _race(self, group: Group) -> None:
+        board = self._board
+        for place, cell in enumerate(group):
+            self._check_room(cell, group[:place])
+            with self._guard(cell):
+                self._admit(cell)
+        runners = [turns.Runner(functools.partial(self._turn, c, len(group) > 1)) for c in group]
+        watch = LoadWatch(self._pool)
+        turns.race(runners, self._measure)
+        is_contended = watch.saw_other_load()
+        for cell in group:
+            with self._guard(cell):
+                peaks = self._pool[cell].finish()
+            if not peaks.are_own:
+                raise _Setback(cell, is_crowded=False)
+            board.note(cell, log=peaks.log)
+            board.note_peak(cell, peak_memory_mb=peaks.host_mb, peak_device_memory_mb=peaks.card_mb)
+        for cell, runner in zip(group, runners, strict=True):
+            samples = (
+                Sample(self._process, number, *call)
+                for number, turn in enumerate(runner.turns, board.turns_taken)
+                for call in itertools.zip_longest(*turn)
+            )
+            board.note(
+                cell,
+                samples=(*board[cell].samples, *samples),
+                contended=board[cell].contended or is_contended,
+                warnings=board[cell].warnings if runner.is_steady else (_UNSTEADY,),
+            )
+        board.turns_taken += len(runners[0].turns)
+
+    def _check_room(self, cell: Cell, admitted: Group) -> None:
+        """Spare a third or later worker a load that plainly will not fit."""
+        sizes = [self._pool[other].loaded_bytes for other in admitted]
+        is_loaded = self._pool[cell].loaded_bytes
+        if len(sizes) >= 2 and not is_loaded and self._pool.spare_bytes() < min(sizes):
+            raise _Setback(cell, is_crowded=True)
+
+    def _admit(self, cell: Cell) -> None:
+        board, worker, prepared = self._board, self._pool[cell], self._prepare(cell)
+        assert worker.loaded is not None
+        if board[cell].load_s is None:
+            board.note(
+                cell,
+                load_s=worker.loaded["load_s"],
+                prepare_s=prepared["prepare_s"],
+                facts=worker.loaded["facts"] | prepared["facts"],
+                notes=tuple(worker.loaded["notes"]),
+            )
+        board.note(cell, log=worker.log())
+        outputs.check_finite(prepared["outputs"])
+        if expected := board.expected.get(cell.workload.id):
+            error = outputs.output_error(prepared["outputs"], expected)
+            board.note_peak(cell, output_error=error)
+            outputs.check_close(error, cell.setup, board.references[cell.workload.id].label)
+
+    def _turn(
+        self, cell: Cell, pause: bool, calls: int, lead_in: int, expected_s: float
+    ) -> turns.Turn:
+        with self._guard(cell):
+            return self._pool[cell].turn(calls, lead_in, expected_s, pause)
+
+    @contextlib.contextmanager
+    def _guard(self, cell: Cell) -> Iterator[None]:
+        """Record a failure, unless it is one of memory that neighbours may have caused."""
+        try:
+            yield
+        except Failure as failure:
+            is_crowded = failure.may_fit_alone and bool(self._pool.alive(but=[cell]))
+            if not is_crowded:
+                if (loaded := self._pool[cell].loaded) and not self._board[cell].facts:
+                    self._board.note(cell, facts=loaded["facts"])
+                self._board.fail(cell, failure)
+            raise _Setback(cell, is_crowded) from None
+
+    def _alone_if_need_be(self, cell: Cell, step: Callable[[Cell], object]) -> None:
+        while self._board.standing([cell]):
+            try:
+                with self._guard(cell):
+                    step(cell)
+                return
+            except _Setback as setback:
+                if setback.is_crowded:
+                    self._pool.end()
+
+
+def _grouped_again(everyone: Group, earlier: list[list[str]]) -> list[Group]:
+    """What did not fit at a smaller shape will not now. The group that is still loaded goes first.
+
+    A cell that ran alone gets a new chance, since it has no verdict without its baseline.
+    """
+    by_label = {cell.label: cell for cell in everyone}
+    if set().union(*earlier) != by_label.keys() or any(len(labels) < 2 for labels in earlier):
+        return [everyone]
+    return [[by_label[label] for label in labels] for labels in reversed(earlier)]
+
+
+def _split(group: Group, culprit: Cell, baseline: Cell) -> list[Group]:
+    """Smaller groups that share the baseline; at last each cell alone."""
+    shared = [baseline] if group[0] is baseline else []
+    others = group[len(shared) :]
+    if len(others) < 2:
+        return [[cell] for cell in group]
+    cut = next((place for place, cell in enumerate(others) if cell is culprit), 0) or 1
+    return [shared + others[:cut], shared + others[cut:]]

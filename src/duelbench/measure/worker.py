@@ -1,0 +1,176 @@
+"""The driver's side of one worker, which is started when it is needed, and again if it is lost."""
+
+import enum
+import os
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from duelbench.cells import Cell
+from duelbench.keys import Setup
+from duelbench.measure import machine
+from duelbench.measure.log import Log
+from duelbench.measure.process import Failure, Limits, Process
+from duelbench.measure.turns import Turn
+from duelbench.worker.job import Job
+from duelbench.worker.replies import Finished, Loaded, Opened, Prepared, Timed
+
+#: A worker that holds this much more than after its first, smallest shape is replaced,
+#: or the next cell's peak would include what earlier ones left behind.
+_MOST_RESIDUE = 0.05
+#: Beyond this share of a peak, the cell is measured again, and every later one, by a fresh worker.
+_MOST_IN_A_PEAK = 0.08
+
+
+class State(enum.Enum):
+    """In this order. ``finish`` leads back to LOADED, and ``end`` or a failure to STOPPED."""
+
+    STOPPED = "has no process"
+    IMPORTING = "has been started, and has not answered yet"
+    OPEN = "has read the model's config"
+    LOADED = "has the model in memory"
+    PREPARED = "is ready to time one set of inputs"
+
+
+class Peaks(NamedTuple):
+    """What is known of a shape once it is finished."""
+
+    host_mb: float | None
+    card_mb: float | None
+    are_own: bool  # false if what earlier shapes left behind weighs on them
+    log: str
+
+
+def python_of(setup: Setup) -> str:
+    return setup.python or sys.executable
+
+
+def threads_of(setup: Setup) -> int:
+    return setup.threads or machine.usable_cores()
+
+
+def environment_of(setup: Setup) -> dict[str, str]:
+    threads = str(threads_of(setup))
+    return os.environ | {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
+
+
+class Worker:
+    def __init__(
+        self,
+        cell: Cell,
+        limits: Limits,
+        scratch: str,
+        on_load: Callable[[Cell, Mapping[str, str]], None],
+    ) -> None:
+        self._cell, self._limits, self._scratch, self._on_load = cell, limits, scratch, on_load
+        self.state = State.STOPPED
+        # Of the present process
+        self.process: Process | None = None
+        self.loaded_bytes = 0
+        self._load_log = ""
+        self._prepared: tuple[Path, Prepared] | None = None
+        self._first_resting_bytes = 0
+        # Learned from any process, and true of the next
+        self.opened: Opened | None = None
+        self.loaded: Loaded | None = None
+        self._cannot_load: Failure | None = None
+        self._leaks_memory = False
+
+    def start(self) -> None:
+        """Begin the imports without waiting, so that several workers overlap theirs."""
+        if self.state is not State.STOPPED or self._cannot_load:
+            return
+        setup = self._cell.setup
+        try:
+            self.process = Process(python_of(setup), environment_of(setup), self._limits)
+        except Failure as failure:
+            self._cannot_load = failure
+            return
+        job = Job.of(self._cell.workload, setup, threads=threads_of(setup), scratch=self._scratch)
+        self.process.send("open", **asdict(job))
+        self.state, self._load_log = State.IMPORTING, ""
+
+    def open(self) -> Opened:
+        self.start()
+        if self._cannot_load:
+            raise self._cannot_load
+        if self.state is State.IMPORTING:
+            self.opened, self.state = self._receive(), State.OPEN
+        assert self.opened is not None
+        return self.opened
+
+    def prepare(self, timed: Path, checked: Path) -> Prepared:
+        """Get to PREPARED for the inputs in these files, from any state."""
+        if self._prepared and self._prepared[0] == timed:
+            return self._prepared[1]
+        if self.state is State.PREPARED:
+            self.finish()
+        self.open()
+        assert self.process is not None
+        if self.state is State.OPEN:
+            loaded = self.loaded = self._ask("load")
+            self.state, self.loaded_bytes = State.LOADED, max(self.process.resident_bytes(), 1)
+            self._load_log = self.process.log.text()
+            self._on_load(self._cell, loaded["facts"])
+        self.process.log = Log()
+        self._prepared = timed, self._ask("prepare", timed=str(timed), checked=str(checked))
+        self.state = State.PREPARED
+        return self._prepared[1]
+
+    def turn(self, calls: int, lead_in: int, expected_s: float, pause: bool = True) -> Turn:
+        reply: Timed = self._ask("turn", expected_s, pause, calls=calls, lead_in=lead_in)
+        return Turn(reply["latency_ms"], reply["first_token_ms"])
+
+    def finish(self) -> Peaks:
+        reply: Finished = self._ask("finish")
+        self.state, self._prepared, log = State.LOADED, None, self.log()
+        resting = reply["resting_bytes"] or 0
+        first = self._first_resting_bytes = self._first_resting_bytes or resting
+        # If this shape left much behind, so did the first, unseen; and this peak includes it.
+        are_own = resting - first <= _MOST_IN_A_PEAK * (reply["peak_bytes"] or resting)
+        self._leaks_memory |= not are_own
+        if self._leaks_memory or not reply["reusable"] or resting - first > _MOST_RESIDUE * first:
+            self.end()
+        host, card = reply["peak_bytes"], reply["device_peak_bytes"]
+        return Peaks(host and host / 1e6, card and card / 1e6, are_own, log)
+
+    def log(self) -> str:
+        """What loading printed, then the present shape."""
+        return self._load_log + (self.process.log.text() if self.process else "")
+
+    def end(self) -> None:
+        if self.process:
+            self.process.end()
+        self.state, self.process, self._prepared = State.STOPPED, None, None
+        self.loaded_bytes = self._first_resting_bytes = 0
+
+    def _ask(self, do: str, expected_s: float = 0, pause: bool = True, **arguments: Any) -> Any:
+        assert self.process is not None
+        self.process.send(do, **arguments)
+        return self._receive(expected_s, pause)
+
+    def _receive(self, expected_s: float = 0, pause: bool = True) -> Any:
+        assert self.process is not None
+        try:
+            reply = self.process.receive(expected_s)
+            if "status" in reply:
+                raise self._failure_in(reply)
+        except Failure as failure:
+            failure.log = self.log()
+            # What kept the model from loading will do so again; chance and neighbours may not.
+            is_chance = failure.status == "crashed" or failure.may_fit_alone
+            if self.state in (State.IMPORTING, State.OPEN) and not is_chance:
+                self._cannot_load = failure
+            self.end()
+            raise
+        if pause:
+            self.process.pause()
+        return reply
+
+    def _failure_in(self, reply: dict[str, str]) -> Failure:
+        reason, install = reply["reason"], self._cell.setup.install
+        if reply.get("missing") == "package":
+            reason += f"; in duelbench's checkout run: {install}" if install else "; install it"
+        return Failure(reply["status"], reason, may_fit_alone=reply["status"] == "oom")

@@ -1,0 +1,38 @@
+"""Ids and labels."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from duelbench.declare import as_text
+
+_LONGEST_ADDITION, _LONGEST_FOLDER = 40, 255
+#: Tells every two values apart, also on a file system that ignores letter case.
+_PLAIN = re.compile(r"[a-z0-9_]+")
+
+
+def hashed(*values: object, newer: Mapping[str, Any] | None = None) -> str:
+    """Without newer keys, the id that the first release gave."""
+    document = json.dumps([*values, newer] if newer else values, sort_keys=True)
+    return hashlib.sha256(document.encode()).hexdigest()[:16]
+
+
+def label_of(parts: Sequence[str], newer: Mapping[str, Any]) -> str:
+    """Short, safe as a folder's name, and different wherever ``newer`` is.
+
+    A newer key adds ``name.value``. What is long or holds other signs is cut, and ends in a hash.
+    """
+    entries: list[tuple[str, Any]] = []
+    for name, value in newer.items():
+        entries += sorted(value.items()) if isinstance(value, dict) else [(name, value)]
+    added = "-".join(f"{name}.{as_text(value)}" for name, value in entries)
+    if len(added) > _LONGEST_ADDITION or not all(_PLAIN.fullmatch(as_text(v)) for _, v in entries):
+        added = f"{slug(added)[: _LONGEST_ADDITION - 7].strip('-.')}-{hashed(newer)[:6]}"
+    label = "-".join(filter(None, [*parts, added]))
+    return label if len(label.encode()) <= _LONGEST_FOLDER else f"{label[:40]}-{hashed(label)[:6]}"
+
+
+def slug(text: str) -> str:
+    return re.sub(r"[^\w.]+", "-", text, flags=re.ASCII)

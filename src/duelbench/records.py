@@ -1,0 +1,63 @@
+"""The one mapping between a result and MLflow's names, which ``result.json`` uses too."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+from duelbench.declare import as_text
+from duelbench.results import Estimate, Result, Timing
+
+#: By a field's type: how it is written as a tag, and read again.
+_AS_TAG: dict[Any, tuple[Callable[[Any], str], Callable[[str], Any]]] = {
+    str: (str, str),
+    int: (str, int),
+    bool | None: (as_text, "true".__eq__),
+    tuple[str, ...]: ("\n".join, lambda text: tuple(text.splitlines())),
+    list[float] | None: (json.dumps, json.loads),
+    Estimate | None: (json.dumps, lambda text: Estimate(*json.loads(text))),
+}
+_TAGS = {f.name: _AS_TAG[f.type] for f in fields(Result) if f.type in _AS_TAG}
+del _TAGS["speedup"]
+_METRICS = [f.name for f in fields(Result) if f.type == float | None]
+_TIMING = [f.name for f in fields(Timing)]
+_SPEEDUP = ("speedup", "speedup_low", "speedup_high")
+#: Numeric copies, because MLflow sorts params as text.
+_COPIES = ("oom", "batch", "seq_len")
+
+
+@dataclass(frozen=True)
+class Record:
+    params: Mapping[str, str]
+    metrics: Mapping[str, float]
+    tags: Mapping[str, str]
+
+
+def record_of(result: Result) -> Record:
+    """What was not measured is absent."""
+    metrics: dict[str, Any] = {
+        **dict(zip(_COPIES, (result.status == "oom", result.batch, result.seq_len), strict=True)),
+        **{name: getattr(result, name) for name in _METRICS},
+        **(vars(result.timing) if result.timing else {}),
+        **dict(zip(_SPEEDUP, result.speedup or (), strict=False)),
+        **result.other_metrics,
+    }
+    tags = {
+        name: write(value)
+        for name, (write, _) in _TAGS.items()
+        if (value := getattr(result, name)) or value is False
+    }
+    measured = {name: float(value) for name, value in metrics.items() if value is not None}
+    return Record(result.params, measured, {**result.facts, **tags})
+
+
+def result_of(record: Record) -> Result:
+    """Tags and metrics that are no field are kept, as ``facts`` and ``other_metrics``."""
+    tags, metrics = dict(record.tags), {k: v for k, v in record.metrics.items() if k not in _COPIES}
+    found = {name: read(tags.pop(name)) for name, (_, read) in _TAGS.items() if name in tags}
+    found |= {name: metrics.pop(name) for name in _METRICS if name in metrics}
+    if record.tags["status"] == "ok":
+        found["timing"] = Timing(**{name: metrics.pop(name) for name in _TIMING if name in metrics})
+    if speedup := [metrics.pop(name) for name in _SPEEDUP if name in metrics]:
+        found["speedup"] = Estimate(*speedup)
+    return Result(params=record.params, facts=tags, other_metrics=metrics, **found)
