@@ -24,6 +24,7 @@ class Key:
     label: Callable[[Any], str] | None = None  # from the setup, unless the key has its default
     is_text: bool = False  # taken as typed: Hydra would refuse "é", and read 1e5 as a number
     is_stored: bool = True  # in a cell's config.yaml, and so repeated by rerun
+    in_id: bool = True  # false for what describes a backend, and changes no result
     is_released: bool = False  # part of format 1. A newer key shows only where it is set.
     attribute: str = ""
     type: Any = None
@@ -65,7 +66,8 @@ def values_of(*owners: Any) -> list[tuple[Key, Any]]:
 
 
 def newer_in(*owners: Any) -> Flat:
-    return {key.name: value for key, value in values_of(*owners) if not key.is_released}
+    """What ids and labels add to those of the first release."""
+    return {key.name: v for key, v in values_of(*owners) if key.in_id and not key.is_released}
 
 
 def params_of(*owners: Any) -> dict[str, str]:

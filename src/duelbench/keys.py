@@ -9,10 +9,13 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
-from duelbench.declare import keys_of, newer_in, released, values_of
+from duelbench.declare import key, keys_of, newer_in, released, values_of
 from duelbench.names import hashed, label_of
 from duelbench.parsers import (
     anything,
+    choice,
+    choices,
+    entries,
     flag,
     fraction,
     mapping,
@@ -24,9 +27,10 @@ from duelbench.parsers import (
     text,
     whole,
     word,
-)
+)  # fmt: skip
 
 _SHORT_DTYPES = {"float32": "", "bfloat16": "bf16", "float16": "fp16"}
+_options = partial(entries, r"[a-z][a-z0-9_]*", "Name it with small letters, digits and _.")
 #: Belongs to one invocation, so a cell neither logs nor stores it.
 _unstored = partial(released, param=None, is_stored=False, is_text=True)
 
@@ -92,6 +96,9 @@ class Setup:
     has_autograd: bool = released(False, flag, name="framework.has_autograd", param=None)
     backend_path: str | None = released(None, optional(text), name="framework.path", param=None)
     install: str | None = released(None, optional(text), name="framework.install", param=None)
+    offered_options: dict[str, list[str]] = key(
+        {}, _options(choices), name="framework.options", param=None, in_id=False
+    )
     accelerator: str = released(
         "",
         word,
@@ -125,6 +132,7 @@ class Setup:
     replica: int = released(
         0, whole(0), "0,1 races a setup against itself", label=lambda setup: f"r{setup.replica}"
     )
+    options: dict[str, str] = key({}, _options(choice), "a setting that the backend declares")
 
     @cached_property
     def id(self) -> str:

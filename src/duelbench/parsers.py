@@ -98,6 +98,38 @@ def mapping_of(parser: Parser) -> Parser:
     return lambda value: {name: parser(item) for name, item in mapping(value).items()}
 
 
+def entries(names: str, advice: str, parser: Parser) -> Parser:
+    """A mapping whose names match a pattern. An entry that is null is left out."""
+
+    def parse(value: Any) -> dict[str, Any]:
+        found = mapping({} if value is None else value)
+        if not all(re.fullmatch(names, name, re.ASCII) and len(name) <= 200 for name in found):
+            raise ValueError(advice)
+        return {name: parser(item) for name, item in found.items() if item is not None}
+
+    return parse
+
+
+def scalar(value: Any) -> str:
+    """Any one value, as text that MLflow and a process's environment can hold."""
+    if isinstance(value, list | dict):
+        raise ValueError("Use one value, in quotes if it begins with a bracket.")
+    found = str(value).lower() if isinstance(value, bool) else str(value)
+    if len(found) > 5000 or not re.fullmatch(r"[^\0\ud800-\udfff]*", found):
+        raise ValueError("Use valid text of at most 5,000 characters.")
+    return found
+
+
+def choice(value: Any) -> str:
+    return scalar(value).strip().lower()
+
+
+def choices(value: Any) -> list[str]:
+    if not isinstance(value, list):
+        raise ValueError("Use a list of the values that it takes, such as [1, 2].")
+    return list(map(choice, value))
+
+
 def anything(value: Any) -> Any:
     return value
 

@@ -20,7 +20,7 @@ from duelbench.store.address import default_uri, experiment_name, resolve_uri, w
 def main(options: Namespace) -> int:
     planned = plan_sweep(options.arguments, options.config_dir)
     if options.cfg:
-        trees = (schema.tree_of(cell, planned.plan.settings) for cell in planned.plan.cells)
+        trees = (schema.tree_of(cell, planned.plan) for cell in planned.plan.cells)
         print(yaml.safe_dump_all(trees, sort_keys=False, allow_unicode=True), end="")
         return 0
     return start(planned, options.typed, options.dry_run)

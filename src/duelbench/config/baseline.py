@@ -8,6 +8,7 @@ from duelbench.cells import Cell, races_of
 from duelbench.config import paths
 from duelbench.declare import params_of
 from duelbench.errors import BadInput, nearest
+from duelbench.frameworks import declaration_of
 from duelbench.keys import SETUP_KEYS
 from duelbench.parsers import ALIASES
 
@@ -52,7 +53,9 @@ def _checked(name: str | None, value: str) -> Condition:
 def _matches(cell: Cell, wanted: list[Condition]) -> bool:
     if not wanted:
         return True
-    params = params_of(cell.setup) | {"setup": cell.label}
+    options = declaration_of(cell.setup).options.items()
+    params = {f"options.{name}": option.default for name, option in options if option.default}
+    params |= params_of(cell.setup) | {"setup": cell.label}
     own = {name.lower(): value.lower() for name, value in params.items()}
     return all(
         {own.get(name, "none") for name in ([key] if key else _TELLING) if key or name in own}

@@ -70,7 +70,9 @@ def _split(argument: str, presets: Presets) -> tuple[str, str, str | None]:
             f"{argument} is no override. Write key=value, and lists without spaces: batch=1,2,4."
         )
     if declared := schema.declared(key.lower()):  # a mapping's entries keep their letter case
-        key = declared.name + key[len(declared.name) :]
+        key = (
+            key.lower() if declared.name == "options" else declared.name + key[len(declared.name) :]
+        )
     elif not key.startswith("hydra") and not presets.options(key):
         key = key.lower()
     return prefix, key, value if equals else None

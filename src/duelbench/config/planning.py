@@ -8,6 +8,7 @@ from omegaconf import DictConfig, OmegaConf
 from duelbench.cells import Cell, Plan
 from duelbench.config import baseline, grid, schema
 from duelbench.config.launcher import Launcher, launcher_of
+from duelbench.config.options import with_own_options
 from duelbench.config.overrides import read_overrides
 from duelbench.config.paths import Locator
 from duelbench.config.presets import open_presets
@@ -55,24 +56,23 @@ def planned(
 
 def distinct_cells(configs: Sequence[tuple[Flat, int]]) -> tuple[list[Cell], list[str]]:
     """The cells that make sense, once each, and a line about the others."""
-    cells: dict[str, Cell] = {}
-    senseless: dict[str, None] = {}
-    duplicates = 0
-    for flat, interpreter in configs:
-        cell = schema.cell_of(flat, interpreter)
-        if cell is None:
-            senseless[f"{flat['framework.name']} with {flat['accelerator.name']}"] = None
-        elif (kept := cells.setdefault(cell.id, cell)) is not cell:
-            _check_same(kept, cell)
-            duplicates += 1
-    if not cells:
+    found = [(flat, schema.cell_of(flat, interpreter)) for flat, interpreter in configs]
+    pairs = (f"{f['framework.name']} with {f['accelerator.name']}" for f, c in found if not c)
+    senseless = ", ".join(dict.fromkeys(pairs))
+    sensible, dropped = with_own_options([cell for _, cell in found if cell])
+    if not sensible:
         modes = ", ".join(configs[0][0]["framework.modes"])
         raise BadInput(
-            f"nothing is left to measure: {', '.join(senseless)} makes no sense. "
+            f"nothing is left to measure: {senseless} makes no sense. "
             f"For framework={configs[0][0]['framework.name']}, accelerator is one of: {modes}."
         )
-    dropped = [f"{', '.join(senseless)} (no such pairing)"] if senseless else []
-    dropped += [f"{duplicates} duplicate cell{'s' * (duplicates > 1)}"] if duplicates else []
+    cells: dict[str, Cell] = {}
+    for cell in sensible:
+        if (kept := cells.setdefault(cell.id, cell)) is not cell:
+            _check_same(kept, cell)
+    dropped += [f"{senseless} (no such pairing)"] if senseless else []
+    if duplicates := len(sensible) - len(cells):
+        dropped.append(f"{duplicates} duplicate cell{'s' * (duplicates > 1)}")
     return list(cells.values()), [f"Dropped {'; '.join(dropped)}."] if dropped else []
 
 

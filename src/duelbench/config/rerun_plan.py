@@ -6,6 +6,7 @@ from typing import Any
 
 from duelbench.cells import Cell
 from duelbench.config import grid, paths, schema, stored
+from duelbench.config.options import with_own_options
 from duelbench.config.overrides import Axis, Overrides, is_interpolated, read_overrides
 from duelbench.config.planning import Planned, planned
 from duelbench.config.presets import Presets, open_presets
@@ -39,12 +40,13 @@ def plan_rerun(
         today, locator = dict(schema.flatten(composed.tree)), paths.Locator(presets)
         newest_first = sorted(originals, key=lambda original: -original.started_ms)
         flats = [_changed(original, overrides.axes, today, locator) for original in newest_first]
-        cells = _cells(newest_first, flats)
+        cells, dropped = with_own_options(list(map(_cell, newest_first, flats)))
+        cells = _distinct(newest_first, cells)
         if not trust:
             stored.require_consent(cells, _chosen_now(overrides.axes))
         for python in {cell.setup.python for cell in cells if cell.setup.python}:
             paths.interpreter(python)
-        notes = []
+        notes = [f"Dropped {what}." for what in dropped]
         if len(cells) < len(originals):
             notes.append(f"{len(originals)} runs are {len(cells)} distinct cells; each runs once.")
         if any(schema.settings_of(flat) != schema.settings_of(flats[0]) for flat in flats):
@@ -115,16 +117,19 @@ def _located(flat: Flat, typed: Flat, locator: paths.Locator) -> Flat:
     return flat | {"python": located["python"] or flat["python"]}
 
 
-def _cells(originals: Sequence[Original], flats: Sequence[Flat]) -> list[Cell]:
+def _cell(original: Original, flat: Flat) -> Cell:
+    if cell := schema.cell_of(flat, stored.interpreter_in(original.document)):
+        return cell
+    raise BadInput(
+        f"run {original.run_id}: {flat['framework.name']} with {flat['accelerator.name']} "
+        "makes no sense. Override both framework and accelerator, or select other runs."
+    )
+
+
+def _distinct(originals: Sequence[Original], cells: Sequence[Cell]) -> list[Cell]:
     """Old baselines first, then as they were; of twins, the newest run is the one re-run."""
     ranked: dict[str, tuple[tuple[bool, int, int], Cell]] = {}
-    for original, flat in zip(originals, flats, strict=True):
-        cell = schema.cell_of(flat, stored.interpreter_in(original.document))
-        if cell is None:
-            raise BadInput(
-                f"run {original.run_id}: {flat['framework.name']} with {flat['accelerator.name']} "
-                "makes no sense. Override both framework and accelerator, or select other runs."
-            )
+    for original, cell in zip(originals, cells, strict=True):
         # Two sweeps may each have called a different interpreter their first.
         while cell.id in ranked and ranked[cell.id][1].setup.python != cell.setup.python:
             cell = replace(cell, setup=replace(cell.setup, interpreter=cell.setup.interpreter + 1))

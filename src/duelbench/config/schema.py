@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from duelbench.cells import Cell
-from duelbench.declare import Flat, Key, build, values_of
+from duelbench.cells import Cell, Plan
+from duelbench.declare import Flat, Key, build, keys_of
 from duelbench.errors import BadInput, nearest
 from duelbench.keys import KEYS, SWEEP_KEYS, Measure, Settings, Setup, Workload
 
@@ -80,6 +80,8 @@ def assigned(flat: Flat, values: Flat) -> Flat:
             below = flat.get(key.name)
             entry = {name.removeprefix(key.name + "."): value}
             flat[key.name] = (below if isinstance(below, dict) else {}) | entry
+            if value is None and not key.is_released:
+                del flat[key.name][next(iter(entry))]
         else:
             flat[name] = value
     return flat
@@ -141,7 +143,8 @@ def settings_of(flat: Flat) -> Settings:
     return build(Settings, flat, measure=build(Measure, flat))
 
 
-def tree_of(cell: Cell, settings: Settings) -> dict[str, Any]:
-    """A cell's resolved config, which ``parse_tree`` reads back without any preset."""
-    pairs = values_of(cell.setup, cell.workload, settings, settings.measure)
-    return nested({key.name: value for key, value in pairs if key.parse and key.is_stored})
+def tree_of(cell: Cell, plan: Plan) -> dict[str, Any]:
+    """Every key, with the value that it has for this cell."""
+    owners = (cell.workload, cell.setup, plan.settings, plan.settings.measure, plan.tracking)
+    keys = ((key, one) for one in owners for key in keys_of(type(one)) if key.parse)
+    return nested({key.name: getattr(one, key.attribute) for key, one in keys})

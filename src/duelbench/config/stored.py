@@ -7,24 +7,29 @@ from typing import Any
 
 from duelbench.cells import Cell
 from duelbench.config import schema
-from duelbench.declare import Flat
+from duelbench.declare import Flat, values_of
 from duelbench.errors import BadInput
+from duelbench.frameworks import OWN_BACKENDS
 from duelbench.keys import KEYS, Settings
 from duelbench.parsers import whole
 
-#: Of every stored file. docs/results.md describes it.
-FORMAT = 1
+#: The newest that is read. A file that uses no newer key is still written as format 1, so that
+#: earlier releases can open it. docs/results.md describes both.
+FORMAT = 2
 _ALWAYS_STORED = {name for name, key in KEYS.items() if key.is_released and key.is_stored}
-_OWN_BACKENDS = "duelbench.worker.backends."
 
 
 def dump_cell(cell: Cell, settings: Settings) -> dict[str, Any]:
+    """Resolved, so that it is read back without any preset."""
     place = {
         "position": cell.position,
         "interpreter": cell.setup.interpreter,
         "rerun_of": cell.rerun_of,
     }
-    return {"format": FORMAT, "cell": place, **schema.tree_of(cell, settings)}
+    keys = values_of(cell.setup, cell.workload, settings, settings.measure)
+    flat = {key.name: value for key, value in keys if key.parse and key.is_stored}
+    version = 1 if flat.keys() == _ALWAYS_STORED else FORMAT
+    return {"format": version, "cell": place, **schema.nested(flat)}
 
 
 def check_format(document: Any) -> None:
@@ -69,7 +74,7 @@ def require_consent(
     refused = dict.fromkeys(also)
     for cell in cells:
         setup, workload, python = cell.setup, cell.workload, cell.setup.python
-        is_foreign = setup.backend_path or not setup.backend.startswith(_OWN_BACKENDS)
+        is_foreign = setup.backend_path or not setup.backend.startswith(OWN_BACKENDS)
         if is_foreign and "framework" not in chosen:
             where = f" from {setup.backend_path}" if setup.backend_path else ""
             refused[f"framework: import {setup.backend}{where}"] = None

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from duelbench.cells import Cell
+from duelbench.frameworks import option_tolerance
 from duelbench.keys import Setup
 from duelbench.measure.process import Failure
 from duelbench.worker.digest import values_of
@@ -18,17 +19,19 @@ TOLERANCE = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
 
 
 def reference_for(cells: Sequence[Cell]) -> Cell:
-    """A workload's first float32 setup without an accelerator, or that variant of its first."""
+    """A workload's first setup in full float32 without an accelerator, or a plain variant."""
     for cell in cells:
-        if cell.setup.dtype == "float32" and cell.setup.accelerator in ("none", "eager"):
+        is_exact = cell.setup.dtype == "float32" and not option_tolerance(cell.setup)
+        if is_exact and cell.setup.accelerator in ("none", "eager"):
             return cell
     setup = cells[0].setup
     mode = setup.modes.get("none", setup.mode)
-    return replace(cells[0], setup=replace(setup, accelerator="none", mode=mode, dtype="float32"))
+    plain = replace(setup, accelerator="none", mode=mode, dtype="float32", options={})
+    return replace(cells[0], setup=plain)
 
 
 def check_close(error: float, setup: Setup, reference: str) -> None:
-    if error > (tolerance := TOLERANCE[setup.dtype]):
+    if error > (tolerance := max(TOLERANCE[setup.dtype], option_tolerance(setup))):
         allowed = f"{setup.dtype} allows {tolerance:.0e}"
         raise Failure("mismatch", f"its outputs are {error:.1e} from {reference}'s; {allowed}")
 

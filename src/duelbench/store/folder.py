@@ -88,7 +88,7 @@ class Sweep:
             ) from None
 
     def save_launcher(self, launcher: Launcher) -> None:
-        document = {"format": stored.FORMAT, "name": launcher.name, "options": launcher.options}
+        document = {"format": 1, "name": launcher.name, "options": launcher.options}
         files.write_file(self.folder / LAUNCHER, json.dumps(document, indent=1))
 
     def folder_of(self, race: Race) -> Path:
@@ -186,15 +186,16 @@ def create_sweep(
     now = datetime.now().astimezone()
     sweep_id = f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
     origin = replace(origin, folder=str(folder))
+    cells = [stored.dump_cell(cell, plan.settings) for cell in plan.cells]
     document = {
-        "format": stored.FORMAT,
+        "format": max(cell["format"] for cell in cells),
         "id": sweep_id,
         "created": now.isoformat(),
         "origin": vars(origin),
         "tracking": vars(plan.tracking),
         "lock_dir": plan.settings.lock_dir,
         "fail_fast": plan.settings.fail_fast,
-        "cells": [stored.dump_cell(cell, plan.settings) for cell in plan.cells],
+        "cells": cells,
     }
     sweep = Sweep(folder, sweep_id, plan, origin)
     if launcher and launcher != Launcher():

@@ -3,6 +3,8 @@
 import os
 import subprocess
 
+from duelbench.worker.backend import Unsupported
+
 
 def _query(field: str, *options: str) -> str | None:
     command = ["nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader", *options]
@@ -19,8 +21,15 @@ def physical_id(index: int) -> str:
     return visible[index] if index < len(visible) and visible[index] else str(index)
 
 
-def facts(index: int, name: str | None = None) -> dict[str, str]:
+def facts(index: int, name: str | None = None, allows_tf32: bool = False) -> dict[str, str]:
+    """``allows_tf32`` is the framework's switch, read back. The card has to follow it too."""
+    if allows_tf32 and os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
+        raise Unsupported("NVIDIA_TF32_OVERRIDE=0 switches TF32 off; unset it")
+    capability = _query("compute_cap", f"--id={physical_id(index)}") if allows_tf32 else None
+    if capability and capability[0].isdigit() and float(capability) < 8:
+        raise Unsupported(f"TF32 needs compute capability 8, and this card has {capability}")
     found = {
+        "tf32": str(allows_tf32).lower(),
         "hardware.gpu": name or _query("name", f"--id={physical_id(index)}"),
         "hardware.gpu_driver": _query("driver_version"),
     }

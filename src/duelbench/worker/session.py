@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from duelbench.frameworks import refusal_of
 from duelbench.inputs import Inputs
 from duelbench.worker import digest, memory
-from duelbench.worker.backend import Backend, Program, Unavailable
+from duelbench.worker.backend import Backend, Program, Unavailable, Unsupported
 from duelbench.worker.job import Job
 from duelbench.worker.replies import Finished, Loaded, Opened, Prepared, Timed
 
@@ -20,12 +21,15 @@ from duelbench.worker.replies import Finished, Loaded, Opened, Prepared, Timed
 class Session:
     backend: Backend
     program: Program
+    _facts: dict[str, str]
     _compilations = 0
     _peak_is_own = False
 
     def open(self, **fields: Any) -> Opened:
         """Import the framework and read the model's config."""
         job = Job(**fields)
+        if refusal := refusal_of(job):
+            raise Unsupported(refusal)
         self.backend = _backend_class(job)(job)
         found = self.backend.architecture()
         return Opened(
@@ -42,7 +46,7 @@ class Session:
         self.backend.synchronize()
         load_s = perf_counter() - started
         versions = {"version.python": platform.python_version(), "version.numpy": np.__version__}
-        facts = versions | self.backend.facts()
+        facts = self._facts = versions | self.backend.facts()
         memory.trim()
         gc.freeze()  # collections between shapes then skip the libraries' million objects
         peak = memory.peak_bytes()
@@ -59,6 +63,7 @@ class Session:
             outputs = digest.pack(program.outputs_for(checked_inputs))
         prepare_s += sum(self._time(program.call) for _ in range(program.compile_calls)) / 1000
         facts = program.facts() | {"prepare_calls": str(program.compile_calls)}
+        _check_applied(self.backend.job, self._facts | facts)
         if program.first_token:
             for _ in range(program.compile_calls):
                 program.first_token()
@@ -109,6 +114,12 @@ class Session:
         call()
         synchronize()
         return round((perf_counter() - started) * 1000, 6)
+
+
+def _check_applied(job: Job, facts: dict[str, str]) -> None:
+    for name, value in job.options.items():
+        if (told := facts.get(name, "missing")).lower() != value:
+            raise RuntimeError(f"options.{name}={value}, but the backend's tag {name} is {told}")
 
 
 def _program_for(backend: Backend, inputs: Inputs) -> Program:

@@ -60,7 +60,8 @@ class OrtBackend(Backend):
         options.intra_op_num_threads = self.job.threads
         options.enable_profiling = True  # until ``facts`` has seen one call
         options.profile_file_prefix = str(self.folder / "profile")
-        on_cuda = {"device_id": self.job.device_index, "use_tf32": 0}
+        allows_tf32 = self.job.options.get("tf32") == "true"
+        on_cuda = {"device_id": self.job.device_index, "use_tf32": int(allows_tf32)}
         if self.provider == _CUDA:
             ort.preload_dlls()  # finds the CUDA libraries that pip installed
         providers = [(_CUDA, on_cuda)] if self.provider == _CUDA else [_CPU]
@@ -78,7 +79,10 @@ class OrtBackend(Backend):
     def facts(self) -> dict[str, str]:
         facts = self.checkpoint.facts() | dict(self.export["facts"])
         facts |= {"version.onnxruntime": ort.__version__, "compute_dtype": self._compute_dtype()}
-        return facts | (nvidia.facts(self.job.device_index) if self.provider == _CUDA else {})
+        if self.provider == _CUDA:
+            allows_tf32 = self.session.get_provider_options()[_CUDA].get("use_tf32") == "1"
+            facts |= nvidia.facts(self.job.device_index, None, allows_tf32)
+        return facts
 
     def _compute_dtype(self) -> str:
         """Where it lacks a 16-bit kernel, it casts to float32 without a word."""

@@ -37,8 +37,8 @@ class TorchBackend(Backend):
                 raise Unavailable(nvidia.missing_card(job.device_index, found, "PyTorch"))
             self.device = torch.device("cuda", job.device_index)
             torch.cuda.set_device(self.device)
-            torch.backends.cuda.matmul.allow_tf32 = False
-            torch.backends.cudnn.allow_tf32 = False
+            allows_tf32 = job.options.get("tf32") == "true"
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allows_tf32
         self.checkpoint = Checkpoint(job)
 
     def architecture(self) -> Architecture:
@@ -66,7 +66,8 @@ class TorchBackend(Backend):
             "compute_dtype": self._compute_dtype(),
         }
         if self.on_cuda:
-            facts |= nvidia.facts(self.job.device_index, torch.cuda.get_device_name(self.device))
+            name = torch.cuda.get_device_name(self.device)
+            facts |= nvidia.facts(self.device.index, name, torch.backends.cuda.matmul.allow_tf32)
             facts["version.cuda"] = str(torch.version.cuda)
         return facts
 

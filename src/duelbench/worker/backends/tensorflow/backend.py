@@ -64,7 +64,9 @@ class TensorFlowBackend(Backend):
         self._card = cards[self.job.device_index]
         tf.config.set_visible_devices(self._card, "GPU")
         tf.config.experimental.set_memory_growth(self._card, True)
-        tf.config.experimental.enable_tensor_float_32_execution(False)
+        tf.config.experimental.enable_tensor_float_32_execution(
+            self.job.options.get("tf32") == "true"
+        )
 
     def architecture(self) -> Architecture:
         return self.checkpoint.architecture()
@@ -95,7 +97,8 @@ class TensorFlowBackend(Backend):
         }
         if self.on_cuda:
             name = tf.config.experimental.get_device_details(self._card).get("device_name")
-            facts |= nvidia.facts(self.job.device_index, name)
+            allows_tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
+            facts |= nvidia.facts(self.job.device_index, name, allows_tf32)
             facts["version.cuda"] = str(tf.sysconfig.get_build_info().get("cuda_version"))
         return facts
 
