@@ -29,7 +29,10 @@ class Declaration:
 _TF32 = Option(("false", "true"), default="false", devices=("cuda",), tolerance=2e-2)
 #: By the backend's package.
 BUILT_IN = {
-    "pytorch": Declaration(("eager", "torchscript", "compile"), {"tf32": _TF32}),
+    "pytorch": Declaration(
+        ("eager", "torchscript", "compile"),
+        {"attention": Option(("eager", "sdpa")), "tf32": _TF32},
+    ),
     "tensorflow": Declaration(("graph", "eager", "xla"), {"tf32": _TF32}),
     "ort": Declaration(("graph",), {"tf32": _TF32}),
 }

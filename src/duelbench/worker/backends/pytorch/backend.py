@@ -102,6 +102,9 @@ class TorchBackend(Backend):
         text = str(error)
         if isinstance(error, RuntimeError) and any(sign in text for sign in _OUT_OF_MEMORY):
             return MemoryError(text.strip().splitlines()[-1])
+        if "attention" in self.job.options and "does not support an attention impl" in text:
+            kind, attention = self.checkpoint.model_type, self.job.options["attention"]
+            return Unsupported(f"transformers' {kind} has no options.attention={attention}")
         if "InvalidCxxCompiler" in text or "No working C++ compiler" in text:
             return Unavailable("torch.compile needs a C++ compiler; install g++, or set CXX")
         if "Failed to find C compiler" in text or type(error).__name__ == "TritonMissing":

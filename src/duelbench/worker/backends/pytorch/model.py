@@ -24,6 +24,8 @@ def build(checkpoint: Checkpoint) -> tuple[Any, list[str]]:
     # Training keeps float32 weights under autocast: AdamW's small steps vanish in 16 bits.
     dtype = torch.float32 if job.task == "train" else getattr(torch, job.dtype)
     options = {"dtype": dtype, "trust_remote_code": job.trust_remote_code}
+    if attention := job.options.get("attention"):
+        options["attn_implementation"] = attention
     if job.weights == "random":
         with quirks.no_init_weights():
             model = auto.from_config(checkpoint.config, **options)

@@ -58,8 +58,9 @@ def traceable_masks() -> Iterator[None]:
     from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS as masks
 
     masks["sdpa"] = sdpa_mask_without_vmap
-    try:
-        yield
+    try:  # eager attention's mask is made from that one, which it calls by name
+        with mock.patch("transformers.masking_utils.sdpa_mask", sdpa_mask_without_vmap):
+            yield
     finally:
         del masks["sdpa"]
 
