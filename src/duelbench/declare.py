@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
 from duelbench.parsers import Parser
+from duelbench.secrecy import HIDDEN
 
 T = TypeVar("T")
 
@@ -24,6 +25,7 @@ class Key:
     label: Callable[[Any], str] | None = None  # from the setup, unless the key has its default
     is_text: bool = False  # taken as typed: Hydra would refuse "é", and read 1e5 as a number
     is_stored: bool = True  # in a cell's config.yaml, and so repeated by rerun
+    needs_trust: bool = False  # a stored value could choose the code that runs
     in_id: bool = True  # false for what describes a backend, and changes no result
     is_released: bool = False  # part of format 1. A newer key shows only where it is set.
     attribute: str = ""
@@ -66,8 +68,14 @@ def values_of(*owners: Any) -> list[tuple[Key, Any]]:
 
 
 def newer_in(*owners: Any) -> Flat:
-    """What ids and labels add to those of the first release."""
-    return {key.name: v for key, v in values_of(*owners) if key.in_id and not key.is_released}
+    """What ids and labels add to those of the first release. A secret adds nothing."""
+    newer: Flat = {}
+    for key, value in values_of(*owners):
+        if key.in_id and not key.is_released:
+            if isinstance(value, dict):
+                value = {name: item for name, item in value.items() if item != HIDDEN}
+            newer |= {key.name: value} if value != key.default else {}
+    return newer
 
 
 def params_of(*owners: Any) -> dict[str, str]:

@@ -22,6 +22,7 @@ from duelbench.parsers import (
     mapping_of,
     one_of,
     optional,
+    scalar,
     seconds,
     size,
     text,
@@ -133,6 +134,13 @@ class Setup:
         0, whole(0), "0,1 races a setup against itself", label=lambda setup: f"r{setup.replica}"
     )
     options: dict[str, str] = key({}, _options(choice), "a setting that the backend declares")
+    env: dict[str, str] = key(
+        {},
+        entries(r"[A-Za-z_]\w*", "Name a variable with letters, digits and _.", scalar),
+        "an environment variable of the worker",
+        is_text=True,
+        needs_trust=True,
+    )
 
     @cached_property
     def id(self) -> str:
@@ -171,6 +179,14 @@ class Settings:
     interpreters: dict[str, Any] = _unstored({}, mapping, "a python for one framework")
     lock_dir: str = _unstored("/tmp/duelbench-locks", text, "where sweeps wait for each other")
     fail_fast: bool = _unstored(False, flag, "stop at the first failed cell")
+    tags: dict[str, str] = key(
+        {},
+        entries(r"\w+([./-]\w+)*", "Name a tag with letters, digits, _ . / and -.", scalar),
+        "a tag on every run",
+        name="mlflow.tags",
+        param=None,
+        is_text=True,
+    )
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from duelbench.declare import as_text
+from duelbench.frameworks import BUILT_IN
+from duelbench.keys import SETUP_KEYS, SWEEP_KEYS, WORKLOAD_KEYS
 from duelbench.results import Estimate, Result, Timing
 
 #: By a field's type: how it is written as a tag, and read again.
@@ -24,6 +26,23 @@ _TIMING = [f.name for f in fields(Timing)]
 _SPEEDUP = ("speedup", "speedup_low", "speedup_high")
 #: Numeric copies, because MLflow sorts params as text.
 _COPIES = ("oom", "batch", "seq_len")
+
+
+#: Tags that are no field: of workers, of the machine, and of the upload.
+_OTHER_TAGS = (
+    "attention", "compile_cache", "compiled_graphs", "compute_dtype", "graph_breaks", "host",
+    "kind", "model_commit", "model_type", "onednn", "os", "parameters",
+    "prepare_calls", "result_id", "variables", "best_in_budget",
+)  # fmt: skip
+
+
+def is_own_name(name: str) -> bool:
+    """Params and metrics count too, since a report has one column for each name."""
+    params = (key.param for key in (*WORKLOAD_KEYS, *SETUP_KEYS, *SWEEP_KEYS))
+    options = (option for backend in BUILT_IN.values() for option in backend.options)
+    own = {*_TAGS, *_METRICS, *_TIMING, *_SPEEDUP, *_COPIES, *_OTHER_TAGS, *params, *options}
+    families = ("mlflow.", "version.", "hardware.", "env.", "options.")
+    return name.lower() in own or name.lower().startswith(families)
 
 
 @dataclass(frozen=True)

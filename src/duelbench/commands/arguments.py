@@ -7,8 +7,9 @@ from collections.abc import Callable, Sequence
 
 from duelbench.errors import BadInput
 from duelbench.keys import Tracking
+from duelbench.secrecy import shown
 
-_OVERRIDE = re.compile(r"[+~]*(hydra\.[\w.-]+|[\w.]+(/\w+)?)=|~\w+$")
+_OVERRIDE = re.compile(r"[+~]*((hydra|mlflow)\.[\w./-]+|[\w.]+(/\w+)?)=|~[\w.]+$")
 
 
 def split_overrides(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -23,8 +24,8 @@ def store_named(overrides: Sequence[str], command: str) -> Tracking:
         key, _, value = override.partition("=")
         if key.lower() not in ("mlflow.tracking_uri", "mlflow.experiment"):
             raise BadInput(
-                f"{override}: {command} takes only mlflow.tracking_uri= and mlflow.experiment=. "
-                "To measure stored cells with other values, use rerun."
+                f"{shown(override)}: {command} takes only mlflow.tracking_uri= and "
+                "mlflow.experiment=. To measure stored cells with other values, use rerun."
             )
         is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
         values[key.lower()] = value[1:-1] if is_quoted else value

@@ -8,9 +8,11 @@ from dataclasses import replace
 from duelbench.cells import Cell
 from duelbench.commands.arguments import one_sweep
 from duelbench.config import launcher, paths, stored
+from duelbench.config.variables import check_variables
 from duelbench.errors import BadInput
 from duelbench.launch.sameness import SameEquipment, Scope
 from duelbench.launch.watch import check_can_launch, slurm_jobs_at_work
+from duelbench.secrecy import without_password
 from duelbench.store import address
 from duelbench.store.folder import Sweep, latest_here, open_sweep
 
@@ -31,14 +33,15 @@ def main(options: Namespace) -> int:
             chosen = _launcher_for(sweep, missing, overrides, options)
             for python in {cell.setup.python for cell in missing if cell.setup.python}:
                 paths.interpreter(python)
+            check_variables(missing)
             if not chosen.is_remote:  # a node checks for itself
                 SameEquipment(contents.saved, must_match).check_machine()
             if overrides:
                 sweep.save_launcher(chosen)
         for damage in contents.damage:
             print(f"{damage} Its race is measured again.", file=sys.stderr)
-        if address.without_password(uri) != sweep.plan.tracking.uri:
-            print(f"The runs go to {address.without_password(uri)}.", file=sys.stderr)
+        if without_password(uri) != sweep.plan.tracking.uri:
+            print(f"The runs go to {without_password(uri)}.", file=sys.stderr)
         print(
             f"Resuming {sweep.folder}: {len(missing)} of {len(sweep.plan.cells)} cells to measure.",
             file=sys.stderr,

@@ -20,7 +20,8 @@ from duelbench.launch.watch import Watch
 from duelbench.measure.measuring import measure
 from duelbench.report import answer, environment, terminal
 from duelbench.results import ANSWERS, Result
-from duelbench.store.address import default_uri, sqlite_path, without_password
+from duelbench.secrecy import without_password
+from duelbench.store.address import default_uri, sqlite_path
 from duelbench.store.cellfiles import Saved
 from duelbench.store.folder import Contents, Sweep
 

@@ -14,6 +14,7 @@ import psutil
 
 from duelbench.commands.arguments import one_sweep
 from duelbench.errors import BadInput, StoreError
+from duelbench.secrecy import HIDDEN, without_password
 from duelbench.store import address
 from duelbench.store.folder import open_sweep, sweeps_here
 
@@ -38,7 +39,7 @@ def main(options: Namespace) -> int:
     found = reader.matching(runs.of_sweep(sweep_id)) if sweep_id else []
     if name and not found:
         raise BadInput(
-            f"{address.without_password(uri)} has no run of {name}. "
+            f"{without_password(uri)} has no run of {name}. "
             "`duelbench resume` uploads a sweep's folder."
         )
 
@@ -47,7 +48,7 @@ def main(options: Namespace) -> int:
         print("\n".join(f"{title}: {link}" for title, link in shown.items()), flush=True)
 
     if uri.startswith(("http://", "https://")):
-        show(address.without_password(uri).replace(f":{address.HIDDEN}@", "@"))
+        show(without_password(uri).replace(f":{HIDDEN}@", "@"))
         return 0
     with _server(uri, port) as server, contextlib.suppress(KeyboardInterrupt):
         show(f"http://{_HOST}:{port}")
@@ -80,7 +81,7 @@ def _server(uri: str, port: int) -> Iterator[psutil.Popen]:
             while not _is_listening(port):
                 if server.poll() is not None or time.monotonic() > deadline:
                     log.seek(0)
-                    ending = address.without_password(log.read()[-2000:])
+                    ending = without_password(log.read()[-2000:])
                     raise StoreError(f"the MLflow server did not start:\n{ending}")
                 time.sleep(0.1)
             yield server

@@ -13,12 +13,15 @@ from hydra.errors import HydraException
 from duelbench.config import schema
 from duelbench.config.preset_files import GLOBAL_GROUPS
 from duelbench.config.presets import Presets
+from duelbench.config.variables import unsweepable_secret
 from duelbench.errors import BadInput
+from duelbench.secrecy import HIDDEN, shown
 
 MOST_CELLS = 100_000
 
 _FOLDERS = ("hydra.sweep.dir", "hydra.run.dir")
-_GRAMMAR = re.compile(r"""null$|['"\[{]|(choice|glob|sort|shuffle|tag|str)\(""")
+_GRAMMAR = re.compile(r"""[\[{]|(choice|range|glob|sort|shuffle|tag|str)\(|(.*,\s*)?['"]""")
+_ENV_SET = "hydra.job.env_set."
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ def read_overrides(arguments: Iterable[str], presets: Presets) -> Overrides:
     hydra = []
     for argument in arguments:
         prefix, key, value = _split(argument, presets)
+        argument = shown(argument)
         if key.startswith(("hydra.", "hydra/")):
             hydra.append(prefix + key + ("" if value is None else f"={_quoted(key, value)}"))
         elif key in axes:
@@ -66,9 +70,9 @@ def _split(argument: str, presets: Presets) -> tuple[str, str, str | None]:
     key = name.lstrip("+~")
     prefix = name[: len(name) - len(key)]
     if not key or not (equals or prefix == "~"):
-        raise BadInput(
-            f"{argument} is no override. Write key=value, and lists without spaces: batch=1,2,4."
-        )
+        advice = "Write key=value, and lists without spaces: batch=1,2,4."
+        raise BadInput(f"{shown(argument)} is no override. {advice}")
+    key = key.replace(_ENV_SET, "env.", 1) if key.startswith(_ENV_SET) else key
     if declared := schema.declared(key.lower()):  # a mapping's entries keep their letter case
         key = (
             key.lower() if declared.name == "options" else declared.name + key[len(declared.name) :]
@@ -86,7 +90,9 @@ def _quoted(key: str, value: str) -> str:
         return value
     is_single = key == "baseline" or key.startswith("hydra") or is_interpolated(value)
     parts = [value] if is_single else [part.strip() for part in value.split(",")]
-    return ",".join(QuotedString(part, Quote.single).with_quotes() for part in parts)
+    return ",".join(
+        p if p == "null" else QuotedString(p, Quote.single).with_quotes() for p in parts
+    )
 
 
 def _axis(argument: str, key: str, value: str, adds: bool, presets: Presets) -> Axis:
@@ -103,6 +109,8 @@ def _axis(argument: str, key: str, value: str, adds: bool, presets: Presets) -> 
         ) from None
     if not written:
         raise BadInput(f"{argument} has no values, which leaves nothing to measure.")
+    if len(written) > 1 and argument.endswith(f"={HIDDEN}"):
+        raise unsweepable_secret(key)
     if len(written) > 1 and schema.is_sweep_wide(key):
         raise BadInput(
             f"{argument}: {key} holds for a whole sweep and cannot be swept. "

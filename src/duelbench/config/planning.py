@@ -1,7 +1,7 @@
 """Turn a command line into a plan."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from omegaconf import DictConfig, OmegaConf
 
@@ -12,9 +12,11 @@ from duelbench.config.options import with_own_options
 from duelbench.config.overrides import read_overrides
 from duelbench.config.paths import Locator
 from duelbench.config.presets import open_presets
+from duelbench.config.variables import check_variables, without_secrets
 from duelbench.declare import Flat, build
 from duelbench.errors import BadInput
 from duelbench.keys import KEYS, Tracking
+from duelbench.records import is_own_name
 
 
 @dataclass(frozen=True)
@@ -24,34 +26,44 @@ class Planned:
     is_fixed_dir: bool
     launcher: Launcher
     notes: list[str]
+    secrets: dict[str, str] = field(repr=False)
 
 
 def plan_sweep(arguments: Sequence[str], config_dirs: Sequence[str] = ()) -> Planned:
     with open_presets(config_dirs) as presets:
         overrides = read_overrides(arguments, presets)
         branches = grid.branches(overrides, presets)
-        flats = grid.configs(branches)
+        flats, secrets = without_secrets(grid.configs(branches))
         _check_one_setting_each(flats)
         locator = Locator(presets)
         cells, notes = distinct_cells([locator.located(flat) for flat in flats])
         first, *others = {id(b.composed.config): b.composed.config for b in branches}.values()
         if any(launcher_of(config) != launcher_of(first) for config in others):
             raise BadInput("the presets differ in hydra/launcher. Run each in a sweep of its own.")
-        return planned(cells, flats[0], first, overrides.hydra, notes)
+        return planned(cells, flats[0], first, overrides.hydra, notes, secrets)
 
 
 def planned(
-    cells: Sequence[Cell], flat: Flat, config: DictConfig, typed: Sequence[str], notes: list[str]
+    cells: Sequence[Cell],
+    flat: Flat,
+    config: DictConfig,
+    typed: Sequence[str],
+    notes: list[str],
+    secrets: dict[str, str],
 ) -> Planned:
     """``flat`` gives the settings of the whole sweep, and ``config`` those that are Hydra's."""
     settings = schema.settings_of(flat)
+    check_variables(cells, secrets)
+    for name in filter(is_own_name, settings.tags):
+        raise BadInput(f"mlflow.tags.{name}: duelbench logs {name} itself. Choose another name.")
+    notes = notes + [f"env.{name} looks secret, so only its name is stored." for name in secrets]
     plan = Plan(baseline.ordered(cells, settings.baseline), settings, build(Tracking, flat))
     if not config.hydra.sweeper._target_.endswith(".BasicSweeper"):
         raise BadInput("hydra/sweeper: duelbench measures whole grids. Leave it out.")
     names_run_dir = any(written.startswith("hydra.run.dir=") for written in typed)
     node = config.hydra.run if names_run_dir else config.hydra.sweep
     is_fixed = not OmegaConf.is_interpolation(node, "dir")
-    return Planned(plan, str(node.dir), is_fixed, launcher_of(config), notes)
+    return Planned(plan, str(node.dir), is_fixed, launcher_of(config), notes, secrets)
 
 
 def distinct_cells(configs: Sequence[tuple[Flat, int]]) -> tuple[list[Cell], list[str]]:

@@ -10,6 +10,7 @@ from duelbench.config.options import with_own_options
 from duelbench.config.overrides import Axis, Overrides, is_interpolated, read_overrides
 from duelbench.config.planning import Planned, planned
 from duelbench.config.presets import Presets, open_presets
+from duelbench.config.variables import without_secrets
 from duelbench.declare import Flat, build
 from duelbench.errors import BadInput
 from duelbench.keys import Tracking
@@ -40,6 +41,7 @@ def plan_rerun(
         today, locator = dict(schema.flatten(composed.tree)), paths.Locator(presets)
         newest_first = sorted(originals, key=lambda original: -original.started_ms)
         flats = [_changed(original, overrides.axes, today, locator) for original in newest_first]
+        flats, secrets = without_secrets(flats)
         cells, dropped = with_own_options(list(map(_cell, newest_first, flats)))
         cells = _distinct(newest_first, cells)
         if not trust:
@@ -51,7 +53,7 @@ def plan_rerun(
             notes.append(f"{len(originals)} runs are {len(cells)} distinct cells; each runs once.")
         if any(schema.settings_of(flat) != schema.settings_of(flats[0]) for flat in flats):
             notes.append("The runs differ in settings of the whole sweep; the newest run's hold.")
-        return planned(cells, flats[0], composed.config, overrides.hydra, notes)
+        return planned(cells, flats[0], composed.config, overrides.hydra, notes, secrets)
 
 
 def _chosen_now(axes: Sequence[Axis]) -> set[str]:
@@ -60,7 +62,7 @@ def _chosen_now(axes: Sequence[Axis]) -> set[str]:
     pythons = (
         v for key, v in typed.items() if v and key.partition(".")[0] in ("python", "interpreters")
     )
-    keys = {key for key in ("framework", "trust_remote_code") if typed.get(key)}
+    keys = {key for key, value in typed.items() if value is not None and value is not False}
     return keys | {paths.interpreter(python) for python in pythons}
 
 

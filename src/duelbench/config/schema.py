@@ -8,6 +8,7 @@ from duelbench.cells import Cell, Plan
 from duelbench.declare import Flat, Key, build, keys_of
 from duelbench.errors import BadInput, nearest
 from duelbench.keys import KEYS, SWEEP_KEYS, Measure, Settings, Setup, Workload
+from duelbench.secrecy import shown
 
 #: Hydra's groups whose presets fill the node of the same name.
 GROUPS = ("framework", "accelerator", "device", "model")
@@ -28,22 +29,22 @@ def is_sweep_wide(name: str) -> bool:
     return (key := declared(name)) is not None and key.name in _SWEEP_WIDE
 
 
-def check_key(name: str, shown: str, groups: tuple[str, ...] = ()) -> Key:
+def check_key(name: str, written: str, groups: tuple[str, ...] = ()) -> Key:
     if key := declared(name):
         return key
     known = [name for name in KEYS if not name.startswith("framework.")]
-    raise BadInput(f"{shown}: there is no key {name}. {nearest(name, [*known, *groups])}")
+    raise BadInput(f"{written}: there is no key {name}. {nearest(name, [*known, *groups])}")
 
 
 def parse(name: str, value: Any) -> Any:
-    shown = f"{name}={'null' if value is None else value}"
-    key = check_key(name, shown)
+    written = f"{name}={'null' if value is None else value}"
+    key = check_key(name, shown(written))
     assert key.parse is not None
     entry = name.removeprefix(key.name + ".")
     try:
         return key.parse(value) if name == key.name else key.parse({entry: value}).get(entry)
     except ValueError as error:
-        raise BadInput(f"{shown} is not valid. {error}") from None
+        raise BadInput(f"{shown(written)[:300]} is not valid. {error}") from None
 
 
 def flatten(tree: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

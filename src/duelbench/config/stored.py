@@ -7,7 +7,7 @@ from typing import Any
 
 from duelbench.cells import Cell
 from duelbench.config import schema
-from duelbench.declare import Flat, values_of
+from duelbench.declare import Flat, params_of, params_under, values_of
 from duelbench.errors import BadInput
 from duelbench.frameworks import OWN_BACKENDS
 from duelbench.keys import KEYS, Settings
@@ -68,7 +68,7 @@ def require_consent(
 ) -> None:
     """Refuse stored cells that would run code of their own choosing.
 
-    ``chosen`` is what the user has just typed: interpreters, "framework", "trust_remote_code".
+    ``chosen`` is what the user has just typed: interpreters, and the names of keys.
     ``also`` is code that something beside the cells has chosen.
     """
     refused = dict.fromkeys(also)
@@ -78,6 +78,9 @@ def require_consent(
         if is_foreign and "framework" not in chosen:
             where = f" from {setup.backend_path}" if setup.backend_path else ""
             refused[f"framework: import {setup.backend}{where}"] = None
+        for key in (key for key, _ in values_of(workload, setup) if key.needs_trust):
+            params = params_under((key,), params_of(workload, setup)).items()
+            refused |= {f"{n}: {v!r}": None for n, v in params if {n, key.name}.isdisjoint(chosen)}
         if python and not (python in chosen and os.path.isabs(python)):
             refused[f"python: start {python}"] = None
         runs_code = workload.trust_remote_code or _names_code(workload.config)

@@ -15,8 +15,8 @@ from duelbench.worker import nvidia
 def devices_of(setups: Iterable[Setup]) -> list[str]:
     """Sorted, so that two sweeps never wait for each other."""
     return sorted({
-        f"cuda-{nvidia.physical_id(setup.device_index)}" if setup.device == "cuda" else "cpu"
-        for setup in setups
+        f"cuda-{nvidia.physical_id(one.device_index, one.env)}" if one.device == "cuda" else "cpu"
+        for one in setups
     })  # fmt: skip
 
 

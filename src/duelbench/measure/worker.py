@@ -14,6 +14,7 @@ from duelbench.measure import machine
 from duelbench.measure.log import Log
 from duelbench.measure.process import Failure, Limits, Process
 from duelbench.measure.turns import Turn
+from duelbench.secrecy import HIDDEN
 from duelbench.worker.job import Job
 from duelbench.worker.replies import Finished, Loaded, Opened, Prepared, Timed
 
@@ -53,7 +54,8 @@ def threads_of(setup: Setup) -> int:
 
 def environment_of(setup: Setup) -> dict[str, str]:
     threads = str(threads_of(setup))
-    return os.environ | {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
+    own = {name: value for name, value in setup.env.items() if value != HIDDEN}
+    return os.environ | own | {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
 
 
 class Worker:

@@ -8,7 +8,6 @@ from urllib.parse import quote, unquote
 from duelbench.errors import BadInput
 
 _SQLITE = "sqlite:///"
-HIDDEN = "***"
 
 
 def default_uri() -> str:
@@ -45,8 +44,3 @@ def sqlite_path(uri: str) -> Path | None:
     if not uri.startswith(_SQLITE):
         return None
     return Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0]))
-
-
-def without_password(text: str) -> str:
-    """For whatever is printed or stored."""
-    return re.sub(r"(://[^/:@\s]*:)[^/\s]*@", rf"\1{HIDDEN}@", text)

@@ -10,7 +10,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from duelbench.errors import BadInput, DuelbenchError, StoreError
-from duelbench.store.address import experiment_name, sqlite_path, without_password
+from duelbench.secrecy import without_password
+from duelbench.store.address import experiment_name, sqlite_path
 
 # Telemetry starts threads in the driver, and by default a dead server costs four minutes.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")

@@ -21,6 +21,7 @@ from duelbench.errors import BadInput, StoreError
 from duelbench.keys import Tracking
 from duelbench.names import slug
 from duelbench.results import Measurement, Result
+from duelbench.secrecy import HIDDEN, without_password
 from duelbench.store import address, cellfiles, files, ownership
 from duelbench.store.cellfiles import Saved
 
@@ -102,6 +103,7 @@ class Sweep:
         contents, size = {}, len(self.plan.cells)
         for measured, result in zip(measurements, results, strict=True):
             result = replace(result, sweep=self.id, sweep_cells=size, command=self.origin.command)
+            result = replace(result, facts={**self.plan.settings.tags, **result.facts})
             for name, data in cellfiles.files_of(measured, result, self.plan.settings).items():
                 contents[f"{measured.cell.label}/{name}"] = data
         race = tuple(measured.cell for measured in measurements)
@@ -139,8 +141,8 @@ class Sweep:
     def store(self) -> str | None:
         """The store that the sweep began with; None where today's default takes its place."""
         uri = self.plan.tracking.uri or ""
-        if f":{address.HIDDEN}@" in uri:
-            if address.without_password(os.environ.get("MLFLOW_TRACKING_URI", "")) == uri:
+        if f":{HIDDEN}@" in uri:
+            if without_password(os.environ.get("MLFLOW_TRACKING_URI", "")) == uri:
                 return None
             raise BadInput(f"the password of {uri} was not stored. Add mlflow.tracking_uri=...")
         path, has_moved = address.sqlite_path(uri), self.origin.folder != str(self.folder)

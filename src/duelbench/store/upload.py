@@ -8,8 +8,9 @@ from typing import Any
 
 from duelbench.cells import grouped
 from duelbench.results import ANSWERS
+from duelbench.secrecy import without_password
 from duelbench.store import runs
-from duelbench.store.address import sqlite_path, without_password
+from duelbench.store.address import sqlite_path
 from duelbench.store.cellfiles import Saved
 from duelbench.store.connection import connect, experiment_for, talking_to
 from duelbench.store.folder import Sweep
@@ -105,6 +106,7 @@ class Uploader:
                 f"{_code(answer)}\n\nTo repeat the sweep:\n\n{_code(sweep.origin.command)}"
             )
             tags = {"command": sweep.origin.command, "mlflow.note.content": description}
+            tags |= sweep.plan.settings.tags
             self._log(run_id, {}, {}, identity | tags, round(time.time() * 1000))
             for name in reports:
                 inner = os.path.dirname(name) or None

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections.abc import Mapping
 
 from duelbench.worker.backend import Unsupported
 
@@ -15,9 +16,10 @@ def _query(field: str, *options: str) -> str | None:
     return done.stdout.strip().partition("\n")[0] or None
 
 
-def physical_id(index: int) -> str:
-    """The machine's name for the card that this process knows as ``index``."""
-    visible = [part.strip() for part in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")]
+def physical_id(index: int, variables: Mapping[str, str] | None = None) -> str:
+    """The machine's name for the card that a process with these variables knows as ``index``."""
+    cards = {**os.environ, **(variables or {})}.get("CUDA_VISIBLE_DEVICES", "")
+    visible = [part.strip() for part in cards.split(",")]
     return visible[index] if index < len(visible) and visible[index] else str(index)
 
 

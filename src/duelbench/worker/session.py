@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import os
 import platform
 import sys
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import numpy as np
 
 from duelbench.frameworks import refusal_of
 from duelbench.inputs import Inputs
+from duelbench.secrecy import HIDDEN
 from duelbench.worker import digest, memory
 from duelbench.worker.backend import Backend, Program, Unavailable, Unsupported
 from duelbench.worker.job import Job
@@ -120,6 +122,11 @@ def _check_applied(job: Job, facts: dict[str, str]) -> None:
     for name, value in job.options.items():
         if (told := facts.get(name, "missing")).lower() != value:
             raise RuntimeError(f"options.{name}={value}, but the backend's tag {name} is {told}")
+    for name, value in job.env.items():
+        if value not in (HIDDEN, os.environ.get(name)):
+            raise RuntimeError(
+                f"env.{name} was overwritten by the backend or a library; leave it out"
+            )
 
 
 def _program_for(backend: Backend, inputs: Inputs) -> Program:

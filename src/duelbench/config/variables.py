@@ -1,0 +1,50 @@
+"""``env.*``: keep secrets out of the cells, and refuse what fights with ``threads``."""
+
+import os
+from collections.abc import Iterable, Sequence
+
+from duelbench.cells import Cell
+from duelbench.declare import Flat
+from duelbench.errors import BadInput
+from duelbench.secrecy import HIDDEN, is_secret
+
+#: A worker's thread count overrides these, or would be capped by them.
+_THREAD_COUNTS = (
+    "OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS",
+    "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS",
+)  # fmt: skip
+
+
+def unsweepable_secret(key: str) -> BadInput:
+    return BadInput(
+        f"{key} is a secret, which is stored by name only and cannot be swept. "
+        "Give one value; put quotes around one that contains a comma."
+    )
+
+
+def without_secrets(flats: Sequence[Flat]) -> tuple[list[Flat], dict[str, str]]:
+    """The configs with ``***`` for each secret, and the values that were given for them."""
+    cleaned: list[Flat] = []
+    secrets: dict[str, str] = {}
+    for flat in flats:
+        own = {name: value for name, value in flat["env"].items() if is_secret(name, value)}
+        for name, value in own.items():
+            if value != HIDDEN and secrets.setdefault(name, value) != value:
+                raise unsweepable_secret(f"env.{name}")
+        cleaned.append(flat | {"env": flat["env"] | dict.fromkeys(own, HIDDEN)} if own else flat)
+    return cleaned, secrets
+
+
+def check_variables(cells: Iterable[Cell], secrets: Iterable[str] = ()) -> None:
+    for setup in (cell.setup for cell in cells):
+        for name, value in setup.env.items():
+            if value == HIDDEN and name not in secrets and name not in os.environ:
+                raise BadInput(
+                    f"env.{name} is a secret that was stored by name only, and the environment "
+                    f"has no {name}. Export it first."
+                )
+            if name in _THREAD_COUNTS and value != str(setup.threads):
+                raise BadInput(
+                    f"env.{name}={value} clashes with threads={setup.threads or 'null'}, which "
+                    f"sets every framework's thread count. Write threads={value} instead."
+                )
