@@ -12,6 +12,7 @@ from duelbench.stats import latency, paired
 #: By the cell's id.
 Samples = Mapping[str, Sequence[Sample]]
 
+_PER_ITEM = "time per item"
 _DRIFT = 0.10
 _DRIFTED = (
     f"Latency drifted by over {_DRIFT:.0%} during timing. Rely on the speed-up rather than on the "
@@ -24,7 +25,7 @@ _APART = "Measured apart from the baseline, as both did not fit in memory. Free 
 def results_of(race: Sequence[Measurement], settings: Settings) -> list[Result]:
     samples = {one.cell.id: one.samples for one in race}
     results = [_with_twin(_by_itself(one, settings), one, race) for one in race]
-    standings = _standings([result for result in results if result.timing], samples)
+    standings = _standings([r for r in results if r.timing], _comparable(results, samples))
     results = [replace(result, standing=standings.get(result.cell_id, "")) for result in results]
     return compared(results, samples, results[0].label)
 
@@ -39,6 +40,10 @@ def _by_itself(measured: Measurement, settings: Settings) -> Result:
         workload_id=workload.id,
         position=cell.position,
         rerun_of=cell.rerun_of or "",
+        across=",".join(cell.across),
+        contender=cell.label if cell.across else "",
+        race_id=cell.race_id if cell.across else "",
+        speedup_basis=_PER_ITEM if "batch" in cell.across else "",
     )
     if measured.status != "ok":
         return result
@@ -53,7 +58,7 @@ def _by_itself(measured: Measurement, settings: Settings) -> Result:
 def compared(race: Sequence[Result], samples: Samples, label: str) -> list[Result]:
     """The results of one race against the baseline of that label, whichever they had before."""
     baseline = next((result for result in race if result.label == label and result.timing), None)
-    results = []
+    samples, results = _comparable(race, samples), []
     for result in race:
         kept = (w for w in result.warnings if w != _APART and not w.startswith(_NO_BASELINE[:12]))
         result = replace(
@@ -61,6 +66,16 @@ def compared(race: Sequence[Result], samples: Samples, label: str) -> list[Resul
         )
         results.append(_against(baseline, result, race, samples) if result.timing else result)
     return results
+
+
+def _comparable(race: Sequence[Result], samples: Samples) -> Samples:
+    """Calls on batches of different sizes are compared by what each item costs."""
+    if race[0].speedup_basis != _PER_ITEM:
+        return samples
+    return {
+        r.cell_id: [s._replace(latency_ms=s.latency_ms / r.batch) for s in samples[r.cell_id]]
+        for r in race
+    }
 
 
 def _against(

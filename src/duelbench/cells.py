@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
-from duelbench.keys import Settings, Setup, Tracking, Workload
+from duelbench.declare import values_of
+from duelbench.keys import WORKLOAD_KEYS, Settings, Setup, Tracking, Workload
 from duelbench.names import hashed
 
 T = TypeVar("T")
@@ -17,25 +18,34 @@ class Cell:
     workload: Workload
     setup: Setup
     position: int = field(default=0, compare=False)  # in its sweep, from 1
+    across: tuple[str, ...] = field(default=(), compare=False)  # its sweep's
     rerun_of: str | None = field(default=None, compare=False)
 
     @cached_property
     def id(self) -> str:
         return hashed(self.workload.id, self.setup.id)
 
-    @property
+    @cached_property
     def race_id(self) -> str:
-        return self.workload.id
+        """Of what the workloads of a race have in common."""
+        if not self.across:
+            return self.workload.id
+        pairs = values_of(self.workload)
+        return hashed({key.name: value for key, value in pairs if key.across not in self.across})
 
     @cached_property
     def heat_id(self) -> str:
-        workload = self.workload
-        return hashed(workload.model, workload.revision, workload.config, workload.task)
+        one = self.workload
+        model = () if "model" in self.across else (one.model, one.revision, one.config)
+        return hashed(*model, one.task)
 
-    @property
+    @cached_property
     def label(self) -> str:
-        """Tells it from the other cells of its race."""
-        return self.setup.label
+        """Tells it from the other cells of its race: ``torch-eager``, ``torch-eager@batch8``."""
+        keys = (key for key in WORKLOAD_KEYS if key.across in self.across)
+        return "@".join(
+            [self.setup.label, *(key.label(self.workload) for key in keys if key.label)]
+        )
 
     @property
     def name(self) -> str:
@@ -47,7 +57,7 @@ class Cell:
 
 #: The cells that take turns, the baseline first.
 Race = tuple[Cell, ...]
-#: The races of one model and task.
+#: The races of one model and task; under ``across=model``, of one task.
 Heat = tuple[Race, ...]
 
 

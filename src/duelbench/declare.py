@@ -22,9 +22,10 @@ class Key:
     name: str = ""  # in a command, if not the field's own
     param: str | None = ""  # in MLflow, if not ``name``; None is not logged
     unset: str | None = None  # the param's value where the key is null
-    label: Callable[[Any], str] | None = None  # from the setup, unless the key has its default
+    label: Callable[[Any], str] | None = None  # its part of a label, from the setup or workload
     is_text: bool = False  # taken as typed: Hydra would refuse "é", and read 1e5 as a number
     is_stored: bool = True  # in a cell's config.yaml, and so repeated by rerun
+    across: str | None = None  # the value of ``across`` under which it may differ within a race
     needs_trust: bool = False  # a stored value could choose the code that runs
     in_id: bool = True  # false for what describes a backend, and changes no result
     is_released: bool = False  # part of format 1. A newer key shows only where it is set.

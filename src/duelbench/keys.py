@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from duelbench.declare import key, keys_of, newer_in, released, values_of
-from duelbench.names import hashed, label_of
+from duelbench.names import hashed, label_of, short_name
 from duelbench.parsers import (
     anything,
     choice,
@@ -25,6 +25,7 @@ from duelbench.parsers import (
     scalar,
     seconds,
     size,
+    some_of,
     text,
     whole,
     word,
@@ -32,6 +33,7 @@ from duelbench.parsers import (
 
 _SHORT_DTYPES = {"float32": "", "bfloat16": "bf16", "float16": "fp16"}
 _options = partial(entries, r"[a-z][a-z0-9_]*", "Name it with small letters, digits and _.")
+_of_model = partial(released, across="model")
 #: Belongs to one invocation, so a cell neither logs nor stores it.
 _unstored = partial(released, param=None, is_stored=False, is_text=True)
 
@@ -40,17 +42,22 @@ _unstored = partial(released, param=None, is_stored=False, is_text=True)
 class Model:
     """The part of a workload that a worker loads."""
 
-    model: str = released(
-        "", text, "a preset: bert-base-cased, gpt2, ...", name="model.name", param="model"
+    model: str = _of_model(
+        "",
+        text,
+        "a preset: bert-base-cased, gpt2, tiny-bert, ...",
+        name="model.name",
+        param="model",
+        label=lambda workload: short_name(workload.model),
     )
-    source: str | None = released(None, optional(text), name="model.source", param=None)
+    source: str | None = _of_model(None, optional(text), name="model.source", param=None)
     #: A preset's architecture, which random weights are built from.
-    config: dict[str, Any] = released({}, mapping, name="model.config", param=None)
-    checkpoint: str | None = released(
+    config: dict[str, Any] = _of_model({}, mapping, name="model.config", param=None)
+    checkpoint: str | None = _of_model(
         None, optional(text), "a Hub id or a folder, in place of model", is_text=True
     )
     revision: str | None = released(None, optional(text), "of the checkpoint", is_text=True)
-    trust_remote_code: bool = released(False, flag, "run the checkpoint's own code", param=None)
+    trust_remote_code: bool = _of_model(False, flag, "run the checkpoint's own code", param=None)
     weights: str = released(None, optional(one_of("random", "pretrained")), "random, pretrained")
     seed: int = released(0, whole(0), "for inputs and random weights")
     task: str = released(
@@ -62,7 +69,9 @@ class Model:
 class Workload(Model):
     """What is computed. Workloads that differ only in the keys below share their workers."""
 
-    batch: int = released(1, whole(1), "sequences in a call")
+    batch: int = released(
+        1, whole(1), "sequences in a call", across="batch", label=lambda w: f"batch{w.batch}"
+    )
     seq_len: int = released(128, whole(1), "tokens in a sequence")
     new_tokens: int | None = released(32, optional(whole(1)), "for task=generate")
 
@@ -84,6 +93,9 @@ class Workload(Model):
         model = (self.model, self.revision, json.dumps(self.config, sort_keys=True), self.weights)
         what = (self.seed, self.task, self.batch, self.seq_len, self.new_tokens)
         return hashed(*model, *what, newer=newer_in(self))
+
+
+_ACROSS = dict.fromkeys(key.across for key in keys_of(Workload) if key.across)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,6 +187,13 @@ class Settings:
 
     measure: Measure = field(default_factory=Measure)
     memory_limit: int | None = released(None, optional(size), "of each worker, such as 16GB")
+    across: tuple[str, ...] = key(
+        (),
+        some_of(*_ACROSS, checkpoint="model"),
+        f"{', '.join(_ACROSS)}: its values race each other",
+        param=None,
+        is_text=True,
+    )
     baseline: Any = _unstored(None, anything, "what speed-ups are relative to")
     interpreters: dict[str, Any] = _unstored({}, mapping, "a python for one framework")
     lock_dir: str = _unstored("/tmp/duelbench-locks", text, "where sweeps wait for each other")

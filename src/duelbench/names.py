@@ -34,5 +34,12 @@ def label_of(parts: Sequence[str], newer: Mapping[str, Any]) -> str:
     return label if len(label.encode()) <= _LONGEST_FOLDER else f"{label[:40]}-{hashed(label)[:6]}"
 
 
+def short_name(model: str) -> str:
+    """The same for a model's name, Hub id or folder."""
+    if re.fullmatch(r"[a-z0-9_.-]{1,32}", model):
+        return model
+    return f"{slug(model.rstrip('/').rpartition('/')[2])[:25].strip('-.')}-{hashed(model)[:6]}"
+
+
 def slug(text: str) -> str:
     return re.sub(r"[^\w.]+", "-", text, flags=re.ASCII)

@@ -145,5 +145,17 @@ def one_of(*names: str) -> Parser:
     return parse
 
 
+def some_of(*names: str, **aliases: str) -> Parser:
+    """From ``a``, ``a,b`` or a list; in the order of ``names``."""
+
+    def parse(value: Any) -> tuple[str, ...]:
+        parts = value if isinstance(value, list | tuple) else str(value).split(",")
+        words = (str(part).strip().lower() for part in (() if value is None else parts))
+        found = {one_of(*names)(aliases.get(word, word)) for word in words}
+        return tuple(name for name in names if name in found)
+
+    return parse
+
+
 def optional(parser: Parser) -> Parser:
     return lambda value: None if value is None else parser(value)

@@ -89,6 +89,10 @@ class Result(Readings):
     timing: Timing | None = None
     process_medians_ms: list[float] | None = None
     # Within its race
+    contender: str = ""  # its label there, where ``across`` makes that more than its setup
+    race_id: str = ""
+    across: str = ""
+    speedup_basis: str = ""  # unless it is the time per call
     baseline: str = ""
     speedup: Estimate | None = None
     verdict: str = ""
@@ -106,11 +110,16 @@ class Result(Readings):
 
     @property
     def label(self) -> str:
-        return self.setup
+        return self.contender or self.setup
+
+    @property
+    def series(self) -> str:
+        """Its column in a table and its line in a chart, where the batch is an axis."""
+        return "".join(self.label.rsplit(f"@batch{self.batch}", 1))
 
     @property
     def race(self) -> tuple[str, str]:
-        return self.sweep, self.workload_id
+        return self.sweep, self.race_id or self.workload_id
 
     @property
     def timed(self) -> Timing:

@@ -53,8 +53,7 @@ class Meter:
         self._underway = race
         if not self._forecast.has_begun:
             self._started = time.monotonic()  # waiting for the lock was not work
-        workload = race[0].workload
-        doing = f"{workload.model} {workload.shape}"
+        doing = ", ".join(dict.fromkeys(f"{c.workload.model} {c.workload.shape}" for c in race))
         doing += f", process {process + 1} of {self._processes}" if self._processes > 1 else ""
         self._bar.update(
             self._task, description=printable(f"{self._left()}  {doing}"), refresh=True

@@ -1,26 +1,37 @@
 """Put each race's baseline first."""
 
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from duelbench.cells import Cell, races_of
 from duelbench.config import paths
-from duelbench.declare import params_of
+from duelbench.declare import Key, params_of, params_under
 from duelbench.errors import BadInput, nearest
 from duelbench.frameworks import declaration_of
-from duelbench.keys import SETUP_KEYS
+from duelbench.keys import SETUP_KEYS, WORKLOAD_KEYS
 from duelbench.parsers import ALIASES
 
 #: A bare number or flag could mean many things, so only these values need no key.
-_TELLING = ("framework", "accelerator", "mode", "device", "dtype", "python", "setup")
+_TELLING = (
+    "framework",
+    "accelerator",
+    "mode",
+    "device",
+    "dtype",
+    "python",
+    "setup",
+    "contender",
+    "model",
+)
 
 Condition = tuple[str | None, str]
 
 
 def ordered(cells: Sequence[Cell], baseline: Any) -> tuple[Cell, ...]:
     """The cells by race, each race's baseline first, numbered from 1."""
-    wanted = [_checked(*condition) for condition in _conditions(baseline)]
+    wanted = [_checked(*condition, cells[0].across) for condition in _conditions(baseline)]
     result: list[Cell] = []
     for race in races_of(cells):
         first = next((cell for cell in race if _matches(cell, wanted)), None)
@@ -42,11 +53,18 @@ def _conditions(baseline: Any) -> list[Condition]:
     return [(key.strip().lower() or None, value.strip()) for key, _, value in pairs]
 
 
-def _checked(name: str | None, value: str) -> Condition:
-    known = {"setup", *(key.param for key in SETUP_KEYS if key.param)}
+def _raced(across: Sequence[str]) -> tuple[Key, ...]:
+    return tuple(key for key in WORKLOAD_KEYS if key.across in across)
+
+
+def _checked(name: str | None, value: str, across: Sequence[str]) -> Condition:
+    known = {"setup", *(key.param for key in (*SETUP_KEYS, *_raced(across)) if key.param)}
     if name is not None and not known & {name, name.partition(".")[0]}:
-        raise BadInput(f"baseline: {name} is not a key of a setup. {nearest(name, known)}")
-    is_path = name == "python" or (name is None and "/" in value)
+        cure = next((key.across for key in WORKLOAD_KEYS if key.param == name), None)
+        advice = f"Add across={cure}." if cure else nearest(name, known)
+        raise BadInput(f"baseline: {name} is not a key of a setup. {advice}")
+    is_model = "model" in across and not shutil.which(value)
+    is_path = name == "python" or (name is None and "/" in value and not is_model)
     return name, (paths.interpreter(value) if is_path else value).lower()
 
 
@@ -55,7 +73,8 @@ def _matches(cell: Cell, wanted: list[Condition]) -> bool:
         return True
     options = declaration_of(cell.setup).options.items()
     params = {f"options.{name}": option.default for name, option in options if option.default}
-    params |= params_of(cell.setup) | {"setup": cell.label}
+    params |= params_of(cell.setup) | {"setup": cell.setup.label, "contender": cell.label}
+    params |= params_under(_raced(cell.across), params_of(cell.workload))
     own = {name.lower(): value.lower() for name, value in params.items()}
     return all(
         {own.get(name, "none") for name in ([key] if key else _TELLING) if key or name in own}

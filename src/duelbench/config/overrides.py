@@ -88,7 +88,7 @@ def _quoted(key: str, value: str) -> str:
     is_text = key in ("model", *_FOLDERS) or (declared and declared.is_text)
     if not is_text or _GRAMMAR.match(value):
         return value
-    is_single = key == "baseline" or key.startswith("hydra") or is_interpolated(value)
+    is_single = key in ("baseline", "across") or key.startswith("hydra") or is_interpolated(value)
     parts = [value] if is_single else [part.strip() for part in value.split(",")]
     return ",".join(
         p if p == "null" else QuotedString(p, Quote.single).with_quotes() for p in parts

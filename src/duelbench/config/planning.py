@@ -1,11 +1,11 @@
 """Turn a command line into a plan."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from omegaconf import DictConfig, OmegaConf
 
-from duelbench.cells import Cell, Plan
+from duelbench.cells import Cell, Plan, races_of
 from duelbench.config import baseline, grid, schema
 from duelbench.config.launcher import Launcher, launcher_of
 from duelbench.config.options import with_own_options
@@ -13,7 +13,7 @@ from duelbench.config.overrides import read_overrides
 from duelbench.config.paths import Locator
 from duelbench.config.presets import open_presets
 from duelbench.config.variables import check_variables, without_secrets
-from duelbench.declare import Flat, build
+from duelbench.declare import Flat, build, params_of
 from duelbench.errors import BadInput
 from duelbench.keys import KEYS, Tracking
 from duelbench.records import is_own_name
@@ -37,6 +37,7 @@ def plan_sweep(arguments: Sequence[str], config_dirs: Sequence[str] = ()) -> Pla
         _check_one_setting_each(flats)
         locator = Locator(presets)
         cells, notes = distinct_cells([locator.located(flat) for flat in flats])
+        _check_across(cells)
         first, *others = {id(b.composed.config): b.composed.config for b in branches}.values()
         if any(launcher_of(config) != launcher_of(first) for config in others):
             raise BadInput("the presets differ in hydra/launcher. Run each in a sweep of its own.")
@@ -57,6 +58,8 @@ def planned(
     for name in filter(is_own_name, settings.tags):
         raise BadInput(f"mlflow.tags.{name}: duelbench logs {name} itself. Choose another name.")
     notes = notes + [f"env.{name} looks secret, so only its name is stored." for name in secrets]
+    cells = [replace(cell, across=settings.across) for cell in cells]
+    _check_labels(cells)
     plan = Plan(baseline.ordered(cells, settings.baseline), settings, build(Tracking, flat))
     if not config.hydra.sweeper._target_.endswith(".BasicSweeper"):
         raise BadInput("hydra/sweeper: duelbench measures whole grids. Leave it out.")
@@ -102,6 +105,23 @@ def _check_same(kept: Cell, twin: Cell) -> None:
     for name, cure in cures.items():
         if ours[name] != theirs[name]:
             raise BadInput(f"{kept.workload.model} on {kept.label} has two {cure}.")
+
+
+def _check_across(cells: Sequence[Cell]) -> None:
+    for name in cells[0].across:
+        if all(len({params_of(c.workload)[name] for c in race}) < 2 for race in races_of(cells)):
+            raise BadInput(
+                f"across={name} has nothing to race. List several values for {name}, and let "
+                "their workloads agree in all else, such as weights."
+            )
+
+
+def _check_labels(cells: Sequence[Cell]) -> None:
+    """A label names a worker and a folder, which may ignore letter case."""
+    seen: dict[tuple[str, str], Cell] = {}
+    for cell in cells:
+        if seen.setdefault((cell.race_id, cell.label.lower()), cell) is not cell:
+            raise BadInput(f"two cells of a race are both {cell.label}. Give each its own name.")
 
 
 def _check_one_setting_each(flats: Sequence[Flat]) -> None:

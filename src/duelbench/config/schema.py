@@ -92,7 +92,7 @@ def cell_of(flat: Flat, interpreter: int = 0) -> Cell | None:
     """None where the framework has no such accelerator."""
     try:
         setup = _setup(flat, interpreter)
-        return Cell(_workload(flat), setup) if setup else None
+        return Cell(_workload(flat), setup, across=flat["across"]) if setup else None
     except KeyError as error:
         raise BadInput(
             f"the config lacks {error.args[0]}. Add it to the preset; "

@@ -27,6 +27,7 @@ class Overall:
     mean_s: float | None = None
     baseline_mean_s: float | None = None
     output_error: float | None = None
+    basis: str = ""
 
     @property
     def why_left_out(self) -> str:
@@ -72,6 +73,7 @@ def _overall(
         _mean_s([result for result, _ in used]),
         _mean_s([baselines.get(result.race) for result, _ in used]),
         max(errors, default=None),
+        members[0].speedup_basis,
     )
 
 
@@ -125,6 +127,7 @@ def _comparison(overall: Overall, has_others: bool, is_busy: bool) -> str:
         "unsure": f"{who} against {overall.baseline} is too close to call",
     }[overall.verdict]
     left_out = f"; left out: {overall.why_left_out}" if overall.left_out else ""
+    claim += f" by {overall.basis}" if overall.basis else ""
     claim += " (the machine was busy)" if is_busy else ""
     return (
         f"{claim}: {digits.ratio(overall.speedup)} the speed ({digits.interval(overall.speedup)}) "
@@ -143,4 +146,8 @@ def _winners(finished: Sequence[Result]) -> str:
         return f"{next(iter(wins))} wins." if wins else "No setup beats all the others."
     parts = [f"{label} wins {number}" for label, number in wins.most_common()]
     parts += [f"{ties} {'is' if ties == 1 else 'are'} tied"] if ties else []
-    return f"Of {digits.count(total, 'workload')}, {', '.join(parts)}." if parts else ""
+    return (
+        f"Of {digits.count(total, 'race' if finished[0].across else 'workload')}, {', '.join(parts)}."
+        if parts
+        else ""
+    )

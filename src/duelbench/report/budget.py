@@ -56,7 +56,7 @@ def lines(results: Sequence[Result], budget: Budget) -> list[tuple[str, ...]]:
         found.append((
             title,
             str(seq_len),
-            best.label + (" (tied)" if best.standing == "tie" else ""),
+            best.series + (" (tied)" if best.standing == "tie" else ""),
             str(best.batch),
             digits.significant(_throughput(best), 2),
             digits.significant(best.timed.latency_median_ms),

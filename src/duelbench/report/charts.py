@@ -180,10 +180,10 @@ def _ladder(names: Sequence[str], unit: str) -> tuple[Figure, Any]:
 
 def _bars(section: Section, palette: Palette) -> Chart:
     finished = [result for result in section.results if result.status == "ok"]
-    figure, panel = _ladder([result.label for result in finished], "ms per call")
+    figure, panel = _ladder([result.series for result in finished], "ms per call")
     for place, result in enumerate(finished):
         std = result.timed.latency_std_ms
-        colour = palette.colour(result.label)
+        colour = palette.colour(result.series)
         panel.barh(place, result.timed.latency_mean_ms, 0.6, xerr=std, color=colour)
     return Chart("latency", "Mean latency, with one standard deviation.", _svg(figure))
 

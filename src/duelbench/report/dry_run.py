@@ -8,8 +8,8 @@ def describe(plan: Plan) -> str:
     lines, lengths = [], []
     heats = heats_of(plan.cells)
     for number, heat in enumerate(heats, 1):
-        first = heat[0][0].workload
-        lines.append(f"Heat {number}: {first.model}, {first.task}")
+        models = ", ".join(dict.fromkeys(cell.workload.model for cell in heat[0]))
+        lines.append(f"Heat {number}: {models}, {heat[0][0].workload.task}")
         for cell in (cell for race in heat for cell in race):
             lengths.append(is_too_long(cell.workload))
             was = f"  (was {cell.rerun_of})" if cell.rerun_of else ""

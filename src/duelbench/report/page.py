@@ -52,11 +52,11 @@ class Fit:
 def _square(row: dict[str, Result]) -> Square:
     leaders = [r for r in row.values() if r.standing in ("winner", "tie", "alone")]
     failed = [result for result in row.values() if result.status != "ok"]
-    failures = [f"{result.label}: {result.status}" for result in failed]
+    failures = [f"{result.series}: {result.status}" for result in failed]
     if len(failed) == len(row) and len({result.status for result in failed}) == 1:
         failures = [failed[0].status]
-    standing = leaders[0].standing if leaders else "none"
-    return Square([result.label for result in leaders], standing, failures)
+    standing = leaders[0].standing if leaders else "none" if len(failed) == len(row) else "behind"
+    return Square([result.series for result in leaders], standing, failures)
 
 
 def _tokens(shape: Shape) -> tuple[int, int]:
@@ -90,7 +90,7 @@ def page_of(
     """``gaps`` are sentences on what the sweep lacks."""
     results = in_order(results)
     sections, overalls = sections_of(results), answer.overalls(results)
-    palette = Palette(labels_of(results))
+    palette = Palette(list(dict.fromkeys([*labels_of(results), *(one.label for one in overalls)])))
     charts = [charts_of(section, palette) for section in sections[:_MOST_CHARTED]]
     overview = list(speedup_chart(overalls, palette))
     templates = jinja2.Environment(

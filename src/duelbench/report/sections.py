@@ -31,6 +31,10 @@ class Section:
     labels: list[str]
     grid: dict[Shape, dict[str, Result]]
 
+    @property
+    def has_rivals(self) -> bool:
+        return len({result.label for result in self.results}) > 1
+
     def finished(self, label: str) -> dict[Shape, Result]:
         found = {shape: row.get(label) for shape, row in self.grid.items()}
         return {shape: r for shape, r in found.items() if r and r.status == "ok"}
@@ -45,13 +49,16 @@ def in_order(results: Iterable[Result]) -> list[Result]:
 
 
 def labels_of(results: Iterable[Result]) -> list[str]:
-    return list(dict.fromkeys(result.label for result in results))
+    return list(dict.fromkeys(result.series for result in results))
 
 
 def sections_of(results: Sequence[Result]) -> list[Section]:
     """Sweeps are never merged into one section: their timings were not taken side by side."""
     same = [key for key in _NAMED_IF_SEVERAL if len({r.params.get(key) for r in results}) < 2]
     has_many_sweeps = len({result.sweep for result in results}) > 1
+
+    races = grouped(results := in_order(results), lambda result: result.race)
+    models = {key: " vs ".join(dict.fromkeys(r.model for r in race)) for key, race in races.items()}
 
     def title_of(result: Result) -> str:
         details = [
@@ -60,11 +67,11 @@ def sections_of(results: Sequence[Result]) -> list[Section]:
             if key not in same and (key, value) != ("task", "forward")
         ]
         details += [f"sweep {result.sweep}"] if has_many_sweeps else []
-        return result.model + (f" ({', '.join(details)})" if details else "")
+        return models[result.race] + (f" ({', '.join(details)})" if details else "")
 
     sections = []
-    for title, members in grouped(in_order(results), title_of).items():
+    for title, members in grouped(results, title_of).items():
         rows = sorted(grouped(members, shape_of).items())
-        grid = {shape: {result.label: result for result in row} for shape, row in rows}
+        grid = {shape: {result.series: result for result in row} for shape, row in rows}
         sections.append(Section(title, members, labels_of(members), grid))
     return sections

@@ -44,7 +44,9 @@ def cell_lines(result: Result | None) -> tuple[str, str]:
     estimate, verdict = result.speedup, result.verdict
     if verdict == "baseline" or estimate is None:
         return digits.mean_and_std(result.timed), "baseline" if estimate else ""
-    return digits.mean_and_std(result.timed), f"{digits.ratio(estimate)} {verdict}"
+    return digits.mean_and_std(
+        result.timed
+    ), f"{digits.ratio(estimate)} {verdict}{' per item' * bool(result.speedup_basis)}"
 
 
 def print_results(console: Console, results: Sequence[Result]) -> None:
@@ -54,7 +56,7 @@ def print_results(console: Console, results: Sequence[Result]) -> None:
             console.print(_table(section, labels))
         for result in section.results:
             if result.timing and result.timing.first_token_ms:
-                times = f"{shape_of(result)} {result.label}: {digits.token_times(result.timing)}"
+                times = f"{shape_of(result)} {result.series}: {digits.token_times(result.timing)}"
                 console.print(printable(times))
         console.print(printable(" ".join(answer.sentences(section.results))))
     if lines := remarks(results):
@@ -63,7 +65,8 @@ def print_results(console: Console, results: Sequence[Result]) -> None:
 
 
 def _header(label: str) -> str:
-    return label.replace("-", "\n", 1).replace("-", " ")
+    setup, *raced = label.split("@")
+    return "\n".join([setup.replace("-", "\n", 1).replace("-", " "), *raced])
 
 
 def _fitting(section: Section, width: int) -> Iterator[list[str]]:
@@ -88,7 +91,7 @@ def _table(section: Section, labels: list[str]) -> Table:
         for result in map(row.get, labels):
             latency, comparison = cell_lines(result)
             cell = Text(printable(latency))
-            if result and comparison and len(section.labels) > 1:
+            if result and comparison and section.has_rivals:
                 cell.append("\n" + printable(comparison), _STYLES.get(result.verdict))
             cells.append(cell)
         table.add_row(str(shape), *cells)
