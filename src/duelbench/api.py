@@ -15,15 +15,17 @@ def load_results(
     filter: str | None = None,
     tracking_uri: str | None = None,
     experiment: str | None = None,
+    baseline: str | None = None,
 ) -> Any:
     """A pandas DataFrame with the rows of results.csv: one per cell, failures too.
 
     ``sweep`` is a folder or a sweep's id, and defaults to the latest under ./multirun.
     ``filter`` selects runs from MLflow instead, in its search syntax.
+    ``baseline`` is the label of another setup for the speed-ups to be relative to.
     """
     import pandas
 
-    source = read_source(sweep, filter, Tracking(tracking_uri, experiment))
+    source = read_source(sweep, filter, Tracking(tracking_uri, experiment), baseline)
     for gap in source.gaps:
         warnings.warn(gap, stacklevel=2)
     rows = rows_of(source.results)

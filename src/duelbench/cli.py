@@ -94,6 +94,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
     if command == "report":
         add("--format", type=str.lower, choices=["table", "csv", "json", "markdown", "html"])
         add("-o", "--output", metavar="FILE", help="write there; its suffix picks the format")
+        add("--baseline", metavar="LABEL", help="speed-ups over this setup, such as tf-graph")
         add("--max-latency", metavar="TIME", help="name the best throughput within, say, 50ms")
         add("--max-memory", metavar="SIZE", help="name the best throughput within, say, 2GB")
     if command == "compare":

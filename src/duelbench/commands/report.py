@@ -24,13 +24,14 @@ _BY_SUFFIX = {".csv": "csv", ".json": "json", ".md": "markdown", ".html": "html"
 def main(options: Namespace) -> int:
     sweep, tracking = one_sweep(options.arguments, "report")
     limits = _budget(options)
-    source = read_source(sweep, options.filter, tracking)
+    source = read_source(sweep, options.filter, tracking, options.baseline)
     for gap in source.gaps:
         print(terminal.printable(gap), file=sys.stderr)
     output = Path(options.output).expanduser() if options.output else None
     kind = options.format or _BY_SUFFIX.get(output.suffix.lower() if output else "", "table")
     if kind == "html" and not output and sys.stdout.isatty():
-        output = (source.sweep.folder if source.sweep else Path.cwd()) / "report.html"
+        name = "report-rebased.html" if options.baseline else "report.html"
+        output = (source.sweep.folder if source.sweep else Path.cwd()) / name
     if output:
         text = io.StringIO()
         _write(text, kind, source, limits)
@@ -38,7 +39,7 @@ def main(options: Namespace) -> int:
         print(f"Wrote {output}", file=sys.stderr)
     else:
         _write(sys.stdout, kind, source, limits)
-    if source.sweep and not (options.format or output or limits):
+    if source.sweep and not (options.format or output or limits or options.baseline):
         from duelbench.report.files import report_files
 
         source.sweep.save_reports(report_files(source.results, source.gaps))

@@ -1,5 +1,6 @@
 """The four files of one cell, which are also its MLflow artifacts."""
 
+import csv
 import hashlib
 import json
 from dataclasses import dataclass
@@ -50,6 +51,11 @@ def files_of(measured: Measurement, result: Result, settings: Settings) -> dict[
         "files": {name: digest_of(data) for name, data in files.items()},
     }
     return files | {RESULT: json.dumps(document, indent=1, allow_nan=False).encode()}
+
+
+def samples_in(data: bytes) -> list[Sample]:
+    _header, *rows = csv.reader(data.decode().splitlines())
+    return [Sample(int(process), int(turn), float(ms)) for process, turn, ms, *_ in rows]
 
 
 def read(folder: Path, *, verify: bool = False) -> Saved:

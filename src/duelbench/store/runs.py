@@ -127,10 +127,12 @@ class Reader:
         with talking_to(self.uri):
             return str(self._client.get_experiment(run.info.experiment_id).name)
 
-    def config_of(self, run_id: str) -> Any:
+    def artifact(self, run_id: str, name: str) -> bytes:
         with tempfile.TemporaryDirectory() as folder, talking_to(self.uri):
-            path = Path(self._client.download_artifacts(run_id, CONFIG, folder))
-            try:
-                return yaml.safe_load(path.read_bytes())
-            except yaml.YAMLError as error:
-                raise BadInput(f"run {run_id} has an unusable {CONFIG}: {error}") from None
+            return Path(self._client.download_artifacts(run_id, name, folder)).read_bytes()
+
+    def config_of(self, run_id: str) -> Any:
+        try:
+            return yaml.safe_load(self.artifact(run_id, CONFIG))
+        except yaml.YAMLError as error:
+            raise BadInput(f"run {run_id} has an unusable {CONFIG}: {error}") from None

@@ -1,13 +1,16 @@
 """Results from wherever the user points: a folder, a sweep's id, or a filter."""
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from duelbench.errors import BadInput
+from duelbench.cells import grouped
+from duelbench.errors import BadInput, StoreError, nearest
 from duelbench.keys import Tracking
-from duelbench.results import Result
+from duelbench.results import Result, Sample
 from duelbench.store.address import resolve_uri
+from duelbench.store.cellfiles import SAMPLES, samples_in
 from duelbench.store.folder import Sweep, latest_here, open_sweep, sweeps_here
 
 _SWEEP_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
@@ -17,35 +20,63 @@ _RUN_ID = re.compile(r"[0-9a-f]{32}")
 @dataclass(frozen=True)
 class Source:
     results: list[Result]
+    gaps: list[str]  # sentences on what is missing or damaged
+    samples_file: Callable[[Result], bytes]
     sweep: Sweep | None = None
-    gaps: list[str] = field(default_factory=list)  # sentences on what is missing or damaged
+
+    def against(self, baseline: str) -> "Source":
+        """With speed-ups over another baseline, from the stored samples."""
+        from duelbench.analysis import compared
+
+        labels = {result.label.lower(): result.label for result in self.results}
+        if not (label := labels.get(baseline.lower())):
+            advice = nearest(baseline, labels.values())
+            raise BadInput(f"--baseline {baseline} is the label of no cell here. {advice}")
+        results = []
+        for race in grouped(self.results, lambda result: result.race).values():
+            results += compared(race, {r.cell_id: self._samples_of(r) for r in race}, label)
+        return replace(self, results=results)
+
+    def _samples_of(self, result: Result) -> list[Sample]:
+        try:
+            samples = samples_in(self.samples_file(result)) if result.timing else []
+            if result.timing and len(samples) != result.timing.samples:
+                raise ValueError(f"it has {len(samples)} of {result.timing.samples:.0f} samples")
+        except (OSError, ValueError) as error:
+            cell = f"cell {result.position} of sweep {result.sweep}"
+            raise StoreError(f"{SAMPLES} of {cell} is damaged ({error}).") from None
+        return samples
 
 
-def read_source(sweep: str | Path | None, where: str | None, tracking: Tracking) -> Source:
+def read_source(
+    sweep: str | Path | None, where: str | None, tracking: Tracking, baseline: str | None = None
+) -> Source:
     if sweep is not None and where is not None:
         raise BadInput(f"give either the sweep {sweep} or a filter, not both.")
-    if where is not None:
-        return _from_mlflow(tracking, where=where)
-    name = str(latest_here() if sweep is None else sweep)
+    name = "" if where is not None else str(latest_here() if sweep is None else sweep)
+    folder = Path(name) if where is None else None
     if not Path(name).exists() and (_SWEEP_ID.fullmatch(name) or _RUN_ID.fullmatch(name)):
         folder = next((path for _, own_id, path in sweeps_here() if own_id == name), None)
-        return _from_folder(folder) if folder else _from_mlflow(tracking, name=name)
-    return _from_folder(Path(name))
+    source = _from_folder(folder, bool(baseline)) if folder else _from_mlflow(tracking, where, name)
+    return source if baseline is None else source.against(baseline)
 
 
-def _from_folder(folder: Path) -> Source:
+def _from_folder(folder: Path, verify: bool) -> Source:
     sweep = open_sweep(folder)
-    contents = sweep.read()
-    return Source([saved.result for saved in contents.saved], sweep, sweep.gaps(contents))
+    contents = sweep.read(verify=verify)
+    files = {saved.result.cell_id: saved.folder / SAMPLES for saved in contents.saved}
+    results = [saved.result for saved in contents.saved]
+    return Source(results, sweep.gaps(contents), lambda r: files[r.cell_id].read_bytes(), sweep)
 
 
-def _from_mlflow(tracking: Tracking, where: str = "", name: str = "") -> Source:
+def _from_mlflow(tracking: Tracking, where: str | None, name: str) -> Source:
     from duelbench.store import runs
 
     reader = runs.Reader(resolve_uri(tracking.uri), tracking.experiment)
-    if name:
+    if where is None:
         where = runs.of_sweep(reader.sweep_of(name) if _RUN_ID.fullmatch(name) else name)
     results = [runs.result_of(run) for run in reader.cells_matching(where)]
     planned = results[0].sweep_cells if name else 0
-    gaps = [f"MLflow has {len(results)} of {planned} cells. `duelbench resume` adds the rest."]
-    return Source(results, gaps=gaps if len(results) < planned else [])
+    gap = f"MLflow has {len(results)} of {planned} cells. `duelbench resume` adds the rest."
+    gaps = [gap] if len(results) < planned else []
+    return Source(results, gaps, lambda result: reader.artifact(result.run_id, SAMPLES))
