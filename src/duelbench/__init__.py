@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
+from duelbench.errors import BadInput, DuelbenchError
 from duelbench.version import __version__
 
 if TYPE_CHECKING:
-    from duelbench.api import load_results
+    from duelbench.api import load_results, run
 
-__all__ = ["__version__", "load_results"]
+__all__ = ["BadInput", "DuelbenchError", "__version__", "load_results", "run"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,12 +1,31 @@
 """The Python interface."""
 
+import sys
 import warnings
 from pathlib import Path
 from typing import Any
 
+from duelbench import cli
+from duelbench.commands.sweep import start
+from duelbench.config.planning import plan_sweep
+from duelbench.errors import BadInput
 from duelbench.keys import Tracking
 from duelbench.report.rows import COLUMNS, rows_of
 from duelbench.store.sources import read_source
+
+
+def run(*overrides: str) -> Any:
+    """Measure a sweep, as the command does with these arguments, and return ``load_results``.
+
+    A cell that fails is a row with its status. Bad input raises ``BadInput``. Progress and tables
+    go to standard error.
+    """
+    options = cli.parse([str(word) for word in overrides])
+    if options.command != "sweep" or options.dry_run or options.cfg or options.info:
+        raise BadInput("duelbench.run only measures. For anything else, use the command line.")
+    planned = plan_sweep(options.arguments, options.config_dir, options.config_name)
+    _, folder = start(planned, options.typed, output=sys.stderr)
+    return load_results(folder)
 
 
 def load_results(

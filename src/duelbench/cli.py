@@ -20,6 +20,8 @@ _COMMANDS = {
     "compare": ("OLD NEW | SWEEP", "List what changed between two sweeps, or two interpreters."),
     "ui": ("[SWEEP]", "Start MLflow on this machine, and print links to a sweep."),
 }
+_INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
+_ON_INFO = f"how Hydra composes the first cell: {', '.join(_INFO)}"
 _ABOUT = """\
 Race Transformer models across frameworks and accelerators.
 
@@ -77,8 +79,12 @@ def _parser(command: str) -> argparse.ArgumentParser:
     if command == "sweep":
         add("--version", action="version", version=f"duelbench {__version__}")
         add("-m", "--multirun", action="store_true", help="as in Hydra; lists sweep without it too")
-        add("-c", "--cfg", choices=["job"], help="print each cell's resolved config, and stop")
-        add("--resolve", action="store_true", help=argparse.SUPPRESS)
+        add("-c", "--cfg", choices=["job", "hydra", "all"], help="print the config, and stop")
+        add("-p", "--package", metavar="KEY", help="with --cfg: only this part")
+        add("--resolve", action="store_true", help="with --cfg: resolve Hydra's own node too")
+        add("-i", "--info", nargs="?", const="all", choices=_INFO, metavar="WHAT", help=_ON_INFO)
+        add("-cn", "--config-name", metavar="NAME", help="your own file, in place of config.yaml")
+        add("-cp", "--config-path", metavar="DIR", help="your presets, with their own config.yaml")
         # `mlflow run` hands over a parameter of several words as one argument.
         add("--overrides", metavar="TEXT", help="more arguments, in one string")
     if command in ("sweep", "rerun", "resume"):
@@ -104,7 +110,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
     return parser
 
 
-def _run(arguments: list[str]) -> int:
+def parse(arguments: list[str]) -> argparse.Namespace:
     if sys.platform not in ("linux", "darwin"):
         raise BadInput(f"{sys.platform} is not supported. Use Linux, macOS, or WSL2 on Windows.")
     first = arguments[0] if arguments else "-"
@@ -115,9 +121,12 @@ def _run(arguments: list[str]) -> int:
     if getattr(options, "overrides", None) is not None:
         from duelbench.commands.arguments import with_overrides
 
-        return _run(with_overrides(arguments, options.overrides))
-    options.typed = arguments
-    return int(importlib.import_module(f"duelbench.commands.{command}").main(options))
+        return parse(with_overrides(arguments, options.overrides))
+    if getattr(options, "config_path", None):
+        options.config_dir.append(options.config_path)
+        options.config_name = options.config_name or "config"
+    options.command, options.typed = command, arguments
+    return options
 
 
 def _interrupt(number: int, _frame: object) -> NoReturn:
@@ -127,7 +136,8 @@ def _interrupt(number: int, _frame: object) -> NoReturn:
 def main(arguments: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, _interrupt)
     try:
-        return _run(list(sys.argv[1:] if arguments is None else arguments))
+        options = parse(list(sys.argv[1:] if arguments is None else arguments))
+        return int(importlib.import_module(f"duelbench.commands.{options.command}").main(options))
     except DuelbenchError as error:
         print(f"Error: {error}", file=sys.stderr)
         return error.exit_code

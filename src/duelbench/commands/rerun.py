@@ -49,4 +49,6 @@ def main(options: Namespace) -> int:
     def epilogue(results: list[Result]) -> None:
         before_after.print_reruns([(old[new.rerun_of], new) for new in results])
 
-    return sweep.start(planned, options.typed, options.dry_run, epilogue)
+    if options.dry_run:
+        return sweep.preview(planned)
+    return sweep.start(planned, options.typed, epilogue)[0]

@@ -8,7 +8,7 @@ import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from duelbench.analysis import results_of
 from duelbench.cells import Race
@@ -53,6 +53,7 @@ def run_sweep(
     open_store: Callable[[], "Uploader"],
     must_match: Scope = "heat",
     epilogue: Callable[[list[Result]], None] = lambda results: None,
+    output: TextIO | None = None,
 ) -> int:
     """Returns the exit code."""
     try:
@@ -68,7 +69,7 @@ def run_sweep(
                 Watch(sweep, meter.say, run.arrived, run.upload).run(
                     contents.unfinished, must_match
                 )
-        return _conclude(sweep, open_store(), epilogue)
+        return _conclude(sweep, open_store(), epilogue, output)
     except (KeyboardInterrupt, DuelbenchError):
         print(f"\nFinished cells are kept. To go on: {_resume_command(sweep)}", file=sys.stderr)
         raise
@@ -128,12 +129,17 @@ class _Run(SameEquipment):
             self._meter.say(f"{error}\n{kept}")
 
 
-def _conclude(sweep: Sweep, uploader: "Uploader", epilogue: Callable[[list[Result]], None]) -> int:
+def _conclude(
+    sweep: Sweep,
+    uploader: "Uploader",
+    epilogue: Callable[[list[Result]], None],
+    output: TextIO | None,
+) -> int:
     from duelbench.report.files import report_files
 
     contents = sweep.read()
     results = [cell.result for cell in contents.saved]
-    console = terminal.console_for()
+    console = terminal.console_for(output)
     terminal.print_results(console, results)
     epilogue(results)
     is_good = not contents.unfinished and all(result.status in ANSWERS for result in results)

@@ -7,40 +7,48 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import TextIO
 
-import yaml
-
-from duelbench.config import schema
+from duelbench.config import showing
 from duelbench.config.planning import Planned, plan_sweep
+from duelbench.errors import BadInput
 from duelbench.keys import Tracking
 from duelbench.report import dry_run
 from duelbench.results import Result
-from duelbench.secrecy import scrubbed, shown, without_password
+from duelbench.secrecy import shown, without_password
 from duelbench.store.address import default_uri, experiment_name, resolve_uri
 
 
 def main(options: Namespace) -> int:
-    planned = plan_sweep(options.arguments, options.config_dir)
-    if options.cfg:
-        trees = (scrubbed(schema.tree_of(cell, planned.plan)) for cell in planned.plan.cells)
-        print(yaml.safe_dump_all(trees, sort_keys=False, allow_unicode=True), end="")
+    if options.package and not options.cfg:
+        raise BadInput("--package picks a part of what --cfg prints. Add --cfg job.")
+    if options.info:
+        showing.print_info(options.info, options.arguments, options.config_dir, options.config_name)
         return 0
-    return start(planned, options.typed, options.dry_run)
+    planned = plan_sweep(options.arguments, options.config_dir, options.config_name)
+    if options.cfg:
+        print(showing.configs(planned, options.cfg, options.package, options.resolve), end="")
+        return 0
+    return preview(planned) if options.dry_run else start(planned, options.typed)[0]
+
+
+def preview(planned: Planned) -> int:
+    resolve_uri(planned.plan.tracking.uri)
+    _print_notes(planned)
+    print(dry_run.describe(planned.plan))
+    return 0
 
 
 def start(
     planned: Planned,
     typed: Sequence[str],
-    is_dry_run: bool,
     epilogue: Callable[[list[Result]], None] = lambda results: None,
-) -> int:
-    plan = planned.plan
-    uri = resolve_uri(plan.tracking.uri)
-    for note in planned.notes:
-        print(note, file=sys.stderr)
-    if is_dry_run:
-        print(dry_run.describe(plan))
-        return 0
+    output: TextIO | None = None,
+) -> tuple[int, Path]:
+    """The exit code, and the new sweep's folder. Its tables go to ``output``."""
+    plan, hydra, uri = planned.plan, planned.hydra, resolve_uri(planned.plan.tracking.uri)
+    _print_notes(planned)
     # These are slow to import, which neither a refusal nor a dry run should cost.
     from duelbench.commands.run_sweep import run_sweep, store_opener
     from duelbench.launch.watch import check_can_launch
@@ -57,9 +65,19 @@ def start(
     plan = replace(
         plan, tracking=Tracking(without_password(uri), experiment or open_store().experiment)
     )
-    sweep = create_sweep(planned.sweep_dir, plan, origin, planned.launcher, planned.is_fixed_dir)
+    extras = showing.hydra_files(planned)
+    sweep = create_sweep(
+        hydra.sweep_dir, plan, origin, planned.launcher, hydra.is_fixed_dir, extras
+    )
     with sweep.claimed(), _in_environment(planned.secrets):
-        return run_sweep(sweep, sweep.read(), open_store, epilogue=epilogue)
+        code = run_sweep(sweep, sweep.read(), open_store, epilogue=epilogue, output=output)
+    return code, sweep.folder
+
+
+def _print_notes(planned: Planned) -> None:
+    hidden = (f"env.{name} looks secret, so only its name is stored." for name in planned.secrets)
+    for note in (*planned.notes, *planned.hydra.notes, *hidden):
+        print(note, file=sys.stderr)
 
 
 @contextlib.contextmanager

@@ -8,10 +8,9 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
-from duelbench.config import schema
+from duelbench.config import hydra_node, schema
 from duelbench.config.overrides import (
     MOST_CELLS,
     Axis,
@@ -42,6 +41,10 @@ class Branch:
     @property
     def places(self) -> list[Sequence[int]]:
         return [[self.chosen[a.key]] if a.is_group else range(len(a.values)) for a in self.axes]
+
+    @property
+    def first_values(self) -> Flat:
+        return self.values_at([places[0] for places in self.places])
 
     def values_at(self, places: Sequence[int]) -> Flat:
         pairs = zip(self.axes, places, strict=True)
@@ -90,7 +93,7 @@ def _is_late(branch: Branch) -> bool:
     return is_interpolated([branch.composed.tree, *(axis.values for axis in branch.axes)])
 
 
-def configs(found: Sequence[Branch]) -> list[Flat]:
+def configs(found: Sequence[Branch], typed: Overrides, presets: Presets) -> list[Flat]:
     """Every point of the grid; the last axis written changes fastest."""
     points = []
     for branch in found:
@@ -98,27 +101,26 @@ def configs(found: Sequence[Branch]) -> list[Flat]:
         base = None if _is_late(branch) else schema.parse_tree(branch.composed.tree)
         points += [(places, branch, base) for places in itertools.product(*branch.places)]
     flats = []
-    for places, branch, base in sorted(points, key=lambda point: point[0]):
+    for number, (places, branch, base) in enumerate(sorted(points, key=lambda point: point[0])):
         values = branch.values_at(places)
         if base:
             flat = schema.assigned(base, values)
         else:
-            config = with_values(branch.composed, values)
-            flat = schema.parse_tree(resolved_tree(config))
+            set_values(branch.composed, values)
+            hydra_node.fill_in(branch.composed.config, typed, presets, number)
+            flat = schema.parse_tree(_resolved_tree(branch.composed.config))
         flats.append(with_model_renamed(flat, values))
     return flats
 
 
-def with_values(composed: Composed, values: Flat) -> DictConfig:
-    """Hydra's own config, changed in place to these values, and ready to be resolved."""
+def set_values(composed: Composed, values: Flat) -> None:
+    """In Hydra's own config, where interpolations can see them."""
     flat = schema.assigned(dict(schema.flatten(composed.tree)), values)
     for key in filter(None, map(schema.declared, values)):
         OmegaConf.update(composed.config, key.name, flat[key.name], merge=False, force_add=True)
-    HydraConfig.instance().cfg = composed.config  # type: ignore[assignment]
-    return composed.config
 
 
-def resolved_tree(config: DictConfig) -> dict[str, object]:
+def _resolved_tree(config: DictConfig) -> dict[str, object]:
     """Without the hydra node, parts of which can be resolved only in a running job."""
     nodes = {str(name): config[name] for name in config if name != "hydra"}
     return {k: plain(v, resolve=True) if OmegaConf.is_config(v) else v for k, v in nodes.items()}

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
@@ -19,6 +20,8 @@ _NAMES = {
     "SlurmLauncher": "submitit_slurm",
 }
 _GROUP, _PREFIX = "hydra/launcher", "hydra.launcher."
+#: joblib's other settings tune its own processes, and a job has a process of its own.
+_APPLIED = {"basic": (), "joblib": ("n_jobs", "timeout")}
 _SUBMITIT_FOLDER = "${hydra.sweep.dir}/.submitit/%j"
 #: Settings that only ask for resources. Others, such as ``setup``, can run commands.
 _RESOURCES = {
@@ -77,8 +80,12 @@ def launcher_of(config: DictConfig) -> Launcher:
     options.pop("submitit_folder", None)
     target = str(options.pop("_target_", None))
     name = _NAMES.get(target.rpartition(".")[2], target)
-    if name == "joblib":  # the rest tune joblib's own processes, and a job has its own
-        options = {key: options[key] for key in ("n_jobs", "timeout")}
+    if name in _APPLIED:
+        defaults = ConfigStore.instance().load(f"{_GROUP}/{name}.yaml").node
+        for key in options.keys() - _APPLIED[name]:
+            if options[key] != plain(defaults).get(key):
+                raise BadInput(f"{_PREFIX}{key} would have no effect under {name}. Leave it out.")
+        options = {key: options[key] for key in _APPLIED[name]}
     return Launcher(name, options)
 
 

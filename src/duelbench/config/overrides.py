@@ -36,6 +36,7 @@ class Axis:
 class Overrides:
     axes: tuple[Axis, ...]
     hydra: tuple[str, ...]  # Hydra's own settings, as Hydra takes them
+    words: tuple[str, ...]  # the others as they were typed, less their secrets
 
 
 def is_interpolated(value: Any) -> bool:
@@ -51,18 +52,19 @@ def too_many(count: int, what: str) -> BadInput:
 
 def read_overrides(arguments: Iterable[str], presets: Presets) -> Overrides:
     axes: dict[str, Axis] = {}
-    hydra = []
+    hydra, words = [], []
     for argument in arguments:
         prefix, key, value = _split(argument, presets)
         argument = shown(argument)
         if key.startswith(("hydra.", "hydra/")):
-            hydra.append(prefix + key + ("" if value is None else f"={_quoted(key, value)}"))
+            hydra.append(prefix + key + ("" if value is None else f"={_in_grammar(key, value)}"))
         elif key in axes:
             raise BadInput(f"{argument}: {key} is given twice. To sweep it, write {key}=a,b.")
         else:
             value = "null" if prefix == "~" else value
             axes[key] = _axis(argument, key, value or "", prefix.startswith("+"), presets)
-    return Overrides(tuple(axes.values()), tuple(hydra))
+            words.append(argument)
+    return Overrides(tuple(axes.values()), tuple(hydra), tuple(words))
 
 
 def _split(argument: str, presets: Presets) -> tuple[str, str, str | None]:
@@ -82,7 +84,11 @@ def _split(argument: str, presets: Presets) -> tuple[str, str, str | None]:
     return prefix, key, value if equals else None
 
 
-def _quoted(key: str, value: str) -> str:
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _in_grammar(key: str, value: str) -> str:
     """Text that is not plainly meant as Hydra's grammar, in quotes."""
     declared = schema.declared(key)
     is_text = key in ("model", *_FOLDERS) or (declared and declared.is_text)
@@ -90,9 +96,7 @@ def _quoted(key: str, value: str) -> str:
         return value
     is_single = key in ("baseline", "across") or key.startswith("hydra") or is_interpolated(value)
     parts = [value] if is_single else [part.strip() for part in value.split(",")]
-    return ",".join(
-        p if p == "null" else QuotedString(p, Quote.single).with_quotes() for p in parts
-    )
+    return ",".join(p if p == "null" else quoted(p) for p in parts)
 
 
 def _axis(argument: str, key: str, value: str, adds: bool, presets: Presets) -> Axis:
@@ -100,7 +104,7 @@ def _axis(argument: str, key: str, value: str, adds: bool, presets: Presets) -> 
     if not is_group:
         schema.check_key(key, argument, (*schema.GROUPS, *GLOBAL_GROUPS))
     try:
-        override = OverridesParser.create().parse_override(f"key={_quoted(key, value)}")
+        override = OverridesParser.create().parse_override(f"key={_in_grammar(key, value)}")
         written = _values(override, argument, presets.options(key))
     except HydraException as error:
         raise BadInput(

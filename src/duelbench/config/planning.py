@@ -1,12 +1,10 @@
 """Turn a command line into a plan."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from omegaconf import DictConfig, OmegaConf
-
 from duelbench.cells import Cell, Plan, races_of
-from duelbench.config import baseline, grid, schema
+from duelbench.config import baseline, grid, hydra_node, schema
 from duelbench.config.launcher import Launcher, launcher_of
 from duelbench.config.options import with_own_options
 from duelbench.config.overrides import read_overrides
@@ -17,56 +15,55 @@ from duelbench.declare import Flat, build, params_of
 from duelbench.errors import BadInput
 from duelbench.keys import KEYS, Tracking
 from duelbench.records import is_own_name
+from duelbench.secrecy import scrubbed
 
 
 @dataclass(frozen=True)
 class Planned:
     plan: Plan
-    sweep_dir: str
-    is_fixed_dir: bool
+    hydra: hydra_node.HydraNode
     launcher: Launcher
     notes: list[str]
     secrets: dict[str, str] = field(repr=False)
 
 
-def plan_sweep(arguments: Sequence[str], config_dirs: Sequence[str] = ()) -> Planned:
-    with open_presets(config_dirs) as presets:
-        overrides = read_overrides(arguments, presets)
-        branches = grid.branches(overrides, presets)
-        flats, secrets = without_secrets(grid.configs(branches))
+def plan_sweep(
+    arguments: Sequence[str], config_dirs: Sequence[str] = (), config_name: str | None = None
+) -> Planned:
+    with open_presets(config_dirs, config_name, arguments) as presets:
+        typed = read_overrides(arguments, presets)
+        branches = grid.branches(typed, presets)
+        compositions = {id(branch.composed.config): branch.composed for branch in branches}.values()
+        for composed in compositions:
+            hydra_node.check(composed, typed, presets)
+        for name in ("launcher", "sweep", "run", "output_subdir"):
+            if any(one.hydra[name] != branches[0].composed.hydra[name] for one in compositions):
+                raise BadInput(f"the presets differ in hydra.{name}. Give each a sweep of its own.")
+        flats, secrets = without_secrets(grid.configs(branches, typed, presets))
         _check_one_setting_each(flats)
         locator = Locator(presets)
         cells, notes = distinct_cells([locator.located(flat) for flat in flats])
         _check_across(cells)
-        first, *others = {id(b.composed.config): b.composed.config for b in branches}.values()
-        if any(launcher_of(config) != launcher_of(first) for config in others):
-            raise BadInput("the presets differ in hydra/launcher. Run each in a sweep of its own.")
-        return planned(cells, flats[0], first, overrides.hydra, notes, secrets)
+        first = presets.compose(branches[0].groups, typed.hydra)
+        if first.hydra["mode"] == "RUN" and len(flats) > 1:
+            raise BadInput("hydra.mode=RUN takes one value for each key. Leave it out to sweep.")
+        grid.set_values(first, scrubbed(branches[0].first_values))
+        hydra = hydra_node.read(first, typed, presets)
+        plan = checked_plan(cells, flats[0], secrets)
+        return Planned(plan, hydra, launcher_of(first.config), notes, secrets)
 
 
-def planned(
-    cells: Sequence[Cell],
-    flat: Flat,
-    config: DictConfig,
-    typed: Sequence[str],
-    notes: list[str],
-    secrets: dict[str, str],
-) -> Planned:
-    """``flat`` gives the settings of the whole sweep, and ``config`` those that are Hydra's."""
+def checked_plan(cells: Sequence[Cell], flat: Flat, secrets: Collection[str]) -> Plan:
+    """``flat`` gives the settings of the whole sweep."""
     settings = schema.settings_of(flat)
     check_variables(cells, secrets)
     for name in filter(is_own_name, settings.tags):
         raise BadInput(f"mlflow.tags.{name}: duelbench logs {name} itself. Choose another name.")
-    notes = notes + [f"env.{name} looks secret, so only its name is stored." for name in secrets]
-    cells = [replace(cell, across=settings.across) for cell in cells]
+    cells = [
+        c if c.across == settings.across else replace(c, across=settings.across) for c in cells
+    ]
     _check_labels(cells)
-    plan = Plan(baseline.ordered(cells, settings.baseline), settings, build(Tracking, flat))
-    if not config.hydra.sweeper._target_.endswith(".BasicSweeper"):
-        raise BadInput("hydra/sweeper: duelbench measures whole grids. Leave it out.")
-    names_run_dir = any(written.startswith("hydra.run.dir=") for written in typed)
-    node = config.hydra.run if names_run_dir else config.hydra.sweep
-    is_fixed = not OmegaConf.is_interpolation(node, "dir")
-    return Planned(plan, str(node.dir), is_fixed, launcher_of(config), notes, secrets)
+    return Plan(baseline.ordered(cells, settings.baseline), settings, build(Tracking, flat))
 
 
 def distinct_cells(configs: Sequence[tuple[Flat, int]]) -> tuple[list[Cell], list[str]]:
@@ -128,7 +125,8 @@ def _check_one_setting_each(flats: Sequence[Flat]) -> None:
     for key in filter(schema.is_sweep_wide, KEYS):
         for flat in flats:
             if flat[key] != flats[0][key]:
+                one, other = scrubbed([flats[0][key], flat[key]])
                 raise BadInput(
-                    f"{key} is {flats[0][key]} in one preset and {flat[key]} in another, but it "
+                    f"{key} is {one} in one preset and {other} in another, but it "
                     f"holds for the whole sweep. Add {key}=... to the command."
                 )

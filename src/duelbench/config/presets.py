@@ -25,6 +25,7 @@ from duelbench.config import schema
 from duelbench.config.preset_files import BUILT_IN, GLOBAL_GROUPS, PresetFiles
 from duelbench.errors import BadInput, nearest
 from duelbench.parsers import ALIASES
+from duelbench.secrecy import shown
 
 #: Each launcher's library, and the extra that installs it.
 LAUNCHER_NEEDS = {
@@ -38,20 +39,34 @@ _ONE_THREAD = threading.RLock()  # Hydra keeps its state in singletons
 @dataclass(frozen=True)
 class Composed:
     tree: dict[str, Any]  # without the hydra node, unresolved
-    grid: dict[str, Any]  # hydra.sweeper.params
+    hydra: dict[str, Any]  # likewise
     config: DictConfig
+
+    @property
+    def grid(self) -> dict[str, Any]:
+        return dict(self.hydra["sweeper"].get("params") or {})
 
 
 class Presets:
-    def __init__(self, folders: Sequence[Path]) -> None:
-        self._folders = folders
+    def __init__(
+        self, folders: Sequence[Path], config_name: str | None, searchpath: list[str]
+    ) -> None:
+        self._folders, self._searchpath = folders, searchpath
+        self.config_name = (config_name or "config").removesuffix(".yaml").removesuffix(".yml")
+        self._is_own_root = config_name is None
+        #: Holds ``${now:...}``, so that it is one moment in every config.
+        self.clock = OmegaConf.create()
+        provider = (
+            "--config-name" if config_name and self.config_name == "config" else "--config-dir"
+        )
         path = create_config_search_path(f"presets://{BUILT_IN}")
         for folder in reversed(folders):  # Hydra alone would let a built-in hide the user's file
-            path.prepend("--config-dir", f"presets://{folder}", SearchPathQuery(provider="main"))
+            path.prepend(provider, f"presets://{folder}", SearchPathQuery(provider="main"))
         # Not through hydra.initialize, which fails in a program that uses Hydra itself.
         self.hydra = Hydra("duelbench", ConfigLoaderImpl(path))
         self.options = functools.cache(self._options)
         self._compose = functools.cache(self._compose_now)
+        self.hydra_defaults = functools.cache(self._hydra_defaults)
         self._wholes: dict[tuple[str, ...], Composed] = {}
         self._nodes: dict[tuple[str, ...], Any] = {}
 
@@ -59,8 +74,14 @@ class Presets:
         """Empty for a name that is no group."""
         if schema.declared(group):
             return []
-        found = self.hydra.config_loader.get_group_options(group)
+        root = None if self._is_own_root else self.config_name  # which may extend the search path
+        found = self.hydra.config_loader.get_group_options(
+            group, config_name=root, overrides=self._searchpath
+        )
         return [name for name in found if not name.startswith(".")]
+
+    def _hydra_defaults(self) -> dict[str, Any]:
+        return dict(plain(self.hydra.compose_config(None, [], RunMode.MULTIRUN).hydra))
 
     def option(self, group: str, value: Any) -> str:
         """The preset that ``value`` means, in any letter case or by another common name."""
@@ -80,7 +101,9 @@ class Presets:
 
     def written(self, groups: Mapping[str, str]) -> dict[str, str]:
         """Each group's choice as an override for Hydra."""
-        listed = (*schema.GROUPS, *GLOBAL_GROUPS)
+        listed = [*schema.GROUPS, *GLOBAL_GROUPS]
+        if not self._is_own_root:
+            listed = self._compose(*self._searchpath)[0].hydra["runtime"]["choices"]
         return {
             group: f"{'' if group in listed else '+'}{group}='{option}'"
             for group, option in groups.items()
@@ -93,7 +116,7 @@ class Presets:
     def compose_quickly(self, groups: Mapping[str, str], hydra: Sequence[str] = ()) -> Composed:
         """A composition takes a tenth of a second, so nodes from earlier ones are put together.
 
-        Only ``tree`` and ``grid`` are those of this very choice.
+        ``config`` may then be that of other choices for the groups in ``schema.GROUPS``.
         """
         written = self.written(groups)
         rest = (*(text for group, text in written.items() if group not in schema.GROUPS), *hydra)
@@ -110,17 +133,27 @@ class Presets:
     def _compose_now(self, *overrides: str) -> tuple[Composed, bool]:
         PresetFiles.ties_groups = False
         try:
-            config = self.hydra.compose_config("config", list(overrides), RunMode.MULTIRUN)
+            config = self.hydra.compose_config(self.config_name, list(overrides), RunMode.MULTIRUN)
+        except RecursionError:
+            raise BadInput("a preset lists itself under defaults:. Give it another name.") from None
         except (HydraException, OmegaConfBaseException, ValueError) as error:
             cause = str(error).partition("Config search path:")[0].strip()
-            cause += f" ({error.__cause__})" if error.__cause__ else ""
+            cause += f" ({str(error.__cause__).partition(chr(10))[0]})" if error.__cause__ else ""
             for name, (_, extra) in LAUNCHER_NEEDS.items():
                 if f"'hydra/launcher/{name}'" in cause:
                     cause = f"{name} is not installed. In the checkout: pip install '.[{extra}]'"
-            raise BadInput(f"cannot compose {' '.join(overrides)}: {cause}") from None
+            if "Cannot find primary config" in cause:
+                cause = "there is no such file. Name its folder with --config-dir."
+            asked = " ".join(map(shown, overrides)) or f"--config-name {self.config_name}"
+            raise BadInput(f"cannot compose {asked}: {cause}") from None
+        except KeyError as error:
+            raise BadInput(f"hydra.job.env_copy: the environment has no {error}.") from None
         tree = plain(config)
-        grid = tree.pop("hydra")["sweeper"].get("params") or {}
-        return Composed(tree, grid, config), not PresetFiles.ties_groups
+        hydra = tree.pop("hydra")
+        if variables := hydra["job"]["env_set"]:
+            tree["env"] = variables | (tree.get("env") or {})
+            OmegaConf.update(config, "env", tree["env"], merge=False, force_add=True)
+        return Composed(tree, hydra, config), not (PresetFiles.ties_groups or hydra["searchpath"])
 
     def backend_folder(self, target: str) -> str | None:
         """The user's folder that holds a backend's module, if one does."""
@@ -133,7 +166,9 @@ class Presets:
 
 
 @contextlib.contextmanager
-def open_presets(config_dirs: Sequence[str] = ()) -> Iterator[Presets]:
+def open_presets(
+    config_dirs: Sequence[str] = (), config_name: str | None = None, arguments: Sequence[str] = ()
+) -> Iterator[Presets]:
     """Inside it, a faulty interpolation is bad input that names its key."""
     folders = [Path(folder).expanduser().absolute() for folder in config_dirs]
     for folder in folders:
@@ -146,10 +181,13 @@ def open_presets(config_dirs: Sequence[str] = ()) -> Iterator[Presets]:
         ConfigStore.instance().store("duelbench_keys", schema.nested(own), provider="keys.py")
         callers = HydraConfig.instance().cfg
         try:
-            yield Presets(folders)
+            searchpath = [word for word in arguments if "hydra.searchpath=" in word]
+            yield Presets(folders, config_name, searchpath)
         except OmegaConfBaseException as error:
             cause = str(error).splitlines()[0]
             raise BadInput(f"{error.full_key}: {cause}. Correct the ${{...}} in it.") from None
+        except HydraException as error:
+            raise BadInput(str(error)) from None
         finally:
             HydraConfig.instance().cfg = callers
 

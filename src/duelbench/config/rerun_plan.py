@@ -5,15 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from duelbench.cells import Cell
-from duelbench.config import grid, paths, schema, stored
+from duelbench.config import grid, hydra_node, paths, schema, stored
+from duelbench.config.launcher import launcher_of
 from duelbench.config.options import with_own_options
 from duelbench.config.overrides import Axis, Overrides, is_interpolated, read_overrides
-from duelbench.config.planning import Planned, planned
+from duelbench.config.planning import Planned, checked_plan
 from duelbench.config.presets import Presets, open_presets
 from duelbench.config.variables import without_secrets
 from duelbench.declare import Flat, build
 from duelbench.errors import BadInput
 from duelbench.keys import Tracking
+from duelbench.secrecy import scrubbed
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,7 @@ class Original:
 
 def read_tracking(arguments: Sequence[str], config_dirs: Sequence[str] = ()) -> Tracking:
     """Check the overrides, and tell which store they name."""
-    with open_presets(config_dirs) as presets:
+    with open_presets(config_dirs, None, arguments) as presets:
         overrides = _single_valued(arguments, presets)
     return build(Tracking, schema.DEFAULTS | {axis.key: axis.values[0] for axis in overrides.axes})
 
@@ -34,18 +36,22 @@ def read_tracking(arguments: Sequence[str], config_dirs: Sequence[str] = ()) -> 
 def plan_rerun(
     originals: Sequence[Original], arguments: Sequence[str], config_dirs: Sequence[str], trust: bool
 ) -> Planned:
-    with open_presets(config_dirs) as presets:
+    with open_presets(config_dirs, None, arguments) as presets:
         overrides = _single_valued(arguments, presets)
         groups = {axis.key: axis.values[0] for axis in overrides.axes if axis.is_group}
         composed = presets.compose(groups, overrides.hydra)
+        hydra_node.check(composed, overrides, presets)
         today, locator = dict(schema.flatten(composed.tree)), paths.Locator(presets)
+        # From hydra.job.env_set and env_copy, which count as typed.
+        variables = (Axis(f"env.{n}", (v,)) for n, v in schema.parse("env", today["env"]).items())
+        axes = (*variables, *overrides.axes)
         newest_first = sorted(originals, key=lambda original: -original.started_ms)
-        flats = [_changed(original, overrides.axes, today, locator) for original in newest_first]
+        flats = [_changed(original, axes, today, locator) for original in newest_first]
         flats, secrets = without_secrets(flats)
         cells, dropped = with_own_options(list(map(_cell, newest_first, flats)))
         cells = _distinct(newest_first, cells)
         if not trust:
-            stored.require_consent(cells, _chosen_now(overrides.axes))
+            stored.require_consent(cells, _chosen_now(axes))
         for python in {cell.setup.python for cell in cells if cell.setup.python}:
             paths.interpreter(python)
         notes = [f"Dropped {what}." for what in dropped]
@@ -53,7 +59,10 @@ def plan_rerun(
             notes.append(f"{len(originals)} runs are {len(cells)} distinct cells; each runs once.")
         if any(schema.settings_of(flat) != schema.settings_of(flats[0]) for flat in flats):
             notes.append("The runs differ in settings of the whole sweep; the newest run's hold.")
-        return planned(cells, flats[0], composed.config, overrides.hydra, notes, secrets)
+        grid.set_values(composed, scrubbed({a.key: a.values[0] for a in axes if not a.is_group}))
+        hydra = hydra_node.read(composed, overrides, presets)
+        plan = checked_plan(cells, flats[0], secrets)
+        return Planned(plan, hydra, launcher_of(composed.config), notes, secrets)
 
 
 def _chosen_now(axes: Sequence[Axis]) -> set[str]:

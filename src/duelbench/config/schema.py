@@ -95,8 +95,8 @@ def cell_of(flat: Flat, interpreter: int = 0) -> Cell | None:
         return Cell(_workload(flat), setup, across=flat["across"]) if setup else None
     except KeyError as error:
         raise BadInput(
-            f"the config lacks {error.args[0]}. Add it to the preset; "
-            "docs/configuration.md shows one of each kind."
+            f"the config lacks {error.args[0]}. Add it to the preset, or begin a --config-name "
+            "file with `defaults: [config, _self_]`. docs/configuration.md shows each kind."
         ) from None
 
 

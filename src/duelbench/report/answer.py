@@ -146,8 +146,5 @@ def _winners(finished: Sequence[Result]) -> str:
         return f"{next(iter(wins))} wins." if wins else "No setup beats all the others."
     parts = [f"{label} wins {number}" for label, number in wins.most_common()]
     parts += [f"{ties} {'is' if ties == 1 else 'are'} tied"] if ties else []
-    return (
-        f"Of {digits.count(total, 'race' if finished[0].across else 'workload')}, {', '.join(parts)}."
-        if parts
-        else ""
-    )
+    races = digits.count(total, "race" if finished[0].across else "workload")
+    return f"Of {races}, {', '.join(parts)}." if parts else ""

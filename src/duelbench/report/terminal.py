@@ -20,7 +20,9 @@ _GAP = 3
 
 def console_for(file: TextIO | None = None, *, stderr: bool = False) -> Console:
     """Users' text is never read as markup."""
-    return Console(file=file, stderr=stderr, markup=False, highlight=False, emoji=False)
+    return Console(
+        file=file, stderr=stderr, markup=False, highlight=False, emoji=False, force_jupyter=False
+    )
 
 
 def printable(text: str) -> str:

@@ -7,7 +7,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -180,11 +180,23 @@ class Sweep:
 
 
 def create_sweep(
-    wished: str, plan: Plan, origin: Origin, launcher: Launcher | None = None, is_fixed: bool = True
+    wished: str,
+    plan: Plan,
+    origin: Origin,
+    launcher: Launcher | None = None,
+    is_fixed: bool = True,
+    extras: Mapping[str, str] | None = None,
 ) -> Sweep:
-    """A folder that is not fixed, such as a dated one, gets a number if a sweep has it."""
-    folder = _new_folder(Path(os.path.abspath(os.path.expanduser(wished))), is_fixed)
+    """A folder that is not fixed, such as a dated one, gets a number if a sweep has it.
+
+    ``extras`` are more files to keep, all in one subfolder, by their relative paths.
+    """
+    inner = {name.partition("/")[0] for name in extras or ()}
+    for name in inner & {"results", *_NAMES}:
+        raise BadInput(f"hydra.output_subdir={name} is one of the sweep's own names. Use another.")
+    folder = _new_folder(Path(os.path.abspath(os.path.expanduser(wished))), is_fixed, inner)
     files.write_file(folder / ownership.LEDGER, "")
+    ownership.write_reports(folder, extras or {})
     now = datetime.now().astimezone()
     sweep_id = f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
     origin = replace(origin, folder=str(folder))
@@ -206,20 +218,20 @@ def create_sweep(
     return sweep
 
 
-def check_is_free(folder: Path) -> None:
+def _check_is_free(folder: Path, extras: Iterable[str]) -> None:
     # Moving aside to "new-2" would leave a script to read the old results as this sweep's.
     if (folder / PLAN).exists() and (folder / "results").exists():
         raise BadInput(f"hydra.sweep.dir={folder} holds a sweep. Resume it, or name another.")
-    taken = (folder / name for name in ("results", *_NAMES) if os.path.lexists(folder / name))
+    taken = filter(os.path.lexists, (folder / name for name in ("results", *_NAMES, *extras)))
     ownership.refuse_foreign(taken, "Set hydra.sweep.dir to a new folder, or move them.")
 
 
-def _new_folder(wished: Path, is_fixed: bool) -> Path:
+def _new_folder(wished: Path, is_fixed: bool, extras: Iterable[str]) -> Path:
     """Whoever creates ``results`` owns the folder: two sweeps may start in one second."""
     for number in itertools.count(1):
         folder = wished if number == 1 else wished.with_name(f"{wished.name}-{number}")
         try:
-            check_is_free(folder)
+            _check_is_free(folder, extras)
             (folder / "results").mkdir(parents=True)
             break
         except (BadInput, OSError) as error:
