@@ -1,6 +1,7 @@
 """Sweeps that earlier releases stored. Their files and the values below must never change."""
 
 import json
+import shlex
 import shutil
 
 import pytest
@@ -35,3 +36,26 @@ def test_format_1_can_be_uploaded_reported_and_planned_again(here, old):
     assert here.statuses() == ["ok", "ok", "too_long", "too_long"]
     assert "tf-graph" in here("report", "--filter", "metrics.seq_len = 8", "--format=html").out
     assert "Cells: 4." in here("rerun", "--filter", "metrics.oom = 0", "--dry-run").out
+
+
+def test_format_1_gets_another_baseline_from_its_samples(old):
+    before, after = (duelbench.load_results(old, baseline=label) for label in (None, "tf-graph"))
+    assert list(after.verdict[:2]) == ["slower", "baseline"]
+    assert after.speedup_low[0] == pytest.approx(1 / before.speedup_high[1])
+    assert after.speedup_high[0] == pytest.approx(1 / before.speedup_low[1])
+
+
+def test_format_2_opens_whole_and_can_be_uploaded_and_planned_again(here, monkeypatch):
+    folder = shutil.copytree(ROOT / "tests/stored/format-2", here.folder / "old")
+    cells = duelbench.load_results(folder).set_index("contender")
+    assert len(cells) == 2 and set(cells.pr) == {"123"} and set(cells["env.MY_TOKEN"]) == {"***"}
+    for path in folder.glob("results/*/*/result.json"):
+        stored = json.loads(path.read_text())
+        row = cells.loc[path.parent.name]
+        assert stored["format"] == 2 and row.speedup_basis == "time per item"
+        assert {name: row[name] for name in stored["metrics"]} == stored["metrics"]
+    assert "0 of 2 cells to measure" in here("resume", folder).err
+    monkeypatch.setenv("MY_TOKEN", "x")
+    assert "Cells: 2." in here("rerun", "--filter", "tags.pr = '123'", "--dry-run", "--trust").out
+    today = plan_sweep(shlex.split(stored["tags"]["command"])[1:]).plan.cells
+    assert [(cell.label, cell.id) for cell in today] == list(cells.cell_id.items())

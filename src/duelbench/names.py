@@ -22,14 +22,17 @@ def hashed(*values: object, newer: Mapping[str, Any] | None = None) -> str:
 def label_of(parts: Sequence[str], newer: Mapping[str, Any]) -> str:
     """Short, safe as a folder's name, and different wherever ``newer`` is.
 
-    A newer key adds ``name.value``. What is long or holds other signs is cut, and ends in a hash.
+    A newer key adds ``name.value``. With capitals or other signs in a value it ends in a hash, and
+    if it is long, only the end of the values stands before that.
     """
     entries: list[tuple[str, Any]] = []
     for name, value in newer.items():
         entries += sorted(value.items()) if isinstance(value, dict) else [(name, value)]
     added = "-".join(f"{name}.{as_text(value)}" for name, value in entries)
     if len(added) > _LONGEST_ADDITION or not all(_PLAIN.fullmatch(as_text(v)) for _, v in entries):
-        added = f"{slug(added)[: _LONGEST_ADDITION - 7].strip('-.')}-{hashed(newer)[:6]}"
+        room, values = _LONGEST_ADDITION - 7, "-".join(as_text(value) for _, value in entries)
+        telling = slug(added if len(added) <= room else values)[-room:].strip("-.")
+        added = f"{telling}-{hashed(newer)[:6]}".lstrip("-")
     label = "-".join(filter(None, [*parts, added]))
     return label if len(label.encode()) <= _LONGEST_FOLDER else f"{label[:40]}-{hashed(label)[:6]}"
 

@@ -61,7 +61,8 @@ def print_info(
         typed = read_overrides(arguments, presets)
         first = grid.branches(typed, presets)[0]
         overrides = [*presets.written(first.groups).values(), *typed.hydra]
-        for name, value in scrubbed(first.first_values).items():
+        variables = {f"env.{n}": v for n, v in (first.composed.tree.get("env") or {}).items()}
+        for name, value in scrubbed(variables | first.first_values).items():
             as_grammar = quoted if isinstance(value, str) else Override._get_value_element_as_str
             overrides.append(f"++{name}={as_grammar(value)}")
         root = logging.getLogger()

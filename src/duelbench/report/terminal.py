@@ -10,12 +10,16 @@ from rich.table import Table
 from rich.text import Text
 
 from duelbench.cells import grouped
+from duelbench.declare import params_under
+from duelbench.keys import SETUP_KEYS
 from duelbench.report import answer, digits
 from duelbench.report.sections import Section, sections_of, shape_of
 from duelbench.results import Result
+from duelbench.secrecy import HIDDEN
 
 _STYLES = {"faster": "bold", "slower": "", "same": "", "unsure": "dim", "baseline": "dim"}
 _GAP = 3
+_NEWER_KEYS = tuple(key for key in SETUP_KEYS if not key.is_released)
 
 
 def console_for(file: TextIO | None = None, *, stderr: bool = False) -> Console:
@@ -101,7 +105,7 @@ def _table(section: Section, labels: list[str]) -> Table:
 
 
 def remarks(results: Sequence[Result], most_reasons: int = 8) -> list[str]:
-    """Reasons, notes and warnings, each once."""
+    """Reasons, notes, what a shortened label stands for, and warnings, each once."""
     failed = [result for result in results if result.status not in ("ok", "too_long")]
     reasons = grouped(failed, lambda r: (r.status, r.label, r.reason))
     lines = [
@@ -115,6 +119,10 @@ def remarks(results: Sequence[Result], most_reasons: int = 8) -> list[str]:
     pythons = {r.setup: r.params["python"] for r in results}
     if len(set(pythons.values())) > 1:
         lines += [f"{label} ran in {python}" for label, python in pythons.items()]
+    for label, result in {result.setup: result for result in results}.items():
+        added = params_under(_NEWER_KEYS, result.params).items()
+        if any(f".{value}" not in label for _, value in added if value != HIDDEN):
+            lines.append(f"{label} has {' '.join(f'{name}={value}' for name, value in added)}")
     warnings = grouped(((w, r) for r in results for w in r.warnings), lambda pair: pair[0])
     return lines + [
         f"Warning ({digits.count(len(pairs), 'cell')}): {warning}"

@@ -1,0 +1,9 @@
+- model=tiny-bert
+- seq_len=8
+- batch=1,4
+- across=batch
+- options.attention=eager
+- env.OMP_WAIT_POLICY=PASSIVE
+- env.MY_TOKEN=***
+- mlflow.tags.pr=123
+- measure.samples=6
