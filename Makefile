@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt $(PIP_OPTIONS
 TORCH := $(shell sed -n 's/^torch==//p' constraints.txt)
 TRANSFORMERS_5 := 5.27.1
 
-.PHONY: install install-gpu bench test lint
+.PHONY: install install-gpu bench test test-quick lint
 
 install: .venv/installed
 
@@ -35,6 +35,9 @@ bench: install
 # Three processes keep two cores busy, since many tests wait for scripted workers.
 test: install .venv-transformers5/installed
 	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+
+test-quick: install
+	$(BIN)/python -m pytest --quiet --numprocesses 2 -m 'not slow'
 
 lint: install
 	$(BIN)/ruff check .

@@ -18,7 +18,11 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(QUICK), os.getenv("
 os.environ.setdefault("CXX", str(QUICK / "g++"))
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 
-LONGEST = ("backends", "tasks", "launchers", "faults", "frameworks", "checkpoints", "browser")
+#: Longest first. They start frameworks, servers or many processes; `make test-quick` skips them.
+SLOW = (
+    *("backends", "tasks", "launchers", "faults", "frameworks", "contract", "checkpoints"),
+    *("browser", "docs", "memory", "sweep", "rerun", "resume", "variables", "gpu"),
+)
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -27,10 +31,20 @@ def pytest_ignore_collect(collection_path, config):
     return None
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The longest files first, so that none of them runs on alone at the end."""
-    ranks = {f"test_{name}.py": rank for rank, name in enumerate(LONGEST)}
+    ranks = {f"test_{name}.py": rank for rank, name in enumerate(SLOW)}
+    for item in items:
+        if item.path.name in ranks:
+            item.add_marker("slow")
     items.sort(key=lambda item: ranks.get(item.path.name, len(ranks)))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _base_folder(tmp_path_factory):
+    """pytest makes it on first use, and two threads that get there together both try."""
+    tmp_path_factory.getbasetemp()
 
 
 @pytest.fixture(autouse=True)

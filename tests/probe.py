@@ -125,7 +125,7 @@ def _threading():
     return torch.get_num_threads(), is_dynamic and bool(is_dynamic())
 
 
-def _input_files(opened, fields, batch, seq_len, new_tokens=None):
+def _input_files(opened, fields, masked, batch, seq_len, new_tokens=None):
     from duelbench.inputs import random_ids
     from duelbench.keys import Workload
 
@@ -133,11 +133,14 @@ def _input_files(opened, fields, batch, seq_len, new_tokens=None):
     workload = Workload(seed=seed, batch=batch, seq_len=seq_len, new_tokens=new_tokens)
     for is_check in (False, True):
         path = Path(fields["scratch"], f"{is_check}.npz")
-        random_ids(workload, opened["vocab_size"], opened["pad_id"], is_check).save(path)
+        inputs = random_ids(workload, opened["vocab_size"], opened["pad_id"], is_check)
+        if masked:
+            inputs.batches[0]["attention_mask"] = inputs.token_ids > 0
+        inputs.save(path)
         yield path
 
 
-def _answer(shapes, profile=False, threading=False, **fields):
+def _answer(shapes, profile=False, threading=False, masked=False, **fields):
     from duelbench.worker.serve import describe
     from duelbench.worker.session import Session
 
@@ -147,7 +150,7 @@ def _answer(shapes, profile=False, threading=False, **fields):
         loaded = opened | session.load()
         before = _weights(session) if fields.get("task") == "train" else None
         for shape in shapes:
-            prepared = session.prepare(*_input_files(opened, fields, *shape))
+            prepared = session.prepare(*_input_files(opened, fields, masked, *shape))
             answer = loaded | prepared | {"facts": loaded["facts"] | prepared["facts"]}
             answer |= session.turn(2)
             answer["ran"] = _what_ran(session) if profile else None

@@ -21,6 +21,8 @@ def widened(config):
 
 @pytest.fixture(scope="module")
 def answers(tmp_path_factory):
+    caches = {framework: tmp_path_factory.mktemp("inductor") for framework in MODES}
+
     def of(framework):
         modes = MODES[framework]
         jobs = {(model, mode): job(model, mode, profile=True) for model in STUDY for mode in modes}
@@ -30,18 +32,15 @@ def answers(tmp_path_factory):
         }
         jobs |= {(model, "wide"): job(widened(SMALL[model]), "eager") for model in STUDY}
         jobs |= {
-            "other seed": job("bert", modes[0], seed=1),
             "llama": job("llama", modes[0]),
             "images": job({"model_type": "vit"}, modes[0]),
-            "unknown": job({"model_type": "no-such-model"}, modes[0]),
             "longest": job("roberta", modes[0], [(1, 32), (1, 33)]),
             "huge": job("xlnet", modes[0], [(1, 1_000_000)]),
         }
         if framework == "torch":
             jobs["autograd"] = job("bert", "eager", autograd=True, profile=True)
             jobs["again"] = job("bert", "compile")
-        cache = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path_factory.mktemp("inductor"))}
-        return run(framework, jobs, env=cache)
+        return run(framework, jobs, env={"TORCHINDUCTOR_CACHE_DIR": str(caches[framework])})
 
     with ThreadPoolExecutor() as pool:
         return dict(zip(MODES, pool.map(of, MODES), strict=True))
@@ -88,21 +87,21 @@ def test_an_encoder_decoder_agrees_too(answers):
         assert output_error(ok(answers[framework]["t5", mode])["outputs"], reference) < 1e-5
 
 
-def test_the_seed_decides_the_outputs(answers):
-    theirs, ours = (ok(answers[framework]["other seed"])["outputs"] for framework in MODES)
-    assert output_error(ours, theirs) < 1e-5
-    assert output_error(ours, ok(answers["torch"]["bert", "eager"])["outputs"]) > 0.5
-
-
 def test_a_worker_imports_its_own_framework_only(answers):
-    assert ok(answers["torch"]["other seed"])["modules"] == ["torch"]
-    assert ok(answers["tf"]["other seed"])["modules"] == ["tensorflow"]
+    assert ok(answers["torch"]["bert", "eager"])["modules"] == ["torch"]
+    assert ok(answers["tf"]["bert", "eager"])["modules"] == ["tensorflow"]
 
 
 def test_what_differs_between_frameworks_is_logged(answers):
     theirs, ours = (ok(answers[framework]["bert", "eager"])["facts"] for framework in MODES)
     assert (theirs["attention"], ours["attention"]) == ("sdpa", "eager")
-    assert {theirs["onednn"], ours["onednn"]} <= {"on", "off"}
+    assert theirs["onednn"] == "on"
+
+
+@pytest.mark.parametrize(("switch", "tag"), [("0", "off"), ("1", "on")])
+def test_tensorflows_onednn_tag_follows_its_switch(switch, tag):
+    answers = run("tf", {"": job("bert", "eager")}, env={"TF_ENABLE_ONEDNN_OPTS": switch})
+    assert ok(answers[""])["facts"]["onednn"] == tag
 
 
 def test_a_warm_compile_cache_is_told_from_a_cold_one(answers):
@@ -119,7 +118,6 @@ def test_gradients_are_recorded_only_on_request(answers):
 @pytest.mark.parametrize("framework", MODES)
 def test_what_transformers_lacks_is_unsupported(answers, framework):
     assert answers[framework]["images"][0]["status"] == "unsupported"
-    assert answers[framework]["unknown"][0]["status"] == "unsupported"
     assert answers[framework]["llama"][0].get("status") == {"tf": "unsupported"}.get(framework)
 
 

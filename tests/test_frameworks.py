@@ -25,6 +25,13 @@ with torch.device("meta"):
     models = [t.AutoModel.from_config(t.AutoConfig.for_model(**c)) for c in json.loads(sys.argv[1])]
 print(json.dumps([sum(weight.numel() for weight in model.parameters()) for model in models]))
 """
+SAVE = """
+import os, sys
+os.environ["USE_TF"] = "0"
+import transformers as t
+config = t.BertConfig(99, 32, num_hidden_layers=1, num_attention_heads=2, intermediate_size=48)
+t.BertForSequenceClassification(config).save_pretrained(sys.argv[1])
+"""
 
 
 def test_the_presets_are_full_size():
@@ -50,6 +57,40 @@ def test_both_frameworks_offline_with_every_status_that_is_an_answer(here, monke
     assert "version.torch" in theirs.tags and "version.torch" not in ours.tags
     assert "tensorflow" not in done.text.lower()
     assert not {"torch", "tensorflow", "transformers"} & sys.modules.keys()
+
+
+def test_adaptive_sampling_with_onnx_runtime_in_the_race(here):
+    here("framework=torch,ort", "model=tiny-bert", "seq_len=16", "measure.max_seconds=1")
+    theirs, ours = (run.data for run in here.runs())
+    assert here.statuses() == ["ok", "ok"] and ours.params["measure.samples"] == "adaptive"
+    assert "version.onnxruntime" in ours.tags and 0 < ours.metrics["output_error"] < 1e-5
+    turns = [
+        {line.split(",")[1] for line in here.artifact(run, "samples.csv").splitlines()[1:]}
+        for run in here.runs()
+    ]
+    assert turns[0] == turns[1] and theirs.metrics["samples"] >= len(turns[0]) >= 6
+    assert ours.metrics["speedup_low"] <= ours.metrics["speedup"] <= ours.metrics["speedup_high"]
+
+
+def test_training_in_both_frameworks(here):
+    here("framework=torch,tf", "model=tiny-gpt2", "task=train", "seq_len=8", "measure.samples=6")
+    ours = here.runs()[1].data
+    assert here.statuses() == ["ok", "ok"] and ours.params["task"] == "train"
+    assert ours.metrics["output_error"] < 1e-5 and ours.tags["reference"] == "torch-eager"
+    assert (ours.metrics["samples"], ours.tags["paired"]) == (6, "true")
+
+
+def test_pretrained_weights_with_each_kind_of_attention(here):
+    subprocess.run([sys.executable, "-c", SAVE, "saved"], check=True)
+    grid = "checkpoint=saved framework=torch,tf options.attention=eager,sdpa measure.samples=6"
+    assert "head dropped" in here(*grid.split(), "seq_len=8").text
+    runs = [run.data for run in here.runs()]
+    assert [(run.tags["setup"], run.tags["attention"]) for run in runs] == [
+        ("torch-eager-attention.eager", "eager"), ("torch-eager-attention.sdpa", "sdpa"),
+        ("tf-graph", "eager"),
+    ]  # fmt: skip
+    assert {(run.params["weights"], run.tags["status"]) for run in runs} == {("pretrained", "ok")}
+    assert 0 < runs[2].metrics["output_error"] < 1e-5
 
 
 def test_without_a_gpu_cuda_is_unavailable_and_not_the_cpu(here, monkeypatch):

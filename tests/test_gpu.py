@@ -29,6 +29,7 @@ def framework(request):
 @pytest.fixture(scope="module")
 def answers(framework):
     jobs = {mode: job(WIDE, mode, device="cuda") for mode in MODES[framework]}
+    jobs["tf32"] = job(WIDE, "eager", device="cuda", options={"tf32": "true"})
     jobs["sizes"] = job(WIDE, "eager", [(256, 512), (16, 512)], device="cuda")
     jobs["huge"] = job("xlnet", "eager", [(1, 1_000_000)], device="cuda")
     jobs["no such card"] = job(WIDE, "eager", device="cuda", device_index=99)
@@ -41,6 +42,15 @@ def test_every_mode_agrees_with_the_cpu_more_closely_than_tf32_could(framework, 
     for mode in MODES[framework]:
         found = values_of(ok(answers[mode])["outputs"]["last_hidden_state"])
         assert np.linalg.norm(found - expected) / np.linalg.norm(expected) < 2e-5
+
+
+def test_tf32_is_confirmed_and_costs_a_little_precision(answers):
+    if answers["tf32"][0].get("status") == "unsupported":
+        pytest.skip(answers["tf32"][0]["reason"])
+    off, on = (ok(answers[key]) for key in ("eager", "tf32"))
+    exact, found = (values_of(answer["outputs"]["last_hidden_state"]) for answer in (off, on))
+    assert (off["facts"]["tf32"], on["facts"]["tf32"]) == ("false", "true")
+    assert 2e-5 < np.linalg.norm(found - exact) / np.linalg.norm(exact) < 2e-2
 
 
 def test_the_clock_waits_for_the_device(answers):

@@ -4,11 +4,13 @@ The script is the model's config.
 """
 
 import ctypes
+import json
 import os
 import signal
 import sys
 import threading
 import time
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +62,8 @@ class Scripted(Backend):
             key.removesuffix(own): value for key, value in job.config.items() if key.endswith(own)
         }
         self.kept = []
+        if name := self.script.get("overwrites"):
+            os.environ[name] = "ours"
         if folder := self.script.get("pids"):
             Path(folder, str(os.getpid())).touch()
 
@@ -78,7 +82,14 @@ class Scripted(Backend):
         return Call(self.script, ids)
 
     def facts(self):
-        return {"version.scripted": os.environ.get("SCRIPTED_VERSION", "1.0")}
+        facts = {"version.scripted": os.environ.get("SCRIPTED_VERSION", "1.0")}
+        if level := self.script.get("stuck_at_level", self.job.options.get("level")):
+            facts["level"] = str(level)
+        if name := self.script.get("digest_of"):
+            facts["digest"] = str(sum(os.environ[name].encode()))
+        if "SCRIPTED_TELLS_JOB" in os.environ:
+            facts["job"] = json.dumps(asdict(self.job))
+        return facts
 
 
 class Call(Program):

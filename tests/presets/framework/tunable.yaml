@@ -1,0 +1,3 @@
+defaults: [scripted]
+options:
+  level: [1, 2]

@@ -1,0 +1,127 @@
+"""What every backend has to do. A new built-in one is tested here by being declared."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import yaml
+from place import PRESETS, ROOT
+from probe import job, ok, run
+
+from duelbench.frameworks import BUILT_IN, declaration_of
+from duelbench.keys import Setup
+from duelbench.measure.outputs import TOLERANCE, check_finite, output_error
+from duelbench.records import is_own_name
+
+YAMLS = {p.stem: yaml.safe_load(p.read_text()) for p in (ROOT / "conf/framework").glob("*.yaml")}
+YAMLS["outside"] = {"_target_": "outside.Outside", "modes": {"none": "own"}}
+DECLARED = {
+    name: declaration_of(Setup(backend=preset["_target_"], modes=preset["modes"]))
+    for name, preset in sorted(YAMLS.items())
+}
+MODES = [(name, mode) for name, declared in DECLARED.items() for mode in declared.modes]
+OPTIONS = [
+    (name, option, value)
+    for name, declared in DECLARED.items()
+    for option, details in declared.options.items()
+    for value in details.values
+    if "cpu" in details.devices
+]
+SHAPES = [(2, 8), (3, 5)]
+every_backend = pytest.mark.parametrize("name", DECLARED)
+
+
+@pytest.fixture(scope="module")
+def answers():
+    def of(name):
+        modes = YAMLS[name]["modes"]
+        plain = modes["none"]
+        jobs = {mode: job("bert", mode, SHAPES) for mode in DECLARED[name].modes}
+        jobs |= {
+            (option, value): job("bert", plain, options={option: value}, profile=name == "torch")
+            for own, option, value in OPTIONS
+            if own == name
+        }
+        jobs |= {
+            "other seed": job("bert", plain, seed=1),
+            "unknown mode": job("bert", "warp"),
+            "unknown option": job("bert", plain, options={"warp": "9"}),
+            "unknown model": job({"model_type": "no-such-model"}, plain),
+            "with a mask": job("bert", plain, masked=True),
+        }
+        if name == "torch":
+            jobs["traced decoder"] = job("gpt2", "torchscript", options={"attention": "eager"})
+            jobs["decoder"] = job("gpt2", "eager")
+            jobs["lacks sdpa"] = job("xlnet", "eager", options={"attention": "sdpa"})
+        own = {"backend": YAMLS[name]["_target_"], "backend_path": str(PRESETS), "modes": modes}
+        return run("torch", {key: fields | own for key, fields in jobs.items()})
+
+    with ThreadPoolExecutor(2) as pool:
+        return dict(zip(DECLARED, pool.map(of, DECLARED), strict=True))
+
+
+def plain(answers, name):
+    return ok(answers[name][YAMLS[name]["modes"]["none"]])
+
+
+def test_each_built_in_preset_offers_exactly_what_its_backend_declares():
+    assert len(BUILT_IN) == len(YAMLS) - 1
+    for name in YAMLS.keys() - {"outside"}:
+        assert DECLARED[name] in BUILT_IN.values()
+        assert set(YAMLS[name]["modes"].values()) == set(DECLARED[name].modes)
+
+
+@pytest.mark.parametrize(("name", "mode"), MODES)
+def test_each_mode_computes_the_reference_at_shape_after_shape(answers, name, mode):
+    ok(answers[name][mode])
+    for answer, reference in zip(answers[name][mode], answers["torch"]["eager"], strict=True):
+        check_finite(answer["outputs"])
+        assert output_error(answer["outputs"], reference["outputs"]) < TOLERANCE["float32"]
+        assert len(answer["latency_ms"]) == 2 and min(answer["latency_ms"]) > 0
+        assert answer["reusable"] and answer["peak_bytes"] > 0
+
+
+@every_backend
+def test_it_describes_the_model_and_itself(answers, name):
+    answer = plain(answers, name)
+    assert (answer["vocab_size"], answer["width"], answer["longest"]) == (200, 32, 32)
+    assert answer["facts"]["compute_dtype"] == "float32"
+    assert answer["facts"]["parameters"] == plain(answers, "torch")["facts"]["parameters"]
+    assert {tag for tag in answer["facts"] if not is_own_name(tag)} <= {"prepared_by"}
+    assert len(answer["modules"]) <= 1 and not {"hydra", "mlflow"} & set(answer["modules"])
+
+
+@every_backend
+def test_the_seed_decides_its_outputs(answers, name):
+    ours, theirs = (ok(answers[one]["other seed"])["outputs"] for one in (name, "torch"))
+    assert (
+        output_error(ours, theirs)
+        < 1e-5
+        < 0.5
+        < output_error(ours, plain(answers, name)["outputs"])
+    )
+
+
+@every_backend
+@pytest.mark.parametrize("wish", ["unknown mode", "unknown option", "unknown model", "with a mask"])
+def test_what_it_cannot_do_is_unsupported(answers, name, wish):
+    assert [answer["status"] for answer in answers[name][wish]] == ["unsupported"]
+
+
+@pytest.mark.parametrize(("name", "option", "value"), OPTIONS)
+def test_each_option_is_confirmed_by_a_tag_and_changes_no_answer(answers, name, option, value):
+    answer = ok(answers[name][option, value])
+    assert answer["facts"][option] == value
+    assert output_error(answer["outputs"], plain(answers, name)["outputs"]) < TOLERANCE["float32"]
+
+
+def test_pytorchs_own_profile_shows_the_attention_that_was_asked_for(answers):
+    for value in ("eager", "sdpa"):
+        ran = ok(answers["torch"]["attention", value])["ran"]
+        assert ("aten::scaled_dot_product_attention" in ran) == (value == "sdpa")
+    traced, eager = (ok(answers["torch"][key])["outputs"] for key in ("traced decoder", "decoder"))
+    assert output_error(traced, eager) < 1e-5
+    assert answers["torch"]["lacks sdpa"][0]["status"] == "unsupported"
+
+
+def test_an_outside_backends_prepare_is_not_bypassed_by_its_parent(answers):
+    assert plain(answers, "outside")["facts"]["prepared_by"] == "Outside"

@@ -1,0 +1,77 @@
+"""``options.*`` and modes, as backends declare them. test_contract.py runs the built-in ones."""
+
+import pytest
+from place import PRESETS, scripted
+
+from duelbench.config.planning import plan_sweep
+from duelbench.errors import BadInput
+from duelbench.measure import outputs
+from duelbench.measure.process import Failure
+from duelbench.worker import nvidia
+from duelbench.worker.backend import Unsupported
+
+
+def labels(command):
+    return [cell.label for cell in plan_sweep(command.split(), [str(PRESETS)]).plan.cells]
+
+
+def test_an_option_is_dropped_with_a_note_for_a_framework_that_lacks_it():
+    planned = plan_sweep(["framework=torch,tf", "options.attention=eager,SDPA"])
+    assert [cell.label for cell in planned.plan.cells] == [
+        "torch-eager-attention.eager", "torch-eager-attention.sdpa", "tf-graph",
+    ]  # fmt: skip
+    assert "options.attention for tf" in planned.notes[0]
+
+
+def test_an_options_default_is_the_released_cell_and_can_be_the_baseline():
+    command = "device=cuda options.tf32=true,false baseline.options.tf32=false"
+    off, on = plan_sweep(command.split()).plan.cells
+    assert off.id == plan_sweep(["device=cuda"]).plan.cells[0].id != on.id
+
+
+def test_tf32_is_no_reference_and_gets_a_tolerance_of_its_own():
+    (cell,) = plan_sweep(["device=cuda", "options.tf32=true"]).plan.cells
+    reference = outputs.reference_for([cell])
+    assert reference.label == "torch-eager-cuda"
+    outputs.check_close(1e-3, cell.setup, reference.label)
+    with pytest.raises(Failure):
+        outputs.check_close(1e-3, reference.setup, reference.label)
+
+
+def test_tf32_that_the_card_would_not_use_is_unsupported(monkeypatch):
+    monkeypatch.setattr(nvidia, "_query", lambda field, *options: "7.5")
+    assert nvidia.facts(0, "old card", allows_tf32=False)["tf32"] == "false"
+    with pytest.raises(Unsupported, match="compute capability 8"):
+        nvidia.facts(0, "old card", allows_tf32=True)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("options.atention=eager", "Did you mean attention?"),
+        ("options.attention=flash", "Choose from: eager, sdpa"),
+        ("options.attention=eager framework=tf,ort", "tf has no such option"),
+        ("options.tf32=true", "It needs device=cuda"),
+        ("+framework.modes.xla=xla accelerator=xla", "TorchBackend has no mode xla"),
+        ("framework=tf +framework.modes.compile=compile accelerator=compile", "has no mode"),
+        ("+framework.options.x=[1] options.x=1", "has no such option"),
+        ("framework=tunable options.level=3", "Choose from: 1, 2"),
+    ],
+)
+def test_what_a_backend_does_not_declare_is_refused(command, message):
+    with pytest.raises(BadInput) as refusal:
+        labels(command)
+    assert message in str(refusal.value)
+
+
+def test_an_outside_backend_keeps_the_modes_of_its_yaml():
+    assert labels("framework=scripted +framework.modes.eager=own accelerator=eager,xla") == [
+        "scripted-own", "scripted-xla",
+    ]  # fmt: skip
+
+
+def test_an_option_that_no_tag_confirms_is_an_error(here):
+    here(*scripted("framework=tunable", "options.level=1,2", stuck_at_level=1), code=1)
+    assert here.statuses() == ["ok", "error"]
+    assert here.runs()[0].data.tags["level"] == "1"
+    assert "options.level=2, but the backend's tag level is 1" in here.runs()[1].data.tags["reason"]

@@ -1,0 +1,82 @@
+"""``duelbench.run``, and the measuring function below it."""
+
+import asyncio
+import os
+import signal
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+import pytest
+from place import PRESETS, scripted
+
+import duelbench
+from duelbench.config.planning import plan_sweep
+from duelbench.inputs import Inputs
+from duelbench.measure.measuring import measure
+
+
+def test_run_returns_the_sweeps_rows_failures_too(here, capsys):
+    handler, locks = signal.getsignal(signal.SIGTERM), f"lock_dir={here.folder}/locks"
+    cells = duelbench.run(*scripted("batch=1,2", "hydra.sweep.dir=s", locks, fault="bad_shape"))
+    assert list(zip(cells.batch, cells.status, strict=True)) == [(1, "ok"), (2, "error")]
+    assert cells.equals(duelbench.load_results("s")) and here.statuses() == ["ok", "error"]
+    assert capsys.readouterr().out == "" and signal.getsignal(signal.SIGTERM) is handler
+
+
+def test_run_works_in_threads_and_inside_an_event_loop_as_in_a_notebook(here):
+    def run(batch):
+        return duelbench.run(*scripted(f"batch={batch}", f"lock_dir={here.folder}/locks"))
+
+    async def cell():
+        return run(3)
+
+    with ThreadPoolExecutor() as pool:
+        frames = [*pool.map(run, (1, 2)), asyncio.run(cell())]
+    assert [(list(f.batch), list(f.status)) for f in frames] == [([n], ["ok"]) for n in (1, 2, 3)]
+
+
+@pytest.mark.parametrize("word", ["batch=0", "--nonsense", "--dry-run", "resume", 3])
+def test_bad_input_raises(here, word):
+    with pytest.raises(duelbench.BadInput):
+        duelbench.run(word)
+    assert not here.sweeps()
+
+
+def plan(tmp_path, *overrides):
+    arguments = scripted(*overrides, f"lock_dir={tmp_path}/locks")[2:]
+    return plan_sweep(arguments, [str(PRESETS)]).plan
+
+
+def test_measuring_gives_samples_and_neither_prints_nor_leaves_a_file(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    planned = plan(tmp_path, "replica=0,1", "batch=2,1")
+    races = list(measure(planned.cells, planned.settings))
+    assert [[one.cell.workload.batch for one in race] for race in races] == [[1, 1], [2, 2]]
+    assert {(one.status, len(one.samples)) for race in races for one in race} == {("ok", 8)}
+    assert capfd.readouterr() == ("", "") and os.listdir() == ["locks"]
+
+
+def test_closing_it_early_ends_the_workers(tmp_path):
+    def workers():
+        return [p for p in psutil.Process().children() if "boot.py" in " ".join(p.cmdline())]
+
+    planned = plan(tmp_path, "batch=1,2")
+    races = measure(planned.cells, planned.settings)
+    next(races)
+    assert len(workers()) == 1
+    races.close()
+    assert not workers()
+
+
+def test_any_named_arrays_reach_a_worker_as_they_were(tmp_path):
+    batches = tuple(
+        {"pixel_values": np.full((n, 3), 0.5, "f2"), "a/b": np.arange(n)} for n in (2, 1)
+    )
+    Inputs(batches, items=3).save(tmp_path / "inputs.npz")
+    found = Inputs.load(tmp_path / "inputs.npz")
+    assert (found.items, found.new_tokens, found.token_ids) == (3, None, None)
+    np.testing.assert_equal(found.batches, batches)
+    assert found.batches[1]["pixel_values"].dtype == np.float16

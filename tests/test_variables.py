@@ -1,0 +1,147 @@
+"""``env.*`` and ``mlflow.tags.*``."""
+
+import os
+import re
+import shutil
+
+import pytest
+from place import scripted
+from synthetic import sweep_in
+
+from duelbench.config.planning import plan_sweep
+from duelbench.errors import BadInput
+from duelbench.measure import lock
+from duelbench.records import is_own_name
+
+
+def variables(*arguments):
+    return [cell.setup.env for cell in plan_sweep(arguments).plan.cells]
+
+
+def everything_stored(here):
+    return b"".join(path.read_bytes() for path in here.folder.rglob("*") if path.is_file())
+
+
+def test_two_values_are_two_setups_in_turns_which_a_rerun_repeats_with_consent(here):
+    here(*scripted("env.SCRIPTED_CALL_MS=40,4"))
+    slow, fast = (run.data for run in here.runs())
+    assert fast.tags["setup"] == "scripted-eager-SCRIPTED_CALL_MS.4"
+    assert fast.params["env.SCRIPTED_CALL_MS"] == "4" and "SCRIPTED_CALL_MS" not in os.environ
+    assert slow.metrics["latency_median_ms"] >= 40 and fast.tags["paired"] == "true"
+    assert fast.tags["verdict"] == "faster" and fast.tags["cell_id"] != slow.tags["cell_id"]
+    selection = "--filter", "metrics.batch = 1", "--config-dir", scripted()[1], "framework=scripted"
+    assert "env.SCRIPTED_CALL_MS: '40'" in here("rerun", *selection, code=2).err
+    assert "Cells: 1." in here("rerun", *selection, "env.SCRIPTED_CALL_MS=1", "--dry-run").out
+    here("rerun", *selection, "--trust")
+    ids = [run.data.tags["cell_id"] for run in here.runs()]
+    assert ids[:2] == ids[2:] and here.runs()[2].data.metrics["latency_median_ms"] >= 40
+
+
+@pytest.mark.parametrize(
+    ("typed", "values"),
+    [
+        ("env.Xy=007,1e5,true,0.10", ["007", "1e5", "true", "0.10"]),
+        ("+env.Xy=--a=1 --b=é", ["--a=1 --b=é"]),
+        ("env.Xy=0,'0,1'", ["0", "0,1"]),
+        ("env.Xy=null,", [None, ""]),
+        ("env.Xy=range(2)", ["0", "1"]),
+        ("env.Xy=${batch}", ["1"]),
+        ("+hydra.job.env_set.Xy=01,2", ["01", "2"]),
+        ("+hydra.job.env_set={Xy:a}", ["a"]),
+    ],
+)
+def test_a_value_stays_the_text_that_was_typed(typed, values):
+    assert [env.get("Xy") for env in variables(typed)] == values
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("env.OMP_NUM_THREADS=1,2", "Write threads=1"),
+        ("env.MKL_NUM_THREADS=1 threads=2", "clashes with threads=2"),
+        ("+hydra.job.env_set.TF_NUM_INTRAOP_THREADS=1", "clashes with threads"),
+        ("env.A-B=1", "letters, digits and _"),
+        ("env.A=[1,2]", "Use one value"),
+        (f"env.A={'x' * 5001}", "at most 5,000"),
+        ("env.HF_TOKEN=s3cret,other", "cannot be swept"),
+        ("env.HF_TOKEN=[s3cret]", "Use one value"),
+        ("env.NO_SUCH_TOKEN=***", "Export it first"),
+        ("hydra.job.env_copy=[NO_SUCH]", "has no 'NO_SUCH'"),
+        ("mlflow.tags.pr=1,2", "cannot be swept"),
+        ("mlflow.tags.../x=1", "Name a tag"),
+        *((f"mlflow.tags.{n}=1", "logs") for n in ("status", "Sweep", "mlflow.user", "batch")),
+    ],
+    ids=lambda text: text[:40],
+)
+def test_bad_input(command, message):
+    with pytest.raises(BadInput) as refusal:
+        plan_sweep(command.split())
+    assert message in str(refusal.value) and "s3cret" not in str(refusal.value)
+
+
+def test_a_report_spells_out_a_label_that_had_to_be_shortened(here):
+    sweep_in("s", [f"env.XLA_FLAGS=--{'long_' * 9}flag=true,--a=b/c", "env.SHORT=1"])
+    assert re.search(
+        r"flag-true-\w{6} has env.SHORT=1 env.XLA_FLAGS=--long", here("report", "s").text
+    )
+
+
+def test_what_only_resembles_a_secret_or_a_clash_is_neither():
+    assert len(variables("env.TOKENIZERS_PARALLELISM=true,false", "env.MAX_TOKENS=1,2")) == 4
+    assert variables("env.OMP_NUM_THREADS=1", "threads=1") == [{"OMP_NUM_THREADS": "1"}]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "typed"),
+    [
+        ("MY_TOKEN", "s3cret", ["env.MY_TOKEN=s3cret", "hydra/launcher=joblib"]),
+        ("MY_PROXY", "http://me:s3cret@proxy", ["+hydra.job.env_set={MY_PROXY:'http://me:s3cret@proxy'}"]),
+    ],
+)  # fmt: skip
+def test_a_secret_reaches_the_worker_and_is_stored_by_name_only(
+    here, monkeypatch, name, value, typed
+):
+    done = here(*scripted(*typed, "batch=1,2", digest_of=name))
+    first = here.runs()[0]
+    assert first.data.tags["digest"] == str(sum(value.encode())) and name not in os.environ
+    assert (first.data.params[f"env.{name}"], first.data.tags["setup"]) == ("***", "scripted-eager")
+    shutil.rmtree(here.results()[-1].parents[1])
+    for command in (("resume",), ("rerun", first.info.run_id)):
+        assert f"has no {name}" in here(*command, "--trust", code=2).err
+    monkeypatch.setenv(name, "s3cret again")
+    again = here("rerun", first.info.run_id, "--trust")
+    assert here.runs()[-1].data.tags["digest"] == str(sum(b"s3cret again"))
+    assert "s3cret" not in done.text + again.text and b"s3cret" not in everything_stored(here)
+
+
+def test_a_presets_secret_is_neither_printed_nor_stored(here, monkeypatch):
+    monkeypatch.setenv("COPIED_KEY", "s3cret")
+    (here.folder.parent / "shape").mkdir(exist_ok=True)
+    (here.folder.parent / "shape/mine.yaml").write_text(
+        "env: {A_TOKEN: s3cret}\n"
+        "hydra: {job: {env_copy: [COPIED_KEY]}, sweeper: {params: {env.B_TOKEN: s3cret}}}"
+    )
+    arguments = "-cd", here.folder.parent, *scripted("shape=mine")
+    printed = [here(*arguments, *flags).text for flags in ([], ["--cfg=all"], ["--info=all"])]
+    assert "s3cret" not in "".join(printed) and b"s3cret" not in everything_stored(here)
+    assert {"env.A_TOKEN", "env.B_TOKEN", "env.COPIED_KEY"} <= here.runs()[0].data.params.keys()
+
+
+def test_a_variable_that_the_backend_overwrites_is_an_error(here):
+    here(*scripted("env.MINE=1", overwrites="MINE"), code=1)
+    assert "env.MINE was overwritten" in here.runs()[0].data.tags["reason"]
+
+
+def test_a_card_that_a_variable_picks_is_the_one_that_is_locked():
+    cells = plan_sweep(["device=cuda", "env.CUDA_VISIBLE_DEVICES=3,5"]).plan.cells
+    assert lock.devices_of(cell.setup for cell in cells) == ["cuda-3", "cuda-5"]
+
+
+def test_tags_are_on_every_run_and_all_of_our_own_are_refused(here):
+    tags = "mlflow.tags.pr=0123", "mlflow.tags.team/note=l'été"
+    here(*scripted(*tags, "batch=1,2", "seq_len=8,99", "across=batch"))
+    assert len(here.all_runs()) == 5
+    for run in here.all_runs():
+        assert (run.data.tags["pr"], run.data.tags["team/note"]) == ("0123", "l'été")
+        names = {*run.data.tags, *run.data.params, *run.data.metrics}
+        assert {name for name in names if not is_own_name(name)} == {"pr", "team/note"}
