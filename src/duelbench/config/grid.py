@@ -3,6 +3,7 @@
 Composing every cell would take a minute for a thousand of them.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -77,8 +78,8 @@ def _branch(
             grid |= {key: shape.tree[key] for key in _SHAPE_KEYS if key not in shape.grid}
             grid |= shape.grid
         taken = {axis.key for axis in axes}
-        written = (f"{key}={'null' if value is None else value}" for key, value in grid.items())
-        more = tuple(a for a in read_overrides(written, presets).axes if a.key not in taken)
+        written = tuple(f"{key}={'null' if v is None else v}" for key, v in grid.items())
+        more = tuple(axis for axis in _preset_axes(written, presets) if axis.key not in taken)
         if new_groups := [axis for axis in more if axis.is_group]:
             yield from _branch(axes + tuple(new_groups), now, command, presets)
             continue
@@ -86,6 +87,12 @@ def _branch(
         if _is_late(branch):
             branch = replace(branch, composed=presets.compose(groups, command.hydra))
         yield branch
+
+
+@functools.lru_cache(maxsize=8)
+def _preset_axes(written: tuple[str, ...], presets: Presets) -> tuple[Axis, ...]:
+    """Most branches have the same grid, and Hydra's parser is slow."""
+    return read_overrides(written, presets).axes
 
 
 def _is_late(branch: Branch) -> bool:
