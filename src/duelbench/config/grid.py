@@ -6,7 +6,7 @@ Composing every cell would take a minute for a thousand of them.
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from omegaconf import DictConfig, OmegaConf
@@ -66,7 +66,7 @@ def _branch(
 ) -> Iterator[Branch]:
     """A preset may sweep further groups, whose presets may sweep again."""
     open_groups = [axis for axis in axes if axis.is_group and axis.key not in chosen]
-    for places in itertools.product(*(range(len(axis.values)) for axis in open_groups)):
+    for places in _combinations([len(axis.values) for axis in open_groups]):
         now = chosen | {axis.key: place for axis, place in zip(open_groups, places, strict=True)}
         groups = {axis.key: axis.values[now[axis.key]] for axis in axes if axis.is_group}
         composed = presets.compose_quickly(groups, command.hydra)
@@ -87,6 +87,12 @@ def _branch(
         if _is_late(branch):
             branch = replace(branch, composed=presets.compose(groups, command.hydra))
         yield branch
+
+
+def _combinations(sizes: Sequence[int]) -> Iterable[tuple[int, ...]]:
+    """All of them. The first few hold every option between them, so only those need composing."""
+    diagonal = (tuple(min(n, size - 1) for size in sizes) for n in range(max(sizes, default=0)))
+    return dict.fromkeys([*diagonal, *itertools.product(*map(range, sizes))])
 
 
 @functools.lru_cache(maxsize=8)
