@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from place import ROOT
 
+from duelbench.frameworks import BUILT_IN
 from duelbench.keys import KEYS
 
 PAGES = sorted((ROOT / "docs").glob("*.md"))
@@ -34,6 +35,7 @@ def test_the_examples_run(here, page):
 def test_every_key_is_in_the_manual():
     text = (ROOT / "docs/configuration.md").read_text()
     keys = [key for key in KEYS if not key.startswith(("framework.", "model."))]
+    keys += [f"options.{name}" for backend in BUILT_IN.values() for name in backend.options]
     assert [key for key in keys if f"`{key.removesuffix('.name')}" not in text] == []
 
 
