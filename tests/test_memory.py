@@ -35,8 +35,10 @@ def test_an_allocators_error_is_oom_and_larger_shapes_are_still_tried(here):
     assert here.statuses() == ["ok", "oom", "ok"]
 
 
-def test_an_absurd_cell_is_oom_without_being_run(here):
-    here(*scripted("batch=1000000000000000", fault="hang", at_batch=10**15))
+@pytest.mark.parametrize("limit", ["null", "999999999TB"])
+def test_an_absurd_cell_is_oom_without_being_run(here, limit):
+    grid = "batch=1000000000000000", f"memory_limit={limit}"
+    here(*scripted(*grid, fault="hang", at_batch=10**15))
     assert here.statuses() == ["oom"]
 
 

@@ -273,6 +273,7 @@ def test_bad_input_names_the_key_the_value_and_the_way_out(command, message):
         ("bach: 2", "Did you mean batch?"),
         ("batch: [1", "cannot read"),
         ("", "is empty"),
+        ("measure:", "has no keys under it"),
         ("batch: 1,2", "batch=1,2 is not valid"),
         ("model: gpt2", "override /model: gpt2"),
         ("defaults: [{override /model: nothing}]", "nothing"),

@@ -17,12 +17,16 @@ from duelbench.inputs import Inputs
 from duelbench.measure.measuring import measure
 
 
-def test_run_returns_the_sweeps_rows_failures_too(here, capsys):
+def test_run_returns_the_sweeps_rows_failures_too(here, capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")  # as in a notebook, which cannot redraw a bar
     handler, locks = signal.getsignal(signal.SIGTERM), f"lock_dir={here.folder}/locks"
     cells = duelbench.run(*scripted("batch=1,2", "hydra.sweep.dir=s", locks, fault="bad_shape"))
     assert list(zip(cells.batch, cells.status, strict=True)) == [(1, "ok"), (2, "error")]
     assert cells.equals(duelbench.load_results("s")) and here.statuses() == ["ok", "error"]
-    assert capsys.readouterr().out == "" and signal.getsignal(signal.SIGTERM) is handler
+    printed = capsys.readouterr()
+    assert (
+        "[2/2]" in printed.err and printed.out == "" and signal.getsignal(signal.SIGTERM) is handler
+    )
 
 
 def test_run_works_in_threads_and_inside_an_event_loop_as_in_a_notebook(here):

@@ -1,5 +1,6 @@
 """A bar with the time left on a terminal, and plain lines anywhere else."""
 
+import sys
 import time
 from collections.abc import Sequence
 from datetime import timedelta
@@ -31,7 +32,7 @@ class Meter:
             console=self._console,
             auto_refresh=False,
             transient=True,
-            disable=not self._console.is_terminal,
+            disable=not (self._console.is_terminal and sys.stderr.isatty()),  # not in a notebook
         )
         self._task = self._bar.add_task("starting", total=self._cells)
 

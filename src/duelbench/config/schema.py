@@ -53,6 +53,8 @@ def flatten(tree: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             yield str(key), value
         elif isinstance(value, dict):
             yield from ((f"{key}.{name}", item) for name, item in value.items())
+        elif value is None:
+            raise BadInput(f"{key}: has no keys under it in a preset. Fill or delete it.")
         else:
             raise BadInput(
                 f"{key}: {value} cannot stand in a preset. To choose an option, write "

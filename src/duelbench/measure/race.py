@@ -10,7 +10,7 @@ from duelbench.cells import Cell
 from duelbench.errors import StoreError
 from duelbench.inputs import random_ids
 from duelbench.keys import Measure
-from duelbench.measure import outputs, turns
+from duelbench.measure import machine, outputs, turns
 from duelbench.measure.pool import LoadWatch, Pool
 from duelbench.measure.process import Failure
 from duelbench.measure.scoreboard import Scoreboard
@@ -22,6 +22,7 @@ from duelbench.worker.replies import Prepared
 Group = list[Cell]
 
 _BYTES_PER_TOKEN = 16  # an id for timing, and one for the check
+_TRIFLING_BYTES = 10**7
 _UNSTEADY = "Calls were still getting quicker when the warm-up ran out. Raise measure.max_seconds."
 
 
@@ -67,6 +68,10 @@ class Round:
         if least > (limit := self._pool.limits.memory_bytes):
             reason = f"needs over {least / 1e6:,.0f} MB; memory_limit is {limit / 1e6:,.0f} MB"
             raise Failure("oom", reason)
+        # The driver makes the inputs, and nothing would stop it before the kernel does.
+        if least > _TRIFLING_BYTES and least > (free := machine.available_bytes()):
+            reason = f"needs over {least / 1e6:,.0f} MB; the machine has {free / 1e6:,.0f} MB free"
+            raise Failure("oom", reason, may_fit_alone=True)
 
     def _make_inputs(self, cell: Cell) -> None:
         opened, workload = self._pool[cell].opened, cell.workload

@@ -29,6 +29,7 @@ _MARKERS = (
 _DASHES = ("-", "--", "-.", ":")
 _MOST_PANELS = 3
 _MOST_TICKS = 8
+_LETTER_INCHES = 0.07
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "duelbench",
@@ -119,9 +120,10 @@ def _lines(
     x_name, panel_name = _AXES[axis]
     every = sorted({getattr(shape, other) for shape in shapes})
     panels = _spread(every, _MOST_PANELS)
-    columns = min(len(section.labels), 2 * len(panels) - (len(panels) > 1))
-    legend_height = 0.22 * math.ceil(len(section.labels) / columns)
-    width, height = 0.7 + 3 * len(panels), 3 + legend_height
+    entry_width = 0.7 + _LETTER_INCHES * max(map(len, section.labels))
+    width = max(0.7 + 3 * len(panels), entry_width)
+    columns = min(len(section.labels), int(width / entry_width))
+    height = 3 + 0.22 * math.ceil(len(section.labels) / columns)
     figure = Figure((width, height))
     figure.subplots_adjust(0.75 / width, 0.5 / height, 1 - 0.15 / width, 2.65 / height, 0.28)
     handles = {}
@@ -170,7 +172,10 @@ def _short(value: float, _position: object) -> str:
 
 
 def _ladder(names: Sequence[str], unit: str) -> tuple[Figure, Any]:
-    figure = Figure((6.5, 0.9 + 0.32 * len(names)), layout="constrained")
+    figure = Figure(
+        (max(6.5, 4.5 + _LETTER_INCHES * max(map(len, names))), 0.9 + 0.32 * len(names)),
+        layout="constrained",
+    )
     panel = figure.subplots()
     panel.set_yticks(range(len(names)), names)
     panel.set(xlabel=unit, ylim=(len(names) - 0.4, -0.6), axisbelow=True)
@@ -194,7 +199,7 @@ def speedup_chart(overalls: Sequence[Overall], palette: Palette) -> Iterator[Cha
         return
     baselines = {overall.baseline for overall, _ in shown}
     names = [o.label + (f" / {o.baseline}" if len(baselines) > 1 else "") for o, _ in shown]
-    against = "the baseline" if len(baselines) > 1 else baselines.pop()
+    against = "the baseline" if len(baselines) > 1 or len(min(baselines)) > 30 else min(baselines)
     with matplotlib.rc_context(_STYLE):
         figure, panel = _ladder(names, f"speed relative to {against} (right is faster)")
         panel.axvline(1, color="#555555", linewidth=1)
