@@ -5,6 +5,7 @@ import pytest
 from place import Place, scripted, wait_until
 
 from duelbench.measure import machine
+from duelbench.store.folder import open_sweep
 
 
 @pytest.fixture
@@ -57,6 +58,15 @@ def test_other_hardware_or_versions_are_mixed_only_when_told(
 
 def test_a_folders_own_backend_needs_consent(here, unfinished):
     assert "import scripted.Scripted" in here("resume", code=2).err
+
+
+def test_a_refused_resume_leaves_the_files_of_jobs_that_may_be_alive(here, unfinished):
+    (scratch := open_sweep(unfinished).scratch).mkdir(parents=True)
+    (scratch / "inputs.npz").touch()
+    here("resume", code=2)
+    assert (scratch / "inputs.npz").exists()
+    here("resume", "--trust")
+    assert not scratch.parent.exists()
 
 
 def test_a_running_sweep_is_not_resumed_beside_itself(here):

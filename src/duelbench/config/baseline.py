@@ -7,7 +7,7 @@ from typing import Any
 
 from duelbench.cells import Cell, races_of
 from duelbench.config import paths
-from duelbench.declare import Key, params_of, params_under
+from duelbench.declare import Key, as_text, params_of, params_under
 from duelbench.errors import BadInput, nearest
 from duelbench.frameworks import declaration_of
 from duelbench.keys import SETUP_KEYS, WORKLOAD_KEYS
@@ -73,6 +73,8 @@ def _matches(cell: Cell, wanted: list[Condition]) -> bool:
         return True
     options = declaration_of(cell.setup).options.items()
     params = {f"options.{name}": option.default for name, option in options if option.default}
+    keys = (*SETUP_KEYS, *_raced(cell.across))
+    params |= {key.name: as_text(key.default) for key in keys if not key.is_released}
     params |= params_of(cell.setup) | {"setup": cell.setup.label, "contender": cell.label}
     params |= params_under(_raced(cell.across), params_of(cell.workload))
     own = {name.lower(): value.lower() for name, value in params.items()}

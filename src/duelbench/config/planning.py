@@ -106,7 +106,9 @@ def _check_same(kept: Cell, twin: Cell) -> None:
 
 def _check_across(cells: Sequence[Cell]) -> None:
     for name in cells[0].across:
-        if all(len({params_of(c.workload)[name] for c in race}) < 2 for race in races_of(cells)):
+        if all(
+            len({params_of(c.workload).get(name) for c in race}) < 2 for race in races_of(cells)
+        ):
             raise BadInput(
                 f"across={name} has nothing to race. List several values for {name}, and let "
                 "their workloads agree in all else, such as weights."

@@ -64,7 +64,9 @@ def sections_of(results: Sequence[Result]) -> list[Section]:
         details = [
             f"{key}={value}"
             for key, value in params_under(_QUALIFIERS, result.params).items()
-            if key not in same and (key, value) != ("task", "forward")
+            if key not in same
+            and (key, value) != ("task", "forward")
+            and key not in result.across.split(",")
         ]
         details += [f"sweep {result.sweep}"] if has_many_sweeps else []
         return models[result.race] + (f" ({', '.join(details)})" if details else "")

@@ -172,8 +172,9 @@ class Sweep:
             raise StoreError.of("write", lock.lock_file, error) from None
         try:
             yield
-        finally:
+            # Not after an error or a refusal: jobs may outlive those, and have their inputs there.
             shutil.rmtree(self.scratch, ignore_errors=True)
+        finally:
             with contextlib.suppress(OSError):
                 self.scratch.parent.rmdir()
             lock.release()
