@@ -80,7 +80,7 @@ def said(cells: pd.DataFrame) -> str:
     """The figures of cells from one machine, since only there do seconds add up."""
     ours, theirs = cells.latency_mean_ms.mean(), cells.latency_mean_ms_theirs.mean()
     memory = cells.peak_memory_mb / cells.peak_memory_mb_theirs
-    verdicts = Counter(verdict(estimate, Measure.margin) for estimate in estimates(cells))
+    verdicts = Counter(verdict(estimate, Measure().margin) for estimate in estimates(cells))
     parts = [
         with_interval(overall(cells)),
         f"{len(cells)} cells, {cells.low.count()} paired",

@@ -46,8 +46,8 @@ def test_batches_are_compared_per_item_and_stay_so_through_resume_and_rerun(here
     assert len(here.runs()) == 6 and "faster per item" in done.out
 
 
-def test_a_cell_that_cannot_run_costs_the_race_only_itself(here):
-    here(*scripted("batch=1,2,3", "across=batch", fault="allocate"))
+def test_a_cell_that_cannot_run_costs_a_jobs_race_only_itself(here):
+    here(*scripted("batch=1,2,3", "across=batch", "hydra/launcher=joblib", fault="allocate"))
     assert here.statuses() == ["ok", "oom", "ok"] and here.runs()[2].data.tags["paired"] == "true"
 
 

@@ -92,8 +92,13 @@ def params_of(*owners: Any) -> dict[str, str]:
 
 def params_under(keys: tuple[Key, ...], params: Mapping[str, str]) -> dict[str, str]:
     """Those of a run's params that these keys logged."""
-    names = sorted(params)
-    return {n: params[n] for key in keys for n in names if f"{n}.".startswith(f"{key.param}.")}
+    found = {}
+    for key in keys:
+        if key.param and key.param in params:
+            found[key.param] = params[key.param]
+        elif key.param and key.default == {}:
+            found |= {n: params[n] for n in sorted(params) if n.startswith(f"{key.param}.")}
+    return found
 
 
 def as_text(value: object) -> str:

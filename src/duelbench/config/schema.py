@@ -37,14 +37,16 @@ def check_key(name: str, written: str, groups: tuple[str, ...] = ()) -> Key:
 
 
 def parse(name: str, value: Any) -> Any:
-    written = f"{name}={'null' if value is None else value}"
-    key = check_key(name, shown(written))
+    def written() -> str:
+        return shown(f"{name}={'null' if value is None else value}")[:300]
+
+    key = declared(name) or check_key(name, written())
     assert key.parse is not None
     entry = name.removeprefix(key.name + ".")
     try:
         return key.parse(value) if name == key.name else key.parse({entry: value}).get(entry)
     except ValueError as error:
-        raise BadInput(f"{shown(written)[:300]} is not valid. {error}") from None
+        raise BadInput(f"{written()} is not valid. {error}") from None
 
 
 def flatten(tree: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
