@@ -23,7 +23,7 @@ def physical_id(index: int, variables: Mapping[str, str] | None = None) -> str:
     return visible[index] if index < len(visible) and visible[index] else str(index)
 
 
-def facts(index: int, name: str | None = None, allows_tf32: bool = False) -> dict[str, str]:
+def facts(index: int, name: str | None = None, allows_tf32: bool | None = None) -> dict[str, str]:
     """``allows_tf32`` is the framework's switch, read back. The card has to follow it too."""
     if allows_tf32 and os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
         raise Unsupported("NVIDIA_TF32_OVERRIDE=0 switches TF32 off; unset it")
@@ -31,7 +31,7 @@ def facts(index: int, name: str | None = None, allows_tf32: bool = False) -> dic
     if capability and capability[0].isdigit() and float(capability) < 8:
         raise Unsupported(f"TF32 needs compute capability 8, and this card has {capability}")
     found = {
-        "tf32": str(allows_tf32).lower(),
+        "tf32": None if allows_tf32 is None else str(allows_tf32).lower(),
         "hardware.gpu": name or _query("name", f"--id={physical_id(index)}"),
         "hardware.gpu_driver": _query("driver_version"),
     }
