@@ -9,7 +9,7 @@ import pytest
 import yaml
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from place import PRESETS, ROOT
+from place import PRESETS, ROOT, scripted
 
 from duelbench import cli
 from duelbench.config import schema
@@ -139,6 +139,34 @@ def test_every_key_travels_to_the_worker_the_folder_mlflow_and_a_rerun(here, mon
                 assert logged == ("2000MB" if name == "memory_limit" else as_text(value))
     table = json.loads(here("report", "--format=json").out)[0]
     assert all(str(table[name]).lower() == v.lower() for name, v in new.data.params.items())
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "{" + ",".join(f"{number}:label{number}" for number in range(12)) + "}",
+        "{1:a,b:c,true:d,0.5:e}",
+        "[{2:a,10:b}]",
+        "['1','a b'],[1,2]",
+    ],
+    ids=["twelve-labels", "mixed-names", "nested", "swept-lists"],
+)
+def test_a_models_config_means_the_same_once_it_is_stored(here, value):
+    here(*scripted(f"+model.config.id2label={value}"))
+    ids = [run.data.tags["cell_id"] for run in here.runs()]
+    folder = here.sweeps()[0]
+    assert [cell.id for cell in open_sweep(folder).plan.cells] == ids
+    rows = json.loads(here("report", folder, "--format=json").out)
+    assert [row["cell_id"] for row in rows] == ids
+    here("rerun", "--filter", "tags.status = 'ok'", "--trust")
+    assert sorted(run.data.tags["cell_id"] for run in here.runs()) == sorted(ids * 2)
+
+
+def test_a_models_config_that_could_not_be_stored_is_refused(tmp_path):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model/odd.yaml").write_text("name: odd\nconfig: {model_type: x, a: !!binary aGk=}")
+    with pytest.raises(cli.BadInput, match=r"model=odd: .* bytes"):
+        plan_sweep(["model=odd"], [str(tmp_path)])
 
 
 def test_the_help_lists_every_key_that_is_not_a_presets_own():

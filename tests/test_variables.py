@@ -145,3 +145,12 @@ def test_tags_are_on_every_run_and_all_of_our_own_are_refused(here):
         assert (run.data.tags["pr"], run.data.tags["team/note"]) == ("0123", "l'été")
         names = {*run.data.tags, *run.data.params, *run.data.metrics}
         assert {name for name in names if not is_own_name(name)} == {"pr", "team/note"}
+
+
+def test_a_tag_that_an_outside_backend_logs_is_never_dropped_quietly(here):
+    refusal = here(*scripted("framework=tunable", "mlflow.tags.level=9"), code=2)
+    assert "mlflow.tags.level: framework=" in refusal.text and not here.sweeps()
+    done = here(*scripted("env.MINE=a", "mlflow.tags.digest=mine", digest_of="MINE"))
+    tags = here.runs()[0].data.tags
+    assert tags["digest"] == str(ord("a"))
+    assert "mlflow.tags.digest" in tags["warnings"] and "mlflow.tags.digest" in done.text

@@ -1,7 +1,7 @@
 """What measuring a cell gives, and what analysis makes of it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from duelbench.cells import Cell
@@ -107,6 +107,15 @@ class Result(Readings):
     command: str = ""
     run_id: str = ""  # if it was read from MLflow
     other_metrics: Mapping[str, float] = field(default_factory=dict)
+
+    def with_tags(self, tags: Mapping[str, str]) -> "Result":
+        """The user's tags. What an outside backend logs is known only once it has run, and wins."""
+        lost = (
+            f"mlflow.tags.{name} was not applied, because the backend logs {name} itself."
+            for name in tags
+            if name in self.facts
+        )
+        return replace(self, facts={**tags, **self.facts}, warnings=(*self.warnings, *lost))
 
     @property
     def label(self) -> str:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -145,4 +145,5 @@ def _values(override: Override, argument: str, options: list[str]) -> list[Any]:
         raise BadInput(f"{argument}: a grid needs separate values. Use range() or a list.")
     if not override.is_sweep_override():
         return [value]
-    return [getattr(item, "text", item) for item in override.sweep_iterator()]
+    # Hydra takes the quotes off a single value, at any depth, but not off a sweep's items.
+    return [replace(override, _value=item).value() for item in override.sweep_iterator()]

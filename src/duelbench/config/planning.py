@@ -59,6 +59,12 @@ def checked_plan(cells: Sequence[Cell], flat: Flat, secrets: Collection[str]) ->
     check_variables(cells, secrets)
     for name in filter(is_own_name, settings.tags):
         raise BadInput(f"mlflow.tags.{name}: duelbench logs {name} itself. Choose another name.")
+    for setup in (cell.setup for cell in cells):
+        for name in filter(settings.tags.__contains__, setup.offered_options):
+            raise BadInput(
+                f"mlflow.tags.{name}: framework={setup.framework} logs {name} itself. "
+                "Choose another name."
+            )
     cells = [
         c if c.across == settings.across else replace(c, across=settings.across) for c in cells
     ]

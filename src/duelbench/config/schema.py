@@ -1,7 +1,9 @@
 """The way between a config's keys and the frozen values that they declare."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from duelbench.cells import Cell, Plan
@@ -108,7 +110,7 @@ def _workload(flat: Flat) -> Workload:
     checkpoint = flat["checkpoint"]
     weights = flat["weights"] or ("pretrained" if checkpoint else "random")
     # A preset's config describes its random weights; real ones bring their own.
-    config = {} if checkpoint or weights == "pretrained" else flat["model.config"]
+    config = {} if checkpoint or weights == "pretrained" else _stored_config(flat)
     workload = build(
         Workload,
         flat,
@@ -128,6 +130,22 @@ def _workload(flat: Flat) -> Workload:
     if workload.task == "generate" and workload.new_tokens is None:
         raise BadInput("task=generate needs a length. Add new_tokens=32, for example.")
     return workload
+
+
+def _stored_config(flat: Flat) -> dict[str, Any]:
+    """As it reads back from a sweep's folder, where ``id2label``'s numbers have become text.
+
+    Text sorts differently, and an id must be the same before and after.
+    """
+    try:
+        return _shared(json.dumps(flat["model.config"]))
+    except TypeError as error:
+        raise BadInput(f"model={flat['model.name']}: its config is not JSON. {error}.") from None
+
+
+@lru_cache
+def _shared(config: str) -> dict[str, Any]:
+    return dict(json.loads(config))
 
 
 def _setup(flat: Flat, interpreter: int) -> Setup | None:

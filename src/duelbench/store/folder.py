@@ -103,7 +103,7 @@ class Sweep:
         contents, size = {}, len(self.plan.cells)
         for measured, result in zip(measurements, results, strict=True):
             result = replace(result, sweep=self.id, sweep_cells=size, command=self.origin.command)
-            result = replace(result, facts={**self.plan.settings.tags, **result.facts})
+            result = result.with_tags(self.plan.settings.tags)
             for name, data in cellfiles.files_of(measured, result, self.plan.settings).items():
                 contents[f"{measured.cell.label}/{name}"] = data
         race = tuple(measured.cell for measured in measurements)
