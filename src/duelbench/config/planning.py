@@ -57,14 +57,7 @@ def checked_plan(cells: Sequence[Cell], flat: Flat, secrets: Collection[str]) ->
     """``flat`` gives the settings of the whole sweep."""
     settings = schema.settings_of(flat)
     check_variables(cells, secrets)
-    for name in filter(is_own_name, settings.tags):
-        raise BadInput(f"mlflow.tags.{name}: duelbench logs {name} itself. Choose another name.")
-    for setup in (cell.setup for cell in cells):
-        for name in filter(settings.tags.__contains__, setup.offered_options):
-            raise BadInput(
-                f"mlflow.tags.{name}: framework={setup.framework} logs {name} itself. "
-                "Choose another name."
-            )
+    _check_tags(settings.tags, cells)
     cells = [
         c if c.across == settings.across else replace(c, across=settings.across) for c in cells
     ]
@@ -119,6 +112,18 @@ def _check_across(cells: Sequence[Cell]) -> None:
                 f"across={name} has nothing to race. List several values for {name}, and let "
                 "their workloads agree in all else, such as weights."
             )
+
+
+def _check_tags(tags: Collection[str], cells: Sequence[Cell]) -> None:
+    taken = [(name, "duelbench") for name in tags if is_own_name(name)]
+    taken += [
+        (name, f"framework={cell.setup.framework}")
+        for cell in cells
+        for name in cell.setup.offered_options
+        if name in tags
+    ]
+    for name, owner in taken:
+        raise BadInput(f"mlflow.tags.{name}: {owner} logs {name} itself. Choose another name.")
 
 
 def _check_labels(cells: Sequence[Cell]) -> None:

@@ -135,7 +135,8 @@ def _workload(flat: Flat) -> Workload:
 def _stored_config(flat: Flat) -> dict[str, Any]:
     """As it reads back from a sweep's folder, where ``id2label``'s numbers have become text.
 
-    Text sorts differently, and an id must be the same before and after.
+    Text sorts differently, and an id must be the same before and after. The key's parser cannot
+    do this: a changed preset is named after the value as typed, and that name is in the id too.
     """
     try:
         return _shared(json.dumps(flat["model.config"]))
@@ -145,6 +146,7 @@ def _stored_config(flat: Flat) -> dict[str, Any]:
 
 @lru_cache
 def _shared(config: str) -> dict[str, Any]:
+    """One mapping for all the cells of a model, not a copy for each."""
     return dict(json.loads(config))
 
 
