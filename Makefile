@@ -18,8 +18,16 @@ $(BIN)/python:
 	touch $@
 
 # `===` refuses a "+cpu" build of the same version, which `==` would keep.
-install-gpu: install
-	$(INSTALL) 'torch===$(TORCH)' 'tensorflow[and-cuda]'
+install-gpu: install .venv-tf/installed
+	$(INSTALL) 'torch===$(TORCH)'
+
+# TensorFlow's CUDA 12 libraries and PyTorch's CUDA 13 ones would overwrite each other's files.
+# On CUDA, TensorFlow's workers find this environment by its name.
+.venv-tf/installed: constraints.txt | $(BIN)/python
+	$(BIN)/python -m venv $(@D)
+	$(@D)/bin/pip install --quiet --constraint constraints.txt $(PIP_OPTIONS) \
+		'tensorflow[and-cuda]' tf-keras transformers
+	touch $@
 
 bench: install
 	$(BIN)/python run.py -m framework=torch,tf batch=1,2,4,8

@@ -91,7 +91,7 @@ class Place:
             done = Done(cli.main(self._complete(arguments)), *self._capsys.readouterr())
         finally:
             signal.signal(signal.SIGTERM, handler)
-        assert done.code == code, done.out + done.err
+        assert code in (done.code, None), done.out + done.err
         return done
 
     def start(self, *arguments, **options):

@@ -10,6 +10,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 import traceback
 from pathlib import Path
 
@@ -125,6 +126,15 @@ def _threading():
     return torch.get_num_threads(), is_dynamic and bool(is_dynamic())
 
 
+def _slow_down_draws():
+    """By an hour each, on the clocks that loading is timed with."""
+    from duelbench.worker import backend, seeded, session
+
+    real, draws = seeded.weight, []
+    seeded.weight = lambda *arguments: draws.append(1) or real(*arguments)
+    backend.perf_counter = session.perf_counter = lambda: time.perf_counter() + 3600 * len(draws)
+
+
 def _input_files(opened, fields, masked, batch, seq_len, new_tokens=None):
     from duelbench.inputs import random_ids
     from duelbench.keys import Workload
@@ -140,13 +150,15 @@ def _input_files(opened, fields, masked, batch, seq_len, new_tokens=None):
         yield path
 
 
-def _answer(shapes, profile=False, threading=False, masked=False, **fields):
+def _answer(shapes, profile=False, threading=False, masked=False, slow_draws=False, **fields):
     from duelbench.worker.serve import describe
     from duelbench.worker.session import Session
 
     session, answers = Session(), []
     try:
         opened = session.open(**fields)
+        if slow_draws:
+            _slow_down_draws()
         loaded = opened | session.load()
         before = _weights(session) if fields.get("task") == "train" else None
         for shape in shapes:
@@ -155,7 +167,8 @@ def _answer(shapes, profile=False, threading=False, masked=False, **fields):
             answer |= session.turn(2)
             answer["ran"] = _what_ran(session) if profile else None
             if profile and "torch" in sys.modules:
-                answer["has_gradient"] = session.program.call()["last_hidden_state"].requires_grad
+                answer["returned"] = list(returned := session.program.call())
+                answer["has_gradient"] = returned["last_hidden_state"].requires_grad
             if (fields.get("task"), fields["mode"]) == ("generate", "eager"):
                 answer["fed"] = _tokens_fed(session)
             if threading:

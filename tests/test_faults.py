@@ -90,7 +90,8 @@ def test_an_upload_cut_off_after_any_step_is_completed_not_doubled(here, monkeyp
 
 
 @pytest.mark.parametrize("is_listening", [False, True], ids=["refuses", "never answers"])
-def test_a_dead_server_is_told_before_anything_is_measured(here, is_listening):
+def test_a_dead_server_is_told_before_anything_is_measured(here, monkeypatch, is_listening):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "2")
     with socket.socket() as mute:
         mute.bind(("127.0.0.1", port := free_port()))
         if is_listening:
@@ -100,7 +101,8 @@ def test_a_dead_server_is_told_before_anything_is_measured(here, is_listening):
     assert not here.sweeps()
 
 
-def test_measuring_outlives_the_server(here, tmp_path, empty_store):
+def test_measuring_outlives_the_server(here, tmp_path, empty_store, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "0")
     (tmp_path / "server").mkdir()
     shutil.copy(empty_store, tmp_path / "server")
     server = Server(tmp_path / "server")

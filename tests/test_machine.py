@@ -2,7 +2,8 @@ import math
 
 import pytest
 
-from duelbench.measure import lock, machine, processor
+from duelbench.keys import Setup
+from duelbench.measure import environment, lock, machine, pool, processor
 from duelbench.measure.log import Log
 
 
@@ -77,12 +78,12 @@ def test_a_processor_keeps_its_tags_through_a_new_clock_or_kernel():
     assert list(processor.tags_of("")) == ["hardware.cpu"]
 
 
-def test_a_gpu_is_locked_by_its_name_on_the_machine(monkeypatch):
+def test_without_a_driver_a_gpu_is_locked_by_its_number_on_the_machine(monkeypatch):
     from duelbench.config.planning import plan_sweep
 
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "95,92")
     cells = plan_sweep(["device=cuda,cpu", "device.index=1"]).plan.cells
-    assert lock.devices_of(cell.setup for cell in cells) == ["cpu", "cuda-2"]
+    assert lock.devices_of(cell.setup for cell in cells) == ["cpu", "cuda-92"]
 
 
 def test_a_log_keeps_both_ends():
@@ -92,3 +93,47 @@ def test_a_log_keeps_both_ends():
     text = log.text()
     assert text.startswith("first") and text.endswith("last") and "left out" in text
     assert len(text) < 300_000
+
+
+def test_hyper_threads_of_one_core_count_once(tmp_path, monkeypatch):
+    tree(
+        tmp_path,
+        {f"cpu{n}/topology/thread_siblings_list": f"{n % 4},{n % 4 + 4}" for n in range(8)},
+    )
+    monkeypatch.setattr(machine, "cpu_quota", lambda folders: math.inf)
+    for allowed, physical in ((range(8), 4), ([0, 4], 1), ([0, 1], 2)):
+        monkeypatch.setattr(machine, "allowed_cpus", lambda allowed=allowed: list(allowed))
+        assert machine.physical_cores(tmp_path) == physical
+
+
+def test_a_default_that_counts_hyper_threads_says_so(monkeypatch):
+    monkeypatch.setattr(machine, "usable_cores", lambda: 8)
+    monkeypatch.setattr(machine, "physical_cores", lambda: 4)
+    default, chosen = Setup(), Setup(threads=8)
+    assert "threads=4,8 races the two" in environment.notes_on(default)[-1]
+    assert "hyper-threads" not in str(environment.notes_on(chosen))
+    bases = [environment.facts_of(setup)["threads_basis"] for setup in (default, chosen)]
+    assert bases == ["hardware.cores", "set"]
+
+
+@pytest.mark.parametrize(
+    ("on_the_host", "in_the_container", "is_contended"),
+    [(40, 0, False), (63, 0, True), (1, 1, True)],
+)
+def test_under_a_quota_only_load_that_takes_our_share_is_contention(
+    tmp_path, monkeypatch, on_the_host, in_the_container, is_contended
+):
+    """Cores that other programs keep busy for ten seconds, where two of 64 are ours."""
+
+    def after(seconds):
+        used = f"usage_usec {in_the_container * seconds * 10**6}"
+        tree(tmp_path, {"cpu.max": "200000 100000", "cpu.stat": used})
+        monkeypatch.setattr(machine, "busy_s", lambda: on_the_host * seconds)
+        monkeypatch.setattr(pool.time, "monotonic", lambda: seconds)
+
+    monkeypatch.setattr(machine, "allowed_cpus", lambda: list(range(64)))
+    monkeypatch.setattr(machine, "_own_cgroups", lambda controller: [tmp_path])
+    after(0)
+    watch = pool.LoadWatch(pool.Pool(None, tmp_path, print))
+    after(10)
+    assert watch.saw_other_load() == is_contended

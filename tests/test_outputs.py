@@ -2,11 +2,15 @@ import numpy as np
 import pytest
 
 from duelbench import positions
+from duelbench.config.planning import plan_sweep
 from duelbench.inputs import random_ids
 from duelbench.keys import Workload
-from duelbench.measure.outputs import TOLERANCE, check_finite, output_error
+from duelbench.measure.outputs import TOLERANCE, check_finite, output_error, reference_for
 from duelbench.measure.process import Failure
 from duelbench.worker import digest
+
+LLAMA = {"model_type": "llama", "max_position_embeddings": 2048}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 1024}
 
 
 def hidden(array):
@@ -35,6 +39,36 @@ def test_one_value_that_is_not_finite_is_a_mismatch(bad):
     values[12345] = bad
     with pytest.raises(Failure, match="NaN or infinity"):
         check_finite(hidden(values))
+
+
+def trained(**gradients):
+    return digest.pack({"loss": np.array(5.3), "gradients": digest.gradients(gradients.items())})
+
+
+def test_gradients_are_compared_by_name_whatever_the_loss():
+    a, b = np.random.default_rng(0).normal(size=(2, 300, 300))
+    reference = trained(a=a, b=b)
+    assert output_error(trained(b=b, unused=0 * a, a=a), reference) < 1e-6
+    for wrong in (trained(a=a), trained(a=b, b=a), trained(a=a.T, b=b), trained(a=a * 2, b=b * 2)):
+        assert output_error(wrong, reference) > TOLERANCE["bfloat16"]
+
+
+def test_a_backend_that_gives_the_loss_alone_is_still_checked_on_that():
+    loss_only = digest.pack({"loss": np.array(5.3 * 1.5)})
+    assert output_error(loss_only, trained(a=np.ones(3))) == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    ("grid", "label"),
+    [
+        ("framework=ort", "torch-eager"),
+        ("framework=ort,torch", "torch-eager"),
+        ("framework=ort device=cuda dtype=float16", "torch-eager"),
+        ("framework=ort,tf accelerator=none,xla", "tf-graph"),
+    ],
+)
+def test_an_exported_graph_is_never_the_reference(grid, label):
+    assert reference_for(plan_sweep(grid.split()).plan.cells).label == label
 
 
 def test_another_shape_is_a_mismatch():
@@ -69,6 +103,12 @@ def test_checked_ids_differ_from_timed_ones_and_neither_holds_padding(pad_id):
         ({"model_type": "gpt2", "n_positions": 1024}, 1024),
         ({"model_type": "t5", "n_positions": 512}, None),
         ({"model_type": "xlnet"}, None),
+        (LLAMA | {"rope_scaling": {"type": "linear", "factor": 4.0}}, 8192),
+        (LLAMA | {"rope_scaling": {"rope_type": "dynamic", "factor": 2}}, 4096),
+        (LLAMA | {"rope_scaling": YARN}, 4096),
+        (LLAMA | {"rope_parameters": {"full_attention": YARN, "sliding_attention": {}}}, 4096),
+        (LLAMA | {"rope_scaling": YARN | {"rope_type": "llama3"}}, 2048),
+        ({"model_type": "gemma3", "text_config": LLAMA}, 2048),
     ],
 )
 def test_the_longest_input(config, longest):

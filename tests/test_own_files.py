@@ -89,3 +89,11 @@ def test_a_new_store_clears_only_its_own_leftovers(tmp_path):
     (tmp_path / "mlflow.db.partial123").touch()
     connect(f"sqlite:///{tmp_path}/mlflow.db", create=True)
     assert is_intact() and not (tmp_path / "mlflow.db.partial123").exists()
+
+
+@pytest.mark.parametrize("name", [".", "..", "/", "new/", "a.xlsx", "a.PDF", "/dev/null"])
+def test_an_output_that_no_report_could_be_is_refused(here, name):
+    sweep_in("s", "")
+    before = sorted(here.folder.rglob("*"))
+    assert f"--output {name}" in here("report", "s", "--output", name, code=2).err
+    assert sorted(here.folder.rglob("*")) == before

@@ -82,3 +82,15 @@ def test_a_newer_format_or_a_damaged_plan_is_refused_untouched(here, unfinished)
     path.write_text("{")
     assert "sweep.json is damaged" in here("resume", code=2).err
     assert len(here.results()) == 2
+
+
+@pytest.mark.parametrize(("name", "before"), [("XLA_FLAGS", None), ("OMP_WAIT_POLICY", "PASSIVE")])
+def test_other_tuning_variables_are_mixed_only_when_told(
+    here, unfinished, monkeypatch, name, before
+):
+    monkeypatch.setenv(name, "ACTIVE")
+    refusal = here("resume", "--trust", code=2).err
+    assert f"{name}=ACTIVE" in refusal and len(here.results()) == 2
+    monkeypatch.setenv(name, before) if before else monkeypatch.delenv(name)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")  # as a scheduler would
+    here("resume", "--trust")

@@ -157,3 +157,10 @@ def test_a_password_is_neither_shown_nor_stored(here, server):
     stored = [path.read_text() for path in here.sweeps()[0].rglob("*") if path.is_file()]
     assert "s3cret" not in done.text + "".join(stored) + str(here.all_runs(server.uri))
     assert "password" in here("resume", code=2).err
+
+
+def test_a_sweep_that_measured_nothing_says_so_last(here):
+    assert (
+        here(*scripted("seq_len=65,66")).out.splitlines()[-1] == "Nothing was measured: 2 too_long."
+    )
+    assert "Nothing" not in here(*scripted("seq_len=64,65")).out

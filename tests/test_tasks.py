@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from place import ROOT
+from place import PRESETS, ROOT
 from probe import job, ok, run
 
 from duelbench.measure.outputs import TOLERANCE, check_finite, output_error
@@ -117,6 +117,14 @@ def test_generation_uses_the_cache(answers, key):
 def test_a_known_limit_is_unsupported_with_its_reason(answers, key):
     (answer,) = answers(key)
     assert answer["status"] == "unsupported" and UNSUPPORTED[key] in answer["reason"]
+
+
+@pytest.mark.parametrize(("task", "dtype"), [("train", BF16), ("train", F32), ("generate", F32)])
+def test_the_check_sees_frozen_layers_and_wrong_logits_in_the_timed_code(answers, task, dtype):
+    faulty = {"backend": "outside.Faulty", "backend_path": str(PRESETS), "modes": {"none": "eager"}}
+    wish = job("gpt2", "eager", SHAPES[task], task=task, dtype=dtype, **faulty)
+    found, reference = run("torch", {"": wish})[""], answers(("torch", "gpt2", task, F32, "eager"))
+    assert output_error(ok(found)["outputs"], ok(reference)["outputs"]) > TOLERANCE[BF16]
 
 
 def test_each_worker_has_its_own_libraries(answers):

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import sys
 
 import pytest
 from place import scripted
@@ -154,3 +155,30 @@ def test_a_tag_that_an_outside_backend_logs_is_never_dropped_quietly(here):
     tags = here.runs()[0].data.tags
     assert tags["digest"] == str(ord("a"))
     assert "mlflow.tags.digest" in tags["warnings"] and "mlflow.tags.digest" in done.text
+
+
+@pytest.mark.parametrize("name", ["OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "TF_NUM_INTRAOP_THREADS"])
+def test_an_inherited_thread_count_is_overridden_with_a_note(here, monkeypatch, name):
+    monkeypatch.setenv(name, "1")
+    assert (
+        f"{name}=1 in the environment was overridden"
+        in here(*scripted("threads=3", tells=name)).text
+    )
+    assert here.runs()[0].data.tags["told"] == "3"
+    assert name not in here(*scripted("threads=1")).text
+
+
+def test_a_named_interpreter_does_not_get_the_drivers_pythonpath(here, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", "/of/the/driver")
+    here(*scripted(tells="PYTHONPATH"))
+    named = f"python={sys.executable}"
+    assert "PYTHONPATH was not passed" in here(*scripted(named, tells="PYTHONPATH")).text
+    here(*scripted(named, "env.PYTHONPATH=/its/own", tells="PYTHONPATH"))
+    assert [run.data.tags["told"] for run in here.runs()] == ["/of/the/driver", "unset", "/its/own"]
+
+
+@pytest.mark.parametrize("name", ["DISABLE_SAFETENSORS_CONVERSION", "ORT_DISABLE_TELEMETRY"])
+def test_a_workers_libraries_are_told_not_to_call_home(here, monkeypatch, name):
+    monkeypatch.delenv(name, raising=False)
+    here(*scripted(tells=name))
+    assert here.runs()[0].data.tags["told"] in ("true", "1")

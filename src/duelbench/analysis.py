@@ -45,12 +45,13 @@ def _by_itself(measured: Measurement, settings: Settings) -> Result:
         race_id=cell.race_id if cell.across else "",
         speedup_basis=_PER_ITEM if "batch" in cell.across else "",
     )
+    if samples:  # a failed cell has those of the sets of processes before its failure
+        result = replace(result, process_medians_ms=_rounded(latency.process_medians(samples)))
     if measured.status != "ok":
         return result
     return replace(
         result,
         timing=latency.timing_of(samples, workload),
-        process_medians_ms=_rounded(latency.process_medians(samples)),
         warnings=measured.warnings + (_DRIFTED,) * (abs(latency.drift(samples)) > _DRIFT),
     )
 
@@ -106,7 +107,8 @@ def _with_twin(result: Result, own: Measurement, race: Sequence[Measurement]) ->
     twin = next((other for other in race if other.cell.id == first), own)
     if twin is own:
         return result
-    slowdown = paired.speedup(own.samples, twin.samples) if own.samples and twin.samples else None
+    are_timed = own.status == twin.status == "ok"
+    slowdown = paired.speedup(own.samples, twin.samples) if are_timed else None
     return replace(result, twin=first, twin_slowdown=slowdown)
 
 

@@ -4,9 +4,14 @@ import difflib
 import errno
 from collections.abc import Iterable
 
+from duelbench.secrecy import without_passwords
+
 
 class DuelbenchError(Exception):
     exit_code = 1
+
+    def __init__(self, message: str) -> None:
+        super().__init__(without_passwords(message))
 
 
 class BadInput(DuelbenchError):
@@ -22,6 +27,10 @@ class StoreError(DuelbenchError):
     def of(cls, verb: str, path: object, error: OSError) -> "StoreError":
         cure = "Free some space" if error.errno == errno.ENOSPC else "Check the path and its rights"
         return cls(f"cannot {verb} {path}: {error.strerror or error}. {cure}.")
+
+
+class Damaged(StoreError):
+    """A file was read, or is surely gone, and is not what was written."""
 
 
 def nearest(word: str, known: Iterable[str]) -> str:

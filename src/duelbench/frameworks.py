@@ -7,6 +7,11 @@ from duelbench.errors import nearest
 from duelbench.keys import Setup
 
 OWN_BACKENDS = "duelbench.worker.backends."
+#: Variables that set or cap a library's threads. ``threads`` takes the place of them all.
+THREAD_COUNTS = (
+    "OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS",
+    "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,10 @@ class Option:
 class Declaration:
     modes: tuple[str, ...]
     options: Mapping[str, Option]
+    #: It runs a graph made from PyTorch's model, so only that model can vouch for its outputs.
+    is_exported: bool = False
+    #: Ends the name of the environment that it prefers on CUDA, beside the driver's.
+    own_cuda_environment: str | None = None
 
 
 #: It multiplies with float16's ten bits of mantissa, and so gets float16's tolerance.
@@ -33,8 +42,10 @@ BUILT_IN = {
         ("eager", "torchscript", "compile"),
         {"attention": Option(("eager", "sdpa")), "tf32": _TF32},
     ),
-    "tensorflow": Declaration(("graph", "eager", "xla"), {"tf32": _TF32}),
-    "ort": Declaration(("graph",), {"tf32": _TF32}),
+    "tensorflow": Declaration(
+        ("graph", "eager", "xla"), {"tf32": _TF32}, own_cuda_environment="tf"
+    ),
+    "ort": Declaration(("graph",), {"tf32": _TF32}, is_exported=True),
 }
 
 

@@ -51,6 +51,8 @@ class Model:
         label=lambda workload: short_name(workload.model),
     )
     source: str | None = _of_model(None, optional(text), name="model.source", param=None)
+    #: The source once more, where the model's name does not already say which it is.
+    other_source: str | None = key(None, None, param="source", across="model")
     #: A preset's architecture, which random weights are built from.
     config: dict[str, Any] = _of_model({}, mapping, name="model.config", param=None)
     checkpoint: str | None = _of_model(

@@ -21,6 +21,8 @@ _AFTER_PADDING = frozenset({
 
 def longest(config: Mapping[str, Any]) -> int | None:
     """None where there is no limit."""
+    if isinstance(config.get("text_config"), Mapping):
+        return longest(config["text_config"])
     model_type = config.get("model_type", "")
     relative_only = config.get("position_biased_input") is False  # DeBERTa
     if model_type in _UNLIMITED or relative_only:
@@ -31,7 +33,19 @@ def longest(config: Mapping[str, Any]) -> int | None:
     if model_type in _AFTER_PADDING:
         pad_id = config.get("pad_token_id")
         count -= (1 if pad_id is None else pad_id) + 1
-    return int(count)
+    return int(max(count, _stretched(config, count)))
+
+
+def _stretched(config: Mapping[str, Any], count: int) -> float:
+    """By rope scaling. Other kinds than these have the stretched length in ``count`` already."""
+    rope = config.get("rope_scaling") or config.get("rope_parameters")  # renamed in transformers 5
+    if not isinstance(rope, Mapping):
+        return count
+    kind, factor = rope.get("rope_type") or rope.get("type"), rope.get("factor")
+    if kind not in ("linear", "dynamic", "yarn") or not isinstance(factor, int | float):
+        return max([count, *(_stretched({"rope_scaling": one}, count) for one in rope.values())])
+    original = rope.get("original_max_position_embeddings") if kind == "yarn" else None
+    return float(factor * (original if isinstance(original, int) else count))
 
 
 def is_too_long(workload: Workload) -> bool | None:

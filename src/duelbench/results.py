@@ -59,6 +59,13 @@ class Measurement(Readings):
     ended_ms: int = 0
 
 
+class Progress(NamedTuple):
+    """A race after some, but not all, of its sets of processes."""
+
+    sets: int
+    measurements: tuple[Measurement, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Timing:
     """What one cell's samples say about it."""

@@ -1,5 +1,7 @@
 """Backends as users write them, on top of a built-in one."""
 
+import functools
+
 from duelbench.worker.backends.pytorch import TorchBackend
 
 
@@ -16,4 +18,24 @@ class Outside(TakesAnything):
     def prepare(self, ids, new_tokens):
         program = super().prepare(ids, new_tokens)
         program.facts = lambda: {"prepared_by": "Outside"}
+        return program
+
+
+class Faulty(TorchBackend):
+    """Computes the right loss and the right tokens, and yet not what it should."""
+
+    def prepare(self, ids, new_tokens):
+        program = super().prepare(ids, new_tokens)
+        if self.job.task == "train":
+            for weight in self.model.transformer.h.parameters():
+                weight.requires_grad = False
+        else:
+            timed = program.forward
+
+            @functools.wraps(timed)
+            def with_doubled_logits(**inputs):
+                (output := timed(**inputs))["logits"] *= 2
+                return output
+
+            program.forward = with_doubled_logits
         return program

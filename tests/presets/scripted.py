@@ -4,6 +4,7 @@ The script is the model's config.
 """
 
 import ctypes
+import fcntl
 import json
 import os
 import signal
@@ -66,6 +67,18 @@ class Scripted(Backend):
             os.environ[name] = "ours"
         if folder := self.script.get("pids"):
             Path(folder, str(os.getpid())).touch()
+        if (once := self.script.get("full_once")) and not Path(once).exists():
+            Path(once).touch()
+            raise RuntimeError(self.script.get("error", "the card is full"))
+        if card := self.script.get("exclusive"):
+            self.card = open(card, "w")  # noqa: SIM115 (held for as long as the process lives)
+            try:
+                fcntl.flock(self.card, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise RuntimeError(self.script.get("error", "unknown error 999")) from None
+
+    def explain(self, error):
+        return MemoryError(str(error)) if "card is full" in str(error) else error
 
     def architecture(self):
         return Architecture(vocab_size=100, width=4, longest=64)
@@ -73,6 +86,8 @@ class Scripted(Backend):
     def load(self):
         if folder := self.script.get("loads"):
             Path(folder, f"load-{os.getpid()}").touch()
+            if len(list(Path(folder).iterdir())) == self.script.get("fails_at_load"):
+                FAULTS[self.script.get("load_fault", "kill")]()
         self.kept.append(_hold(self.script.get("model_mb", 0)))
         time.sleep(self.script.get("load_ms", 0) / 1000)
 
@@ -87,6 +102,8 @@ class Scripted(Backend):
             facts["level"] = str(level)
         if name := self.script.get("digest_of"):
             facts["digest"] = str(sum(os.environ[name].encode()))
+        if name := self.script.get("tells"):
+            facts["told"] = os.environ.get(name, "unset")
         if "SCRIPTED_TELLS_JOB" in os.environ:
             facts["job"] = json.dumps(asdict(self.job))
         return facts

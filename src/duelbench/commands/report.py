@@ -3,6 +3,7 @@
 import io
 import json
 import math
+import os
 import re
 import sys
 from argparse import Namespace
@@ -11,6 +12,7 @@ from typing import TextIO
 
 from duelbench import parsers
 from duelbench.commands.arguments import one_sweep, parsed
+from duelbench.errors import BadInput
 from duelbench.report import budget, terminal
 from duelbench.report.csv_file import csv_of
 from duelbench.report.markdown import markdown_of
@@ -18,16 +20,25 @@ from duelbench.report.rows import Row, rows_of
 from duelbench.store.ownership import write_reports
 from duelbench.store.sources import Source, read_source
 
-_BY_SUFFIX = {".csv": "csv", ".json": "json", ".md": "markdown", ".html": "html"}
+_BY_SUFFIX = {
+    ".csv": "csv", ".json": "json", ".md": "markdown", ".markdown": "markdown", ".html": "html",
+    ".htm": "html",
+}  # fmt: skip
+#: No program would open our text under one of these.
+_OTHER_FORMATS = (
+    ".xlsx", ".xls", ".xlsm", ".ods", ".numbers", ".pdf", ".doc", ".docx", ".pptx", ".png", ".jpg",
+    ".jpeg", ".svg", ".parquet", ".feather", ".pkl", ".db", ".sqlite", ".zip", ".gz", ".tsv",
+    ".xml", ".tex", ".jsonl", ".ipynb", ".yaml", ".yml",
+)  # fmt: skip
 
 
 def main(options: Namespace) -> int:
     sweep, tracking = one_sweep(options.arguments, "report")
     limits = _budget(options)
+    output = _output(options.output) if options.output else None
     source = read_source(sweep, options.filter, tracking, options.baseline)
     for gap in source.gaps:
         print(terminal.printable(gap), file=sys.stderr)
-    output = Path(options.output).expanduser() if options.output else None
     kind = options.format or _BY_SUFFIX.get(output.suffix.lower() if output else "", "table")
     if kind == "html" and not output and sys.stdout.isatty():
         name = "report-rebased.html" if options.baseline else "report.html"
@@ -45,6 +56,25 @@ def main(options: Namespace) -> int:
         source.sweep.save_reports(report_files(source.results, source.gaps))
         print(f"Wrote {source.sweep.folder / 'report.html'} and results.csv", file=sys.stderr)
     return 0
+
+
+def _output(typed: str) -> Path:
+    path = Path(os.path.expanduser(typed))
+    if os.path.isdir(path) or typed.endswith("/"):
+        raise BadInput(
+            f"--output {typed} is a folder. Name a file, such as {path / 'report.html'}."
+        )
+    if os.path.islink(path) or (os.path.exists(path) and not os.path.isfile(path)):
+        raise BadInput(
+            f"--output {typed} is a link, a pipe or a device, which would be replaced. "
+            f"Name a plain file, or redirect: --format csv > {typed}"
+        )
+    if path.suffix.lower() in _OTHER_FORMATS:
+        raise BadInput(
+            f"--output {typed}: duelbench writes no {path.suffix} files. "
+            "Use .csv, which spreadsheets open, or .json, .md, .html or .txt."
+        )
+    return path
 
 
 def _milliseconds(text: str) -> float:

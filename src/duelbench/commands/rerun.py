@@ -36,7 +36,7 @@ def main(options: Namespace) -> int:
     originals = [
         Original(
             run.info.run_id,
-            reader.config_of(run.info.run_id),
+            reader.config_of(run),
             old[run.info.run_id].label == old[run.info.run_id].baseline,
             run.info.start_time,
         )

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from duelbench.cells import Cell
 from duelbench.commands.arguments import one_sweep
+from duelbench.commands.streams import outliving_readers
 from duelbench.config import launcher, paths, stored
 from duelbench.config.variables import check_variables
 from duelbench.errors import BadInput
@@ -14,9 +15,11 @@ from duelbench.launch.sameness import SameEquipment, Scope
 from duelbench.launch.watch import check_can_launch, slurm_jobs_at_work
 from duelbench.secrecy import without_password
 from duelbench.store import address
-from duelbench.store.folder import Sweep, latest_here, open_sweep
+from duelbench.store.finding import latest_here
+from duelbench.store.folder import Sweep, open_sweep
 
 
+@outliving_readers()
 def main(options: Namespace) -> int:
     overrides = list(filter(launcher.is_about_launcher, options.arguments))
     folder, tracking = one_sweep([a for a in options.arguments if a not in overrides], "resume")
@@ -35,7 +38,7 @@ def main(options: Namespace) -> int:
                 paths.interpreter(python)
             check_variables(missing)
             if not chosen.is_remote:  # a node checks for itself
-                SameEquipment(contents.saved, must_match).check_machine()
+                SameEquipment(contents.measured, must_match).check_machine(missing)
             if overrides:
                 sweep.save_launcher(chosen)
         for damage in contents.damage:
@@ -46,9 +49,20 @@ def main(options: Namespace) -> int:
             f"Resuming {sweep.folder}: {len(missing)} of {len(sweep.plan.cells)} cells to measure.",
             file=sys.stderr,
         )
+        if contents.begun:
+            kept = sum(so_far.sets for so_far in contents.begun.values())
+            print(f"Their races' {kept} finished sets of processes are kept.", file=sys.stderr)
         from duelbench.commands.run_sweep import run_sweep, store_opener
 
-        open_store = store_opener(uri, tracking.experiment or sweep.plan.tracking.experiment)
+        experiment = tracking.experiment or sweep.plan.tracking.experiment
+        open_store = store_opener(uri, experiment, None if tracking.experiment else sweep)
+        if open_store().has_other_results(sweep, contents.saved):
+            sweep = sweep.with_new_id()
+            print(
+                "Another copy of this folder has uploaded results of its own, which stay. "
+                f"This one goes on as the sweep {sweep.id}.",
+                file=sys.stderr,
+            )
         for race in contents.damaged:
             sweep.set_aside(race)
         return run_sweep(sweep, contents, open_store, must_match)

@@ -6,22 +6,21 @@ import importlib
 import shlex
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from duelbench.analysis import results_of
 from duelbench.cells import Race
 from duelbench.commands.progress import Meter
 from duelbench.config import stored
 from duelbench.errors import BadInput, DuelbenchError, StoreError
+from duelbench.launch.recording import Recorder
 from duelbench.launch.sameness import SameEquipment, Scope
 from duelbench.launch.watch import Watch
-from duelbench.measure.measuring import measure
 from duelbench.report import answer, environment, terminal
 from duelbench.results import ANSWERS, Result
 from duelbench.secrecy import without_password
-from duelbench.store.address import default_uri, sqlite_path
+from duelbench.store.address import check_writable, default_uri, sqlite_path
 from duelbench.store.cellfiles import Saved
 from duelbench.store.folder import Contents, Sweep
 
@@ -33,15 +32,18 @@ class _FirstFailure(Exception):
     pass
 
 
-def store_opener(uri: str, experiment: str | None) -> Callable[[], "Uploader"]:
+def store_opener(
+    uri: str, experiment: str | None, follow: Sweep | None = None
+) -> Callable[[], "Uploader"]:
     """A server may be down, so it is asked at once. A local file can wait until it is needed."""
 
     @functools.cache
     def open_store() -> "Uploader":
         from duelbench.store.upload import Uploader
 
-        return Uploader(uri, experiment)
+        return Uploader(uri, experiment, follow)
 
+    check_writable(uri)
     if not sqlite_path(uri):
         open_store()
     return open_store
@@ -69,13 +71,14 @@ def run_sweep(
                 Watch(sweep, meter.say, run.arrived, run.upload).run(
                     contents.unfinished, must_match
                 )
+        sweep.clear_scratch()
         return _conclude(sweep, open_store(), epilogue, output)
     except (KeyboardInterrupt, DuelbenchError):
         print(f"\nFinished cells are kept. To go on: {_resume_command(sweep)}", file=sys.stderr)
         raise
 
 
-class _Run(SameEquipment):
+class _Run(Recorder):
     """Shows progress, and passes finished cells on to the folder and to MLflow."""
 
     def __init__(
@@ -86,17 +89,16 @@ class _Run(SameEquipment):
         meter: Meter,
         open_store: Callable[[], "Uploader"],
     ) -> None:
-        super().__init__(contents.saved, must_match)
-        self._sweep, self._meter, self._open_store = sweep, meter, open_store
-        self._cells = [cell for race in contents.unfinished for cell in race]
+        super().__init__(sweep, SameEquipment(contents.measured, must_match))
+        self._contents, self._meter, self._open_store = contents, meter, open_store
         self._to_upload: list[Saved] = []
         self._is_store_down = False
 
     def measure_here(self) -> None:
-        sweep, settings = self._sweep, self._sweep.plan.settings
-        with contextlib.closing(measure(self._cells, settings, self, sweep.scratch)) as races:
-            for measurements in races:
-                self.arrived(sweep.save(measurements, results_of(measurements, settings)))
+        races = self.record(self._contents.unfinished, self._contents.begun)
+        with contextlib.closing(races):
+            for saved in races:
+                self.arrived(saved)
                 self.upload()
 
     def waiting(self, device: str, lock_file: Path) -> None:
@@ -114,7 +116,7 @@ class _Run(SameEquipment):
         self._meter.finished([cell.result for cell in saved])
         self._to_upload += saved
         has_failed = any(cell.result.status not in ANSWERS for cell in saved)
-        if has_failed and self._sweep.plan.settings.fail_fast:
+        if has_failed and self.sweep.plan.settings.fail_fast:
             self._meter.say("Stopping at the first failure (fail_fast=true).")
             raise _FirstFailure
 
@@ -122,10 +124,10 @@ class _Run(SameEquipment):
         saved, self._to_upload = self._to_upload, []
         try:
             if saved and not self._is_store_down:
-                self._open_store().upload(self._sweep, saved)
+                self._open_store().upload(self.sweep, saved)
         except StoreError as error:
             self._is_store_down = True
-            kept = f"Measuring goes on, and results are kept in {self._sweep.folder}."
+            kept = f"Measuring goes on, and results are kept in {self.sweep.folder}."
             self._meter.say(f"{error}\n{kept}")
 
 
@@ -142,23 +144,40 @@ def _conclude(
     console = terminal.console_for(output)
     terminal.print_results(console, results)
     epilogue(results)
-    is_good = not contents.unfinished and all(result.status in ANSWERS for result in results)
-    console.print(f"\nCells:   {answer.tally(results)}")
+    console.print(f"\nCells:   {answer.tally(results) or 'none'}")
     reports = report_files(results, sweep.gaps(contents))
     sweep.save_reports(reports)
     console.print(f"Report:  {_near(sweep.folder / 'report.html')}", soft_wrap=True)
+    is_good = publish(sweep, contents, reports, uploader)
+    console.print(f"MLflow:  {_ui_command(sweep, uploader.uri)}", soft_wrap=True)
+    for line in (*environment.mixed_hardware(results), *contents.damage):
+        console.print(line, soft_wrap=True)
+    missing = sum(map(len, contents.unfinished))
+    last = [f"{missing} cells are left: {_resume_command(sweep)}"] if missing else []
+    if not any(result.timing for result in results):
+        last.insert(0, f"Nothing was measured: {answer.tally(results) or 'no cell finished'}.")
+    if last:
+        console.print(" ".join(last), soft_wrap=True)
+    return 0 if is_good else 1
+
+
+def publish(
+    sweep: Sweep, contents: Contents, reports: Mapping[str, str], uploader: "Uploader"
+) -> bool:
+    """Give the store whatever it lacks of the folder. Returns whether each cell has an answer."""
+    results = [cell.result for cell in contents.saved]
+    is_good = not contents.unfinished and all(result.status in ANSWERS for result in results)
     uploader.forget()
     uploader.upload(sweep, contents.saved)
     uploader.summarise(sweep, " ".join(answer.sentences(results)), reports, is_good)
-    is_default = uploader.uri == default_uri()
-    store = [] if is_default else [f"mlflow.tracking_uri={without_password(uploader.uri)}"]
-    console.print(f"MLflow:  {shlex.join([*program(), 'ui', *store])}", soft_wrap=True)
-    for line in (*environment.mixed_hardware(results), *contents.damage):
-        console.print(line, soft_wrap=True)
-    if contents.unfinished:
-        missing = sum(map(len, contents.unfinished))
-        console.print(f"{missing} cells are left: {_resume_command(sweep)}", soft_wrap=True)
-    return 0 if is_good else 1
+    return is_good
+
+
+def _ui_command(sweep: Sweep, uri: str) -> str:
+    """The sweep knows the store that it began with."""
+    is_known = without_password(uri) == (sweep.store() or default_uri())
+    store = [] if is_known else [f"mlflow.tracking_uri={without_password(uri)}"]
+    return shlex.join([*program(), "ui", _near(sweep.folder), *store])
 
 
 def program() -> list[str]:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
+from duelbench.commands.streams import outliving_readers
 from duelbench.config import showing
 from duelbench.config.planning import Planned, plan_sweep
 from duelbench.errors import BadInput
@@ -40,6 +41,7 @@ def preview(planned: Planned) -> int:
     return 0
 
 
+@outliving_readers()
 def start(
     planned: Planned,
     typed: Sequence[str],
@@ -52,6 +54,7 @@ def start(
     # These are slow to import, which neither a refusal nor a dry run should cost.
     from duelbench.commands.run_sweep import run_sweep, store_opener
     from duelbench.launch.watch import check_can_launch
+    from duelbench.store.finding import remember
     from duelbench.store.folder import Origin, create_sweep
 
     check_can_launch(planned.launcher)
@@ -69,6 +72,8 @@ def start(
     sweep = create_sweep(
         hydra.sweep_dir, plan, origin, planned.launcher, hydra.is_fixed_dir, extras
     )
+    if not remember(sweep):
+        print("This folder is read-only, so later commands need the sweep's.", file=sys.stderr)
     with sweep.claimed(), _in_environment(planned.secrets):
         code = run_sweep(sweep, sweep.read(), open_store, epilogue=epilogue, output=output)
     return code, sweep.folder

@@ -102,5 +102,5 @@ def read(composed: Composed, typed: Overrides, presets: Presets) -> HydraNode:
         {name: part for name, part in plain(node, resolve=resolve).items() if "help" not in name}
         for resolve in (False, True)
     )
-    is_fixed = not OmegaConf.is_interpolation(node.sweep, "dir")
+    is_fixed = "${now:" not in plain(node.sweep)["dir"]
     return HydraNode(node.sweep.dir, is_fixed, node.output_subdir, tree, resolved, notes)

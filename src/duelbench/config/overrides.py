@@ -1,8 +1,9 @@
 """Overrides in Hydra's grammar, as axes of a grid."""
 
+import contextlib
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from hydra.core.override_parser.types import Glob, Override, Quote, QuotedString
 from hydra.errors import HydraException
 
 from duelbench.config import schema
+from duelbench.config.built_in import leaves_of
 from duelbench.config.preset_files import GLOBAL_GROUPS
 from duelbench.config.presets import Presets
 from duelbench.config.variables import unsweepable_secret
@@ -21,6 +23,9 @@ MOST_CELLS = 100_000
 
 _FOLDERS = ("hydra.sweep.dir", "hydra.run.dir")
 _GRAMMAR = re.compile(r"""[\[{]|(choice|range|glob|sort|shuffle|tag|str)\(|(.*,\s*)?['"]""")
+_PARAMS = re.compile(r"\+*hydra\.sweeper\.params(?:\.([^=]+))?=(.*)", re.DOTALL)
+#: Past what a float holds. Far past it, Python refuses to read the digits at all.
+_HUGE = re.compile(r"\d{300}")
 _ENV_SET = "hydra.job.env_set."
 
 
@@ -53,10 +58,11 @@ def too_many(count: int, what: str) -> BadInput:
 def read_overrides(arguments: Iterable[str], presets: Presets) -> Overrides:
     axes: dict[str, Axis] = {}
     hydra, words = [], []
-    for argument in arguments:
+    for argument in _with_params_spelled_out(list(arguments)):
         prefix, key, value = _split(argument, presets)
         argument = shown(argument)
         if key.startswith(("hydra.", "hydra/")):
+            _refuse_sweep(argument, key, value or "")
             hydra.append(prefix + key + ("" if value is None else f"={_in_grammar(key, value)}"))
         elif key in axes:
             raise BadInput(f"{argument}: {key} is given twice. To sweep it, write {key}=a,b.")
@@ -65,6 +71,34 @@ def read_overrides(arguments: Iterable[str], presets: Presets) -> Overrides:
             axes[key] = _axis(argument, key, value or "", prefix.startswith("+"), presets)
             words.append(argument)
     return Overrides(tuple(axes.values()), tuple(hydra), tuple(words))
+
+
+def _with_params_spelled_out(arguments: list[str]) -> Iterator[str]:
+    """A typed ``hydra.sweeper.params`` as plain overrides, over which those typed as such win."""
+    plain = {argument.lstrip("+~").partition("=")[0] for argument in arguments}
+    for argument in arguments:
+        if _HUGE.search(argument) and not argument.lstrip("+").startswith(("env.", "mlflow.")):
+            raise BadInput(f"{shown(argument)[:60]}... holds a number that is too large. Check it.")
+        found = _PARAMS.fullmatch(argument)
+        if not found or found[2] == "null":
+            yield argument
+            continue
+        key, text = found.groups()
+        params = {key: text} if key and text[:1] not in "'\"" else _parsed(argument, text)
+        params = {key: params} if key and not isinstance(params, dict) else params
+        if not isinstance(params, dict):
+            raise BadInput(f"{shown(argument)} is no grid. Write the keys themselves: batch=1,2.")
+        for name, value in leaves_of(params).items():
+            yield from () if name in plain else [f"{name}={'null' if value is None else value}"]
+
+
+def _parsed(argument: str, text: str) -> Any:
+    try:
+        return OverridesParser.create().parse_override(f"key={text}").value()
+    except HydraException:
+        raise BadInput(
+            f"{shown(argument)} cannot be read. Write the keys themselves: batch=1,2."
+        ) from None
 
 
 def _split(argument: str, presets: Presets) -> tuple[str, str, str | None]:
@@ -82,6 +116,20 @@ def _split(argument: str, presets: Presets) -> tuple[str, str, str | None]:
     elif not key.startswith("hydra") and not presets.options(key):
         key = key.lower()
     return prefix, key, value if equals else None
+
+
+def _refuse_sweep(argument: str, key: str, value: str) -> None:
+    """Hydra's own refusal advises --multirun, which would not help."""
+    with contextlib.suppress(HydraException):  # composing will tell
+        if (
+            OverridesParser.create()
+            .parse_override(f"k={_in_grammar(key, value)}")
+            .is_sweep_override()
+        ):
+            raise BadInput(
+                f"{argument}: Hydra's own settings hold for a whole sweep and cannot be swept. "
+                "Give one value; put quotes around one that contains a comma, or brackets for a list."
+            )
 
 
 def quoted(text: str) -> str:

@@ -11,6 +11,7 @@ from duelbench.config import schema
 from duelbench.config.presets import Presets
 from duelbench.declare import Flat
 from duelbench.errors import BadInput, nearest
+from duelbench.lookalikes import is_lfs_pointer, what_it_holds
 from duelbench.parsers import ALIASES
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
@@ -56,8 +57,16 @@ def checkpoint_source(checkpoint: str) -> str:
             "Give a folder written by save_pretrained, or an id such as org/name."
         )
     try:
+        if not (folder / "config.json").exists():
+            names = [folder.name] if folder.is_file() else _names_in(folder)
+            if holds := what_it_holds(names):
+                raise BadInput(f"checkpoint={checkpoint} {holds}.")
+        if is_lfs_pointer(folder / "config.json"):
+            raise BadInput(f"checkpoint={checkpoint} holds Git LFS pointers. Run: git lfs pull")
         config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
         problem = "" if "model_type" in config else "its config.json has no model_type"
+    except PermissionError as error:
+        problem = f"{error.filename} may not be read"
     except OSError:
         problem = "it is not a folder with a config.json"
     except (ValueError, TypeError) as error:
@@ -68,6 +77,11 @@ def checkpoint_source(checkpoint: str) -> str:
             "Give a folder written by save_pretrained."
         )
     return os.path.abspath(folder)
+
+
+def _names_in(folder: Path) -> list[str]:
+    paths = (*folder.iterdir(), *folder.glob("*/config.json"))
+    return [str(path.relative_to(folder)) for path in paths]
 
 
 def interpreter(python: str) -> str:

@@ -44,6 +44,10 @@ def plan_sweep(
         locator = Locator(presets)
         cells, notes = distinct_cells([locator.located(flat) for flat in flats])
         _check_across(cells)
+        if any(axis.key == "model.source" for axis in typed.axes) and all(
+            cell.workload.config or cell.workload.checkpoint for cell in cells
+        ):
+            notes.append("model.source is not used: only a preset's weights=pretrained reads it.")
         first = presets.compose(branches[0].groups, typed.hydra)
         if first.hydra["mode"] == "RUN" and len(flats) > 1:
             raise BadInput("hydra.mode=RUN takes one value for each key. Leave it out to sweep.")

@@ -22,7 +22,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from duelbench.config import schema
-from duelbench.config.preset_files import BUILT_IN, GLOBAL_GROUPS, PresetFiles
+from duelbench.config.built_in import BUILT_IN
+from duelbench.config.preset_files import GLOBAL_GROUPS, PresetFiles
 from duelbench.errors import BadInput, nearest
 from duelbench.parsers import ALIASES
 from duelbench.secrecy import shown
@@ -142,6 +143,7 @@ class Presets:
             for name, (_, extra) in LAUNCHER_NEEDS.items():
                 if f"'hydra/launcher/{name}'" in cause:
                     cause = f"{name} is not installed. In the checkout: pip install '.[{extra}]'"
+            cause = cause.partition("\n    full_key:")[0]
             if "Cannot find primary config" in cause:
                 cause = "there is no such file. Name its folder with --config-dir."
             asked = " ".join(map(shown, overrides)) or f"--config-name {self.config_name}"
@@ -182,6 +184,8 @@ def open_presets(
         callers = HydraConfig.instance().cfg
         try:
             searchpath = [word for word in arguments if "hydra.searchpath=" in word]
+            for word in (word for word in searchpath if "," in word and "=[" not in word):
+                raise BadInput(f"{word}: write several folders as a list, [file://a,file://b].")
             yield Presets(folders, config_name, searchpath)
         except OmegaConfBaseException as error:
             cause = str(error).splitlines()[0]

@@ -92,7 +92,8 @@ def _changed(original: Original, axes: Sequence[Axis], today: Flat, locator: pat
     flat["new_tokens"] = flat["new_tokens"] or today["new_tokens"]
     values = {axis.key: axis.values[0] for axis in axes if not axis.is_group}
     grid.check_model_settings(axes, flat)
-    flat = grid.with_model_renamed(schema.assigned(flat, values), values)
+    is_from_presets = any(axis.key == "model" for axis in axes)
+    flat = grid.with_model_renamed(schema.assigned(flat, values), values, is_from_presets)
     return _located(flat, {axis.key: axis.values[0] for axis in axes}, locator)
 
 

@@ -1,12 +1,13 @@
 """The way between a config's keys and the frozen values that they declare."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from duelbench.cells import Cell, Plan
+from duelbench.config import built_in
 from duelbench.declare import Flat, Key, build, keys_of
 from duelbench.errors import BadInput, nearest
 from duelbench.keys import KEYS, SWEEP_KEYS, Measure, Settings, Setup, Workload
@@ -47,6 +48,8 @@ def parse(name: str, value: Any) -> Any:
     entry = name.removeprefix(key.name + ".")
     try:
         return key.parse(value) if name == key.name else key.parse({entry: value}).get(entry)
+    except OverflowError:
+        raise BadInput(f"{written()} is not valid. Use a smaller number.") from None
     except ValueError as error:
         raise BadInput(f"{written()} is not valid. {error}") from None
 
@@ -84,14 +87,19 @@ def assigned(flat: Flat, values: Flat) -> Flat:
     flat = dict(flat)
     for name, value in values.items():
         if (key := declared(name)) and key.name != name:
-            below = flat.get(key.name)
-            entry = {name.removeprefix(key.name + "."): value}
-            flat[key.name] = (below if isinstance(below, dict) else {}) | entry
+            entry = name.removeprefix(key.name + ".")
+            path = entry.split(".") if key.name == "model.config" else [entry]
+            flat[key.name] = _with_entry(flat.get(key.name), path, value)
             if value is None and not key.is_released:
-                del flat[key.name][next(iter(entry))]
+                del flat[key.name][entry]
         else:
             flat[name] = value
     return flat
+
+
+def _with_entry(mapping: Any, path: Sequence[str], value: Any) -> dict[str, Any]:
+    mapping, (name, *below) = mapping if isinstance(mapping, dict) else {}, path
+    return dict(mapping) | {name: _with_entry(mapping.get(name), below, value) if below else value}
 
 
 def cell_of(flat: Flat, interpreter: int = 0) -> Cell | None:
@@ -119,6 +127,7 @@ def _workload(flat: Flat) -> Workload:
         config=config,
         revision=None if config else flat["revision"],
         new_tokens=flat["new_tokens"] if flat["task"] == "generate" else None,
+        other_source=None if checkpoint or config else built_in.other_source(flat),
     )
     if not config and not workload.source:
         raise BadInput(

@@ -11,24 +11,26 @@ from duelbench.declare import Flat, params_of, params_under, values_of
 from duelbench.errors import BadInput
 from duelbench.frameworks import OWN_BACKENDS
 from duelbench.keys import KEYS, Settings
-from duelbench.parsers import whole
+from duelbench.parsers import optional, text, whole
 
-#: The newest that is read. A file that uses no newer key is still written as format 1, so that
-#: earlier releases can open it. docs/results.md describes both.
-FORMAT = 2
+#: The newest that is read. A file is written in the oldest format that can hold it, so that
+#: earlier releases can open it. docs/results.md describes each.
+FORMAT = 3
 _ALWAYS_STORED = {name for name, key in KEYS.items() if key.is_released and key.is_stored}
 
 
 def dump_cell(cell: Cell, settings: Settings) -> dict[str, Any]:
     """Resolved, so that it is read back without any preset."""
-    place = {
+    place: dict[str, Any] = {
         "position": cell.position,
         "interpreter": cell.setup.interpreter,
         "rerun_of": cell.rerun_of,
     }
     keys = values_of(cell.setup, cell.workload, settings, settings.measure)
     flat = {key.name: value for key, value in keys if key.parse and key.is_stored}
-    version = 1 if flat.keys() == _ALWAYS_STORED else FORMAT
+    version = 1 if flat.keys() == _ALWAYS_STORED else 2
+    if cell.workload.other_source:
+        place["source_in_id"], version = cell.workload.other_source, 3
     return {"format": version, "cell": place, **schema.nested(flat)}
 
 
@@ -60,6 +62,9 @@ def load_cell(document: Any) -> Cell:
     if cell is None:
         raise ValueError("its framework has no such accelerator")
     place = document["cell"]
+    # Its results lie under the id that it had then, and before format 3 that held no source.
+    if (source := optional(text)(place.get("source_in_id"))) != cell.workload.other_source:
+        cell = replace(cell, workload=replace(cell.workload, other_source=source))
     return replace(cell, position=int(place["position"]), rerun_of=place["rerun_of"])
 
 

@@ -6,13 +6,8 @@ from collections.abc import Iterable, Sequence
 from duelbench.cells import Cell
 from duelbench.declare import Flat
 from duelbench.errors import BadInput
+from duelbench.frameworks import THREAD_COUNTS
 from duelbench.secrecy import HIDDEN, is_secret
-
-#: A worker's thread count overrides these, or would be capped by them.
-_THREAD_COUNTS = (
-    "OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS",
-    "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS",
-)  # fmt: skip
 
 
 def unsweepable_secret(key: str) -> BadInput:
@@ -43,7 +38,7 @@ def check_variables(cells: Iterable[Cell], secrets: Iterable[str] = ()) -> None:
                     f"env.{name} is a secret that was stored by name only, and the environment "
                     f"has no {name}. Export it first."
                 )
-            if name in _THREAD_COUNTS and value != str(setup.threads):
+            if name in THREAD_COUNTS and value != str(setup.threads):
                 raise BadInput(
                     f"env.{name}={value} clashes with threads={setup.threads or 'null'}, which "
                     f"sets every framework's thread count. Write threads={value} instead."

@@ -7,11 +7,10 @@ import sys
 import threading
 from pathlib import Path
 
-from duelbench.analysis import results_of
 from duelbench.errors import DuelbenchError
 from duelbench.launch.order import Order
+from duelbench.launch.recording import Recorder
 from duelbench.launch.sameness import SameEquipment
-from duelbench.measure.measuring import measure
 from duelbench.store.folder import Sweep, open_sweep
 
 
@@ -42,9 +41,7 @@ def _measure(sweep: Sweep, order: Order) -> None:
     heat = tuple(race for race in contents.unfinished if race[0].race_id in ids)
     if not heat:
         return
-    same, settings = SameEquipment(contents.saved, must_match, heat), sweep.plan.settings
-    same.check_machine()
-    cells = (cell for race in heat for cell in race)
-    with contextlib.closing(measure(cells, settings, same, sweep.scratch)) as races:
-        for measurements in races:
-            sweep.save(measurements, results_of(measurements, settings))
+    same = SameEquipment(contents.measured, must_match, heat)
+    same.check_machine(cell for race in heat for cell in race)
+    for _ in Recorder(sweep, same).record(heat, contents.begun):
+        pass

@@ -1,44 +1,74 @@
-"""Keep one sweep to one kind of machine and one version of each library."""
+"""Keep one sweep to one kind of machine, one version of each library and one of each model."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from duelbench.cells import Cell, Heat
+from duelbench.declare import params_of
 from duelbench.errors import BadInput
-from duelbench.measure import machine
-from duelbench.measure.measuring import Observer
+from duelbench.measure import environment, machine
 from duelbench.results import Result, equipment_in
-from duelbench.store.cellfiles import Saved
 
 #: Whose finished cells new ones have to match.
 Scope = Literal["nothing", "heat", "sweep"]
 
+_OF_THE_MODEL = ("model_commit", "model_digest")
 
-class SameEquipment(Observer):
-    def __init__(self, saved: Sequence[Saved], scope: Scope, heat: Heat = ()) -> None:
+
+class SameEquipment:
+    def __init__(self, results: Sequence[Result], scope: Scope, heat: Heat = ()) -> None:
         """A heat that has finished cells of its own is held to those alone, since the heats of
         a cluster's sweep may have run on different nodes."""
-        results = [cell.result for cell in saved if scope != "nothing"]
+        self._all = results = results if scope != "nothing" else []
         ours = {(cell.workload.model, cell.workload.task) for race in heat for cell in race}
         own = [result for result in results if (result.model, result.task) in ours]
         self._earlier = own or (results if scope == "sweep" else [])
 
-    def check_machine(self) -> None:
-        self._check(machine.facts(), self._earlier)
+    def check_machine(self, cells: Iterable[Cell]) -> None:
+        changes = _changes(equipment_in(machine.facts()), self._earlier)
+        for setup in {cell.setup.label: cell.setup for cell in cells}.values():
+            own = _set_variables(params_of(setup))
+            peers = (r for r in self._earlier if _set_variables(r.params) == own)
+            before = {_tuning(result.facts) for result in peers}
+            if before and (now := _tuning(environment.facts_of(setup))) not in before:
+                changes.append(f"variables: {', '.join(sorted(before))} -> {now}")
+        _refuse(changes)
 
-    def loaded(self, cell: Cell, facts: Mapping[str, str]) -> None:
-        """Only against its own setup: another interpreter's versions differ by design."""
-        self._check(facts, [result for result in self._earlier if result.setup == cell.setup.label])
+    def check_loaded(self, cell: Cell, facts: Mapping[str, str]) -> None:
+        """Versions only against its own setup: another interpreter's differ by design."""
+        same_setup = [result for result in self._earlier if result.setup == cell.setup.label]
+        model = _model(params_of(cell.workload))
+        same_model = [result for result in self._all if _model(result.params) == model]
+        of_model = {key: facts[key] for key in _OF_THE_MODEL if key in facts}
+        _refuse(_changes(equipment_in(facts), same_setup) + _changes(of_model, same_model))
 
-    @staticmethod
-    def _check(facts: Mapping[str, str], earlier: Sequence[Result]) -> None:
-        changes = []
-        for key, now in equipment_in(facts).items():
-            before = {result.facts[key] for result in earlier if key in result.facts}
-            if before and now not in before:
-                changes.append(f"\n  {key}: {', '.join(sorted(before))} -> {now}")
-        if changes:
-            raise BadInput(
-                f"the finished cells were measured with something else:{''.join(changes)}\n"
-                "Start the sweep afresh, or add --allow-mixed to go on regardless."
-            )
+
+def _model(params: Mapping[str, str]) -> list[str | None]:
+    return [params.get(name) for name in ("model", "source", "revision")]
+
+
+def _set_variables(params: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in params.items() if name.startswith("env.")}
+
+
+def _tuning(facts: Mapping[str, str]) -> str:
+    """Without the choice of cards, which a scheduler makes anew. ``hardware.gpu`` covers that."""
+    return re.sub(r"CUDA_VISIBLE_DEVICES=\S* ?", "", facts.get("variables", "")).strip() or "none"
+
+
+def _changes(facts: Mapping[str, str], earlier: Sequence[Result]) -> list[str]:
+    changes = []
+    for key, now in facts.items():
+        before = {result.facts[key] for result in earlier if key in result.facts}
+        if before and now not in before:
+            changes.append(f"{key}: {', '.join(sorted(before))} -> {now}")
+    return changes
+
+
+def _refuse(changes: Sequence[str]) -> None:
+    if listed := "".join(f"\n  {change}" for change in dict.fromkeys(changes)):
+        raise BadInput(
+            f"the finished cells were measured with something else:{listed}\n"
+            "Restore that, start the sweep afresh, or add --allow-mixed to go on regardless."
+        )

@@ -16,6 +16,7 @@ _OVER = {
     *("OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"),
 }
 _GPU_KEYS = ("gpus_per_node", "gpus_per_task", "gres", "gpus")
+_MEMORY_KEYS = ("mem_gb", "mem_per_cpu", "mem_per_gpu")
 #: Seconds between two questions to the controller, which many users share.
 _SOONEST_S, _LATEST_S = 2, 30
 _PATIENCE_S = 600
@@ -33,7 +34,7 @@ class SlurmQueue(Queue):
 
         if "%" in str(self._folder):
             raise BadInput(f"Slurm reads the % in {self._folder} as a pattern. Rename the folder.")
-        jobs = submit_to("slurm", with_gpus(self._options, gpus), orders)
+        jobs = submit_to("slurm", with_gpus(with_memory(self._options), gpus), orders)
         for order, job in zip(orders, jobs, strict=True):
             self._states[order] = State(job.job_id, "submitted")
 
@@ -88,6 +89,18 @@ def with_gpus(options: Mapping[str, Any], gpus: int) -> dict[str, Any]:
     if not gpus or any(asked.get(key) is not None for key in _GPU_KEYS):
         return dict(options)
     return {**options, "gpus_per_node": gpus}
+
+
+def with_memory(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A size that is asked for replaces the preset's ``mem: 0``, which would win over it."""
+    extra = dict(options.get("additional_parameters") or {})
+    asked = [key for key in _MEMORY_KEYS if options.get(key) is not None]
+    if asked and "mem" in extra and str(size := extra.pop("mem")) != "0":
+        raise BadInput(
+            f"hydra.launcher.{asked[0]} and additional_parameters.mem={size} both set the job's "
+            "memory. Keep one."
+        )
+    return {**options, "additional_parameters": extra} if asked else dict(options)
 
 
 def _slurm(*command: str) -> str:

@@ -84,6 +84,13 @@ def usable_cores() -> int:
     return max(1, int(min(len(allowed_cpus()), cpu_quota(_own_cgroups("cpu")), *granted)))
 
 
+def physical_cores(root: Path = Path("/sys/devices/system/cpu")) -> int:
+    """Among the usable ones. Two hyper-threads of one core count once."""
+    siblings = {_read(root / f"cpu{n}/topology/thread_siblings_list") for n in allowed_cpus()}
+    count = psutil.cpu_count(logical=False) if "" in siblings else len(siblings)
+    return min(count or usable_cores(), usable_cores())
+
+
 def _granted(what: str) -> float:
     """By Slurm, which does not always enforce it. A memory of 0 means all there is."""
     text = os.environ.get(f"SLURM_{what}", "")
@@ -127,11 +134,31 @@ def busy_s() -> float:
     return float(sum(getattr(core, kind, 0.0) for core in ours for kind in kinds))
 
 
+def quota_used_s(folders: list[Path]) -> float:
+    """CPU time charged to the cgroup with the tightest quota, by whichever of its processes."""
+    folder = min(folders, key=lambda one: cpu_quota([one]))
+    in_version_1 = _read(folder / "cpuacct.usage")
+    microseconds = _counter(_read(folder / "cpu.stat"), "usage_usec")
+    return int(in_version_1) / 1e9 if in_version_1.isdigit() else microseconds / 1e6
+
+
+def shared_cpu() -> list[tuple[float, float]]:
+    """What workers share with other programs: the seconds used of it, and the cores to spare.
+
+    Under a quota or a Slurm grant, other programs may use the rest of the machine freely.
+    """
+    shares = [(busy_s(), float(len(allowed_cpus()) - usable_cores()))]
+    if (quota := cpu_quota(folders := _own_cgroups("cpu"))) < math.inf:
+        shares.append((quota_used_s(folders), max(quota - usable_cores(), 0)))
+    return shares
+
+
 @functools.cache
 def facts() -> dict[str, str]:
     return {
         **processor.tags_of(_read(Path("/proc/cpuinfo"))),
         "hardware.cores": str(usable_cores()),
+        "hardware.physical_cores": str(physical_cores()),
         "hardware.memory_gb": str(round(psutil.virtual_memory().total / 10**9)),
         "os": f"{platform.system()} {platform.release()}",
         "host": socket.gethostname(),

@@ -12,7 +12,7 @@ from duelbench.measure.pool import Pool, temporary_folder
 from duelbench.measure.process import Limits
 from duelbench.measure.race import Round
 from duelbench.measure.scoreboard import Scoreboard
-from duelbench.results import Measurement
+from duelbench.results import Measurement, Progress
 
 
 class Observer:
@@ -30,17 +30,22 @@ class Observer:
     def starting(self, race: Race, process: int) -> None:
         """A set of processes begins this race."""
 
+    def progressed(self, so_far: Progress) -> None:
+        """A set of processes, but not the last, is through with a race."""
+
 
 def measure(
     cells: Iterable[Cell],
     settings: Settings,
     observer: Observer | None = None,
     scratch: Path | None = None,
+    begun: Mapping[str, Progress] | None = None,
 ) -> Generator[list[Measurement], None, None]:
     """Yield each race's measurements as soon as they are whole.
 
     Nothing is timed while the caller handles them. To stop early, close the generator, which ends
     the workers. They keep temporary files under ``scratch``, or else in the system's place.
+    A race whose id is in ``begun`` goes on from what an observer was told of it.
     """
     observer = observer or Observer()
     for heat in heats_of(cells):
@@ -48,25 +53,32 @@ def measure(
         with lock.holding(devices, settings.lock_dir, observer.waiting):
             limits = _limits(settings)
             for races in _sharing_workers(heat):
+                boards = [
+                    Scoreboard(race, limits.memory_bytes, (begun or {}).get(race[0].race_id))
+                    for race in races
+                ]
                 with temporary_folder(scratch) as folder:
-                    yield from _measure_races(races, settings, limits, observer, Path(folder))
+                    yield from _measure_races(boards, settings, limits, observer, Path(folder))
 
 
 def _measure_races(
-    races: list[Race], settings: Settings, limits: Limits, observer: Observer, folder: Path
+    boards: list[Scoreboard], settings: Settings, limits: Limits, observer: Observer, folder: Path
 ) -> Generator[list[Measurement], None, None]:
-    boards = {race[0].race_id: Scoreboard(race, limits.memory_bytes) for race in races}
-    for process in range(settings.measure.processes):
+    for process in range(min(board.sets_done for board in boards), settings.measure.processes):
+        due = [board for board in boards if board.sets_done == process]
         with contextlib.closing(Pool(limits, folder, observer.loaded)) as pool:
-            pool.start(races[0])
+            pool.start(due[0].race)
             observer.importing()
-            for race_id, board in list(boards.items()):
+            for board in due:
                 observer.starting(board.race, process)
                 Round(board, pool, process, settings.measure).run()
+                board.sets_done += 1
                 if settings.measure.isolate:
                     pool.end()
-                if process == settings.measure.processes - 1:
-                    yield boards.pop(race_id).close()
+                if board.sets_done < settings.measure.processes:
+                    observer.progressed(board.progress())
+                else:
+                    yield board.close()
 
 
 def _sharing_workers(heat: Heat) -> list[list[Race]]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from duelbench.cells import Cell
-from duelbench.frameworks import option_tolerance
+from duelbench.frameworks import OWN_BACKENDS, declaration_of, option_tolerance
 from duelbench.keys import Setup
 from duelbench.measure.process import Failure
 from duelbench.worker.digest import values_of
@@ -20,20 +20,38 @@ TOLERANCE = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
 
 def reference_for(cells: Sequence[Cell]) -> Cell:
     """A workload's first setup in full float32 without an accelerator, or a plain variant."""
-    for cell in cells:
+    original = [cell for cell in cells if not declaration_of(cell.setup).is_exported]
+    for cell in original:
         is_exact = cell.setup.dtype == "float32" and not option_tolerance(cell.setup)
         if is_exact and cell.setup.accelerator in ("none", "eager"):
             return cell
-    setup = cells[0].setup
+    setup = original[0].setup if original else _source_of(cells[0].setup)
     mode = setup.modes.get("none", setup.mode)
     plain = replace(setup, accelerator="none", mode=mode, dtype="float32", options={})
     return replace(cells[0], setup=plain)
+
+
+def _source_of(exported: Setup) -> Setup:
+    """PyTorch as it exports: in the same environment, which may have it for the CPU only."""
+    backend, modes = f"{OWN_BACKENDS}pytorch.TorchBackend", {"none": "eager"}
+    return replace(
+        exported, framework="torch", backend=backend, modes=modes, device="cpu", device_index=0
+    )
 
 
 def check_close(error: float, setup: Setup, reference: str) -> None:
     if error > (tolerance := max(TOLERANCE[setup.dtype], option_tolerance(setup))):
         allowed = f"{setup.dtype} allows {tolerance:.0e}"
         raise Failure("mismatch", f"its outputs are {error:.1e} from {reference}'s; {allowed}")
+
+
+def agree(outputs: Packed, reference: Packed, setup: Setup) -> bool:
+    try:
+        check_finite(outputs)
+        check_close(output_error(outputs, reference), setup, "")
+    except Failure:
+        return False
+    return True
 
 
 def check_finite(outputs: Packed) -> None:
@@ -44,7 +62,15 @@ def check_finite(outputs: Packed) -> None:
             raise Failure("mismatch", f"{name} holds NaN or infinity")
 
 
+def lacks_gradients(outputs: Packed, reference: Packed) -> bool:
+    """An outside backend may give a training step's loss alone."""
+    sides = (outputs, reference)
+    return all("loss" in side for side in sides) and not all("gradients" in side for side in sides)
+
+
 def output_error(outputs: Packed, reference: Packed) -> float:
+    if lacks_gradients(outputs, reference):
+        outputs, reference = ({"loss": side["loss"]} for side in (outputs, reference))
     shapes, expected = ({k: v["shape"] for k, v in side.items()} for side in (outputs, reference))
     if shapes != expected:
         raise Failure("mismatch", f"the outputs are {shapes}, the reference's {expected}")

@@ -72,11 +72,15 @@ class LoadWatch:
         self._processes = [worker.process for worker in pool.alive() if worker.process]
         self._started, self._before = time.monotonic(), self._others_s()
 
-    def _others_s(self) -> float:
-        return machine.busy_s() - sum(process.cpu_s() for process in self._processes)
+    def _others_s(self) -> list[tuple[float, float]]:
+        ours_s = sum(process.cpu_s() for process in self._processes)
+        return [(used_s - ours_s, spare) for used_s, spare in machine.shared_cpu()]
 
     def saw_other_load(self) -> bool:
         wall_s = time.monotonic() - self._started
         tolerated_cores = max(0.2, 0.1 * machine.usable_cores())
         # The kernel counts in hundredths of a second, hence the allowance.
-        return self._others_s() - self._before > tolerated_cores * wall_s + 0.1
+        return any(
+            now_s - before_s > (spare + tolerated_cores) * wall_s + 0.1
+            for (now_s, spare), (before_s, _) in zip(self._others_s(), self._before, strict=False)
+        )

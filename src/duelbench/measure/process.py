@@ -19,6 +19,8 @@ from duelbench.worker.job import boot_command
 
 _FASTEST_GROWTH = 4e9  # bytes a second that one thread can touch
 _SIGNAL_GRACE_S = 2
+#: A wait that overruns by the first was not spent on the worker; by the second, we were suspended.
+_LATE_S, _SUSPENDED_S = 0.25, 2
 _LAST_WORDS_OF_OOM = ("std::bad_alloc", "cannot allocate memory for thread-local")
 
 
@@ -27,7 +29,9 @@ class Failure(Exception):
 
     def __init__(self, status: str, reason: str, *, may_fit_alone: bool = False) -> None:
         super().__init__(reason)
-        self.status, self.reason, self.may_fit_alone = status, reason, may_fit_alone
+        self.status, self.reason = status, reason
+        #: Whether it may be the other workers' doing, and so is worth a try without them.
+        self.may_fit_alone = may_fit_alone
         self.log = ""
 
 
@@ -45,6 +49,8 @@ class Process:
         self._oom_kills = machine.oom_kills()
         self._cores = machine.usable_cores()
         self._is_paused = False
+        #: Whether the last request spans a Ctrl-Z, or a scheduler's suspension of the job.
+        self.was_suspended = False
         self._doing = "start"
         self._look_interval_s = 0.01
         their_requests, self._requests = os.pipe()
@@ -78,7 +84,7 @@ class Process:
         self._selector.register(self._output, selectors.EVENT_READ)
 
     def send(self, do: str, **arguments: Any) -> None:
-        self._doing = do
+        self._doing, self.was_suspended = do, False
         if self._is_paused:
             self._signal(signal.SIGCONT)
             self._is_paused = False
@@ -87,23 +93,27 @@ class Process:
 
     def receive(self, expected_s: float = 0) -> dict[str, Any]:
         """Sleep until the answer comes, waking only as often as the memory left requires."""
-        deadline = time.monotonic() + self.limits.timeout_s + expected_s
+        deadline = (now := time.monotonic()) + self.limits.timeout_s + expected_s
         answer = bytearray()
-        next_look = time.monotonic() + (0.01 if self._doing != "turn" else self._look_interval_s)
+        next_look = now + (0.01 if self._doing != "turn" else self._look_interval_s)
         while not answer.endswith(b"\n"):
-            wait_s = min(next_look, deadline) - time.monotonic()
-            ready = {key.fileobj for key, _ in self._selector.select(max(wait_s, 0))}
+            wait_s = max(min(next_look, deadline) - now, 0)
+            ready = {key.fileobj for key, _ in self._selector.select(wait_s)}
+            due, now = now + wait_s, time.monotonic()
+            if now - due > _LATE_S:
+                deadline += now - due
+                self.was_suspended |= now - due > _SUSPENDED_S
             if self._output in ready:
                 self._read_output()
             if self._replies in ready:
                 if not (data := os.read(self._replies, 1 << 20)):
                     raise self._death()
                 answer += data
-            elif time.monotonic() >= deadline:
+            elif now >= deadline:
                 raise self._timeout()
-            elif time.monotonic() >= next_look:
+            elif now >= next_look:
                 self._look()
-                next_look = time.monotonic() + self._look_interval_s
+                next_look = now + self._look_interval_s
         self._read_output()
         reply: dict[str, Any] = json.loads(answer)
         self._check_limit(reply.get("peak_bytes") or 0)

@@ -24,6 +24,7 @@ Group = list[Cell]
 _BYTES_PER_TOKEN = 16  # an id for timing, and one for the check
 _TRIFLING_BYTES = 10**7
 _UNSTEADY = "Calls were still getting quicker when the warm-up ran out. Raise measure.max_seconds."
+_LOSS_ONLY = "Only the loss was checked, as a backend gave no gradients. That says little."
 
 
 class _Setback(Exception):
@@ -146,8 +147,9 @@ class Round:
                 cell,
                 samples=(*board[cell].samples, *samples),
                 contended=board[cell].contended or is_contended,
-                warnings=board[cell].warnings if runner.is_steady else (_UNSTEADY,),
             )
+            if not runner.is_steady:
+                board.warn(cell, _UNSTEADY)
         board.turns_taken += len(runners[0].turns)
 
     def _check_room(self, cell: Cell, admitted: Group) -> None:
@@ -160,17 +162,23 @@ class Round:
     def _admit(self, cell: Cell) -> None:
         board, worker, prepared = self._board, self._pool[cell], self._prepare(cell)
         assert worker.loaded is not None
-        if board[cell].load_s is None:
+        if (expected := board.expected.get(cell.workload.id)) and not outputs.agree(
+            prepared["outputs"], expected, cell.setup
+        ):
+            prepared = worker.reconsider() or prepared
+        if board[cell].prepare_s is None:
             board.note(
                 cell,
                 load_s=worker.loaded["load_s"],
                 prepare_s=prepared["prepare_s"],
                 facts=worker.loaded["facts"] | prepared["facts"],
-                notes=tuple(worker.loaded["notes"]),
+                notes=tuple(prepared["notes"]),
             )
         board.note(cell, log=worker.log())
         outputs.check_finite(prepared["outputs"])
-        if expected := board.expected.get(cell.workload.id):
+        if expected:
+            if outputs.lacks_gradients(prepared["outputs"], expected):
+                board.warn(cell, _LOSS_ONLY)
             error = outputs.output_error(prepared["outputs"], expected)
             board.note_peak(cell, output_error=error)
             outputs.check_close(error, cell.setup, board.references[cell.workload.id].label)
@@ -183,7 +191,7 @@ class Round:
 
     @contextlib.contextmanager
     def _guard(self, cell: Cell) -> Iterator[None]:
-        """Record a failure, unless it is one of memory that neighbours may have caused."""
+        """Record a failure, unless it is one that neighbours may have caused."""
         try:
             yield
         except Failure as failure:
@@ -191,7 +199,8 @@ class Round:
             if not is_crowded:
                 if (loaded := self._pool[cell].loaded) and not self._board[cell].facts:
                     self._board.note(cell, facts=loaded["facts"])
-                self._board.fail(cell, failure)
+                self._pool[cell].give_up(failure)
+                self._board.fail(cell, failure, self._process)
             raise _Setback(cell, is_crowded) from None
 
     def _alone_if_need_be(self, cell: Cell, step: Callable[[Cell], object]) -> None:

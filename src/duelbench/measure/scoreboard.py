@@ -7,25 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from duelbench.cells import Cell, Race, grouped
-from duelbench.measure import machine, outputs
+from duelbench.measure import environment, machine, outputs
 from duelbench.measure.process import Failure
-from duelbench.measure.worker import environment_of, python_of, threads_of
-from duelbench.results import Measurement
+from duelbench.results import Measurement, Progress
+from duelbench.secrecy import without_passwords
 from duelbench.version import __version__
 
-#: Variables that change what a framework does, and that a worker inherits.
-_TUNING = (
-    "CUDA_VISIBLE_DEVICES", "DNNL_DEFAULT_FPMATH_MODE", "GOMP_CPU_AFFINITY", "KMP_AFFINITY",
-    "KMP_BLOCKTIME", "LD_PRELOAD", "MALLOC_ARENA_MAX", "NVIDIA_TF32_OVERRIDE", "OMP_PLACES",
-    "OMP_PROC_BIND", "OMP_WAIT_POLICY", "ONEDNN_DEFAULT_FPMATH_MODE", "ONEDNN_MAX_CPU_ISA",
-    "PYTORCH_CUDA_ALLOC_CONF", "TF_ENABLE_ONEDNN_OPTS", "TF_XLA_FLAGS",
-    "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "XLA_FLAGS",
-)  # fmt: skip
 _CONTENDED = "Other programs used the CPU during timing. Stop them, and run the cell again."
 
 
 class Scoreboard:
-    def __init__(self, race: Race, memory_limit: int) -> None:
+    def __init__(self, race: Race, memory_limit: int, so_far: Progress | None = None) -> None:
         self.race, self._memory_limit = race, memory_limit
         workloads = grouped(race, lambda cell: cell.workload.id)
         # These three are by the workload's id, since outputs are checked only within a workload.
@@ -34,6 +26,10 @@ class Scoreboard:
         self.expected: dict[str, outputs.Packed] = {}
         self.turns_taken = self.started_ms = 0
         self._found = {c.id: Measurement(cell=c) for c in (*self.references.values(), *race)}
+        self.sets_done = so_far.sets if so_far else 0
+        for found in so_far.measurements if so_far else ():
+            self._found[found.cell.id], self.started_ms = found, found.started_ms
+            self.turns_taken = max([self.turns_taken, *(s.turn + 1 for s in found.samples)])
 
     def __getitem__(self, cell: Cell) -> Measurement:
         return self._found[cell.id]
@@ -46,13 +42,20 @@ class Scoreboard:
             if value is not None:
                 self.note(cell, **{name: max(value, getattr(self[cell], name) or 0)})
 
-    def fail(self, cell: Cell, failure: Failure) -> None:
-        """What was measured until now is no result, and is dropped."""
-        found = self[cell]
+    def warn(self, cell: Cell, warning: str) -> None:
+        self.note(cell, warnings=tuple(dict.fromkeys([*self[cell].warnings, warning])))
+
+    def fail(self, cell: Cell, failure: Failure, process: int = 0) -> None:
+        """A cell that fails now and then is no result either, but its earlier sets are kept."""
+        found, reason = self[cell], failure.reason.strip()[:2000]
+        kept = tuple(sample for sample in found.samples if sample.process < process)
+        if kept:
+            reason = f"in set {process + 1} of processes, after {process} good ones: {reason}"
         self._found[cell.id] = Measurement(
             cell=cell,
             status=failure.status,
-            reason=failure.reason.strip()[:2000],
+            reason=reason,
+            samples=kept,
             notes=found.notes,
             facts=found.facts,
             output_error=found.output_error if failure.status == "mismatch" else None,
@@ -63,7 +66,13 @@ class Scoreboard:
         """Those that have not failed."""
         return [cell for cell in cells if self[cell].status == "ok"]
 
+    def progress(self) -> Progress:
+        """Without the warnings that only a finished race can settle."""
+        finals = (replace(self._final(self[c]), warnings=self[c].warnings) for c in self.race)
+        return Progress(self.sets_done, tuple(finals))
+
     def close(self) -> list[Measurement]:
+        self.expected.clear()
         for files in self.input_files.values():
             for file in files:
                 file.unlink(missing_ok=True)
@@ -71,18 +80,19 @@ class Scoreboard:
 
     def _final(self, found: Measurement) -> Measurement:
         setup, reference = found.cell.setup, self.references[found.cell.workload.id]
-        environment = environment_of(setup)
-        tuning = " ".join(f"{name}={environment[name]}" for name in _TUNING if name in environment)
         facts = {**found.facts, **machine.facts(), "version.duelbench": __version__}
         if found.status == "ok":
             found = replace(found, warnings=self._warnings(found, self[reference]))
         return replace(
             found,
-            facts=facts | ({"variables": tuning} if tuning else {}),
+            facts=facts | environment.facts_of(setup),
+            notes=tuple(dict.fromkeys([*found.notes, *environment.notes_on(setup)])),
+            reason=without_passwords(found.reason),
+            log=without_passwords(found.log),
             reference="" if found.output_error is None else reference.label,
             resolved={
-                "threads": str(threads_of(setup)),
-                "python": python_of(setup),
+                "threads": str(environment.threads_of(setup)),
+                "python": environment.python_of(setup),
                 "memory_limit": f"{self._memory_limit / 1e6:.0f}MB",
             },
             started_ms=self.started_ms,
@@ -91,7 +101,7 @@ class Scoreboard:
 
     @staticmethod
     def _warnings(found: Measurement, reference: Measurement) -> tuple[str, ...]:
-        threads, cores = threads_of(found.cell.setup), machine.usable_cores()
+        threads, cores = environment.threads_of(found.cell.setup), machine.usable_cores()
         conditions = {
             _CONTENDED: found.contended,
             f"threads={threads} is more than the {cores} usable cores. Use threads={cores}.":

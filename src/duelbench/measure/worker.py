@@ -1,22 +1,18 @@
 """The driver's side of one worker, which is started when it is needed, and again if it is lost."""
 
 import enum
-import os
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from duelbench.cells import Cell
-from duelbench.keys import Setup
-from duelbench.measure import machine
+from duelbench.measure.environment import environment_of, python_of, threads_of
 from duelbench.measure.log import Log
 from duelbench.measure.process import Failure, Limits, Process
 from duelbench.measure.turns import Turn
-from duelbench.secrecy import HIDDEN
 from duelbench.worker.job import Job
-from duelbench.worker.replies import Finished, Loaded, Opened, Prepared, Timed
+from duelbench.worker.replies import Finished, Loaded, Opened, Prepared, Reconsidered, Timed
 
 #: A worker that holds this much more than after its first, smallest shape is replaced,
 #: or the next cell's peak would include what earlier ones left behind.
@@ -42,20 +38,6 @@ class Peaks(NamedTuple):
     card_mb: float | None
     are_own: bool  # false if what earlier shapes left behind weighs on them
     log: str
-
-
-def python_of(setup: Setup) -> str:
-    return setup.python or sys.executable
-
-
-def threads_of(setup: Setup) -> int:
-    return setup.threads or machine.usable_cores()
-
-
-def environment_of(setup: Setup) -> dict[str, str]:
-    threads = str(threads_of(setup))
-    own = {name: value for name, value in setup.env.items() if value != HIDDEN}
-    return os.environ | own | {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
 
 
 class Worker:
@@ -121,9 +103,24 @@ class Worker:
         self.state = State.PREPARED
         return self._prepared[1]
 
+    def reconsider(self) -> Prepared | None:
+        """After wrong outputs: the same inputs, prepared in another way, if the backend has one."""
+        assert self._prepared is not None
+        reply: Reconsidered = self._ask("reconsider")
+        self._prepared = self._prepared[0], reply["prepared"] or self._prepared[1]
+        return reply["prepared"]
+
     def turn(self, calls: int, lead_in: int, expected_s: float, pause: bool = True) -> Turn:
-        reply: Timed = self._ask("turn", expected_s, pause, calls=calls, lead_in=lead_in)
-        return Turn(reply["latency_ms"], reply["first_token_ms"])
+        """Taken again after a suspension, which a call's time may include."""
+        while True:
+            reply: Timed = self._ask("turn", expected_s, pause, calls=calls, lead_in=lead_in)
+            if not (self.process and self.process.was_suspended):
+                return Turn(reply["latency_ms"], reply["first_token_ms"])
+
+    def give_up(self, failure: Failure) -> None:
+        """It failed with no other worker to blame. What is missing then stays missing."""
+        if failure.status == "unavailable" and self.loaded is None:
+            self._cannot_load = failure
 
     def finish(self) -> Peaks:
         reply: Finished = self._ask("finish")
@@ -161,8 +158,12 @@ class Worker:
                 raise self._failure_in(reply)
         except Failure as failure:
             failure.log = self.log()
+            # A card that is full, or takes one process only, fails in too many ways to list.
+            if self._cell.setup.device == "cuda" and failure.status != "unsupported":
+                failure.may_fit_alone = True
             # What kept the model from loading will do so again; chance and neighbours may not.
             is_chance = failure.status == "crashed" or failure.may_fit_alone
+            is_chance |= failure.status == "error" and self.state is State.IMPORTING
             if self.state in (State.IMPORTING, State.OPEN) and not is_chance:
                 self._cannot_load = failure
             self.end()

@@ -3,18 +3,20 @@
 import csv
 import hashlib
 import json
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import yaml
 
 from duelbench.config import stored
-from duelbench.errors import BadInput, StoreError
+from duelbench.errors import BadInput, Damaged, StoreError
 from duelbench.keys import Settings
 from duelbench.records import Record, record_of, result_of
 from duelbench.results import Measurement, Result, Sample
 
-RESULT, CONFIG, SAMPLES = "result.json", "config.yaml", "samples.csv"
+RESULT, CONFIG, SAMPLES, LOG = "result.json", "config.yaml", "samples.csv", "worker.log"
+_GONE = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,13 @@ class Saved:
     started_ms: int
     ended_ms: int
     result_id: str  # differs between two measurements of one cell
+
+    def of_sweep(self, sweep_id: str) -> "Saved":
+        """A copy that became a sweep of its own has cells that name the one it was copied from."""
+        if self.result.sweep == sweep_id:
+            return self
+        record = replace(self.record, tags={**self.record.tags, "sweep": sweep_id})
+        return replace(self, record=record, result=replace(self.result, sweep=sweep_id))
 
 
 def digest_of(data: bytes) -> str:
@@ -39,7 +48,7 @@ def files_of(measured: Measurement, result: Result, settings: Settings) -> dict[
     texts = {
         CONFIG: yaml.safe_dump(config, sort_keys=False, allow_unicode=True),
         SAMPLES: "".join(rows),
-        "worker.log": measured.log,
+        LOG: measured.log,
     }
     files = {name: text.encode(errors="replace") for name, text in texts.items()}
     document = {
@@ -53,9 +62,20 @@ def files_of(measured: Measurement, result: Result, settings: Settings) -> dict[
     return files | {RESULT: json.dumps(document, indent=1, allow_nan=False).encode()}
 
 
+def files_of_race(
+    measurements: Sequence[Measurement], results: Sequence[Result], settings: Settings
+) -> dict[str, bytes]:
+    """In one folder for each cell, under its label."""
+    return {
+        f"{measured.cell.label}/{name}": data
+        for measured, result in zip(measurements, results, strict=True)
+        for name, data in files_of(measured, result, settings).items()
+    }
+
+
 def samples_in(data: bytes) -> list[Sample]:
     _header, *rows = csv.reader(data.decode().splitlines())
-    return [Sample(int(process), int(turn), float(ms)) for process, turn, ms, *_ in rows]
+    return [Sample(int(process), int(turn), *map(float, ms)) for process, turn, *ms in rows]
 
 
 def read(folder: Path, *, verify: bool = False) -> Saved:
@@ -75,6 +95,8 @@ def read(folder: Path, *, verify: bool = False) -> Saved:
                 raise ValueError("it has changed since it was written")
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise StoreError(f"{path} is damaged ({error}).") from None
+    except (*_GONE, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise Damaged(f"{path} is damaged ({error}).") from None
+    except OSError as error:  # rights or a file server; the file may be whole
+        raise StoreError.of("read", path, error) from None
     return saved

@@ -4,54 +4,80 @@ import contextlib
 import logging
 import os
 import re
+import sys
+import threading
 from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
+import sqlalchemy
 from filelock import FileLock
 
 from duelbench.errors import BadInput, DuelbenchError, StoreError
-from duelbench.secrecy import without_password
+from duelbench.secrecy import without_password, without_passwords
 from duelbench.store.address import experiment_name, sqlite_path
+from duelbench.store.moving import ARTIFACTS, repoint_artifacts
 
-# Telemetry starts threads in the driver, and by default a dead server costs four minutes.
+# Telemetry starts threads in the driver. Retries span 30 s, where MLflow's own span four minutes.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "0")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "5")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "1")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_JITTER", "0.2")
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "30")
 os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
 os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from mlflow.store.db.db_types import DATABASE_ENGINES
 
 __all__ = ["MlflowClient", "MlflowException", "connect", "experiment_for", "talking_to"]
 
-_FIRST_ANSWER_S = "4"
+_SILENCE_S, _CONNECT_S = 5, 10
+_RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
+_BUSY = re.compile(r"too many (\d+) error responses")
+_MEND = "Start or mend it, or set another mlflow.tracking_uri."
 
 
 @contextlib.contextmanager
 def talking_to(uri: str) -> Iterator[None]:
     """A store fails through requests, SQLAlchemy, boto3 and more; the user needs one line."""
-    logging.disable(logging.WARNING)  # MLflow narrates its migrations, urllib3 its retries
+    shown = without_password(uri)
+    waiting = threading.Timer(_SILENCE_S, lambda: print(f"Waiting for {shown}", file=sys.stderr))
+    if not sqlite_path(uri):
+        waiting.start()
+    logging.disable(logging.CRITICAL)  # MLflow narrates its migrations, urllib3 its retries
     try:
         yield
     except DuelbenchError:
         raise
     except Exception as error:
-        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
-        if "Max retries exceeded" in cause or "timed out" in cause:
-            cause = "it does not answer"
-        raise StoreError(
-            without_password(f"MLflow at {uri} failed: {cause[:400]}. ")
-            + "Start or mend it, or set another mlflow.tracking_uri."
-        ) from error
+        # The libraries' errors may spell the address out.
+        cause = error if shown == uri else None
+        raise StoreError(f"MLflow at {shown} failed: {_in_short(error)}") from cause
     finally:
+        waiting.cancel()
         logging.disable(logging.NOTSET)
+
+
+def _in_short(error: Exception) -> str:
+    text = without_passwords(str(error).strip() or type(error).__name__)
+    if busy := _BUSY.search(text):
+        return f"it keeps answering {busy[1]}. Try again later, or raise {_RETRIES}."
+    if "timed out" in text:
+        return f"it does not answer. If it is only slow, raise MLFLOW_HTTP_REQUEST_TIMEOUT. {_MEND}"
+    if "Max retries exceeded" in text or "Connection refused" in text or "timeout expired" in text:
+        return f"it does not answer. {_MEND}"
+    if "readonly database" in text:
+        return "it is read-only. Make it and its folder writable, or set another store."
+    if isinstance(error, ModuleNotFoundError):
+        return f"its driver is missing. Install {error.name}, or name another in the address."
+    return f"{text.splitlines()[0][:400]}. {_MEND}"
 
 
 def connect(uri: str, *, create: bool) -> MlflowClient:
     path = sqlite_path(uri)
-    if path and not path.exists() and not create:
+    if path and not os.path.exists(path) and not create:
         raise BadInput(
             f"there is no MLflow store at {path}. Go to the folder where the sweep ran, "
             "or set mlflow.tracking_uri."
@@ -59,14 +85,35 @@ def connect(uri: str, *, create: bool) -> MlflowClient:
     with talking_to(uri):
         if path and not path.exists():
             _create_sqlite(uri, path)
+        if path or uri.partition(":")[0].partition("+")[0] in DATABASE_ENGINES:
+            _knock(uri)
         client = MlflowClient(uri)
-        patience = os.environ["MLFLOW_HTTP_REQUEST_TIMEOUT"]
-        os.environ["MLFLOW_HTTP_REQUEST_TIMEOUT"] = _FIRST_ANSWER_S
-        try:
-            client.search_experiments(max_results=1)
-        finally:
-            os.environ["MLFLOW_HTTP_REQUEST_TIMEOUT"] = patience
+        _greet(client)
+        if path:
+            repoint_artifacts(path)
     return client
+
+
+def _knock(uri: str) -> None:
+    """MLflow would try a database for 100 s, in silence, whatever is wrong with it."""
+    url = sqlalchemy.make_url(uri)
+    knows_timeout = url.get_driver_name() in ("psycopg", "psycopg2", "pymysql", "mysqldb")
+    waits = knows_timeout and "connect_timeout" not in url.query
+    limit = {"connect_timeout": _CONNECT_S} if waits else {}
+    engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool, connect_args=limit)
+    with engine.connect() as connection:
+        sqlalchemy.inspect(connection).get_table_names()
+
+
+def _greet(client: MlflowClient) -> None:
+    """A server that is down is told at once. One that says it is busy gets the usual retries."""
+    try:
+        with mock.patch.dict(os.environ, {_RETRIES: "0"}):
+            client.search_experiments(max_results=1)
+    except MlflowException as error:
+        if not _BUSY.search(str(error)):
+            raise
+        client.search_experiments(max_results=1)
 
 
 def _create_sqlite(uri: str, path: Path) -> None:
@@ -90,7 +137,7 @@ def experiment_for(client: MlflowClient, uri: str, asked: str | None) -> tuple[s
             return inherited, client.get_experiment(inherited).name
         if (experiment := client.get_experiment_by_name(name)) is None:
             path = sqlite_path(uri)
-            beside = (path.parent / "mlruns").as_uri() if path else None
+            beside = (path.parent / ARTIFACTS).as_uri() if path else None
             try:
                 return client.create_experiment(name, artifact_location=beside), name
             except MlflowException:

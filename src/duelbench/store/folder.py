@@ -1,6 +1,7 @@
 """A sweep's folder: its plan, and one folder of results per race."""
 
 import contextlib
+import fcntl
 import itertools
 import json
 import os
@@ -17,12 +18,11 @@ from filelock import FileLock, Timeout
 from duelbench.cells import Plan, Race, races_of
 from duelbench.config import schema, stored
 from duelbench.config.launcher import Launcher
-from duelbench.errors import BadInput, StoreError
+from duelbench.errors import BadInput, Damaged, StoreError
 from duelbench.keys import Tracking
 from duelbench.names import slug
-from duelbench.results import Measurement, Result
-from duelbench.secrecy import HIDDEN, without_password
-from duelbench.store import address, cellfiles, files, ownership
+from duelbench.results import Measurement, Progress, Result
+from duelbench.store import address, cellfiles, files, moving, ownership, progress
 from duelbench.store.cellfiles import Saved
 
 PLAN, LAUNCHER = "sweep.json", "launcher.json"
@@ -49,6 +49,20 @@ class Contents:
     unfinished: list[Race] = field(default_factory=list)
     damage: list[str] = field(default_factory=list)
     damaged: list[Race] = field(default_factory=list)  # these are also unfinished
+    #: By their ids, the unfinished races that have some sets of processes behind them.
+    begun: dict[str, Progress] = field(default_factory=dict)
+    begun_results: list[Result] = field(default_factory=list)
+
+    @property
+    def measured(self) -> list[Result]:
+        return [*(cell.result for cell in self.saved), *self.begun_results]
+
+    @contextlib.contextmanager
+    def noting_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except Damaged as error:
+            self.damage.append(str(error))
 
 
 @dataclass(frozen=True)
@@ -57,6 +71,7 @@ class Sweep:
     id: str
     plan: Plan
     origin: Origin
+    moves: Sequence[moving.Move] = ()  # of the project that it was started in
 
     @property
     def scratch(self) -> Path:
@@ -83,7 +98,9 @@ class Sweep:
             return Launcher(document["name"], dict(document["options"]))
         except FileNotFoundError:
             return Launcher()
-        except (BadInput, OSError, ValueError, LookupError, TypeError) as error:
+        except OSError as error:
+            raise StoreError.of("read", path, error) from None
+        except (BadInput, ValueError, LookupError, TypeError) as error:
             raise BadInput(
                 f"{path} cannot be used ({error}). Delete it, and name a hydra/launcher."
             ) from None
@@ -100,32 +117,45 @@ class Sweep:
 
     def save(self, measurements: Sequence[Measurement], results: Sequence[Result]) -> list[Saved]:
         """The cells of one race, together: a speed-up means nothing without its baseline."""
-        contents, size = {}, len(self.plan.cells)
-        for measured, result in zip(measurements, results, strict=True):
-            result = replace(result, sweep=self.id, sweep_cells=size, command=self.origin.command)
-            result = result.with_tags(self.plan.settings.tags)
-            for name, data in cellfiles.files_of(measured, result, self.plan.settings).items():
-                contents[f"{measured.cell.label}/{name}"] = data
-        race = tuple(measured.cell for measured in measurements)
+        size, command = len(self.plan.cells), self.origin.command
+        settings, race = self.plan.settings, tuple(measured.cell for measured in measurements)
+        results = [
+            replace(result, sweep=self.id, sweep_cells=size, command=command).with_tags(
+                settings.tags
+            )
+            for result in results
+        ]
+        contents = cellfiles.files_of_race(measurements, results, settings)
         files.write_folder(self.folder_of(race), contents)
         return self.saved(race)
 
     def saved(self, race: Race) -> list[Saved]:
-        return [cellfiles.read(self.folder_of(race) / cell.label) for cell in race]
+        folder = self.folder_of(race)
+        return [cellfiles.read(folder / cell.label).of_sweep(self.id) for cell in race]
 
     def save_reports(self, texts: Mapping[str, str]) -> None:
         ownership.write_reports(self.folder, texts, outdated=self.folder.glob("charts/*.svg"))
 
     def read(self, *, verify: bool = False) -> Contents:
         contents = Contents()
+        try:
+            present = set(os.listdir(self.results))
+        except FileNotFoundError:
+            present = set()
+        except OSError as error:
+            raise StoreError.of("read", self.results, error) from None
         for race in races_of(self.plan.cells):
             damage_before = len(contents.damage)
-            exists = (folder := self.folder_of(race)).exists()
+            exists = (folder := self.folder_of(race)).name in present
             for cell in race if exists else ():
-                try:
-                    contents.saved.append(cellfiles.read(folder / cell.label, verify=verify))
-                except StoreError as error:
-                    contents.damage.append(str(error))
+                with contents.noting_damage():
+                    saved = cellfiles.read(folder / cell.label, verify=verify)
+                    contents.saved.append(saved.of_sweep(self.id))
+            if not exists and progress.FOLDER in present:
+                with contents.noting_damage():
+                    if found := progress.read(folder, race):
+                        contents.begun[race[0].race_id] = found[0]
+                        contents.begun_results += found[1]
             if is_damaged := len(contents.damage) > damage_before:
                 contents.damaged.append(race)
             if is_damaged or not exists:
@@ -141,17 +171,25 @@ class Sweep:
     def store(self) -> str | None:
         """The store that the sweep began with; None where today's default takes its place."""
         uri = self.plan.tracking.uri or ""
-        if f":{HIDDEN}@" in uri:
-            if without_password(os.environ.get("MLFLOW_TRACKING_URI", "")) == uri:
-                return None
-            raise BadInput(f"the password of {uri} was not stored. Add mlflow.tracking_uri=...")
-        path, has_moved = address.sqlite_path(uri), self.origin.folder != str(self.folder)
-        stayed_behind = path and has_moved and (self.origin.store_is_default or not path.exists())
-        return None if stayed_behind else uri
+        if not (path := address.sqlite_path(uri)) or self.origin.folder == str(self.folder):
+            return uri
+        if (came_along := moving.followed(str(path), self.moves)) != str(path):
+            return address.uri_of(Path(came_along)) + "".join(uri.partition("?")[1:])
+        was_inside = any(path.is_relative_to(old) for old, _ in self.moves)
+        return (
+            None if self.origin.store_is_default or was_inside or not os.path.exists(path) else uri
+        )
+
+    def with_new_id(self) -> "Sweep":
+        """For a copy that has gone its own way."""
+        document = json.loads((self.folder / PLAN).read_bytes()) | {"id": _new_id(datetime.now())}
+        files.write_file(self.folder / PLAN, json.dumps(document))
+        return replace(self, id=document["id"])
 
     def set_aside(self, race: Race) -> None:
         """Keep what is left of a damaged race, out of the way of its new results."""
         folder = self.folder_of(race)
+        progress.clear(folder)
         if folder.exists():
             target = self.folder / "damaged" / f"{folder.name}-{secrets.token_hex(2)}"
             try:
@@ -159,6 +197,22 @@ class Sweep:
                 folder.rename(target)
             except OSError as error:
                 raise StoreError.of("move", folder, error) from None
+
+    def is_claimed(self) -> bool:
+        """Asks without writing, since a folder that one only looks at may be read-only."""
+        with (
+            contextlib.suppress(FileNotFoundError, PermissionError),
+            self.claim_file.open() as lock,
+        ):
+            try:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
+    def clear_scratch(self) -> None:
+        """Not after an error or a refusal: jobs may outlive those, and have their inputs there."""
+        shutil.rmtree(self.scratch, ignore_errors=True)
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
@@ -172,8 +226,6 @@ class Sweep:
             raise StoreError.of("write", lock.lock_file, error) from None
         try:
             yield
-            # Not after an error or a refusal: jobs may outlive those, and have their inputs there.
-            shutil.rmtree(self.scratch, ignore_errors=True)
         finally:
             with contextlib.suppress(OSError):
                 self.scratch.parent.rmdir()
@@ -199,7 +251,7 @@ def create_sweep(
     files.write_file(folder / ownership.LEDGER, "")
     ownership.write_reports(folder, extras or {})
     now = datetime.now().astimezone()
-    sweep_id = f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+    sweep_id = _new_id(now)
     origin = replace(origin, folder=str(folder))
     cells = [stored.dump_cell(cell, plan.settings) for cell in plan.cells]
     document = {
@@ -207,6 +259,7 @@ def create_sweep(
         "id": sweep_id,
         "created": now.isoformat(),
         "origin": vars(origin),
+        "project": os.getcwd(),
         "tracking": vars(plan.tracking),
         "lock_dir": plan.settings.lock_dir,
         "fail_fast": plan.settings.fail_fast,
@@ -217,6 +270,10 @@ def create_sweep(
         sweep.save_launcher(launcher)  # first, or a resume could measure on the login node
     files.write_file(folder / PLAN, json.dumps(document))
     return sweep
+
+
+def _new_id(now: datetime) -> str:
+    return f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
 def _check_is_free(folder: Path, extras: Iterable[str]) -> None:
@@ -246,39 +303,31 @@ def _new_folder(wished: Path, is_fixed: bool, extras: Iterable[str]) -> Path:
 
 def open_sweep(folder: str | Path) -> Sweep:
     path = Path(os.path.abspath(os.path.expanduser(folder))) / PLAN
-    if not path.is_file():
-        raise BadInput(f"{folder} is no sweep: it has no {PLAN}. Give a folder under multirun/.")
     try:
         document = json.loads(path.read_bytes())
         stored.check_format(document)
+        origin, tracking = Origin(**document["origin"]), Tracking(**document["tracking"])
+        # The first releases did not note the project, but a default store lies in it.
+        store = address.sqlite_path(tracking.uri or "") if origin.store_is_default else None
+        project = document.get("project") or (str(store.parent) if store else None)
+        moves = moving.move_of(project, origin.folder, path.parent)
+        document["lock_dir"] = moving.followed(document["lock_dir"], moves)
         own = {key: schema.parse(key, document[key]) for key in ("lock_dir", "fail_fast")}
         plan = Plan(
-            tuple(stored.load_cell(cell) for cell in document["cells"]),
+            tuple(stored.load_cell(moving.followed_config(c, moves)) for c in document["cells"]),
             schema.settings_of(stored.load_flat(document["cells"][0]) | own),
-            Tracking(**document["tracking"]),
+            tracking,
         )
-        return Sweep(path.parent, str(document["id"]), plan, Origin(**document["origin"]))
+        return Sweep(path.parent, str(document["id"]), plan, origin, moves)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
-    except (OSError, ValueError, LookupError, TypeError) as error:
+    except (FileNotFoundError, NotADirectoryError):
+        raise BadInput(
+            f"{folder} is no sweep: it has no {PLAN}. Give a folder under multirun/."
+        ) from None
+    except OSError as error:
+        raise StoreError.of("read", path, error) from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise BadInput(
             f"{path} is damaged ({error}). Restore it, or run the sweep again."
         ) from None
-
-
-def sweeps_here() -> Iterator[tuple[datetime, str, Path]]:
-    """When each sweep under ./multirun was created, its id and its folder."""
-    for depth in range(1, 4):
-        for path in Path("multirun").glob("*/" * depth + PLAN):
-            try:
-                plan = json.loads(path.read_bytes())
-                yield datetime.fromisoformat(plan["created"]), str(plan["id"]), path.parent
-            except (OSError, ValueError, LookupError, TypeError):
-                # A damaged plan still counts, or "the latest" would quietly be an older sweep.
-                yield datetime.fromtimestamp(path.lstat().st_mtime).astimezone(), "", path.parent
-
-
-def latest_here() -> Path:
-    if latest := max(sweeps_here(), default=None):
-        return latest[2]
-    raise BadInput(f"there is no sweep under {Path('multirun').absolute()}. Name a sweep's folder.")

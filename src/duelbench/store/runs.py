@@ -1,6 +1,7 @@
 """Find runs in MLflow."""
 
 import gc
+import json
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,8 @@ import yaml
 from duelbench import records
 from duelbench.errors import BadInput
 from duelbench.results import Result
+from duelbench.store import moving
+from duelbench.store.address import sqlite_path
 from duelbench.store.cellfiles import CONFIG
 from duelbench.store.connection import MlflowClient, MlflowException, connect, talking_to
 
@@ -34,6 +37,15 @@ def search(client: MlflowClient, experiment_ids: Sequence[str], where: str) -> I
             return
 
 
+def experiment_ids(client: MlflowClient) -> list[str]:
+    ids, token = [], None
+    while True:
+        page = client.search_experiments(page_token=token)
+        ids += [experiment.experiment_id for experiment in page]
+        if not (token := page.token):
+            return ids
+
+
 def of_sweep(sweep_id: str) -> str:
     if not re.fullmatch(r"[\w-]+", sweep_id):
         raise BadInput(f"{sweep_id} is no sweep id. One looks like 20260131-120000-a1b2c3.")
@@ -47,6 +59,7 @@ def is_cell(run: Any) -> bool:
 
 def result_of(run: Any) -> Result:
     tags = {key: value for key, value in run.data.tags.items() if not key.startswith("mlflow.")}
+    tags.pop("sweep_folder", None)  # of the upload, and no fact about the cell
     record = records.Record(run.data.params, run.data.metrics, tags | {"run_id": run.info.run_id})
     try:
         return records.result_of(record)
@@ -83,12 +96,7 @@ class Reader:
             if found := self._client.get_experiment_by_name(self._experiment):
                 return [found.experiment_id]
             raise BadInput(f"mlflow.experiment={self._experiment} does not exist. Leave it out.")
-        ids, token = [], None
-        while True:
-            page = self._client.search_experiments(page_token=token)
-            ids += [experiment.experiment_id for experiment in page]
-            if not (token := page.token):
-                return ids
+        return experiment_ids(self._client)
 
     def _run(self, run_id: str) -> Any:
         with talking_to(self.uri):
@@ -106,6 +114,11 @@ class Reader:
         if sweep_id := self._run(run_id).data.tags.get("sweep"):
             return str(sweep_id)
         raise BadInput(f"run {run_id} belongs to no sweep. Give a sweep's id or folder.")
+
+    def has_run_of(self, sweep_id: str) -> bool:
+        with talking_to(self.uri):
+            ids = self._experiment_ids()
+            return bool(ids and self._client.search_runs(ids, of_sweep(sweep_id), max_results=1))
 
     def latest_sweep(self) -> str | None:
         with talking_to(self.uri):
@@ -131,8 +144,17 @@ class Reader:
         with tempfile.TemporaryDirectory() as folder, talking_to(self.uri):
             return Path(self._client.download_artifacts(run_id, name, folder)).read_bytes()
 
-    def config_of(self, run_id: str) -> Any:
+    def _moves_of(self, experiment_id: str) -> list[moving.Move]:
+        if not (store := sqlite_path(self.uri)):
+            return []
+        with talking_to(self.uri):
+            tags = self._client.get_experiment(experiment_id).tags
+            earlier = json.loads(tags.get(moving.EARLIER_FOLDERS, "[]"))
+            return [(Path(folder), store.parent) for folder in earlier]
+
+    def config_of(self, run: Any) -> Any:
+        run_id, moves = run.info.run_id, self._moves_of(run.info.experiment_id)
         try:
-            return yaml.safe_load(self.artifact(run_id, CONFIG))
+            return moving.followed_config(yaml.safe_load(self.artifact(run_id, CONFIG)), moves)
         except yaml.YAMLError as error:
             raise BadInput(f"run {run_id} has an unusable {CONFIG}: {error}") from None

@@ -1,5 +1,6 @@
 """Results from wherever the user points: a folder, a sweep's id, or a filter."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -11,7 +12,8 @@ from duelbench.keys import Tracking
 from duelbench.results import Result, Sample
 from duelbench.store.address import resolve_uri
 from duelbench.store.cellfiles import SAMPLES, samples_in
-from duelbench.store.folder import Sweep, latest_here, open_sweep, sweeps_here
+from duelbench.store.finding import latest_here, sweeps_here
+from duelbench.store.folder import Sweep, open_sweep
 
 _SWEEP_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 _RUN_ID = re.compile(r"[0-9a-f]{32}")
@@ -42,7 +44,9 @@ class Source:
             samples = samples_in(self.samples_file(result)) if result.timing else []
             if result.timing and len(samples) != result.timing.samples:
                 raise ValueError(f"it has {len(samples)} of {result.timing.samples:.0f} samples")
-        except (OSError, ValueError) as error:
+        except OSError as error:
+            raise StoreError.of("read", error.filename, error) from None
+        except (ValueError, TypeError) as error:
             cell = f"cell {result.position} of sweep {result.sweep}"
             raise StoreError(f"{SAMPLES} of {cell} is damaged ({error}).") from None
         return samples
@@ -55,7 +59,7 @@ def read_source(
         raise BadInput(f"give either the sweep {sweep} or a filter, not both.")
     name = "" if where is not None else str(latest_here() if sweep is None else sweep)
     folder = Path(name) if where is None else None
-    if not Path(name).exists() and (_SWEEP_ID.fullmatch(name) or _RUN_ID.fullmatch(name)):
+    if not os.path.exists(name) and (_SWEEP_ID.fullmatch(name) or _RUN_ID.fullmatch(name)):
         folder = next((path for _, own_id, path in sweeps_here() if own_id == name), None)
     source = _from_folder(folder, bool(baseline)) if folder else _from_mlflow(tracking, where, name)
     return source if baseline is None else source.against(baseline)

@@ -2,8 +2,11 @@
 
 import os
 import shlex
+import socket
+import tempfile
 import time
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from duelbench.cells import grouped
@@ -13,21 +16,59 @@ from duelbench.store import runs
 from duelbench.store.address import sqlite_path
 from duelbench.store.cellfiles import Saved
 from duelbench.store.connection import connect, experiment_for, talking_to
-from duelbench.store.folder import Sweep
+from duelbench.store.folder import PLAN, Sweep
 
 _LONGEST_TAG = 5000  # in every version of the server
 
 
 class Uploader:
-    def __init__(self, uri: str, experiment: str | None) -> None:
+    def __init__(self, uri: str, experiment: str | None, follow: Sweep | None = None) -> None:
+        """The experiment that holds runs of ``follow`` wins, since it may have been renamed."""
         self.uri = uri
         self.client = connect(uri, create=True)
-        self.experiment_id, self.experiment = experiment_for(self.client, uri, experiment)
+        found = self._experiment_of(follow) if follow else None
+        self.experiment_id, self.experiment = found or experiment_for(self.client, uri, experiment)
         self._known: dict[str, list[Any]] | None = None
+
+    def _experiment_of(self, sweep: Sweep) -> tuple[str, str] | None:
+        with talking_to(self.uri):
+            ids, where = runs.experiment_ids(self.client), runs.of_sweep(sweep.id)
+            own = self.client.get_experiment_by_name(sweep.plan.tracking.experiment or "duelbench")
+            for among in ([own.experiment_id] if own and own.experiment_id in ids else [], ids):
+                for run in self.client.search_runs(among, where, max_results=1) if among else ():
+                    experiment = self.client.get_experiment(run.info.experiment_id)
+                    return experiment.experiment_id, experiment.name
+        return None
 
     def forget(self) -> None:
         """Ask the store again what it has: after a failure, a request may still have arrived."""
         self._known = None
+
+    def has_other_results(self, sweep: Sweep, saved: Iterable[Saved]) -> bool:
+        """Whether a copy of this folder, or its original, has uploaded what this one never had."""
+        ours = {cell.result_id for cell in saved}
+        with talking_to(self.uri):
+            return any(
+                run.data.tags["result_id"] not in ours and not self._came_from(sweep, run)
+                for run in runs.search(self.client, [self.experiment_id], runs.of_sweep(sweep.id))
+                if "result_id" in run.data.tags
+            )
+
+    def _place_of(self, folder: Path | str) -> str:
+        """Relative to an SQLite store, so that it holds when both are moved or copied together."""
+        store = sqlite_path(self.uri)
+        return (
+            os.path.relpath(folder, store.parent) if store else f"{socket.gethostname()}:{folder}"
+        )
+
+    def _came_from(self, sweep: Sweep, run: Any) -> bool:
+        """From this very folder, or from one that is gone because it was moved here."""
+        place = run.data.tags.get("sweep_folder") or self._place_of(sweep.origin.folder)
+        store, (host, _, path) = sqlite_path(self.uri), place.partition(":")
+        if not store and host != socket.gethostname():
+            return False
+        folder = store.parent / place if store else Path(path)
+        return not os.path.exists(folder / PLAN) or folder.samefile(sweep.folder)
 
     def upload(self, sweep: Sweep, cells: Iterable[Saved]) -> int:
         """Returns how many runs had to be written."""
@@ -36,20 +77,23 @@ class Uploader:
                 found = runs.search(self.client, [self.experiment_id], runs.of_sweep(sweep.id))
                 self._known = grouped(found, lambda run: run.data.tags.get("cell_id", ""))
             return sum(
-                self._upload(saved, self._known.pop(saved.result.cell_id, [])) for saved in cells
+                self._upload(sweep, saved, self._known.pop(saved.result.cell_id, []))
+                for saved in cells
             )
 
-    def _upload(self, saved: Saved, earlier: list[Any]) -> bool:
+    def _upload(self, sweep: Sweep, saved: Saved, earlier: list[Any]) -> bool:
         same = [run for run in earlier if run.data.tags.get("result_id") == saved.result_id]
         kept = min(same, key=lambda run: run.info.status == "RUNNING", default=None)
         for run in earlier:
-            if run is not kept:  # of a result that was damaged and measured again
+            # Of a request that was sent twice, or of a result that was damaged and measured again.
+            if run is not kept and self._came_from(sweep, run):
                 if run.info.status == "RUNNING":
                     self.client.set_terminated(run.info.run_id, "KILLED")
                 self.client.delete_run(run.info.run_id)
         if kept and kept.info.status != "RUNNING":
             return False
         identity = {"sweep": saved.result.sweep, "cell_id": saved.result.cell_id}
+        identity["sweep_folder"] = self._place_of(sweep.folder)
         run = kept or self.client.create_run(
             self.experiment_id,
             start_time=saved.started_ms,
@@ -88,7 +132,9 @@ class Uploader:
         command = shlex.join(["duelbench", "rerun", run_id, *store])
         return f"To measure this cell again{where}:\n\n{_code(command)}"
 
-    def summarise(self, sweep: Sweep, answer: str, reports: Iterable[str], is_good: bool) -> str:
+    def summarise(
+        self, sweep: Sweep, answer: str, reports: Mapping[str, str], is_good: bool
+    ) -> str:
         """The sweep's own run, which holds its report. Returns its id."""
         with talking_to(self.uri):
             where = f"{runs.of_sweep(sweep.id)} and tags.kind = 'summary'"
@@ -108,9 +154,11 @@ class Uploader:
             tags = {"command": sweep.origin.command, "mlflow.note.content": description}
             tags |= sweep.plan.settings.tags
             self._log(run_id, {}, {}, identity | tags, round(time.time() * 1000))
-            for name in reports:
-                inner = os.path.dirname(name) or None
-                self.client.log_artifact(run_id, str(sweep.folder / name), inner)
+            with tempfile.TemporaryDirectory() as folder:
+                for name, text in reports.items():
+                    Path(folder, name).parent.mkdir(exist_ok=True)
+                    Path(folder, name).write_bytes(text.encode(errors="replace"))
+                self.client.log_artifacts(run_id, folder)
             self.client.set_terminated(run_id, "FINISHED" if is_good else "FAILED")
             return run_id
 

@@ -1,8 +1,10 @@
 """What a framework has to provide. See docs/extending.md."""
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from time import perf_counter
 
 from duelbench.inputs import Array as Array
 from duelbench.inputs import Inputs
@@ -64,10 +66,24 @@ class Program(ABC):
 class Backend(ABC):
     """One framework. The constructor sets threads and device, and builds no model."""
 
+    #: Seconds spent under ``untimed``.
+    untimed_s = 0.0
+    #: Cleared where ``load`` could not build the model yet, so that there is no ``load_s``.
+    is_loaded = True
+
     def __init__(self, job: Job) -> None:
         self.job = job
         #: Things a user should know about the loaded model, such as a dropped head.
         self.notes: list[str] = []
+
+    @contextlib.contextmanager
+    def untimed(self) -> Iterator[None]:
+        """For work of our own within ``load``, which no user's program would do."""
+        started = perf_counter()
+        try:
+            yield
+        finally:
+            self.untimed_s += perf_counter() - started
 
     @abstractmethod
     def architecture(self) -> Architecture: ...
@@ -78,6 +94,13 @@ class Backend(ABC):
     @abstractmethod
     def load(self) -> None:
         """Build the model with its weights on the device. Timed as ``load_s``."""
+
+    def observe(self, inputs: Inputs) -> dict[str, str]:
+        """Tags that only a call can tell, such as ``compute_dtype``. Comes before ``prepare``.
+
+        Not timed. Use these inputs: others may be refused by the model, or change it for good.
+        """
+        return {}
 
     @abstractmethod
     def prepare(self, ids: Array, new_tokens: int | None) -> Program:
@@ -92,6 +115,18 @@ class Backend(ABC):
     @abstractmethod
     def facts(self) -> dict[str, str]:
         """Tags of the loaded model: ``version.*``, ``hardware.*``, attention and so on."""
+
+    def reconsider(self, timed: Inputs, checked: Inputs, error: Exception | None) -> bool:
+        """The program for these inputs raised ``error``, or else differs from the reference.
+
+        Raise ``Unsupported`` if a known limit is the cause. Return True to be asked to prepare
+        the same inputs once more, in another way.
+        """
+        return False
+
+    def is_as_loaded(self) -> bool:
+        """False once a shape has changed the model, so that the next gets a fresh worker."""
+        return True
 
     def synchronize(self) -> None:  # noqa: B027 (optional hook)
         """Wait until the device has finished."""

@@ -1,96 +1,151 @@
-"""A model's config and weight files, through transformers but without a framework."""
+"""What a model is and which class builds it, through transformers but without a framework."""
 
+import importlib.util
+import inspect
 import json
 import re
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import transformers
-from transformers.models.auto.modeling_auto import (
-    MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
-    MODEL_FOR_MASKED_LM_MAPPING_NAMES,
-)
-from transformers.utils import cached_file
 
 from duelbench import positions
 from duelbench.worker.backend import Architecture, Unavailable, Unsupported
 from duelbench.worker.job import Job, boot_command
+from duelbench.worker.model_config import parts_of, read_config
+from duelbench.worker.model_files import ModelFiles
 
+#: Under ``from ... import``, transformers hides this module where PyTorch is switched off.
+modeling_auto = importlib.import_module("transformers.models.auto.modeling_auto")
 #: The outputs that are checked against the reference.
 COMPARED = ("last_hidden_state", "pooler_output", "encoder_last_hidden_state")
 _HEADS = {"encoder": "MaskedLM", "decoder": "CausalLM", "encoder-decoder": "Seq2SeqLM"}
-_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 #: Many checkpoints lack the pooler, since their head does not use it.
 _MAY_BE_MISSING = re.compile(r"(^|\.)pooler\.")
 #: Constants that old checkpoints stored beside the weights.
 _NOT_A_HEAD = re.compile(r"\.attn\.(masked_)?bias$|position_ids$|inv_freq$|embed_tokens\.weight$")
+#: A model without a vocabulary, such as CANINE, reads code points. These are ASCII's.
+_CODE_POINTS = 128
+_OTHER_MEDIA = ("pixel_values", "input_values", "input_features", "flattened_patches")
 
 
 class Checkpoint:
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.config = _read_config(job)
-        self.config.use_cache = job.task == "generate"
-        self.config.return_dict = True
-        self.config.output_hidden_states = self.config.output_attentions = False
-        if self.model_type == "xlnet":  # its name for the cache
-            self.config.use_mems_eval = self.config.use_mems_train = False
+        self.files = ModelFiles(str(job.source), job.revision)
+        self.config, self.notes = read_config(job, self.files)
+        #: The class that the checkpoint was saved from.
+        self.saved_as = str(next(iter(self.config.architectures or ()), ""))
+        if self.quantization and job.weights == "random":
+            raise Unsupported(
+                f"{job.model or job.source} is quantised ({self.quantization}), and random weights "
+                "would be plain floats; use weights=pretrained, or the unquantised model"
+            )
 
     @property
     def model_type(self) -> str:
         return str(self.config.model_type)
 
     @property
+    def quantization(self) -> str | None:
+        found = (getattr(part, "quantization_config", None) for part in parts_of(self.config))
+        if not (settings := next(filter(None, found), None)):
+            return None
+        settings = settings if isinstance(settings, dict) else vars(settings)
+        method = settings.get("quant_method") or f"{settings.get('bits', 'few')} bits"
+        return str(getattr(method, "value", method))
+
+    def refuse_quantized(self, framework: str) -> None:
+        if self.quantization:
+            raise Unsupported(
+                f"{self.job.source} is quantised ({self.quantization}), which {framework} would "
+                "not keep; use framework=torch, or the unquantised model"
+            )
+
+    @property
+    def is_one_half(self) -> bool:
+        """Whether it was saved as only the encoder or only the decoder of its architecture."""
+        has_two = self.model_type in modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES
+        halves = ("EncoderModel", "ForTokenClassification", "ForCausalLM")
+        return has_two and self.saved_as.endswith(halves)
+
+    @property
     def kind(self) -> str:
+        if self.is_one_half:
+            return "decoder" if self.saved_as.endswith("ForCausalLM") else "encoder"
         if getattr(self.config, "is_encoder_decoder", False):
             return "encoder-decoder"
         if getattr(self.config, "is_decoder", False):
             return "decoder"
-        if self.model_type in MODEL_FOR_MASKED_LM_MAPPING_NAMES:
+        if self.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES:
             return "encoder"
-        is_causal = self.model_type in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+        is_causal = self.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
         return "decoder" if is_causal or self._is_remote("AutoModelForCausalLM") else "encoder"
 
     def architecture(self) -> Architecture:
         text = self.config.get_text_config()
         vocab_size = getattr(text, "vocab_size", None)
-        if not isinstance(vocab_size, int):
-            raise Unsupported(f"{self.model_type} is not a text model: it has no vocabulary")
         return Architecture(
-            vocab_size=vocab_size,
+            vocab_size=vocab_size if isinstance(vocab_size, int) else _CODE_POINTS,
             width=getattr(text, "hidden_size", None) or 1,
             longest=positions.longest(text.to_dict()),
             pad_id=getattr(text, "pad_token_id", None),
             kind=self.kind,
         )
 
-    def auto_class(self, prefix: str, framework: str) -> Any:
-        """The auto class for the job's task; ``prefix`` is "TF" for TensorFlow."""
+    def model_class(self, prefix: str, framework: str) -> Any:
+        """What builds the model for the job's task; ``prefix`` is "TF" for TensorFlow.
+
+        That is an auto class, unless the checkpoint names a model that none would build.
+        """
         if self.job.task == "generate" and self.kind == "encoder":
             raise Unsupported(f"{self.model_type} is an encoder, and cannot generate")
         head = "" if self.job.task == "forward" else "For" + _HEADS[self.kind]
-        name = f"{prefix}AutoModel{head}"
-        auto = getattr(transformers, name)
-        if not self._is_remote(name) and type(self.config) not in auto._model_mapping:
+        auto = getattr(transformers, name := f"{prefix}AutoModel{head}")
+        if self._is_remote(name):
+            return auto
+        if not head and self._is_saved_as_other_model():
+            name = prefix + self.saved_as
+            built = auto = getattr(transformers, name, None)
+        else:
+            built = auto._model_mapping.get(type(self.config), None)
+        if built is None:
             raise Unsupported(
                 f"transformers {transformers.__version__} has no {framework} class "
                 f"for {self.model_type} ({name})"
             )
+        if (takes := getattr(built, "main_input_name", "input_ids")) != "input_ids":
+            raise Unsupported(
+                f"{self.model_type} is no text model: it takes {takes}, not token ids"
+            )
         return auto
 
-    def check_usable(self, model: Any, parameters: Iterable[str]) -> None:
-        """Refuse a built model whose call, with these ``parameters``, cannot do the task."""
-        if model.main_input_name != "input_ids":
-            raise Unsupported(f"{self.model_type} takes {model.main_input_name}, not token ids")
-        if "pixel_values" in parameters and self.kind == "encoder":
-            raise Unsupported(f"{self.model_type} takes images as well as token ids")
-        takes_cache = "past_key_values" in parameters or "cache" in parameters  # renamed in 5.x
-        if self.job.task == "generate" and not takes_cache:
-            raise Unsupported(f"{self.model_type} has no KV cache to generate with")
+    def _is_saved_as_other_model(self) -> bool:
+        """Such as T5EncoderModel or DPRContextEncoder, which are no head on AutoModel's class."""
+        name = self.saved_as
+        if self.is_one_half:
+            return True
+        auto_names = (
+            str(names.get(self.model_type))
+            for title, names in vars(modeling_auto).items()
+            if title.endswith("_MAPPING_NAMES")
+        )
+        if re.search("For|Head", name) or any(name in names for names in auto_names):
+            return False
+        # From the source, as TensorFlow's worker cannot import PyTorch's classes.
+        files = Path(inspect.getfile(type(self.config))).parent.glob("modeling_*.py")
+        return any(f"\nclass {name}(" in file.read_text("utf-8") for file in files)
+
+    def explain_first_call(self, error: Exception, parameters: Iterable[str]) -> Exception:
+        """A model may take images and do without, so only its failure tells that it needs them."""
+        media = [name for name in _OTHER_MEDIA if name in parameters]
+        if media and isinstance(error, ValueError | TypeError | AttributeError):
+            return Unsupported(f"{self.model_type} needs {media[0]} as well as token ids")
+        return error
 
     def _is_remote(self, auto_class: str) -> bool:
         return self.job.trust_remote_code and auto_class in getattr(self.config, "auto_map", {})
@@ -118,39 +173,8 @@ class Checkpoint:
             raise RuntimeError(f"{steps} tokens were generated instead of {new_tokens}")
         return steps
 
-    def replays(self, prompts: Any, sequences: Any) -> Iterator[dict[str, Any]]:
-        """Inputs that give each generated step's logits again; row by row, as logits are large."""
-        for row in range(prompts.shape[0]):
-            fed = sequences[row : row + 1, :-1]
-            if self.kind == "encoder-decoder":
-                yield {"input_ids": prompts[row : row + 1], "decoder_input_ids": fed}
-            else:
-                yield {"input_ids": fed}
-
     def weight_files(self) -> list[Path]:
-        """Download the PyTorch-format weights, as safetensors if there are any."""
-        for name in _WEIGHT_FILES:
-            if single := self._file(name):
-                return [single]
-            if index := self._file(name + ".index.json"):
-                shards = sorted(set(json.loads(index.read_text())["weight_map"].values()))
-                files = [self._file(shard) for shard in shards]
-                if None in files:
-                    lost = shards[files.index(None)]
-                    raise Unavailable(f"{self.job.source} lacks {lost}; download it again")
-                return [file for file in files if file]
-        raise Unavailable(
-            f"{self.job.source} has no {' or '.join(_WEIGHT_FILES)} that could be read; "
-            "check the folder or the connection, or use weights=random"
-        )
-
-    def _file(self, name: str) -> Path | None:
-        try:
-            found = cached_file(str(self.job.source), name, revision=self.job.revision)
-        except OSError as error:
-            print(f"{name}: {error}", file=sys.stderr)
-            return None
-        return Path(found) if found else None
+        return self.files.weights()
 
     def notes_on(self, missing: Iterable[str], unused: Iterable[str]) -> list[str]:
         """What to tell the user of loaded weights. Raises rather than leave a layer random."""
@@ -167,9 +191,14 @@ class Checkpoint:
         return notes
 
     def facts(self) -> dict[str, str]:
-        commit = getattr(self.config, "_commit_hash", None)
         facts = {"version.transformers": transformers.__version__, "model_type": self.model_type}
-        return facts | ({"model_commit": commit} if commit else {})
+        quantized = {"quantization": self.quantization} if self.quantization else {}
+        return facts | quantized | self.files.facts
+
+
+def is_computed(layer: object) -> bool:
+    """Its weights follow from a formula, so a checkpoint may leave them out, as Marian's do."""
+    return "Sinusoidal" in type(layer).__name__
 
 
 def tensors_of(output: Any, tensor_type: type) -> dict[str, Any]:
@@ -187,52 +216,20 @@ def _layer_of(weight_name: str) -> str:
     return ".".join(weight_name.split(".")[:-1][:2]) or weight_name
 
 
-def _read_config(job: Job) -> Any:
-    if job.weights == "random" and "model_type" in job.config:
-        settings = dict(job.config)
-        model_type = settings.pop("model_type")
-        _check_known(model_type)
-        return transformers.AutoConfig.for_model(model_type, **settings)
-    try:
-        raw, _ = transformers.PretrainedConfig.get_config_dict(
-            str(job.source), revision=job.revision
-        )
-    except OSError as error:
-        raise Unavailable(
-            f"cannot read the checkpoint {job.source}; check its name, the connection and, "
-            f"if it is private, HF_TOKEN ({str(error).splitlines()[0]})"
-        ) from error
-    is_remote = "AutoConfig" in raw.get("auto_map", {})
-    if not (is_remote and job.trust_remote_code):
-        if is_remote and raw.get("model_type") not in transformers.CONFIG_MAPPING:
-            raise Unavailable(
-                f"{job.source} needs code of its own; read it, then set trust_remote_code=true"
-            )
-        _check_known(raw.get("model_type"))
-    config = transformers.AutoConfig.from_pretrained(
-        str(job.source), revision=job.revision, trust_remote_code=job.trust_remote_code
-    )
-    # An attention implementation of the form "org/name" is a kernel that is fetched and run.
-    if "/" in str(config._attn_implementation) and not job.trust_remote_code:
-        raise Unavailable(f"{job.source} names a remote kernel; set trust_remote_code=true")
-    return config
-
-
-def _check_known(model_type: str | None) -> None:
-    if model_type not in transformers.CONFIG_MAPPING:
-        raise Unsupported(f"transformers {transformers.__version__} has no {model_type} model")
-
-
 def with_pytorch(function: str, job: Job, *arguments: str) -> None:
     """Convert weights in a process of its own, so that PyTorch never enters this one."""
     module = "duelbench.worker.backends.pytorch.convert"
-    command = boot_command(sys.executable, module, "main", function, json.dumps(asdict(job)))
+    python = job.driver_python if not importlib.util.find_spec("torch") else sys.executable
+    command = boot_command(python, module, "main", function, json.dumps(asdict(job)))
     verdict = Path(job.scratch) / "failure.json"
     verdict.unlink(missing_ok=True)
-    code = subprocess.run([*command, *arguments], check=False).returncode
+    done = subprocess.run([*command, *arguments], stderr=subprocess.PIPE, errors="replace")
+    print(done.stderr, end="", file=sys.stderr)
     if verdict.exists():
         failure = json.loads(verdict.read_text())
         kinds = {"oom": MemoryError, "unsupported": Unsupported, "unavailable": Unavailable}
         raise kinds.get(failure["status"], RuntimeError)(failure["reason"])
-    if code:
-        raise RuntimeError(f"{function} ended with exit code {code}; see the worker's log")
+    if "No module named 'torch'" in done.stderr:
+        raise Unavailable(f"converting this model needs PyTorch; install it for {python}")
+    if done.returncode:
+        raise RuntimeError(f"{function} ended with {done.returncode}; see the worker's log")

@@ -1,6 +1,8 @@
 """Outputs cut down to a size that travels to the driver, which compares them."""
 
 import base64
+import zlib
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import numpy as np
 from duelbench.worker.backend import Array, Outputs
 
 MOST_VALUES = 65_536
+_VALUES_PER_GRADIENT = 4096
 #: Generation's outputs are read by position, so they travel whole.
 _WHOLE = frozenset({"tokens", "top_ids", "top_logits"})
 
@@ -38,3 +41,19 @@ def generation(tokens: Array, logits_by_row: Any, candidates: int = 16) -> Outpu
         ids.append(best)
         logits.append(np.take_along_axis(row, best, axis=-1))
     return {"tokens": tokens, "top_ids": np.stack(ids), "top_logits": np.stack(logits)}
+
+
+def gradients(named: Iterable[tuple[str, Array]]) -> Array:
+    """Scattered values of every gradient, added into one vector at places that its name decides.
+
+    So frameworks agree in whichever order they list their weights, and whether they give an
+    unused weight zeros or nothing. Names and layouts are those of ``seeded.weight``.
+    """
+    sketch = np.zeros(MOST_VALUES)
+    for name, gradient in named:
+        generator = np.random.default_rng(zlib.crc32(name.encode()))
+        shape = np.squeeze(gradient).shape or (1,)
+        picks = generator.integers(0, gradient.size, min(gradient.size, _VALUES_PER_GRADIENT))
+        values = gradient.reshape(shape)[np.unravel_index(picks, shape)]
+        np.add.at(sketch, generator.integers(0, MOST_VALUES, picks.size), values)
+    return sketch

@@ -1,6 +1,7 @@
 """What a worker is asked to be, and the command that starts one."""
 
 import os
+import sys
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ class Job(Model, Setup):
     scratch: str
     weights: str = field(default="random", kw_only=True)
     threads: int = field(default=1, kw_only=True)
+    #: Converts weights for a worker whose own environment has no PyTorch.
+    driver_python: str = field(default=sys.executable, kw_only=True)
 
     @classmethod
     def of(cls, model: Model, setup: Setup, **resolved: Any) -> "Job":

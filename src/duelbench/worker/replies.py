@@ -11,7 +11,7 @@ class Opened(TypedDict):
 
 
 class Loaded(TypedDict):
-    load_s: float
+    load_s: float | None
     facts: dict[str, str]
     notes: list[str]
     peak_bytes: int | None
@@ -21,7 +21,12 @@ class Prepared(TypedDict):
     prepare_s: float
     outputs: dict[str, Any]
     facts: dict[str, str]
+    notes: list[str]
     peak_bytes: int | None
+
+
+class Reconsidered(TypedDict):
+    prepared: Prepared | None  # None if the outputs stand
 
 
 class Timed(TypedDict):

@@ -1,5 +1,6 @@
 """The worker's side of the conversation: one JSON line in, one JSON line out."""
 
+import contextlib
 import json
 import os
 import sys
@@ -35,10 +36,13 @@ def describe(error: Exception, backend: Any) -> dict[str, str]:
     if isinstance(error, ModuleNotFoundError):
         reason = f"{sys.executable} has no module {error.name or error}"
         return {"status": "unavailable", "reason": reason, "missing": "package"}
+    from duelbench.worker import nvidia
     from duelbench.worker.backend import Unavailable, Unsupported
 
     if backend is not None:
-        error = backend.explain(error)
+        with contextlib.suppress(AttributeError):  # its constructor may not have got far
+            error = backend.explain(error)
+        error = nvidia.explain(error) if backend.job.device == "cuda" else error
     statuses = {MemoryError: "oom", Unsupported: "unsupported", Unavailable: "unavailable"}
     for kind, status in statuses.items():
         if isinstance(error, kind):

@@ -17,13 +17,23 @@ from duelbench.secrecy import HIDDEN
 from duelbench.worker import digest, memory
 from duelbench.worker.backend import Backend, Program, Unavailable, Unsupported
 from duelbench.worker.job import Job
-from duelbench.worker.replies import Finished, Loaded, Opened, Prepared, Timed
+from duelbench.worker.replies import Finished, Loaded, Opened, Prepared, Reconsidered, Timed
+from duelbench.worker.serve import describe
+
+#: Set before the libraries are imported. Left to itself, transformers has the Hub open a pull
+#: request on any repository that lacks safetensors.
+_NO_CALLS_HOME = {
+    "DISABLE_SAFETENSORS_CONVERSION": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+}
 
 
 class Session:
     backend: Backend
     program: Program
     _facts: dict[str, str]
+    _inputs: tuple[Inputs, Inputs]
     _compilations = 0
     _peak_is_own = False
 
@@ -32,7 +42,12 @@ class Session:
         job = Job(**fields)
         if refusal := refusal_of(job):
             raise Unsupported(refusal)
-        self.backend = _backend_class(job)(job)
+        os.environ.update({n: v for n, v in _NO_CALLS_HOME.items() if n not in job.env})
+        kind = _backend_class(job)
+        # In two steps, so that it is there to explain an error in its own constructor.
+        self.backend = kind.__new__(kind)
+        self.backend.job = job
+        kind.__init__(self.backend, job)
         found = self.backend.architecture()
         return Opened(
             vocab_size=found.vocab_size,
@@ -42,35 +57,58 @@ class Session:
         )
 
     def load(self) -> Loaded:
-        self.backend.fetch()
+        backend = self.backend
+        backend.fetch()
         started = perf_counter()
-        self.backend.load()
-        self.backend.synchronize()
-        load_s = perf_counter() - started
+        backend.load()
+        backend.synchronize()
+        load_s = perf_counter() - started - backend.untimed_s if backend.is_loaded else None
         versions = {"version.python": platform.python_version(), "version.numpy": np.__version__}
-        facts = self._facts = versions | self.backend.facts()
+        facts = self._facts = versions | backend.facts()
         memory.trim()
         gc.freeze()  # collections between shapes then skip the libraries' million objects
         peak = memory.peak_bytes()
         memory.reset_peak()
-        return {"load_s": load_s, "facts": facts, "notes": self.backend.notes, "peak_bytes": peak}
+        return {"load_s": load_s, "facts": facts, "notes": backend.notes, "peak_bytes": peak}
 
     def prepare(self, timed: str, checked: str) -> Prepared:
         """Trace or compile for the inputs in one file, and read the outputs for the other's."""
-        timed_inputs, checked_inputs = Inputs.load(timed), Inputs.load(checked)
+        self._inputs = Inputs.load(timed), Inputs.load(checked)
+        return self._prepare()
+
+    def reconsider(self) -> Reconsidered:
+        """The driver has found the outputs wrong. The backend may know why, or do better."""
+        return {"prepared": self._prepare(is_retry=True) if self._tries_again(None) else None}
+
+    def _tries_again(self, error: Exception | None) -> bool:
+        if tries_again := self.backend.reconsider(*self._inputs, error):
+            vars(self).pop("program", None)
+        return tries_again
+
+    def _prepare(self, is_retry: bool = False) -> Prepared:
+        try:
+            return self._prepare_once(*self._inputs)
+        except Exception as error:
+            is_unexplained = describe(error, self.backend)["status"] == "error"
+            if not (is_unexplained and self._tries_again(error) and not is_retry):
+                raise
+        return self._prepare(is_retry=True)
+
+    def _prepare_once(self, timed: Inputs, checked: Inputs) -> Prepared:
+        observed = self.backend.observe(timed)
         started = perf_counter()
-        program = self.program = _program_for(self.backend, timed_inputs)
+        program = self.program = _program_for(self.backend, timed)
         prepare_s = perf_counter() - started
         if program.changes_weights:
-            outputs = digest.pack(program.outputs_for(checked_inputs))
+            outputs = digest.pack(program.outputs_for(checked))
         prepare_s += sum(self._time(program.call) for _ in range(program.compile_calls)) / 1000
-        facts = program.facts() | {"prepare_calls": str(program.compile_calls)}
+        facts = observed | program.facts() | {"prepare_calls": str(program.compile_calls)}
         _check_applied(self.backend.job, self._facts | facts)
         if program.first_token:
             for _ in range(program.compile_calls):
                 program.first_token()
         if not program.changes_weights:
-            outputs = digest.pack(program.outputs_for(checked_inputs))
+            outputs = digest.pack(program.outputs_for(checked))
         self._compilations = program.compilations()
         preparing_peak = memory.peak_bytes()
         memory.trim()
@@ -80,6 +118,7 @@ class Session:
             "prepare_s": prepare_s,
             "outputs": outputs,
             "facts": facts,
+            "notes": self.backend.notes,
             "peak_bytes": preparing_peak,
         }
 
@@ -98,7 +137,8 @@ class Session:
         if self.program.compilations() != self._compilations:
             raise RuntimeError("the model was traced or compiled again while it was being timed")
         peak = memory.peak_bytes() if self._peak_is_own else None
-        device_peak, reusable = self.backend.device_peak_bytes(), not self.program.changes_weights
+        device_peak = self.backend.device_peak_bytes()
+        reusable = not self.program.changes_weights and self.backend.is_as_loaded()
         del self.program
         self.backend.release()
         memory.trim()

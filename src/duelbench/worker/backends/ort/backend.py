@@ -1,12 +1,17 @@
-"""One session with free batch and length axes, as ONNX models are usually deployed."""
+"""One session with free batch and length axes, as ONNX models are usually deployed.
+
+Where no such graph computes a shape rightly, that shape gets an export of its own.
+"""
 
 import json
+import re
+import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnxruntime as ort
 
+from duelbench.inputs import Inputs
 from duelbench.worker import nvidia
 from duelbench.worker.backend import (
     Architecture,
@@ -19,18 +24,20 @@ from duelbench.worker.backend import (
 )
 from duelbench.worker.checkpoint import COMPARED, Checkpoint, with_pytorch
 from duelbench.worker.job import Job
+from duelbench.worker.serve import describe
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 _OUT_OF_MEMORY = ("Failed to allocate memory", "bad_alloc", "out of memory", "_ALLOC_FAILED")
 _NO_KERNEL = ("NOT_IMPLEMENTED", "INVALID_GRAPH")
-_SHORT = np.full((1, 2), 5, np.int64)
+_PER_SHAPE = "no one ONNX graph of {} fits every shape, so each that needed it got its own"
 
 
 class OrtBackend(Backend):
-    session: Any
+    session: Any = None
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
+        ort.disable_telemetry_events()
         self.provider = _CUDA if job.device == "cuda" else _CPU
         if self.provider not in ort.get_available_providers():
             raise Unavailable(
@@ -39,6 +46,9 @@ class OrtBackend(Backend):
             )
         self.checkpoint = Checkpoint(job)
         self.folder = Path(job.scratch)
+        self._cuda = getattr(ort, "cuda_version", None)
+        self._first_row: Array | None = None  # of real ids, which the graph is known to take
+        self._compute_dtype = ""
 
     def architecture(self) -> Architecture:
         return self.checkpoint.architecture()
@@ -48,52 +58,100 @@ class OrtBackend(Backend):
             raise Unsupported(f"ONNX Runtime runs task=forward only, not {self.job.task}")
         if self.checkpoint.model_type == "transfo-xl":
             raise Unsupported("PyTorch cannot export transfo-xl to ONNX")
+        self.checkpoint.refuse_quantized("an ONNX export")
         # Written last, so a worker that is started again can rely on the graph beside it.
         described = self.folder / "export.json"
         if not described.exists():
-            with_pytorch("to_onnx", self.job, str(self.folder / "model.onnx"), str(described))
+            with_pytorch("to_onnx", self.job, str(self.folder))
         self.export = json.loads(described.read_text())
-        self.notes = self.export["notes"]
+        self.notes, self._is_per_shape = self.export["notes"], self.export["only_per_shape"]
 
     def load(self) -> None:
+        self.is_loaded = self.export["has_graph"]
+        try:
+            if self.is_loaded:
+                self._open(self.folder)
+        except Exception as error:
+            if describe(error, self)["status"] != "error":
+                raise
+            self.is_loaded, self._is_per_shape = False, True
+
+    def _open(self, folder: Path) -> None:
         options = ort.SessionOptions()
         options.intra_op_num_threads = self.job.threads
-        options.enable_profiling = True  # until ``facts`` has seen one call
+        options.enable_profiling = True  # until ``_profile`` has seen one call
         options.profile_file_prefix = str(self.folder / "profile")
         allows_tf32 = self.job.options.get("tf32") == "true"
         on_cuda = {"device_id": self.job.device_index, "use_tf32": int(allows_tf32)}
         if self.provider == _CUDA:
             ort.preload_dlls()  # finds the CUDA libraries that pip installed
         providers = [(_CUDA, on_cuda)] if self.provider == _CUDA else [_CPU]
-        self.session = ort.InferenceSession(self.folder / "model.onnx", options, providers)
-        self.session.disable_fallback()
+        self._compute_dtype, graph = "", folder / "model.onnx"
+        self.session = ort.InferenceSession(graph, options, providers, enable_fallback=0)
         if self.session.get_providers()[0] != self.provider:  # it went on without the card
             raise Unavailable(
-                f"ONNX Runtime could not start CUDA on device {self.job.device_index}; "
+                nvidia.old_driver("ONNX Runtime", self._cuda)
+                or f"ONNX Runtime could not start CUDA on device {self.job.device_index}; "
                 "the worker's log names what is missing"
             )
+
+    def observe(self, inputs: Inputs) -> dict[str, str]:
+        if (ids := inputs.token_ids) is None:
+            return {}
+        shape = "x".join(map(str, ids.shape))
+        if self._is_per_shape:
+            self.session = None
+            with tempfile.TemporaryDirectory(dir=self.folder) as folder:
+                with_pytorch("to_onnx", self.job, folder, shape)
+                self._open(Path(folder))
+            self.notes = [*self.export["notes"], _PER_SHAPE.format(self.checkpoint.model_type)]
+        if not self._compute_dtype:
+            self._first_row = ids if self._is_per_shape else ids[:1]
+            self._compute_dtype = self._profile(self._first_row)
+        facts = {"compute_dtype": self._compute_dtype}
+        facts["exported_for"] = shape if self._is_per_shape else "any shape"
+        if self.provider == _CUDA:
+            allows_tf32 = self.session.get_provider_options()[_CUDA].get("use_tf32") == "1"
+            facts |= nvidia.facts(self.job.device_index, None, allows_tf32, self._cuda)
+        return facts
 
     def prepare(self, ids: Array, new_tokens: int | None) -> Program:
         return _Forward(self.session, self.job, ids)
 
+    def reconsider(self, timed: Inputs, checked: Inputs, error: Exception | None) -> bool:
+        """A trace may have fixed the length that it saw, as a loop over the tokens does."""
+        is_of_the_graph = error is None or "[ONNXRuntimeError]" in str(error)
+        if not is_of_the_graph or (self._is_per_shape and error is None):
+            return False
+        if self._is_per_shape:
+            raise Unsupported(
+                f"ONNX Runtime cannot run PyTorch's export of {self.checkpoint.model_type}, even "
+                f"one for this very shape ({str(error).rpartition(' : ')[2].strip()[:300]})"
+            ) from error
+        self._is_per_shape = True
+        return True
+
+    def is_as_loaded(self) -> bool:
+        return not self._is_per_shape
+
     def facts(self) -> dict[str, str]:
         facts = self.checkpoint.facts() | dict(self.export["facts"])
-        facts |= {"version.onnxruntime": ort.__version__, "compute_dtype": self._compute_dtype()}
         if self.provider == _CUDA:
-            allows_tf32 = self.session.get_provider_options()[_CUDA].get("use_tf32") == "1"
-            facts |= nvidia.facts(self.job.device_index, None, allows_tf32)
-        return facts
+            facts |= nvidia.facts(self.job.device_index, cuda=self._cuda)
+        return facts | {"version.onnxruntime": ort.__version__, "attention": "exported"}
 
-    def _compute_dtype(self) -> str:
-        """Where it lacks a 16-bit kernel, it casts to float32 without a word."""
-        self.session.run(None, {"ids": _SHORT})
+    def _profile(self, ids: Array) -> str:
+        """Where it lacks a kernel, it casts to float32 or moves to the CPU without a word."""
+        self.session.run(None, {"ids": ids})
         events = json.loads(Path(self.session.end_profiling()).read_text())
         kernels = (event["args"] for event in events if event.get("cat") == "Node")
-        dtypes = {
-            next(iter(kernel["input_type_shape"][0]))
-            for kernel in kernels
-            if any(name in kernel.get("op_name", "") for name in ("MatMul", "Gemm"))
-        }
+        products = [k for k in kernels if re.search("MatMul|Gemm", k.get("op_name", ""))]
+        if strays := {kernel["provider"] for kernel in products} - {self.provider}:
+            raise Unsupported(
+                f"ONNX Runtime would run matrix products of this model with {min(strays)}, "
+                f"not on {self.job.device}"
+            )
+        dtypes = {next(iter(kernel["input_type_shape"][0])) for kernel in products}
         seen = sorted("float32" if dtype == "float" else dtype for dtype in dtypes)
         if self.job.dtype not in seen:
             raise Unsupported(
@@ -104,10 +162,12 @@ class OrtBackend(Backend):
 
     def release(self) -> None:
         """Its arena gives memory back only at the end of a call that asks for it."""
+        if self._first_row is None or self._is_per_shape:
+            return
         options = ort.RunOptions()
         arena = f"gpu:{self.job.device_index}" if self.provider == _CUDA else "cpu:0"
         options.add_run_config_entry("memory.enable_memory_arena_shrinkage", arena)
-        self.session.run(None, {"ids": _SHORT}, options)
+        self.session.run(None, {"ids": self._first_row}, options)
 
     def explain(self, error: Exception) -> Exception:
         text = str(error)

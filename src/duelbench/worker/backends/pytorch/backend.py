@@ -1,13 +1,14 @@
 """Threads, device and errors of a PyTorch worker."""
 
+import inspect
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from duelbench.inputs import Inputs
 from duelbench.worker import nvidia
 from duelbench.worker.backend import Architecture, Array, Backend, Program, Unavailable, Unsupported
-from duelbench.worker.backends.pytorch import model, programs
+from duelbench.worker.backends.pytorch import model, programs, watching
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.job import Job
 
@@ -21,6 +22,8 @@ _PROGRAMS: dict[str, type[programs.TorchProgram]] = {
 
 class TorchBackend(Backend):
     model: Any
+    _structure: list[object] | None = None
+    _compute_dtype: str | None = None
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -33,6 +36,9 @@ class TorchBackend(Backend):
         self.on_cuda = job.device == "cuda"
         self.device = torch.device("cpu")
         if self.on_cuda:
+            # The count comes from a library that also lists cards which CUDA cannot start.
+            if old := nvidia.old_driver("PyTorch", torch.version.cuda):
+                raise Unavailable(old)
             if job.device_index >= (found := torch.cuda.device_count()):
                 raise Unavailable(nvidia.missing_card(job.device_index, found, "PyTorch"))
             self.device = torch.device("cuda", job.device_index)
@@ -50,8 +56,14 @@ class TorchBackend(Backend):
         model.fetch(self.checkpoint)
 
     def load(self) -> None:
-        built, self.notes = model.build(self.checkpoint)
-        self.model = built.to(self.device)
+        built, notes = model.build(self.checkpoint, self.untimed)
+        self.model, self.notes = built.to(self.device), [*self.checkpoint.notes, *notes]
+
+    def observe(self, inputs: Inputs) -> dict[str, str]:
+        if self._compute_dtype is None and (ids := inputs.token_ids) is not None:
+            self._structure = watching.structure_of(self.model)
+            self._compute_dtype = self._try_on(self._tensor(ids[:1]))
+        return {"compute_dtype": self._compute_dtype} if self._compute_dtype else {}
 
     def prepare(self, ids: Array, new_tokens: int | None) -> Program:
         return _PROGRAMS[self.job.task](self.model, self.checkpoint, ids, new_tokens)
@@ -63,23 +75,47 @@ class TorchBackend(Backend):
             "parameters": str(sum(weight.numel() for weight in self.model.parameters())),
             "attention": str(self.model.config._attn_implementation),
             "onednn": "on" if onednn else "off",
-            "compute_dtype": self._compute_dtype(),
+            "model_class": type(self.model).__name__,
         }
         if self.on_cuda:
             name = torch.cuda.get_device_name(self.device)
-            facts |= nvidia.facts(self.device.index, name, torch.backends.cuda.matmul.allow_tf32)
-            facts["version.cuda"] = str(torch.version.cuda)
+            allows_tf32 = torch.backends.cuda.matmul.allow_tf32
+            facts |= nvidia.facts(self.device.index, name, allows_tf32, torch.version.cuda)
         return facts
 
-    def _compute_dtype(self) -> str:
-        """Watch a short call, since weights of one dtype do not prove arithmetic in it."""
-        ids = torch.full((1, 8), 5, device=self.device)[:, : self.architecture().longest]
-        with torch.no_grad(), programs.autocast(self.job), _MatrixProducts() as products:
-            self.model(**self.checkpoint.inputs(ids))
-        seen = "+".join(sorted(products.dtypes))
-        if self.job.dtype not in products.dtypes:
-            raise RuntimeError(f"dtype={self.job.dtype}, but the model multiplies in {seen}")
+    def _try_on(self, row: torch.Tensor) -> str:
+        """Refuse what it cannot do, and return the dtypes that it really multiplies in."""
+        checkpoint, job = self.checkpoint, self.job
+        try:
+            with programs.autocast(job):
+                dtypes = watching.work_of(self.model, checkpoint.inputs(row)).dtypes
+        except Exception as error:
+            parameters = inspect.signature(self.model.forward).parameters
+            raise checkpoint.explain_first_call(error, parameters)  # noqa: B904 (mostly itself)
+        seen = "+".join(sorted(dtypes))
+        if job.dtype not in dtypes and not checkpoint.quantization:
+            raise RuntimeError(f"dtype={job.dtype}, but the model multiplies in {seen}")
+        if job.task == "generate":
+            self.model.generation_config = two_tokens = checkpoint.greedy(2)
+            if not watching.uses_cache(self.model, row, two_tokens, [*checkpoint.inputs(row)][-1]):
+                raise Unsupported(f"{checkpoint.model_type} has no KV cache to generate with")
         return seen
+
+    def reconsider(self, timed: Inputs, checked: Inputs, error: Exception | None) -> bool:
+        if self.job.mode == "torchscript" and self._compute_dtype is not None:
+            inputs = (self.checkpoint.inputs(self._tensor(i.token_ids)) for i in (timed, checked))
+            if watching.depends_on_ids(self.model, *inputs):
+                raise Unsupported(
+                    f"TorchScript's trace of {self.checkpoint.model_type} holds for one input "
+                    f"only: {watching.FIXED_ROUTING}; use accelerator=compile or none"
+                )
+        return False
+
+    def is_as_loaded(self) -> bool:
+        return self._structure in (None, watching.structure_of(self.model))
+
+    def _tensor(self, ids: Array | None) -> torch.Tensor:
+        return torch.from_numpy(ids).to(self.device)
 
     def synchronize(self) -> None:
         if self.on_cuda:
@@ -110,15 +146,3 @@ class TorchBackend(Backend):
         if "Failed to find C compiler" in text or type(error).__name__ == "TritonMissing":
             return Unavailable("torch.compile on CUDA needs triton and gcc; install both")
         return error
-
-
-class _MatrixProducts(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.dtypes: set[str] = set()
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if func.overloadpacket.__name__ in ("mm", "addmm", "bmm", "baddbmm"):
-            self.dtypes.add(str(result.dtype).removeprefix("torch."))
-        return result

@@ -1,5 +1,6 @@
 """Jobs that other backends hand to a short-lived PyTorch process."""
 
+import inspect
 import json
 import traceback
 from dataclasses import replace
@@ -8,7 +9,10 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from duelbench.worker.backends.pytorch import quirks
+from duelbench.inputs import random_ids
+from duelbench.keys import Workload
+from duelbench.worker.backend import Unsupported
+from duelbench.worker.backends.pytorch import quirks, watching
 from duelbench.worker.backends.pytorch.backend import TorchBackend
 from duelbench.worker.backends.pytorch.programs import Headless
 from duelbench.worker.job import Job
@@ -26,12 +30,54 @@ class _Exported(Headless):
         return {name: tensor.float() for name, tensor in super().forward(ids).items()}
 
 
-def to_onnx(backend: TorchBackend, target: str, description: str) -> None:
+def to_onnx(backend: TorchBackend, folder: str, shape: str = "") -> None:
+    """``model.onnx`` for the ``shape`` BATCHxLENGTH, or else for any, and then ``export.json``.
+
+    A graph for any shape comes from a trace of one small input. Where that trace cannot speak
+    for others, the description says ``only_per_shape``, and there may be no graph.
+    """
     backend.fetch()
     backend.load()
-    module = _Exported(backend.model, backend.checkpoint).eval()
-    ids = torch.full((2, 7), 5)  # no size of 1, which a tracer may take for a constant
-    names = list(module(ids))
+    structure, failure = watching.structure_of(backend.model), ""
+    try:
+        _export(backend, Path(folder, "model.onnx"), shape)
+    except Exception as error:
+        if describe(error, backend)["status"] != "error":
+            raise
+        traceback.print_exc()
+        failure = str(error).strip().partition("\n")[0]
+        if shape:
+            kind = backend.checkpoint.model_type
+            raise Unsupported(f"PyTorch cannot export {kind} to ONNX: {failure}") from None
+    is_changed = watching.structure_of(backend.model) != structure
+    facts = backend.facts()
+    description = {
+        "facts": {key: facts[key] for key in ("version.torch", "parameters", "model_class")},
+        "notes": backend.notes,
+        "has_graph": not failure,
+        "only_per_shape": bool(failure) or is_changed,
+    }
+    Path(folder, "export.json").write_text(json.dumps(description))
+
+
+def _export(backend: TorchBackend, target: Path, shape: str) -> None:
+    checkpoint, sizes = backend.checkpoint, backend.architecture()
+    # No size of 1 for any shape, since a tracer may take that for a constant.
+    batch, seq_len = map(int, (shape or "2x7").split("x"))
+    workload = Workload(batch=batch, seq_len=seq_len, seed=backend.job.seed)
+    arrays = (random_ids(workload, sizes.vocab_size, sizes.pad_id, c) for c in (False, True))
+    ids, other = (torch.from_numpy(inputs.token_ids) for inputs in arrays)
+    module = _Exported(backend.model, checkpoint).eval()
+    try:
+        names = list(module(ids))
+    except Exception as error:
+        parameters = inspect.signature(backend.model.forward).parameters
+        raise checkpoint.explain_first_call(error, parameters)  # noqa: B904 (mostly itself)
+    if watching.depends_on_ids(backend.model, checkpoint.inputs(ids), checkpoint.inputs(other)):
+        raise Unsupported(
+            f"an ONNX export of {checkpoint.model_type} would hold for one input only: "
+            f"{watching.FIXED_ROUTING}"
+        )
     axes = {
         name: {0: "batch"} if name == "pooler_output" else {0: "batch", 1: "length"}
         for name in ("ids", *names)
@@ -40,16 +86,13 @@ def to_onnx(backend: TorchBackend, target: str, description: str) -> None:
         torch.onnx.export(
             module,
             (ids,),
-            target,
+            str(target),
             input_names=["ids"],
             output_names=names,
-            dynamic_axes=axes,
+            dynamic_axes=None if shape else axes,
             opset_version=17,
             dynamo=False,  # the tracing exporter, whose patterns ONNX Runtime fuses
         )
-    facts = backend.facts()
-    kept = {key: facts[key] for key in ("version.torch", "parameters")} | {"attention": "exported"}
-    Path(description).write_text(json.dumps({"facts": kept, "notes": backend.notes}))
 
 
 def main(function: str, job_json: str, *arguments: str) -> None:

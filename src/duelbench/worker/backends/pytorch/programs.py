@@ -1,5 +1,6 @@
 """The three tasks in PyTorch, each for one shape."""
 
+import copy
 import os
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 from duelbench.worker import digest, seeded, training
 from duelbench.worker.backend import Array, Outputs, Program
 from duelbench.worker.backends.pytorch import quirks
+from duelbench.worker.backends.pytorch.model import short_name
 from duelbench.worker.checkpoint import COMPARED, Checkpoint, tensors_of
 from duelbench.worker.job import Job
 
@@ -133,12 +135,19 @@ class Train(TorchProgram):
     def outputs(self, ids: Array) -> Outputs:
         labels = seeded.labels(ids, self.checkpoint.kind)
         self.model.eval()
-        with torch.no_grad(), autocast(self.job):
+        with autocast(self.job):
             loss = self.loss(self.tensor(ids), self.tensor(labels))
+        self.scaler.scale(loss).backward()
+        gradients = digest.gradients(
+            (short_name(self.model, name), _array(weight.grad))
+            for name, weight in self.model.named_parameters()
+            if weight.grad is not None
+        )
+        self.optimizer.zero_grad()
         self.model.train()
         if self.job.mode == "compile":
             self._counters().clear()  # the step itself has still to prove that it compiles
-        return {"loss": _array(loss)}
+        return {"loss": _array(loss), "gradients": gradients / self.scaler.get_scale()}
 
 
 class Generate(TorchProgram):
@@ -150,13 +159,14 @@ class Generate(TorchProgram):
         self.first_token = lambda: self._generate(self.ids, first)
         self.forward = self.compiled(type(self.model).forward.__get__(self.model))
         if self.job.mode == "compile":
+            self.compile_calls = 2  # the first call also allocates the cache
+        if self.job.mode == "compile" and self.model._supports_default_dynamic_cache():
             # A growing cache would be a new shape, and a new compilation, at every step.
             for settings in (self.whole, first):
                 settings.cache_implementation, settings.disable_compile = "static", True
             vars(self.model).pop("_cache", None)  # the last shape's, which may be longer
-            self.compile_calls = 2  # the first call also allocates that cache
 
-    def _generate(self, ids: torch.Tensor, settings: Any) -> torch.Tensor:
+    def _generate(self, ids: torch.Tensor, settings: Any) -> Any:
         self.model.forward = self.forward
         try:
             return self.model.generate(ids, attention_mask=self.mask, generation_config=settings)
@@ -167,14 +177,13 @@ class Generate(TorchProgram):
         return self._generate(self.ids, self.whole)
 
     def outputs(self, ids: Array) -> Outputs:
-        prompts = self.tensor(ids)
-        sequences = self._generate(prompts, self.whole)
-        steps = self.checkpoint.steps_in(sequences.shape[1], ids.shape[1], self.new_tokens)
-        logits = (
-            _array(self.model(**inputs, use_cache=False).logits[0, -steps:])
-            for inputs in self.checkpoint.replays(prompts, sequences)
-        )
-        return digest.generation(sequences[:, -steps:].cpu().numpy(), logits)
+        """The logits are those of the timed code: compiled if it is, and with its cache."""
+        settings = copy.copy(self.whole)
+        settings.output_logits = settings.return_dict_in_generate = True
+        found = self._generate(self.tensor(ids), settings)
+        steps = self.checkpoint.steps_in(found.sequences.shape[1], ids.shape[1], self.new_tokens)
+        logits = (_array(torch.stack([s[row] for s in found.logits])) for row in range(len(ids)))
+        return digest.generation(found.sequences[:, -steps:].cpu().numpy(), logits)
 
 
 def _array(tensor: torch.Tensor) -> Array:

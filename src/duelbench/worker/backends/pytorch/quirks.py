@@ -73,3 +73,9 @@ def exportable_masks() -> contextlib.AbstractContextManager[object]:
     if _BEFORE_5:
         return traceable_masks()
     return mock.patch("transformers.masking_utils.find_packed_sequence_indices", return_value=None)
+
+
+def without_head(model: Any) -> Any:
+    """Of one half of an encoder-decoder. BART's decoder sits in a wrapper that hides its inputs."""
+    base = model.base_model
+    return base.decoder if type(base).__name__.endswith("DecoderWrapper") else base

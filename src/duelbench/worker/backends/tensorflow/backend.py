@@ -1,5 +1,7 @@
 """Threads, device and errors of a TensorFlow worker."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +10,18 @@ import tf_keras
 import transformers
 from tensorflow.python.util import _pywrap_util_port
 
+from duelbench.inputs import Inputs
 from duelbench.worker import nvidia
 from duelbench.worker.backend import Architecture, Array, Backend, Program, Unavailable, Unsupported
 from duelbench.worker.backends.tensorflow import model, programs
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.job import Job
 
-_OUT_OF_MEMORY = ("Dst tensor is not initialized", "_ALLOC_FAILED", "std::bad_alloc")
+_CUDA = tf.sysconfig.get_build_info().get("cuda_version")
+_OUT_OF_MEMORY = (
+    *("Dst tensor is not initialized", "_ALLOC_FAILED", "std::bad_alloc"),
+    *("CUDA_ERROR_OUT_OF_MEMORY", "out of memory"),
+)
 _MATRIX_PRODUCTS = ("MatMul", "BatchMatMul", "Einsum")
 _PROGRAMS: dict[str, type[programs.TensorFlowProgram]] = {
     "forward": programs.Forward,
@@ -35,6 +42,8 @@ GAPS = {
 
 class TensorFlowBackend(Backend):
     model: Any
+    _compute_dtype = ""
+    _wait: Callable[[], None] | None = None
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -60,7 +69,8 @@ class TensorFlowBackend(Backend):
             return
         cards = tf.config.list_physical_devices("GPU")
         if self.job.device_index >= len(cards):
-            raise Unavailable(nvidia.missing_card(self.job.device_index, len(cards), "TensorFlow"))
+            index = self.job.device_index
+            raise Unavailable(nvidia.missing_card(index, len(cards), "TensorFlow", _CUDA))
         self._card = cards[self.job.device_index]
         tf.config.set_visible_devices(self._card, "GPU")
         tf.config.experimental.set_memory_growth(self._card, True)
@@ -79,9 +89,18 @@ class TensorFlowBackend(Backend):
         self._files = model.fetch(self.checkpoint)
 
     def load(self) -> None:
-        self.model, self.notes = model.build(self.checkpoint, self._files)
+        self.model, notes = model.build(self.checkpoint, self._files, self.untimed)
+        self.notes = [*self.checkpoint.notes, *notes]
         if self.on_cuda and "GPU" not in self.model.weights[0].device:
             raise RuntimeError(f"the weights are on {self.model.weights[0].device}, not the GPU")
+        if self.on_cuda:
+            # ``sync_devices`` runs an op on every device, which would be timed with each call.
+            self._wait = nvidia.waiter(self.job.device_index)
+
+    def observe(self, inputs: Inputs) -> dict[str, str]:
+        if not self._compute_dtype and (ids := inputs.token_ids) is not None:
+            self._compute_dtype = self._dtypes_at(ids.shape[1])
+        return {"compute_dtype": self._compute_dtype} if self._compute_dtype else {}
 
     def prepare(self, ids: Array, new_tokens: int | None) -> Program:
         return _PROGRAMS[self.job.task](self.model, self.checkpoint, ids, new_tokens)
@@ -91,32 +110,37 @@ class TensorFlowBackend(Backend):
             "version.tensorflow": tf.__version__,
             "version.tf_keras": tf_keras.__version__,
             "parameters": str(sum(w.shape.num_elements() for w in self.model.trainable_weights)),
+            "model_class": type(self.model).__name__,
             "attention": "eager",  # transformers has no fused attention for TensorFlow
             "onednn": "on" if _pywrap_util_port.IsMklEnabled() else "off",
-            "compute_dtype": self._compute_dtype(),
         }
         if self.on_cuda:
             name = tf.config.experimental.get_device_details(self._card).get("device_name")
             allows_tf32 = tf.config.experimental.tensor_float_32_execution_enabled()
-            facts |= nvidia.facts(self.job.device_index, name, allows_tf32)
-            facts["version.cuda"] = str(tf.sysconfig.get_build_info().get("cuda_version"))
+            facts |= nvidia.facts(self.job.device_index, name, allows_tf32, _CUDA)
         return facts
 
-    def _compute_dtype(self) -> str:
-        """Read a traced call, since a layer may ignore the policy."""
+    def _dtypes_at(self, length: int) -> str:
+        """The dtypes of the products in a traced call, since a layer may ignore the policy."""
         if self.job.dtype == "float32":
             return str(self.model.compute_dtype)
         call = tf.function(lambda ids: self.model(**self.checkpoint.inputs(ids))[0])
-        graph = call.get_concrete_function(tf.TensorSpec((1, 8), tf.int32)).graph
+        graph = call.get_concrete_function(tf.TensorSpec((1, length), tf.int32)).graph
         products = (op for op in graph.get_operations() if op.type.startswith(_MATRIX_PRODUCTS))
         dtypes = sorted({op.outputs[0].dtype.name for op in products})
         if self.job.dtype not in dtypes:
             raise RuntimeError(f"dtype={self.job.dtype}, but the model multiplies in {dtypes}")
         return "+".join(dtypes)
 
+    def reconsider(self, timed: Inputs, checked: Inputs, error: Exception | None) -> bool:
+        parameters = inspect.signature(self.model.call).parameters
+        if error and (cause := self.checkpoint.explain_first_call(error, parameters)) is not error:
+            raise cause from error
+        return False
+
     def synchronize(self) -> None:
-        if self.on_cuda:
-            tf.test.experimental.sync_devices()
+        if self._wait:
+            self._wait()
 
     def reset_device_peak(self) -> None:
         if self.on_cuda:
@@ -127,7 +151,9 @@ class TensorFlowBackend(Backend):
 
     def explain(self, error: Exception) -> Exception:
         text = str(error)
-        is_sign = isinstance(error, tf.errors.OpError) and any(s in text for s in _OUT_OF_MEMORY)
+        is_sign = isinstance(error, tf.errors.OpError | RuntimeError) and any(
+            sign in text for sign in _OUT_OF_MEMORY
+        )
         if is_sign or isinstance(error, tf.errors.ResourceExhaustedError):
             lines = [line.strip() for line in text.splitlines() if "alloc" in line.lower()]
             return MemoryError(lines[0] if lines else text)

@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +16,17 @@ from transformers.modeling_tf_pytorch_utils import (
 )
 
 from duelbench.worker import seeded
-from duelbench.worker.backend import Array
-from duelbench.worker.checkpoint import Checkpoint, with_pytorch
+from duelbench.worker.backend import Array, Unsupported
+from duelbench.worker.checkpoint import Checkpoint, is_computed, with_pytorch
+
+#: Their positions count from the pad id, which PyTorch's classes read from the config.
+_ASSUME_PAD_ID_1 = ("camembert", "longformer", "roberta", "roberta-prelayernorm", "xlm-roberta")
 
 
 def fetch(checkpoint: Checkpoint) -> list[Path]:
     """Import the model's class, and get its weights as safetensors."""
-    checkpoint.auto_class("TF", "TensorFlow")
+    checkpoint.model_class("TF", "TensorFlow")
+    checkpoint.refuse_quantized("TensorFlow")
     if checkpoint.job.weights == "random":
         return []
     files = checkpoint.weight_files()
@@ -33,35 +37,46 @@ def fetch(checkpoint: Checkpoint) -> list[Path]:
     return files
 
 
-def build(checkpoint: Checkpoint, files: list[Path]) -> tuple[Any, list[str]]:
+def build(
+    checkpoint: Checkpoint,
+    files: list[Path],
+    untimed: Callable[[], contextlib.AbstractContextManager[None]],
+) -> tuple[Any, list[str]]:
     """The model, and notes on its weights.
 
     ``TFAutoModel.from_pretrained`` raises on safetensors, so the weights are assigned here.
     """
     job = checkpoint.job
-    auto = checkpoint.auto_class("TF", "TensorFlow")
-    model = auto.from_config(checkpoint.config, trust_remote_code=job.trust_remote_code)
-    checkpoint.check_usable(model, inspect.signature(model.call).parameters)
+    builder = checkpoint.model_class("TF", "TensorFlow")
+    if hasattr(builder, "_from_config"):
+        model = builder(checkpoint.config)
+    else:
+        model = builder.from_config(checkpoint.config, trust_remote_code=job.trust_remote_code)
+    # TensorFlow's classes are a closed set, in which this argument does tell.
+    if job.task == "generate" and "past_key_values" not in inspect.signature(model.call).parameters:
+        raise Unsupported(f"{checkpoint.model_type} has no KV cache to generate with")
     model.build_in_name_scope()
     if checkpoint.model_type == "transfo-xl":  # deprecated, and builds only when called
         model(model.dummy_inputs)
     if checkpoint.model_type == "openai-gpt":
         _mend_activation(model)
+    if checkpoint.model_type in _ASSUME_PAD_ID_1:
+        getattr(model, model.base_model_prefix).embeddings.padding_idx = model.config.pad_token_id
+    layers = model._flatten_layers() if files else ()
+    computed = {id(weight) for layer in layers if is_computed(layer) for weight in layer.weights}
     prefix = model.base_model_prefix + "."
     missing = []
     with _open(files, prefix) as stored:
         unused = dict(stored)
         for variable in model.weights:
-            name, transpose = convert_tf_weight_name_to_pt_weight_name(
-                variable.name, tf_weight_shape=variable.shape
-            )
-            aliases = [alias.removeprefix(prefix) for alias in _aliases(model, name)]
+            name, aliases, transpose = _in_pytorch(model, variable)
             if found := next((alias for alias in aliases if alias in stored), None):
                 archive, key = stored[found]
                 array = archive.get_tensor(key).astype(np.float32, copy=False)
                 unused.pop(found, None)
-            elif variable.trainable:
-                array = _seeded(aliases[0], tuple(variable.shape), transpose, job.seed)
+            elif variable.trainable and id(variable) not in computed:
+                with untimed():
+                    array = _seeded(aliases[0], tuple(variable.shape), transpose, job.seed)
                 missing.append(name)
             else:
                 continue
@@ -77,9 +92,20 @@ def _mend_activation(model: Any) -> None:
         block.mlp.act = get_tf_activation("gelu_new" if name == "gelu" else name)
 
 
-def _aliases(model: Any, name: str) -> tuple[str, ...]:
+def _in_pytorch(model: Any, variable: Any) -> tuple[str, list[str], Any]:
+    """Its name there, those that it may be stored under, and how its layout differs."""
+    name, transpose = convert_tf_weight_name_to_pt_weight_name(
+        variable.name, tf_weight_shape=variable.shape
+    )
     rename = getattr(model, "tf_to_pt_weight_rename", None)
-    return tuple(rename(name)) if rename else (name,)
+    aliases = rename(name) if rename else (name,)
+    return name, [alias.removeprefix(model.base_model_prefix + ".") for alias in aliases], transpose
+
+
+def as_in_pytorch(model: Any, variable: Any, array: Array) -> tuple[str, Array]:
+    """An array of this variable's shape, under the name and in the layout of ``seeded.weight``."""
+    _, aliases, transpose = _in_pytorch(model, variable)
+    return aliases[0], array if transpose is TransposeType.NO else array.T
 
 
 def _seeded(name: str, shape: tuple[int, ...], transpose: Any, seed: int) -> Array:

@@ -6,9 +6,11 @@ from typing import Any
 
 import tensorflow as tf
 import tf_keras
+from transformers import TFLogitsProcessorList
 
 from duelbench.worker import digest, seeded, training
 from duelbench.worker.backend import Array, Outputs, Program
+from duelbench.worker.backends.tensorflow.model import as_in_pytorch
 from duelbench.worker.checkpoint import COMPARED, Checkpoint, tensors_of
 
 
@@ -82,16 +84,17 @@ class Train(TensorFlowProgram):
         losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, tf.cast(logits, tf.float32))
         return tf.reduce_mean(losses)
 
-    def _step(self, ids: Any, labels: Any) -> Any:
+    def _gradients(self, ids: Any, labels: Any, dropout: bool) -> tuple[Any, list[Any]]:
         with tf.GradientTape() as tape:
-            loss = self._loss(ids, labels, dropout=True)
+            loss = self._loss(ids, labels, dropout)
+        found = self.optimizer.compute_gradients(loss, self.model.trainable_variables, tape=tape)
         # Dense, as in PyTorch: Keras applies an embedding's slices by another formula.
-        updates = self.optimizer.compute_gradients(loss, self.model.trainable_variables, tape=tape)
-        self.optimizer.apply_gradients(
-            (tf.convert_to_tensor(gradient), variable)
-            for gradient, variable in updates
-            if gradient is not None
-        )
+        return loss, [g if g is None else tf.convert_to_tensor(g) for g, _ in found]
+
+    def _step(self, ids: Any, labels: Any) -> Any:
+        loss, gradients = self._gradients(ids, labels, dropout=True)
+        updates = zip(gradients, self.model.trainable_variables, strict=True)
+        self.optimizer.apply_gradients(update for update in updates if update[0] is not None)
         return loss
 
     def call(self) -> object:
@@ -99,7 +102,13 @@ class Train(TensorFlowProgram):
 
     def outputs(self, ids: Array) -> Outputs:
         labels = seeded.labels(ids, self.checkpoint.kind)
-        return {"loss": _array(self.compiled(self._loss)(_tensor(ids), _tensor(labels), False))}
+        loss, gradients = self.compiled(self._gradients)(_tensor(ids), _tensor(labels), False)
+        named = (
+            as_in_pytorch(self.model, variable, _array(gradient))
+            for gradient, variable in zip(gradients, self.model.trainable_variables, strict=True)
+            if gradient is not None
+        )
+        return {"loss": _array(loss), "gradients": digest.gradients(named)}
 
 
 class Generate(TensorFlowProgram):
@@ -109,41 +118,56 @@ class Generate(TensorFlowProgram):
         self.whole, first = self._generator(self.new_tokens), self._generator(1)
         self.first_token = lambda: first(self.ids)
 
-    def _generator(self, new_tokens: int) -> Any:
+    def _generator(self, new_tokens: int, *watchers: Any) -> Any:
         model, settings = self.model, self.checkpoint.greedy(new_tokens)
         if new_tokens == 1 and self.job.mode != "eager":
-            return self.compiled(lambda ids: self._first_step(ids, settings.decoder_start_token_id))
+            start_id = settings.decoder_start_token_id
+            return self.compiled(lambda ids: self._first_step(ids, start_id, *watchers))
         return self.compiled(
             lambda ids: model.generate(
-                ids, attention_mask=tf.ones_like(ids), generation_config=settings
+                ids,
+                attention_mask=tf.ones_like(ids),
+                generation_config=settings,
+                logits_processor=TFLogitsProcessorList(watchers),
             )
         )
 
-    def _first_step(self, ids: Any, start_id: int) -> Any:
+    def _first_step(self, ids: Any, start_id: int, *watchers: Any) -> Any:
         """What ``generate`` does for one token; in a graph it raises unless there are two."""
         inputs, fed = {"input_ids": ids, "attention_mask": tf.ones_like(ids)}, ids
         if self.checkpoint.kind == "encoder-decoder":
-            fed = inputs["decoder_input_ids"] = tf.fill((ids.shape[0], 1), start_id)
-        logits = self.model(**inputs, use_cache=True).logits[:, -1:]
-        return tf.concat([fed, tf.argmax(logits, -1, tf.int32)], axis=1)
+            fed = inputs["decoder_input_ids"] = tf.ones_like(ids[:, :1]) * start_id
+        logits = self.model(**inputs, use_cache=True).logits[:, -1]
+        for watcher in watchers:
+            logits = watcher(fed, logits, fed.shape[1])
+        return tf.concat([fed, tf.argmax(logits, -1, fed.dtype)[:, None]], axis=1)
 
     def call(self) -> object:
         return self.whole(self.ids)
 
     def outputs(self, ids: Array) -> Outputs:
-        prompts = _tensor(ids)
-        sequences = self.whole(prompts)
+        """The timed function's tokens, and the logits of a twin that is compiled as it is.
+
+        A compiled ``generate`` returns no logits. So the twin notes them at each step, and is
+        held to the same tokens, from which a near-tie could otherwise part it.
+        """
+        sequences = self.whole(prompts := _tensor(ids))
         steps = self.checkpoint.steps_in(sequences.shape[1], ids.shape[1], self.new_tokens)
-        logits = (
-            _array(self.model(**inputs, use_cache=False).logits[0, -steps:])
-            for inputs in self.checkpoint.replays(prompts, sequences)
-        )
-        return digest.generation(sequences[:, -steps:].numpy(), logits)
+        tokens, width = sequences[:, -steps:], self.checkpoint.architecture().vocab_size
+        noted = tf.Variable(tf.zeros((steps, len(ids), width)))
+
+        def note(input_ids: Any, scores: Any, length: Any) -> Any:
+            step = length - (sequences.shape[1] - steps)
+            noted.scatter_nd_update([[step]], [tf.cast(scores, tf.float32)])
+            return tf.one_hot(tf.gather(tokens, step, axis=1), width, dtype=scores.dtype)
+
+        self._generator(steps, note)(prompts)
+        return digest.generation(tokens.numpy(), noted.numpy().swapaxes(0, 1))
 
 
 def _tensor(ids: Array) -> Any:
-    # The identity places it on the device, so that no timed call has to.
-    return tf.identity(tf.constant(ids, tf.int32))
+    """On the device, so that no timed call has to copy it there. int32 would stay on the host."""
+    return tf.identity(tf.constant(ids, tf.int64))
 
 
 def _array(tensor: Any) -> Array:

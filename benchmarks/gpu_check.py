@@ -1,0 +1,148 @@
+"""Check the CUDA paths on a real card, in under 8 minutes: python benchmarks/gpu_check.py
+
+It needs transformers, a framework, NumPy, SciPy, psutil and filelock. It needs no Hydra, MLflow,
+network or installed duelbench. With --rehearse it runs a tiny model on the CPU, which shows that
+the script works and says nothing about a card.
+"""
+
+import argparse
+import importlib.metadata
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+sys.path.insert(0, str(HERE.parent / "src"))
+
+from duelbench.analysis import results_of  # noqa: E402
+from duelbench.cells import Cell  # noqa: E402
+from duelbench.frameworks import OWN_BACKENDS  # noqa: E402
+from duelbench.keys import Measure, Settings, Setup, Workload  # noqa: E402
+from duelbench.measure.environment import python_of  # noqa: E402
+from duelbench.measure.measuring import measure  # noqa: E402
+from duelbench.results import Result  # noqa: E402
+
+MOST_SECONDS, TOLERANCE = 480, 0.03
+BERT_BASE = {"model_type": "bert"}
+TINY = BERT_BASE | {"hidden_size": 96, "num_hidden_layers": 1, "intermediate_size": 96}
+#: Attention over this many tokens takes 3 TB.
+TOO_MANY = 2**18
+#: The backend, the one that also reads a second clock, and the modes and dtypes to race.
+FRAMEWORKS = {
+    "torch": (
+        "pytorch.TorchBackend",
+        "torch_clock.Clocked",
+        ["eager", "torchscript", "compile", "eager bfloat16", "eager float16"],
+    ),
+    "tf": ("tensorflow.TensorFlowBackend", "tf_clock.Clocked", ["graph", "xla", "graph float16"]),
+    "ort": ("ort.OrtBackend", None, ["graph"]),
+}
+
+
+def version_of(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return ""
+
+
+def is_installed(setup: Setup) -> bool:
+    if setup.framework == "tf":
+        has_models = version_of("tf_keras") and version_of("transformers").startswith("4.")
+        return bool(has_models) or python_of(setup) != sys.executable
+    runtime = "onnxruntime-gpu" if setup.device == "cuda" else "onnxruntime"
+    return all(map(version_of, ["torch", *([runtime, "onnx"] if setup.framework == "ort" else [])]))
+
+
+def setups_of(framework: str, device: str) -> Iterator[Setup]:
+    backend, clocked, ways = FRAMEWORKS[framework]
+    modes = {way.split()[0]: way.split()[0] for way in ways} | {"none": ways[0]}
+    plain = Setup(framework=framework, backend=OWN_BACKENDS + backend, modes=modes, device=device)
+    if not is_installed(plain):
+        print(f"{framework} is not installed for {device}, and is left out.")
+        return
+    if clocked:
+        python = python_of(plain) if python_of(plain) != sys.executable else None
+        plain = replace(
+            plain, backend=clocked, backend_path=str(HERE / "gpu_clocks"), python=python
+        )
+    for mode, _, dtype in (way.partition(" ") for way in ways):
+        accelerator = "none" if mode == ways[0] else mode
+        yield replace(plain, accelerator=accelerator, mode=mode, dtype=dtype or "float32")
+
+
+def raced(workload: Workload, setups: list[Setup]) -> list[Result]:
+    settings = Settings(measure=Measure(max_seconds=3, timeout=300))
+    (race,) = measure([Cell(workload, setup) for setup in setups], settings)
+    for measured in race:
+        if measured.status not in ("ok", "oom"):
+            print(f"--- {measured.cell.label}\n{measured.log[-1500:]}")
+    return results_of(race, settings)
+
+
+def race_checks(
+    workload: Workload, setups: list[Setup], clocks: Path
+) -> Iterator[tuple[bool, str]]:
+    results = raced(workload, setups)
+    for name, value in sorted({k: v for r in results for k, v in r.facts.items()}.items()):
+        if name.startswith(("hardware.", "version.")):
+            print(f"      {name}: {value}")
+    for setup, result in zip(setups, results, strict=True):
+        if not result.timing or result.output_error is None:
+            yield False, f"{result.setup}: {result.status}: {result.reason or result.warnings}"
+            continue
+        ours_ms = result.timing.latency_median_ms
+        yield True, f"{result.setup}: {ours_ms:.3f} ms, output error {result.output_error:.1e}"
+        if setup.backend_path:
+            theirs_ms = float((clocks / setup.label).read_text())
+            gap = ours_ms / theirs_ms - 1
+            # A CPU that others share is too unsteady for the tolerance.
+            is_close = abs(gap) <= TOLERANCE or setup.device == "cpu"
+            yield is_close, f"{result.setup}: {gap:+.1%} from the second clock's {theirs_ms:.3f} ms"
+
+
+def oom_checks(setups: list[Setup]) -> Iterator[tuple[bool, str]]:
+    config = TINY | {"max_position_embeddings": TOO_MANY, "attn_implementation": "eager"}
+    workload = Workload(
+        model="long", config=config, weights="random", seq_len=TOO_MANY, new_tokens=None
+    )
+    plain = [s for s in setups if s.accelerator == "none" and s.dtype == "float32"]
+    for result in raced(workload, plain):
+        yield result.status == "oom", f"{result.setup}: {result.status}: {result.reason[:100]}"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rehearse", action="store_true")
+    parser.add_argument("frameworks", nargs="*", default=list(FRAMEWORKS), metavar="FRAMEWORK")
+    options, started = parser.parse_args(), time.monotonic()
+    if unknown := set(options.frameworks) - FRAMEWORKS.keys():
+        parser.error(f"{min(unknown)} is none of {', '.join(FRAMEWORKS)}")
+    device = "cpu" if options.rehearse else "cuda"
+    setups = [setup for name in options.frameworks for setup in setups_of(name, device)]
+    if not setups:
+        return 1
+    # Large enough that the card, and not the host's launching of kernels, sets the pace.
+    config, batch, seq_len = (TINY, 2, 16) if options.rehearse else (BERT_BASE, 32, 512)
+    workload = Workload(
+        model="bert", config=config, weights="random", batch=batch, seq_len=seq_len, new_tokens=None
+    )
+    failures = 0
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(GPU_CHECK_FOLDER=folder, HF_HUB_OFFLINE="1")
+        for checks in (race_checks(workload, setups, Path(folder)), oom_checks(setups)):
+            for has_passed, text in checks:
+                failures += not has_passed
+                print(f"{'ok  ' if has_passed else 'FAIL'}  {text}", flush=True)
+    took_s = time.monotonic() - started
+    rehearsal = " This was a rehearsal, in which the clocks are not judged." * options.rehearse
+    print(f"{failures} checks failed, in {took_s:.0f} s of {MOST_SECONDS} allowed.{rehearsal}")
+    return int(failures > 0 or took_s > MOST_SECONDS)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,63 @@
+"""Learn what a model does from a call to it, rather than from its names and settings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+_MATRIX_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
+FIXED_ROUTING = (
+    "which of its layers run, or on how many tokens, depends on the token ids, as when a router "
+    "picks experts"
+)
+
+
+class Work(TorchDispatchMode):
+    """The operations that are run inside it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.dtypes: set[str] = set()  # of the matrix products
+        self.steps: list[tuple[str, object]] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name = func.overloadpacket.__name__
+        self.steps.append((name, getattr(result, "shape", None)))
+        if name in _MATRIX_PRODUCTS:
+            self.dtypes.add(str(result.dtype).removeprefix("torch."))
+        return result
+
+
+def work_of(model: Any, inputs: Mapping[str, Any]) -> Work:
+    work = Work()
+    with torch.no_grad(), work:
+        model(**inputs)
+    return work
+
+
+def depends_on_ids(model: Any, one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
+    """For inputs of one shape, with which the model has been called before."""
+    return work_of(model, one).steps != work_of(model, other).steps
+
+
+def structure_of(model: Any) -> list[object]:
+    """What a call could change for good: BigBird swaps its attention on seeing a short input,
+    and Reformer writes a bucket count for the first length into its config."""
+    return [[type(module) for module in model.modules()], model.config.to_dict()]
+
+
+def uses_cache(model: Any, ids: torch.Tensor, two_tokens: Any, name: str) -> bool:
+    """Whether the second step of generation is fed only the newest token, in ``name``."""
+    if not model.can_generate():
+        return False
+    fed = []
+    hook = model.register_forward_pre_hook(
+        lambda _, args, named: fed.append(named[name].shape[1]), with_kwargs=True
+    )
+    try:
+        model.generate(ids, attention_mask=torch.ones_like(ids), generation_config=two_tokens)
+    finally:
+        hook.remove()
+    return fed[1:] == [1]
