@@ -98,7 +98,9 @@ def race_checks(
         ours_ms = result.timing.latency_median_ms
         yield True, f"{result.setup}: {ours_ms:.3f} ms, output error {result.output_error:.1e}"
         if setup.backend_path:
-            theirs_ms = float((clocks / setup.label).read_text())
+            theirs_ms = float(
+                (clocks / f"{setup.framework}-{setup.mode}-{setup.dtype}").read_text()
+            )
             gap = ours_ms / theirs_ms - 1
             # A CPU that others share is too unsteady for the tolerance.
             is_close = abs(gap) <= TOLERANCE or setup.device == "cpu"

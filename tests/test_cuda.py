@@ -31,10 +31,10 @@ int cuDeviceGet(int *card, int index) {
 }
 int cuDeviceGetUuid(char *uuid, int card) { memset(uuid, card ? 0xaa : 0xbb, 16); return 0; }
 int cuDevicePrimaryCtxGetState(int card, int *flags, int *active) { *active = !card; return 0; }
-int cuDevicePrimaryCtxRetain(void **context, int card) { *context = (void *)0x123456789ab; return 0; }
+int cuDevicePrimaryCtxRetain(void **context, int card) { *context = (void *)0xabcdef012; return 0; }
 static void *current;
 int cuCtxSetCurrent(void *context) { current = context; return 0; }
-int cuCtxSynchronize(void) { return current == (void *)0x123456789ab ? 700 : 201; }
+int cuCtxSynchronize(void) { return current == (void *)0xabcdef012 ? 700 : 201; }
 """
 WITHOUT_DRIVER = """
 import sys
@@ -140,7 +140,7 @@ def test_onnx_runtime_without_cuda_does_not_use_the_cpu():
 
 
 def without_hydra_and_mlflow(*command):
-    variables = os.environ | {"HF_HUB_OFFLINE": "1"}
+    variables = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     command = [sys.executable, "-c", WITHOUT_DRIVER, *command]
     done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -34,9 +34,8 @@ def test_resume_goes_on_from_the_sets_that_were_finished(here, cut_off):
     for run, earlier in zip(here.runs(), kept, strict=True):
         assert here.artifact(run, "samples.csv").startswith(earlier)
         assert processes_in(here, run) == ["0"] * 8 + ["1"] * 8 + ["2"] * 8
-        assert (
-            run.data.tags["paired"] == "true" and "pr" not in run.data.tags.get("warnings", "")[:15]
-        )
+        assert (run.data.tags["paired"], run.data.tags["pr"]) == ("true", "1")
+        assert "not applied" not in run.data.tags.get("warnings", "")
     assert len(json.loads(here.runs()[1].data.tags["process_speedups"])) == 3
     assert not (cut_off / "results/unfinished").exists()
 
@@ -96,6 +95,7 @@ def test_the_ui_takes_its_servers_along_however_it_ends(here, number):
         preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
     )
     assert "MLflow: http" in ui.stdout.readline()
-    assert (servers := psutil.Process(ui.pid).children(recursive=True))
+    servers = psutil.Process(ui.pid).children(recursive=True)
+    assert servers
     ui.send_signal(number)
     wait_until(lambda: not any(is_alive(server.pid) for server in servers), 10)

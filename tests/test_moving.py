@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+import yaml
 from place import PRESETS, ROOT, Place, free_port, scripted
 
 from duelbench.store.connection import MlflowClient, connect
@@ -43,7 +44,8 @@ def test_a_project_works_in_its_new_place_and_leaves_the_old_one_alone(
     for run in there.all_runs():
         name = "report.html" if "kind" in run.data.tags else "config.yaml"
         assert run.info.artifact_uri.startswith(new.as_uri()) and there.artifact(run, name)
-    assert str(new / "mine") in there.artifact(there.runs()[-1], "config.yaml")
+    config = yaml.safe_load(there.artifact(there.runs()[-1], "config.yaml"))
+    assert config["framework"]["path"] == str(new / "mine")
     assert state_of(old) == before and old.exists() == (carry is shutil.copytree)
 
 

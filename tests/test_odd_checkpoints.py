@@ -177,7 +177,7 @@ def test_a_loop_over_the_tokens_is_traced_for_each_length(answers):
         assert output_error(ours["outputs"], theirs["outputs"]) < 1e-5
 
 
-@pytest.mark.parametrize("name", ["bigbird", "longformer", "mamba"])
+@pytest.mark.parametrize("name", ["longformer", "mamba"])
 def test_onnx_runtime_computes_each_length_as_pytorch_does(here, folder, name):
     here(f"checkpoint={folder / name}", "framework=ort", "seq_len=6,64", "measure.samples=2")
     assert here.statuses() == ["ok", "ok"]
@@ -185,6 +185,12 @@ def test_onnx_runtime_computes_each_length_as_pytorch_does(here, folder, name):
         assert run_.data.tags["reference"] == "torch-eager"
         assert 0 < run_.data.metrics["output_error"] < 1e-5
     assert here.runs()[1].data.tags["exported_for"] == "1x64"
+
+
+def test_bigbird_is_not_exported_with_the_attention_of_a_short_input(here, folder):
+    here(f"checkpoint={folder / 'bigbird'}", "framework=ort", "seq_len=64")
+    assert here.statuses() == ["unsupported"]
+    assert "cannot export big_bird" in here.runs()[0].data.tags["reason"]
 
 
 def test_a_trace_that_fixes_the_routing_is_unsupported_for_that_reason(here, folder):

@@ -1,5 +1,6 @@
 """Stores behind a network: a real PostgreSQL and a real MLflow server, both on loopback."""
 
+import collections
 import contextlib
 import http.client
 import http.server
@@ -107,14 +108,15 @@ def test_a_wrong_password_and_a_stopped_postgres_are_told_without_retries(
 
 @contextlib.contextmanager
 def gateway(server, before):
-    """In front of the real server. ``before`` gets each request's number, and may give a status."""
-    requests = []
+    """In front of the real server. ``before`` gets a request's count, and may give a status."""
+    requests, tries = [], collections.Counter()
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def forward(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             requests.append(self.headers.get("Authorization"))
-            status, answer = before(len(requests)), b""
+            tries[self.path] += 1
+            status, answer = before(tries[self.path]), b""
             if not status:
                 with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port)) as to:
                     to.request(self.command, self.path, body, {"Content-Type": "application/json"})
@@ -157,7 +159,8 @@ def test_a_server_that_stays_busy_is_named_as_that(here, server, monkeypatch):
 
 
 def test_a_slow_first_reply_is_waited_for_aloud(here, server):
-    with gateway(server, lambda number: time.sleep(6 * (number == 1))) as (place, _):
+    delays = [6]
+    with gateway(server, lambda number: time.sleep(delays.pop() if delays else 0)) as (place, _):
         assert (
             f"Waiting for http://{place}"
             in here(*scripted(f"mlflow.tracking_uri=http://{place}")).err

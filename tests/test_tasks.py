@@ -127,6 +127,11 @@ def test_the_check_sees_frozen_layers_and_wrong_logits_in_the_timed_code(answers
     assert output_error(ok(found)["outputs"], ok(reference)["outputs"]) > TOLERANCE[BF16]
 
 
+@cases([key for key in RUNS if key[0].startswith("ort")])
+def test_an_ordinary_model_has_one_onnx_graph_for_every_shape(answers, key):
+    assert {answer["facts"]["exported_for"] for answer in answers(key)} == {"any shape"}
+
+
 def test_each_worker_has_its_own_libraries(answers):
     assert ok(answers(("ort", "bert", "forward", F32, "graph")))["modules"] == []
     newer = ok(answers(("torch5", "bert", "forward", F32, "eager")))

@@ -26,5 +26,6 @@ class Clocked(TensorFlowBackend):
             self._program.call()
         tf.test.experimental.sync_devices()
         mean_ms = (time.perf_counter() - started) * 1000 / _CALLS
-        Path(os.environ["GPU_CHECK_FOLDER"], self.job.label).write_text(str(mean_ms))
+        name = f"{self.job.framework}-{self.job.mode}-{self.job.dtype}"
+        Path(os.environ["GPU_CHECK_FOLDER"], name).write_text(str(mean_ms))
         del self._program

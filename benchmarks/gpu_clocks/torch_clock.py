@@ -44,5 +44,6 @@ class Clocked(TorchBackend):
         # The first half holds compiling and warming up.
         later = self._pairs[len(self._pairs) // 2 :]
         median_ms = statistics.median(start.elapsed_time(end) for start, end in later)
-        Path(os.environ["GPU_CHECK_FOLDER"], self.job.label).write_text(str(median_ms))
+        name = f"{self.job.framework}-{self.job.mode}-{self.job.dtype}"
+        Path(os.environ["GPU_CHECK_FOLDER"], name).write_text(str(median_ms))
         super().release()

@@ -128,7 +128,7 @@ def _refuse_sweep(argument: str, key: str, value: str) -> None:
         ):
             raise BadInput(
                 f"{argument}: Hydra's own settings hold for a whole sweep and cannot be swept. "
-                "Give one value; put quotes around one that contains a comma, or brackets for a list."
+                "Give one value, in quotes if it contains a comma."
             )
 
 

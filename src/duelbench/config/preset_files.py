@@ -95,7 +95,8 @@ class PresetFiles(FileConfigSource):
         except (OSError, yaml.YAMLError, ValueError) as error:
             raise BadInput(f"cannot read {file}. Save it as YAML in UTF-8.\n{error}") from None
         if group.split("/")[0] == "model" and not package and "name" not in config:
-            config.name = _stem(file)  # or one that extends another would be logged as the other
+            # Or one that extends another would be logged as the other.
+            config.name = _stem(Path(config_path))
         defaults = str(config.get("defaults", ""))
         leaves_its_node = package or "/" in defaults or "@" in defaults
         if "${" in defaults or (group.split("/")[0] in GROUPS and leaves_its_node):

@@ -30,12 +30,13 @@ os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from mlflow.store.db.db_types import DATABASE_ENGINES
+from mlflow.tracking._tracking_service import utils as tracking_utils
 
 __all__ = ["MlflowClient", "MlflowException", "connect", "experiment_for", "talking_to"]
 
 _SILENCE_S, _CONNECT_S = 5, 10
 _RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
-_BUSY = re.compile(r"too many (\d+) error responses")
+_BUSY = re.compile(r"(?:error code|too many) (408|429|50[0234]) ")
 _MEND = "Start or mend it, or set another mlflow.tracking_uri."
 
 
@@ -91,6 +92,8 @@ def connect(uri: str, *, create: bool) -> MlflowClient:
         _greet(client)
         if path:
             repoint_artifacts(path)
+            # MLflow remembers where a run's artifacts are, and a copied store has the same runs.
+            getattr(tracking_utils, "_artifact_repos_cache", {}).clear()
     return client
 
 

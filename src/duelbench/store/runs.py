@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -150,7 +151,10 @@ class Reader:
         with talking_to(self.uri):
             tags = self._client.get_experiment(experiment_id).tags
             earlier = json.loads(tags.get(moving.EARLIER_FOLDERS, "[]"))
-            return [(Path(folder), store.parent) for folder in earlier]
+        # The store may lie below the project's folder, which is where we are.
+        whole = (moving.move_of(os.getcwd(), str(store.parent), Path(old)) for old in earlier)
+        moves = [(old, new) for move in whole for new, old in move]
+        return moves or [(Path(old), store.parent) for old in earlier]
 
     def config_of(self, run: Any) -> Any:
         run_id, moves = run.info.run_id, self._moves_of(run.info.experiment_id)

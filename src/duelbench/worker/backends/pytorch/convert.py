@@ -18,6 +18,8 @@ from duelbench.worker.backends.pytorch.programs import Headless
 from duelbench.worker.job import Job
 from duelbench.worker.serve import describe
 
+_LONGER = 67
+
 
 def to_safetensors(backend: TorchBackend, source: str, target: str) -> None:
     weights = torch.load(source, map_location="cpu", weights_only=True)
@@ -36,11 +38,19 @@ def to_onnx(backend: TorchBackend, folder: str, shape: str = "") -> None:
     A graph for any shape comes from a trace of one small input. Where that trace cannot speak
     for others, the description says ``only_per_shape``, and there may be no graph.
     """
+    if hasattr(backend.checkpoint.config, "onnx_export"):
+        # Longformer's switch. Without it, the graph is quietly a little off.
+        backend.checkpoint.config.onnx_export = True
     backend.fetch()
     backend.load()
-    structure, failure = watching.structure_of(backend.model), ""
+    structure, failure, has_loop = watching.structure_of(backend.model), "", False
     try:
         _export(backend, Path(folder, "model.onnx"), shape)
+        if not shape:
+            # Such a graph may run at another length, skip part of the work, and be nearly right.
+            longest = min(backend.architecture().longest or _LONGER, _LONGER)
+            short, long = (backend.checkpoint.inputs(_ids(backend, 2, n)) for n in (7, longest))
+            has_loop = watching.depends_on_length(backend.model, short, long)
     except Exception as error:
         if describe(error, backend)["status"] != "error":
             raise
@@ -55,18 +65,24 @@ def to_onnx(backend: TorchBackend, folder: str, shape: str = "") -> None:
         "facts": {key: facts[key] for key in ("version.torch", "parameters", "model_class")},
         "notes": backend.notes,
         "has_graph": not failure,
-        "only_per_shape": bool(failure) or is_changed,
+        "only_per_shape": bool(failure) or is_changed or has_loop,
     }
     Path(folder, "export.json").write_text(json.dumps(description))
 
 
+def _ids(backend: TorchBackend, batch: int, seq_len: int, is_check: bool = False) -> torch.Tensor:
+    sizes = backend.architecture()
+    workload = Workload(batch=batch, seq_len=seq_len, seed=backend.job.seed)
+    return torch.from_numpy(
+        random_ids(workload, sizes.vocab_size, sizes.pad_id, is_check).token_ids
+    )
+
+
 def _export(backend: TorchBackend, target: Path, shape: str) -> None:
-    checkpoint, sizes = backend.checkpoint, backend.architecture()
+    checkpoint = backend.checkpoint
     # No size of 1 for any shape, since a tracer may take that for a constant.
     batch, seq_len = map(int, (shape or "2x7").split("x"))
-    workload = Workload(batch=batch, seq_len=seq_len, seed=backend.job.seed)
-    arrays = (random_ids(workload, sizes.vocab_size, sizes.pad_id, c) for c in (False, True))
-    ids, other = (torch.from_numpy(inputs.token_ids) for inputs in arrays)
+    ids, other = (_ids(backend, batch, seq_len, is_check) for is_check in (False, True))
     module = _Exported(backend.model, checkpoint).eval()
     try:
         names = list(module(ids))

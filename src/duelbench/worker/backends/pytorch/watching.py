@@ -42,6 +42,11 @@ def depends_on_ids(model: Any, one: Mapping[str, Any], other: Mapping[str, Any])
     return work_of(model, one).steps != work_of(model, other).steps
 
 
+def depends_on_length(model: Any, short: Mapping[str, Any], long: Mapping[str, Any]) -> bool:
+    """Whether it runs more operations on a longer input, as a loop over the tokens does."""
+    return len(work_of(model, short).steps) < len(work_of(model, long).steps)
+
+
 def structure_of(model: Any) -> list[object]:
     """What a call could change for good: BigBird swaps its attention on seeing a short input,
     and Reformer writes a bucket count for the first length into its config."""
