@@ -5,7 +5,14 @@ from duelbench import positions
 from duelbench.config.planning import plan_sweep
 from duelbench.inputs import random_ids
 from duelbench.keys import Workload
-from duelbench.measure.outputs import TOLERANCE, check_finite, output_error, reference_for
+from duelbench.measure.outputs import (
+    TOLERANCE,
+    TRAINING_TOLERANCE,
+    check_close,
+    check_finite,
+    output_error,
+    reference_for,
+)
 from duelbench.measure.process import Failure
 from duelbench.worker import digest
 
@@ -50,7 +57,23 @@ def test_gradients_are_compared_by_name_whatever_the_loss():
     reference = trained(a=a, b=b)
     assert output_error(trained(b=b, unused=0 * a, a=a), reference) < 1e-6
     for wrong in (trained(a=a), trained(a=b, b=a), trained(a=a.T, b=b), trained(a=a * 2, b=b * 2)):
-        assert output_error(wrong, reference) > TOLERANCE["bfloat16"]
+        assert output_error(wrong, reference) > TRAINING_TOLERANCE["bfloat16"]
+
+
+@pytest.mark.parametrize(
+    ("grid", "passes", "fails"),
+    [
+        ("task=forward", 9e-5, 2e-4),
+        ("task=train", 2e-4, 2e-3),
+        ("task=train dtype=bfloat16", 0.23, 0.5),
+        ("task=train device=cuda options.tf32=true", 0.05, 0.2),
+    ],
+)
+def test_gradients_get_the_room_that_correct_ones_need(grid, passes, fails):
+    (cell,) = plan_sweep(grid.split()).plan.cells
+    check_close(passes, cell, "")
+    with pytest.raises(Failure, match="allows"):
+        check_close(fails, cell, "")
 
 
 def test_a_backend_that_gives_the_loss_alone_is_still_checked_on_that():

@@ -6,7 +6,7 @@ import pytest
 from place import PRESETS, ROOT
 from probe import job, ok, run
 
-from duelbench.measure.outputs import TOLERANCE, check_finite, output_error
+from duelbench.measure.outputs import TOLERANCE, TRAINING_TOLERANCE, check_finite, output_error
 from duelbench.worker import training
 
 TRANSFORMERS_5 = ROOT / ".venv-transformers5/bin/python"
@@ -124,7 +124,7 @@ def test_the_check_sees_frozen_layers_and_wrong_logits_in_the_timed_code(answers
     faulty = {"backend": "outside.Faulty", "backend_path": str(PRESETS), "modes": {"none": "eager"}}
     wish = job("gpt2", "eager", SHAPES[task], task=task, dtype=dtype, **faulty)
     found, reference = run("torch", {"": wish})[""], answers(("torch", "gpt2", task, F32, "eager"))
-    assert output_error(ok(found)["outputs"], ok(reference)["outputs"]) > TOLERANCE[BF16]
+    assert output_error(ok(found)["outputs"], ok(reference)["outputs"]) > TRAINING_TOLERANCE[BF16]
 
 
 @cases([key for key in RUNS if key[0].startswith("ort")])

@@ -16,6 +16,9 @@ Packed = Mapping[str, Any]
 
 #: The largest relative error against the float32 reference.
 TOLERANCE = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
+#: Gradients gather more rounding: 2e-4 between frameworks for DistilGPT2, and 0.23 in bfloat16 for
+#: BERT on eight tokens. Those of another model, or of a frozen one, are off by about 1.
+TRAINING_TOLERANCE = {"float32": 1e-3, "float16": 1e-1, "bfloat16": 4e-1}
 
 
 def reference_for(cells: Sequence[Cell]) -> Cell:
@@ -39,16 +42,21 @@ def _source_of(exported: Setup) -> Setup:
     )
 
 
-def check_close(error: float, setup: Setup, reference: str) -> None:
-    if error > (tolerance := max(TOLERANCE[setup.dtype], option_tolerance(setup))):
+def check_close(error: float, cell: Cell, reference: str) -> None:
+    setup, is_training = cell.setup, cell.workload.task == "train"
+    tolerance = max(TOLERANCE[setup.dtype], option_tolerance(setup))
+    if is_training:  # that of the least precise dtype that it is allowed to resemble
+        tolerance = max(TRAINING_TOLERANCE[d] for d, own in TOLERANCE.items() if own <= tolerance)
+    if error > tolerance:
+        what = "loss and gradients are" if is_training else "outputs are"
         allowed = f"{setup.dtype} allows {tolerance:.0e}"
-        raise Failure("mismatch", f"its outputs are {error:.1e} from {reference}'s; {allowed}")
+        raise Failure("mismatch", f"its {what} {error:.1e} from {reference}'s; {allowed}")
 
 
-def agree(outputs: Packed, reference: Packed, setup: Setup) -> bool:
+def agree(outputs: Packed, reference: Packed, cell: Cell) -> bool:
     try:
         check_finite(outputs)
-        check_close(output_error(outputs, reference), setup, "")
+        check_close(output_error(outputs, reference), cell, "")
     except Failure:
         return False
     return True

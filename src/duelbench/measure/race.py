@@ -163,7 +163,7 @@ class Round:
         board, worker, prepared = self._board, self._pool[cell], self._prepare(cell)
         assert worker.loaded is not None
         if (expected := board.expected.get(cell.workload.id)) and not outputs.agree(
-            prepared["outputs"], expected, cell.setup
+            prepared["outputs"], expected, cell
         ):
             prepared = worker.reconsider() or prepared
         if board[cell].prepare_s is None:
@@ -181,7 +181,7 @@ class Round:
                 board.warn(cell, _LOSS_ONLY)
             error = outputs.output_error(prepared["outputs"], expected)
             board.note_peak(cell, output_error=error)
-            outputs.check_close(error, cell.setup, board.references[cell.workload.id].label)
+            outputs.check_close(error, cell, board.references[cell.workload.id].label)
 
     def _turn(
         self, cell: Cell, pause: bool, calls: int, lead_in: int, expected_s: float
