@@ -98,6 +98,10 @@ def allocations(place: Path) -> None:
     check("one CPU gives one thread", (fits.status, fits.params["threads"]) == ("ok", "1"))
     check("a cell beyond the job's memory is oom", large.status == "oom")
 
+    timed([*RUN, "model=tiny-bert", *SETTINGS, small[1], "hydra.sweep.dir=less"], place)
+    latest = printed_by("scontrol", "--oneliner", "show", "job").splitlines()[-1]
+    check("mem_gb holds under the slurm preset", "MinMemoryNode=2G" in latest)
+
     timed([*RUN, "model=tiny-bert", "device=cuda", *SETTINGS, "hydra.sweep.dir=gpu"], place, 1)
     latest = printed_by("scontrol", "--oneliner", "show", "job").splitlines()[-1]
     check("device=cuda asks for a GPU", "gpu:1" in latest)

@@ -73,7 +73,9 @@ def hub(folder):
             path = self.path.partition("?")[0]
             repo, *rest = path.partition("/org/")[2].split("/")
             is_weights = repo.endswith("-weights") and rest[-1] != "config.json"
-            home = folder / ("whole" if repo.endswith("-weights") else repo)
+            home = folder / (
+                "whole" if repo.endswith("-weights") else repo.removeprefix("mirrored-")
+            )
             if repo == "gated" or (repo == "gated-weights" and is_weights):
                 self.send(401, {"X-Error-Code": "GatedRepo"})
             elif repo == "limited" or is_weights:
@@ -90,7 +92,7 @@ def hub(folder):
                     200, {"ETag": hashlib.sha1(file.read_bytes()).hexdigest()}, file.read_bytes()
                 )
             else:
-                self.send(404, {"X-Error-Code": "EntryNotFound"})
+                self.send(404, {} if "mirrored" in repo else {"X-Error-Code": "EntryNotFound"})
 
         def send(self, status, headers, body=b""):
             self.send_response(status)
@@ -128,6 +130,7 @@ def pretrained(source):
 @pytest.fixture(scope="module")
 def answers(folder, hub):
     sources = [*(folder / name for name in FOLDERS), *(f"org/{n}" for n in [*FOLDERS, *REPOS])]
+    sources += ["org/mirrored-shards", "org/mirrored-gguf"]
     jobs = {str(source): pretrained(source) for source in [*sources, "org/pickled", "org/shards"]}
     return run("torch", jobs, env=hub.variables)
 
@@ -151,6 +154,11 @@ def test_nobody_is_asked_to_convert_a_pickle_and_weights_come_from_the_configs_c
     requests = [line for line in hub.seen if "/org/pickled" in line]
     assert requests and all("/resolve/" in line and "POST" not in line for line in requests)
     assert all(f"/{'a' * 40}/" in line for line in requests if "config.json" not in line)
+
+
+def test_a_mirrors_plain_404_is_a_missing_file_and_not_a_missing_model(answers):
+    assert ok(answers["org/mirrored-shards"])["outputs"] == ok(answers["org/shards"])["outputs"]
+    assert "holds GGUF weights" in answers["org/mirrored-gguf"][0]["reason"]
 
 
 def test_what_was_downloaded_runs_offline(answers, hub):

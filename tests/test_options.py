@@ -33,9 +33,9 @@ def test_tf32_is_no_reference_and_gets_a_tolerance_of_its_own():
     (cell,) = plan_sweep(["device=cuda", "options.tf32=true"]).plan.cells
     reference = outputs.reference_for([cell])
     assert reference.label == "torch-eager-cuda"
-    outputs.check_close(1e-3, cell.setup, reference.label)
+    outputs.check_close(1e-3, cell, reference.label)
     with pytest.raises(Failure):
-        outputs.check_close(1e-3, reference.setup, reference.label)
+        outputs.check_close(1e-3, reference, reference.label)
 
 
 def test_tf32_that_the_card_would_not_use_is_unsupported(monkeypatch):

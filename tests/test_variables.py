@@ -182,3 +182,10 @@ def test_a_workers_libraries_are_told_not_to_call_home(here, monkeypatch, name):
     monkeypatch.delenv(name, raising=False)
     here(*scripted(tells=name))
     assert here.runs()[0].data.tags["told"] in ("true", "1")
+
+
+@pytest.mark.parametrize("typed", [".env.MY_TOKEN=s3cret", "={env.MY_TOKEN:s3cret}"])
+def test_a_secret_in_a_typed_sweeper_grid_is_not_stored(here, typed):
+    here(*scripted(f"+hydra.sweeper.params{typed}", digest_of="MY_TOKEN"))
+    assert here.runs()[0].data.tags["digest"] == str(sum(b"s3cret"))
+    assert not [p for p in here.folder.rglob("*") if p.is_file() and b"s3cret" in p.read_bytes()]

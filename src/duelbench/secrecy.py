@@ -60,6 +60,8 @@ def shown(argument: str) -> str:
     # In env={A:1,B:2}, the names stand in the value.
     if equals and (variable := _VARIABLE.search(key)) and is_secret(variable[1] or value, value):
         return f"{key}={HIDDEN}"
+    if key.endswith("sweeper.params") and "env" in value and is_secret(value, value):
+        return f"{key}={HIDDEN}"
     if key.lower().endswith("tracking_uri") and "://" not in value:  # mistyped, and no less secret
         return key + equals + without_password(f"://{value}").removeprefix("://")
     return without_password(argument)

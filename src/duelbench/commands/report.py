@@ -25,17 +25,18 @@ _BY_SUFFIX = {
     ".htm": "html",
 }  # fmt: skip
 #: No program would open our text under one of these.
-_OTHER_FORMATS = (
+_BINARY = (
     ".xlsx", ".xls", ".xlsm", ".ods", ".numbers", ".pdf", ".doc", ".docx", ".pptx", ".png", ".jpg",
-    ".jpeg", ".svg", ".parquet", ".feather", ".pkl", ".db", ".sqlite", ".zip", ".gz", ".tsv",
-    ".xml", ".tex", ".jsonl", ".ipynb", ".yaml", ".yml",
+    ".jpeg", ".parquet", ".feather", ".pkl", ".db", ".sqlite", ".zip", ".gz",
 )  # fmt: skip
+#: A table is not what these promise, but a ``--format`` may be.
+_OTHER_TEXT = (".svg", ".tsv", ".xml", ".tex", ".jsonl", ".ipynb", ".yaml", ".yml")
 
 
 def main(options: Namespace) -> int:
     sweep, tracking = one_sweep(options.arguments, "report")
     limits = _budget(options)
-    output = _output(options.output) if options.output else None
+    output = _output(options.output, options.format) if options.output else None
     source = read_source(sweep, options.filter, tracking, options.baseline)
     for gap in source.gaps:
         print(terminal.printable(gap), file=sys.stderr)
@@ -58,7 +59,7 @@ def main(options: Namespace) -> int:
     return 0
 
 
-def _output(typed: str) -> Path:
+def _output(typed: str, kind: str | None) -> Path:
     path = Path(os.path.expanduser(typed))
     if os.path.isdir(path) or typed.endswith("/"):
         raise BadInput(
@@ -69,7 +70,7 @@ def _output(typed: str) -> Path:
             f"--output {typed} is a link, a pipe or a device, which would be replaced. "
             f"Name a plain file, or redirect: --format csv > {typed}"
         )
-    if path.suffix.lower() in _OTHER_FORMATS:
+    if path.suffix.lower() in (_BINARY if kind else _BINARY + _OTHER_TEXT):
         raise BadInput(
             f"--output {typed}: duelbench writes no {path.suffix} files. "
             "Use .csv, which spreadsheets open, or .json, .md, .html or .txt."

@@ -73,7 +73,7 @@ def start(
         hydra.sweep_dir, plan, origin, planned.launcher, hydra.is_fixed_dir, extras
     )
     if not remember(sweep):
-        print("This folder is read-only, so later commands need the sweep's.", file=sys.stderr)
+        print("Cannot write .duelbench here, so name the sweep in later commands.", file=sys.stderr)
     with sweep.claimed(), _in_environment(planned.secrets):
         code = run_sweep(sweep, sweep.read(), open_store, epilogue=epilogue, output=output)
     return code, sweep.folder

@@ -55,7 +55,7 @@ def notes_on(setup: Setup) -> list[str]:
     threads, physical = threads_of(setup), machine.physical_cores()
     notes = [
         f"{name}={value} in the environment was overridden by threads={threads}; "
-        "set the count with threads="
+        f"write threads={value} to keep it"
         for name in THREAD_COUNTS
         if (value := os.environ.get(name)) and value != str(threads)
     ]

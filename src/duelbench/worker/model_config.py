@@ -72,8 +72,9 @@ def _is_read(name: str, config: Any) -> bool:
 
 
 def _from_checkpoint(job: Job, files: ModelFiles) -> Any:
+    path = files.config()
     try:
-        raw = dict(json.loads(files.config().read_text("utf-8")))
+        raw = dict(json.loads(path.read_text("utf-8")))
     except (ValueError, TypeError) as error:
         raise Unavailable(f"config.json of {job.source} is no JSON; restore it ({error})") from None
     is_remote = "AutoConfig" in raw.get("auto_map", {})

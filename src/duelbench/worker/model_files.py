@@ -9,6 +9,7 @@ from pathlib import Path
 
 import huggingface_hub
 from huggingface_hub import errors
+from huggingface_hub.utils import validate_repo_id
 from safetensors import SafetensorError, safe_open
 
 from duelbench.lookalikes import is_lfs_pointer, what_it_holds
@@ -26,7 +27,7 @@ class ModelFiles:
     def config(self) -> Path:
         """Also pins the revision, so that the weights come from the same commit."""
         if not (path := self._file("config.json")):
-            raise self._lacks("config.json", "name a model that was saved with transformers")
+            raise self._lacks("config.json", "check its name, and that transformers saved it")
         if self.is_folder:
             self.facts["model_digest"] = hashlib.sha256(path.read_bytes()).hexdigest()[:16]
         else:
@@ -93,12 +94,16 @@ class ModelFiles:
         return path
 
     def _download(self, name: str) -> Path | None:
-        if self.source.startswith(("/", ".")):
-            raise Unavailable(f"the folder {self.source} is gone; name its place with checkpoint=")
+        try:
+            validate_repo_id(self.source)
+        except errors.HFValidationError:
+            raise Unavailable(f"there is no folder {self.source}; name its present place") from None
         cached = huggingface_hub.try_to_load_from_cache(self.source, name, revision=self.revision)
         try:
             return Path(huggingface_hub.hf_hub_download(self.source, name, revision=self.revision))
         except errors.LocalEntryNotFoundError as error:
+            if 404 in _statuses_in(error):  # a mirror's, which lacks the Hub's word for it
+                return None
             # The Hub was not reached. The cache may know that the file does not exist, and it may
             # hold the weights in the next format.
             if cached is not None or (name != "config.json" and self._has_cached_weights()):
@@ -116,7 +121,7 @@ class ModelFiles:
 
     def _refused(self, error: BaseException) -> Unavailable:
         chain = list(_causes(error))
-        codes = {getattr(getattr(one, "response", None), "status_code", None) for one in chain}
+        codes = _statuses_in(error)
         if any(isinstance(one, errors.GatedRepoError) for one in chain):
             why = "it is gated; accept its terms on the Hub, then set HF_TOKEN or `hf auth login`"
         elif any(isinstance(one, errors.RevisionNotFoundError) for one in chain):
@@ -131,6 +136,10 @@ class ModelFiles:
             first = next((one for one in chain[1:]), error)
             why = f"check the connection and the disk ({str(first).strip().partition(chr(10))[0]})"
         return Unavailable(f"cannot read the checkpoint {self.source}: {why}")
+
+
+def _statuses_in(error: BaseException) -> set[int | None]:
+    return {getattr(getattr(one, "response", None), "status_code", None) for one in _causes(error)}
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

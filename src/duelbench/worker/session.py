@@ -59,6 +59,7 @@ class Session:
     def load(self) -> Loaded:
         backend = self.backend
         backend.fetch()
+        gc.freeze()  # or a collection over the libraries' million objects may fall into load_s
         started = perf_counter()
         backend.load()
         backend.synchronize()
@@ -66,7 +67,7 @@ class Session:
         versions = {"version.python": platform.python_version(), "version.numpy": np.__version__}
         facts = self._facts = versions | backend.facts()
         memory.trim()
-        gc.freeze()  # collections between shapes then skip the libraries' million objects
+        gc.freeze()  # and those between shapes skip the model's too
         peak = memory.peak_bytes()
         memory.reset_peak()
         return {"load_s": load_s, "facts": facts, "notes": backend.notes, "peak_bytes": peak}
