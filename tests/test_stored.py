@@ -59,3 +59,16 @@ def test_format_2_opens_whole_and_can_be_uploaded_and_planned_again(here, monkey
     assert "Cells: 2." in here("rerun", "--filter", "tags.pr = '123'", "--dry-run", "--trust").out
     today = plan_sweep(shlex.split(stored["tags"]["command"])[1:]).plan.cells
     assert [(cell.label, cell.id) for cell in today] == list(cells.cell_id.items())
+
+
+def test_format_3_opens_whole_and_can_be_uploaded_and_planned_again(here):
+    folder = shutil.copytree(ROOT / "tests/stored/format-3", here.folder / "old")
+    (row,) = duelbench.load_results(folder).to_dict("records")
+    (path,) = folder.glob("results/*/*/result.json")
+    stored = json.loads(path.read_text())
+    assert (stored["format"], row["source"]) == (3, "openai-community/gpt2")
+    assert {name: row[name] for name in stored["metrics"]} == stored["metrics"]
+    assert "0 of 1 cells to measure" in here("resume", folder).err
+    assert "Cells: 1." in here("rerun", "--filter", "params.source != ''", "--dry-run").out
+    (today,) = plan_sweep(shlex.split(stored["tags"]["command"])[1:]).plan.cells
+    assert today.id == row["cell_id"]

@@ -1,0 +1,5 @@
+- model=distilgpt2
+- weights=pretrained
+- model.source=openai-community/gpt2
+- seq_len=8
+- measure.samples=6
