@@ -77,8 +77,14 @@ def test_a_card_has_one_lock_by_whichever_number_it_is_known(driver):
 
 def test_an_old_driver_is_unavailable_with_its_cure(driver):
     assert "goes up to CUDA 11; update" in printed("nvidia.missing_card(0, 0, 'PyTorch', '13.0')")
-    assert "make install-gpu" in printed("nvidia.missing_card(0, 0, 'PyTorch', '11.2')")
-    assert "make install-gpu" in printed("nvidia.missing_card(0, 0, 'PyTorch', None)")
+    assert "sees no CUDA device" in printed("nvidia.missing_card(0, 0, 'PyTorch', '11.2')")
+    assert "sees no CUDA device" in printed("nvidia.missing_card(0, 0, 'PyTorch', None)")
+
+
+@pytest.mark.parametrize("has_wheels", [False, True])
+def test_installing_for_cuda_is_advised_only_until_it_is_done(monkeypatch, has_wheels):
+    monkeypatch.setattr(nvidia.importlib.util, "find_spec", lambda name: has_wheels)
+    assert ("make install-gpu" in nvidia.missing_card(0, 0, "PyTorch")) != has_wheels
 
 
 def test_waiting_is_done_in_the_frameworks_context_and_hides_no_failed_kernel(driver):

@@ -96,7 +96,7 @@ def test_pretrained_weights_with_each_kind_of_attention(here):
 def test_without_a_gpu_cuda_is_unavailable_and_not_the_cpu(here, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     done = here("framework=torch,tf", "model=tiny-bert", "device=cuda", code=1)
-    assert here.statuses() == ["unavailable"] * 2 and "make install-gpu" in done.text
+    assert here.statuses() == ["unavailable"] * 2 and "sees no CUDA device" in done.text
 
 
 def mlflow_run(here, *arguments):

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import importlib.util
 import json
 import os
 import subprocess
@@ -140,10 +141,11 @@ def old_driver(framework: str, cuda: object) -> str | None:
 def missing_card(index: int, found: int, framework: str, cuda: object = None) -> str:
     if found:
         return f"device.index={index}, but {framework} sees {found} GPU(s); use a lower index"
-    return old_driver(framework, cuda) or (
-        f"{framework} sees no CUDA device; on a machine with an NVIDIA card run "
-        "`make install-gpu`, or use device=cpu"
-    )
+    cure = "on a machine with an NVIDIA card run `make install-gpu`"
+    if importlib.util.find_spec("nvidia"):  # CUDA's wheels, so that has been done
+        cure = "check that nvidia-smi lists a card, and that CUDA_VISIBLE_DEVICES shows it"
+    sees_none = f"{framework} sees no CUDA device; {cure}, or use device=cpu"
+    return old_driver(framework, cuda) or sees_none
 
 
 def explain(error: Exception) -> Exception:
