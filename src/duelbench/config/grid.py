@@ -143,9 +143,10 @@ def _resolved_tree(config: DictConfig) -> dict[str, object]:
 
 def check_model_settings(axes: Sequence[Axis], flat: Flat) -> None:
     """transformers accepts any name in a config, so a typo would measure the unchanged model."""
+    config = flat.get("model.config") or {}
+    known = built_in.leaves_of(config) | config
     for axis in axes:
-        name, known = axis.key.removeprefix("model.config."), flat.get("model.config") or {}
-        known = built_in.leaves_of(known) | known
+        name = axis.key.removeprefix("model.config.")
         if name != axis.key and name not in known and not axis.adds:
             raise BadInput(
                 f"{axis.key}: the model {flat.get('model.name')} does not set {name}. "

@@ -92,9 +92,13 @@ def _with_params_spelled_out(arguments: list[str]) -> Iterator[str]:
             yield from () if name in plain else [f"{name}={'null' if value is None else value}"]
 
 
+def _override_of(value: str) -> Override:
+    return OverridesParser.create().parse_override(f"key={value}")
+
+
 def _parsed(argument: str, text: str) -> Any:
     try:
-        return OverridesParser.create().parse_override(f"key={text}").value()
+        return _override_of(text).value()
     except HydraException:
         raise BadInput(
             f"{shown(argument)} cannot be read. Write the keys themselves: batch=1,2."
@@ -121,11 +125,7 @@ def _split(argument: str, presets: Presets) -> tuple[str, str, str | None]:
 def _refuse_sweep(argument: str, key: str, value: str) -> None:
     """Hydra's own refusal advises --multirun, which would not help."""
     with contextlib.suppress(HydraException):  # composing will tell
-        if (
-            OverridesParser.create()
-            .parse_override(f"k={_in_grammar(key, value)}")
-            .is_sweep_override()
-        ):
+        if _override_of(_in_grammar(key, value)).is_sweep_override():
             raise BadInput(
                 f"{argument}: Hydra's own settings hold for a whole sweep and cannot be swept. "
                 "Give one value, in quotes if it contains a comma."
@@ -152,7 +152,7 @@ def _axis(argument: str, key: str, value: str, adds: bool, presets: Presets) -> 
     if not is_group:
         schema.check_key(key, argument, (*schema.GROUPS, *GLOBAL_GROUPS))
     try:
-        override = OverridesParser.create().parse_override(f"key={_in_grammar(key, value)}")
+        override = _override_of(_in_grammar(key, value))
         written = _values(override, argument, presets.options(key))
     except HydraException as error:
         raise BadInput(

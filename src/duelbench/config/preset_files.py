@@ -77,11 +77,12 @@ class PresetFiles(FileConfigSource):
     def load_config(self, config_path: str) -> ConfigResult:
         file, group = self._file(config_path), config_path.rpartition("/")[0]
         assert file is not None
+        top = group.partition("/")[0]
         try:
             text = yaml.reader.Reader(file.read_bytes()).buffer.strip("\ufeff\0")  # for comments
             comments = (line.replace("#", "# ", 1).split() for line in text.splitlines())
             headers = (w[2] for w in comments if w[:2] == ["#", "@package"] and w[2:])
-            package = next(headers, "_global_" if group.split("/")[0] in GLOBAL_GROUPS else None)
+            package = next(headers, "_global_" if top in GLOBAL_GROUPS else None)
             tree = read_yaml(file, (package or group.replace("/", ".")).removeprefix("_global_"))
             if not text.strip() or not isinstance(tree, dict):
                 raise BadInput(f"{file} is empty, or holds no keys. Fill or delete it.")
@@ -94,12 +95,12 @@ class PresetFiles(FileConfigSource):
             ) from None
         except (OSError, yaml.YAMLError, ValueError) as error:
             raise BadInput(f"cannot read {file}. Save it as YAML in UTF-8.\n{error}") from None
-        if group.split("/")[0] == "model" and not package and "name" not in config:
+        if top == "model" and not package and "name" not in config:
             # Or one that extends another would be logged as the other.
             config.name = _stem(Path(config_path))
         defaults = str(config.get("defaults", ""))
         leaves_its_node = package or "/" in defaults or "@" in defaults
-        if "${" in defaults or (group.split("/")[0] in GROUPS and leaves_its_node):
+        if "${" in defaults or (top in GROUPS and leaves_its_node):
             PresetFiles.ties_groups = True
         return ConfigResult(self.provider, self.full_path(), config, {"package": package})
 

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from duelbench.cells import Cell, Heat
-from duelbench.declare import params_of
+from duelbench.declare import params_of, params_under
 from duelbench.errors import BadInput
+from duelbench.keys import KEYS
 from duelbench.measure import environment, machine
 from duelbench.results import Result, equipment_in
 
@@ -49,7 +50,7 @@ def _model(params: Mapping[str, str]) -> list[str | None]:
 
 
 def _set_variables(params: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in params.items() if name.startswith("env.")}
+    return params_under((KEYS["env"],), params)
 
 
 def _tuning(facts: Mapping[str, str]) -> str:

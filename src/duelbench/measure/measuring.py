@@ -69,7 +69,8 @@ def _measure_races(
         with contextlib.closing(Pool(limits, folder, observer.loaded)) as pool:
             pool.start(due[0].race)
             observer.importing()
-            for board in due:
+            while due:
+                board = due.pop(0)
                 observer.starting(board.race, process)
                 Round(board, pool, process, settings.measure).run()
                 board.sets_done += 1
@@ -78,6 +79,7 @@ def _measure_races(
                 if board.sets_done < settings.measure.processes:
                     observer.progressed(board.progress())
                 else:
+                    boards.remove(board)  # or its samples and logs would stay until the heat ends
                     yield board.close()
 
 

@@ -17,7 +17,7 @@ Packed = Mapping[str, Any]
 #: The largest relative error against the float32 reference.
 TOLERANCE = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
 #: Gradients gather more rounding: 2e-4 between frameworks for DistilGPT2, and 0.23 in bfloat16 for
-#: BERT on eight tokens. Those of another model, or of a frozen one, are off by about 1.
+#: BERT on eight tokens. A model with frozen layers is still beyond every limit.
 TRAINING_TOLERANCE = {"float32": 1e-3, "float16": 1e-1, "bfloat16": 4e-1}
 
 

@@ -45,7 +45,7 @@ class Scoreboard:
     def warn(self, cell: Cell, warning: str) -> None:
         self.note(cell, warnings=tuple(dict.fromkeys([*self[cell].warnings, warning])))
 
-    def fail(self, cell: Cell, failure: Failure, process: int = 0) -> None:
+    def fail(self, cell: Cell, failure: Failure, process: int) -> None:
         """A cell that fails now and then is no result either, but its earlier sets are kept."""
         found, reason = self[cell], failure.reason.strip()[:2000]
         kept = tuple(sample for sample in found.samples if sample.process < process)
@@ -72,7 +72,6 @@ class Scoreboard:
         return Progress(self.sets_done, tuple(finals))
 
     def close(self) -> list[Measurement]:
-        self.expected.clear()
         for files in self.input_files.values():
             for file in files:
                 file.unlink(missing_ok=True)

@@ -8,7 +8,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from unittest import mock
 
 import sqlalchemy
 from filelock import FileLock
@@ -111,12 +110,22 @@ def _knock(uri: str) -> None:
 def _greet(client: MlflowClient) -> None:
     """A server that is down is told at once. One that says it is busy gets the usual retries."""
     try:
-        with mock.patch.dict(os.environ, {_RETRIES: "0"}):
+        with _without_retries():
             client.search_experiments(max_results=1)
     except MlflowException as error:
         if not _BUSY.search(str(error)):
             raise
         client.search_experiments(max_results=1)
+
+
+@contextlib.contextmanager
+def _without_retries() -> Iterator[None]:
+    """Not by ``mock.patch.dict``, which empties the environment under other threads' feet."""
+    usual, os.environ[_RETRIES] = os.environ[_RETRIES], "0"
+    try:
+        yield
+    finally:
+        os.environ[_RETRIES] = usual
 
 
 def _create_sqlite(uri: str, path: Path) -> None:

@@ -1,5 +1,6 @@
 """Find runs in MLflow."""
 
+import functools
 import gc
 import json
 import os
@@ -74,6 +75,7 @@ class Reader:
     def __init__(self, uri: str, experiment: str | None = None) -> None:
         self.uri, self._experiment = uri, experiment
         self._client = connect(uri, create=False)
+        self._moves_of = functools.cache(self._read_moves)
 
     def matching(self, where: str) -> list[Any]:
         with talking_to(self.uri):
@@ -145,7 +147,7 @@ class Reader:
         with tempfile.TemporaryDirectory() as folder, talking_to(self.uri):
             return Path(self._client.download_artifacts(run_id, name, folder)).read_bytes()
 
-    def _moves_of(self, experiment_id: str) -> list[moving.Move]:
+    def _read_moves(self, experiment_id: str) -> list[moving.Move]:
         if not (store := sqlite_path(self.uri)):
             return []
         with talking_to(self.uri):

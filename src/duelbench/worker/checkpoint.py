@@ -6,8 +6,9 @@ import json
 import re
 import subprocess
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -108,7 +109,7 @@ class Checkpoint:
         auto = getattr(transformers, name := f"{prefix}AutoModel{head}")
         if self._is_remote(name):
             return auto
-        if not head and self._is_saved_as_other_model():
+        if not head and self._is_saved_as_other_model:
             name = prefix + self.saved_as
             built = auto = getattr(transformers, name, None)
         else:
@@ -124,6 +125,7 @@ class Checkpoint:
             )
         return auto
 
+    @cached_property  # found while fetching, so that reading sources is no part of load_s
     def _is_saved_as_other_model(self) -> bool:
         """Such as T5EncoderModel or DPRContextEncoder, which are no head on AutoModel's class."""
         name = self.saved_as
@@ -140,9 +142,9 @@ class Checkpoint:
         files = Path(inspect.getfile(type(self.config))).parent.glob("modeling_*.py")
         return any(f"\nclass {name}(" in file.read_text("utf-8") for file in files)
 
-    def explain_first_call(self, error: Exception, parameters: Iterable[str]) -> Exception:
+    def explain_first_call(self, error: Exception, call: Callable[..., Any]) -> Exception:
         """A model may take images and do without, so only its failure tells that it needs them."""
-        media = [name for name in _OTHER_MEDIA if name in parameters]
+        media = [name for name in _OTHER_MEDIA if name in inspect.signature(call).parameters]
         if media and isinstance(error, ValueError | TypeError | AttributeError):
             return Unsupported(f"{self.model_type} needs {media[0]} as well as token ids")
         return error

@@ -52,8 +52,6 @@ def gradients(named: Iterable[tuple[str, Array]]) -> Array:
     sketch = np.zeros(MOST_VALUES)
     for name, gradient in named:
         generator = np.random.default_rng(zlib.crc32(name.encode()))
-        shape = np.squeeze(gradient).shape or (1,)
         picks = generator.integers(0, gradient.size, min(gradient.size, _VALUES_PER_GRADIENT))
-        values = gradient.reshape(shape)[np.unravel_index(picks, shape)]
-        np.add.at(sketch, generator.integers(0, MOST_VALUES, picks.size), values)
+        np.add.at(sketch, generator.integers(0, MOST_VALUES, picks.size), gradient.flat[picks])
     return sketch

@@ -13,7 +13,6 @@ class Opened(TypedDict):
 class Loaded(TypedDict):
     load_s: float | None
     facts: dict[str, str]
-    notes: list[str]
     peak_bytes: int | None
 
 

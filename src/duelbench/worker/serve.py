@@ -31,6 +31,11 @@ def serve(requests_fd: str, replies_fd: str) -> None:
     os._exit(0)  # frameworks can hang in their exit handlers
 
 
+def is_unexplained(error: Exception, backend: Any) -> bool:
+    """Neither memory, nor a known limit, nor something that is missing."""
+    return describe(error, backend)["status"] == "error"
+
+
 def describe(error: Exception, backend: Any) -> dict[str, str]:
     """The status and the reason that an error stands for."""
     if isinstance(error, ModuleNotFoundError):

@@ -18,7 +18,7 @@ from duelbench.worker import digest, memory
 from duelbench.worker.backend import Backend, Program, Unavailable, Unsupported
 from duelbench.worker.job import Job
 from duelbench.worker.replies import Finished, Loaded, Opened, Prepared, Reconsidered, Timed
-from duelbench.worker.serve import describe
+from duelbench.worker.serve import is_unexplained
 
 #: Set before the libraries are imported. Left to itself, transformers has the Hub open a pull
 #: request on any repository that lacks safetensors.
@@ -70,7 +70,7 @@ class Session:
         gc.freeze()  # and those between shapes skip the model's too
         peak = memory.peak_bytes()
         memory.reset_peak()
-        return {"load_s": load_s, "facts": facts, "notes": backend.notes, "peak_bytes": peak}
+        return {"load_s": load_s, "facts": facts, "peak_bytes": peak}
 
     def prepare(self, timed: str, checked: str) -> Prepared:
         """Trace or compile for the inputs in one file, and read the outputs for the other's."""
@@ -90,8 +90,9 @@ class Session:
         try:
             return self._prepare_once(*self._inputs)
         except Exception as error:
-            is_unexplained = describe(error, self.backend)["status"] == "error"
-            if not (is_unexplained and self._tries_again(error) and not is_retry):
+            # Asked after a retry too, since the backend may know the cause by then.
+            tries_again = is_unexplained(error, self.backend) and self._tries_again(error)
+            if is_retry or not tries_again:
                 raise
         return self._prepare(is_retry=True)
 

@@ -24,7 +24,7 @@ from duelbench.worker.backend import (
 )
 from duelbench.worker.checkpoint import COMPARED, Checkpoint, with_pytorch
 from duelbench.worker.job import Job
-from duelbench.worker.serve import describe
+from duelbench.worker.serve import is_unexplained
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 _OUT_OF_MEMORY = ("Failed to allocate memory", "bad_alloc", "out of memory", "_ALLOC_FAILED")
@@ -48,7 +48,7 @@ class OrtBackend(Backend):
         self.folder = Path(job.scratch)
         self._cuda = getattr(ort, "cuda_version", None)
         self._first_row: Array | None = None  # of real ids, which the graph is known to take
-        self._compute_dtype = ""
+        self._observed: dict[str, str] = {}  # of the present session
 
     def architecture(self) -> Architecture:
         return self.checkpoint.architecture()
@@ -72,7 +72,7 @@ class OrtBackend(Backend):
             if self.is_loaded:
                 self._open(self.folder)
         except Exception as error:
-            if describe(error, self)["status"] != "error":
+            if not is_unexplained(error, self):
                 raise
             self.is_loaded, self._is_per_shape = False, True
 
@@ -86,7 +86,7 @@ class OrtBackend(Backend):
         if self.provider == _CUDA:
             ort.preload_dlls()  # finds the CUDA libraries that pip installed
         providers = [(_CUDA, on_cuda)] if self.provider == _CUDA else [_CPU]
-        self._compute_dtype, graph = "", folder / "model.onnx"
+        self._observed, graph = {}, folder / "model.onnx"
         self.session = ort.InferenceSession(graph, options, providers, enable_fallback=0)
         if self.session.get_providers()[0] != self.provider:  # it went on without the card
             raise Unavailable(
@@ -105,15 +105,15 @@ class OrtBackend(Backend):
                 with_pytorch("to_onnx", self.job, folder, shape)
                 self._open(Path(folder))
             self.notes = [*self.export["notes"], _PER_SHAPE.format(self.checkpoint.model_type)]
-        if not self._compute_dtype:
+        if not self._observed:
             self._first_row = ids if self._is_per_shape else ids[:1]
-            self._compute_dtype = self._profile(self._first_row)
-        facts = {"compute_dtype": self._compute_dtype}
-        facts["exported_for"] = shape if self._is_per_shape else "any shape"
-        if self.provider == _CUDA:
-            allows_tf32 = self.session.get_provider_options()[_CUDA].get("use_tf32") == "1"
-            facts |= nvidia.facts(self.job.device_index, None, allows_tf32, self._cuda)
-        return facts
+            facts = {"compute_dtype": self._profile(self._first_row)}
+            facts["exported_for"] = shape if self._is_per_shape else "any shape"
+            if self.provider == _CUDA:
+                allows_tf32 = self.session.get_provider_options()[_CUDA].get("use_tf32") == "1"
+                facts |= nvidia.facts(self.job.device_index, None, allows_tf32, self._cuda)
+            self._observed = facts
+        return self._observed
 
     def prepare(self, ids: Array, new_tokens: int | None) -> Program:
         return _Forward(self.session, self.job, ids)

@@ -1,6 +1,5 @@
 """Threads, device and errors of a PyTorch worker."""
 
-import inspect
 from typing import Any
 
 import torch
@@ -90,8 +89,7 @@ class TorchBackend(Backend):
             with programs.autocast(job):
                 dtypes = watching.work_of(self.model, checkpoint.inputs(row)).dtypes
         except Exception as error:
-            parameters = inspect.signature(self.model.forward).parameters
-            raise checkpoint.explain_first_call(error, parameters)  # noqa: B904 (mostly itself)
+            raise checkpoint.explain_first_call(error, self.model.forward)  # noqa: B904
         seen = "+".join(sorted(dtypes))
         if job.dtype not in dtypes and not checkpoint.quantization:
             raise RuntimeError(f"dtype={job.dtype}, but the model multiplies in {seen}")

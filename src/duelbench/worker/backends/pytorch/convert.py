@@ -1,6 +1,5 @@
 """Jobs that other backends hand to a short-lived PyTorch process."""
 
-import inspect
 import json
 import traceback
 from dataclasses import replace
@@ -16,7 +15,7 @@ from duelbench.worker.backends.pytorch import quirks, watching
 from duelbench.worker.backends.pytorch.backend import TorchBackend
 from duelbench.worker.backends.pytorch.programs import Headless
 from duelbench.worker.job import Job
-from duelbench.worker.serve import describe
+from duelbench.worker.serve import describe, is_unexplained
 
 _LONGER = 67
 
@@ -52,7 +51,7 @@ def to_onnx(backend: TorchBackend, folder: str, shape: str = "") -> None:
             short, long = (backend.checkpoint.inputs(_ids(backend, 2, n)) for n in (7, longest))
             has_loop = watching.depends_on_length(backend.model, short, long)
     except Exception as error:
-        if describe(error, backend)["status"] != "error":
+        if not is_unexplained(error, backend):
             raise
         traceback.print_exc()
         failure = str(error).strip().partition("\n")[0]
@@ -87,8 +86,7 @@ def _export(backend: TorchBackend, target: Path, shape: str) -> None:
     try:
         names = list(module(ids))
     except Exception as error:
-        parameters = inspect.signature(backend.model.forward).parameters
-        raise checkpoint.explain_first_call(error, parameters)  # noqa: B904 (mostly itself)
+        raise checkpoint.explain_first_call(error, backend.model.forward)  # noqa: B904
     if watching.depends_on_ids(backend.model, checkpoint.inputs(ids), checkpoint.inputs(other)):
         raise Unsupported(
             f"an ONNX export of {checkpoint.model_type} would hold for one input only: "

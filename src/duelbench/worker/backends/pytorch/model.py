@@ -42,12 +42,13 @@ def build(
         computed = tuple(f"{name}." for name, layer in model.named_modules() if is_computed(layer))
         to_seed = {name for name in loaded["missing_keys"] if not name.startswith(computed)}
         notes = checkpoint.notes_on(to_seed, loaded["unexpected_keys"])
+    is_quantized = bool(checkpoint.quantization)
     for name, weight in model.named_parameters():
         if name in to_seed:
             with untimed():
                 values = seeded.weight(short_name(model, name), weight.shape, job.seed)
             weight.data.copy_(torch.from_numpy(values))
-        elif not checkpoint.quantization:
+        elif not is_quantized:
             # A tensor mapped from its file may be misaligned, and counts only where it was read.
             weight.data = weight.data.clone()
     if checkpoint.is_one_half and job.task == "forward":

@@ -1,6 +1,5 @@
 """Threads, device and errors of a TensorFlow worker."""
 
-import inspect
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -133,8 +132,8 @@ class TensorFlowBackend(Backend):
         return "+".join(dtypes)
 
     def reconsider(self, timed: Inputs, checked: Inputs, error: Exception | None) -> bool:
-        parameters = inspect.signature(self.model.call).parameters
-        if error and (cause := self.checkpoint.explain_first_call(error, parameters)) is not error:
+        cause = error and self.checkpoint.explain_first_call(error, self.model.call)
+        if cause and cause is not error:
             raise cause from error
         return False
 
