@@ -5,6 +5,7 @@ python benchmarks/large_report.py [FOLDER to keep them in, and to find them agai
 The timings in the runs are made up; the files and the store are real.
 """
 
+import re
 import sys
 from pathlib import Path
 
@@ -17,6 +18,7 @@ sys.path.append(str(ROOT / "tests"))
 from synthetic import FOUR_SETUPS, sweep_in
 
 CELLS = 10_000
+CELL_ROWS = r'<table class="cells">.*?<tbody>(.*?)</tbody>'
 GRID = f"model=glob(*,exclude=tiny*) batch=range(1,26) seq_len=range(8,88,8) {FOUR_SETUPS}"
 
 
@@ -27,7 +29,7 @@ def main() -> None:
             Uploader(f"sqlite:///{place}/mlflow.db", None).upload(sweep, sweep.read().saved)
         for name, source in {"folder": "sweep", "MLflow": "--filter=metrics.oom = 0"}.items():
             wall_s, html = timed([*RUN, "report", source, "--format=html"], place)
-            shown = html.count('<td class="cell')
+            shown = sum(rows.count("<tr>") for rows in re.findall(CELL_ROWS, html, re.DOTALL))
             print(f"from {name}: {shown:,} of {CELLS:,} cells in {wall_s:.1f} s", flush=True)
 
 

@@ -22,7 +22,19 @@ os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 SLOW = (
     *("backends", "tasks", "launchers", "faults", "frameworks", "contract", "checkpoints"),
     *("odd_checkpoints", "hub", "moving", "servers", "interruptions", "cuda"),
-    *("browser", "docs", "memory", "sweep", "rerun", "resume", "variables", "across", "compare"),
+    *(
+        "browser",
+        "page",
+        "views",
+        "docs",
+        "memory",
+        "sweep",
+        "rerun",
+        "resume",
+        "variables",
+        "across",
+        "compare",
+    ),
     *("hydra", "own_files", "python", "gpu"),
 )
 
@@ -86,3 +98,19 @@ def server(tmp_path_factory, empty_store):
     running = Server(folder)
     yield running
     running.stop()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from browsing import chromium
+
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def page(browser):
+    from browsing import fresh_page
+
+    with fresh_page(browser) as opened:
+        yield opened

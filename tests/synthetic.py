@@ -1,6 +1,7 @@
 """Large sweeps without the wait: made-up timings go through the real analysis and store."""
 
 import random
+import time
 from dataclasses import replace
 
 from duelbench.analysis import results_of
@@ -30,28 +31,34 @@ def plausible(cell):
 
 
 def measurements_for(command, latency=plausible, noise=0.02, offset=0.0, seed=0):
-    """The plan, and its measurements by race. ``offset`` is the spread between processes."""
+    """The plan, and its measurements by race. ``offset`` is the spread between processes.
+
+    ``latency`` gives a cell's status, the time of each of its calls, or one time for ten calls.
+    """
     plan = plan_sweep(command.split() if isinstance(command, str) else command).plan
-    generator = random.Random(seed)
+    generator, started_ms = random.Random(seed), round(time.time() * 1000)
 
     def measured(cell):
         found = Measurement(
-            cell=cell, resolved={"python": cell.setup.python or "python", "threads": "1"}
+            cell=cell,
+            resolved={"python": cell.setup.python or "python", "threads": "1"},
+            started_ms=started_ms,
+            ended_ms=started_ms,
         )
         if isinstance(ms := latency(cell), str):
             return replace(found, status=ms, reason=f"made-up {ms}")
-        samples = []
+        samples, calls_ms = [], ms if isinstance(ms, list) else [ms] * 10
         for process in range(plan.settings.measure.processes):
-            own_ms = ms * generator.lognormvariate(0, offset)
+            own = generator.lognormvariate(0, offset)
             samples += [
-                Sample(process, turn, own_ms * generator.lognormvariate(0, noise))
-                for turn in range(10)
+                Sample(process, turn, call_ms * own * generator.lognormvariate(0, noise))
+                for turn, call_ms in enumerate(calls_ms)
             ]
         return replace(
             found,
             samples=tuple(samples),
             load_s=1.0,
-            prepare_s={"xla": 3.0, "torchscript": 1.0}.get(cell.setup.mode, 0) + ms / 1000,
+            prepare_s={"xla": 3.0, "torchscript": 1.0}.get(cell.setup.mode, 0) + calls_ms[0] / 1000,
             peak_memory_mb=500.0 + cell.workload.batch * cell.workload.seq_len,
             output_error=1e-6,
         )
@@ -74,4 +81,15 @@ def sweep_in(folder, command, *arguments, **options):
     sweep = create_sweep(str(folder), plan, Origin(f"duelbench {command}"))
     for race in races:
         sweep.save(race, results_of(race, plan.settings))
+    return sweep
+
+
+def published(sweep, uri):
+    """With its runs, report and links in the store, as when a sweep ends."""
+    from duelbench.commands.run_sweep import publish
+    from duelbench.report.files import report_files
+    from duelbench.store.upload import Uploader
+
+    contents = sweep.read()
+    publish(sweep, contents, report_files(contents.measured, []), Uploader(uri, None))
     return sweep

@@ -60,7 +60,10 @@ def test_the_speedups_are_the_true_ratios():
     )
     assert [result.speedup.value for result in results] == pytest.approx([1, 2, 2, 4])
     assert [result.standing for result in results] == ["behind"] * 3 + ["winner"]
-    assert "by time per item: 4.00x" in answer.sentences(results)[0]
+    assert (
+        "4.00x faster than torch-eager@gpt2@batch1 (median time per item"
+        in answer.sentences(results)[0]
+    )
 
 
 def test_across_groups_cells_and_leaves_their_ids_alone():
@@ -126,7 +129,7 @@ def test_a_failed_baseline_can_be_replaced_and_damaged_samples_are_not_used(here
     sweep_in("s", "replica=0,1,2", lambda cell: 10 if cell.setup.replica else "oom")
     assert "No speed-up" in here("report", "s").text
     text = here("report", "s", "--baseline=torch-eager-r1").text
-    assert "No speed-up" not in text and "x the speed" in text
+    assert "No speed-up" not in text and "(median times over 1 workload" in text
     (path,) = Path("s").glob("results/*/*-r2/samples.csv")
     path.write_text(path.read_text()[:60])
     done = here("report", "s", "--baseline=torch-eager-r1")

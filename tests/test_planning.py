@@ -35,7 +35,7 @@ def write(folder, name, text):
 
 def test_the_default_is_one_cell():
     (cell,) = plan("").cells
-    assert cell.name == "1 1x128 torch-eager distilbert-base-uncased"
+    assert cell.name() == "1 1x128 torch-eager distilbert-base-uncased"
     assert (cell.workload.weights, cell.setup.dtype) == ("random", "float32")
 
 
@@ -110,7 +110,10 @@ def test_the_command_wins_over_a_presets_grid():
 @pytest.mark.parametrize(("experiment", "device"), [("study", "cpu"), ("study_gpu", "cuda")])
 def test_the_studys_grid(experiment, device):
     planned = plan(f"experiment={experiment}")
-    assert dry_run.describe(planned).endswith("Cells: 960. Heats: 10. Too long: 112.")
+    assert dry_run.describe(planned).splitlines()[-1] == (
+        "The sweep would have 960 cells. "
+        "112 would be skipped, as the input is too long for the model."
+    )
     assert {cell.setup.device for cell in planned.cells} == {device}
     assert planned.settings.measure.samples == 30
 

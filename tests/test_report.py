@@ -12,7 +12,7 @@ from synthetic import FOUR_SETUPS, results_for, sweep_in
 import duelbench
 from duelbench.report import answer, digits, terminal
 from duelbench.report.payoff import payoff_of
-from duelbench.results import Estimate, Timing
+from duelbench.results import Timing
 from duelbench.store import runs
 
 HOSTILE = "=<b>[red]x|y*$a$\x1b"
@@ -40,12 +40,6 @@ def test_only_the_digits_that_the_spread_supports(mean, std, shown):
     assert digits.mean_and_std(timing) == shown
 
 
-def test_a_speedups_digits_follow_its_interval():
-    assert digits.ratio(Estimate(1.23456, 1.22, 1.25)) == "1.23x"
-    assert digits.ratio(Estimate(1.23456, 0.9, 1.6)) == "1.2x"
-    assert digits.interval(Estimate(1.2, 1.1891, 1.2101)) == "1.18 to 1.22"
-
-
 def test_twelve_setups_fit_80_columns_whole():
     text = printed(results_for(f"{FOUR_SETUPS} dtype=float32,bfloat16,float16 batch=1,64"))
     assert max(map(len, text.splitlines())) <= 80
@@ -62,7 +56,7 @@ def test_the_overall_speedup_is_geometric_and_says_what_it_left_out():
         noise=0,
     )
     (overall,) = answer.overalls(records)
-    assert (overall.speedup.value, overall.cells) == (pytest.approx(1), 2)
+    assert (overall.speedup.value, overall.workloads) == (pytest.approx(1), 2)
     assert overall.left_out == {"baseline oom": 1, "crashed": 1}
     assert (overall.mean_s, overall.baseline_mean_s) == pytest.approx((1.0025, 0.505))
     assert "Of 2 workloads, tf-graph wins 1, torch-eager wins 1." in answer.sentences(records)
@@ -75,7 +69,7 @@ def test_beating_the_baseline_is_not_winning():
     assert [record.standing for record in records] == ["behind", "tie", "tie", "behind"]
 
 
-@pytest.mark.parametrize(("xla_ms", "calls"), [(60, "75"), (100, "unsure"), (120, "never")])
+@pytest.mark.parametrize(("xla_ms", "calls"), [(60, "75"), (100, "unclear"), (120, "never")])
 def test_compiling_pays_against_its_own_framework(xla_ms, calls):
     ms = {"eager": 500, "torchscript": 500, "graph": 100, "xla": xla_ms}
     records = results_for(FOUR_SETUPS, lambda cell: ms[cell.setup.mode], noise=0)
@@ -95,6 +89,58 @@ def test_a_budget_names_the_best_throughput_inside_it(here):
         (8, 8, "torch-torchscript"), (64, 4, "torch-torchscript"), (128, 2, "torch-torchscript"),
     ]  # fmt: skip
     assert here("report", "s", "--max-latency=0.045s").text.count("nothing fits") == 2
+
+
+def test_a_budget_on_the_tail_passes_over_a_quick_median_and_over_an_unknown_p95(here):
+    def latency(cell):  # the larger the batch, the better the throughput
+        return {1: [3.0] * 200, 2: [4.0] * 180 + [8.7] * 20, 4: [4.5] * 199}[cell.workload.batch]
+
+    sweep_in("s", "batch=1,2,4", latency, noise=0)
+
+    def best(*budget):
+        done = here("report", "s", "--format=json", *budget)
+        return [row["batch"] for row in json.loads(done.out) if row["best_in_budget"]], done.err
+
+    assert best("--max-latency=5ms")[0] == [4]
+    assert best("--max-p95=9ms")[0] == [2]
+    batches, notes = best("--max-latency=4.2ms")
+    assert batches == [2] and "one call in 20 takes 8.70 ms or more" in notes
+    for kind in ("table", "markdown", "html"):
+        assert "8.70" in here("report", "s", "--format", kind).out
+        text = here("report", "s", "--format", kind, "--max-p95=5ms").text
+        assert "needs 200 samples" in text and "at batch 4 has more throughput" in text
+        text = here("report", "s", "--format", kind, "--max-p95=2.999ms").text
+        assert "nearest miss is torch-eager at batch 1, whose p95 is 3.00 ms" in text
+
+
+def test_without_any_p95_nothing_fits_and_the_message_counts_the_samples(here):
+    sweep_in("s", "batch=1,2")
+    text = here("report", "s", "--max-p95=100s").text
+    assert "nothing fits" in text and "p95 is unknown, with 10 of the 200 samples" in text
+
+
+def test_the_nearest_miss_is_the_least_far_beyond_its_worst_limit(here):
+    sweep_in("s", "batch=1,2", lambda cell: {1: 30, 2: 11}[cell.workload.batch], noise=0)
+    text = here("report", "s", "--max-latency=10ms", "--max-memory=700MB").text
+    assert "batch 2, whose median is 11.0 ms, and whose peak memory is 756 MB" in text
+
+
+@pytest.mark.parametrize("kind", ["table", "markdown", "html"])
+def test_the_best_throughput_is_named_without_a_budget(here, kind):
+    sweep_in("s", "framework=torch,tf batch=1,8 seq_len=8", noise=0)
+    text = here("report", "s", "--format", kind).text.replace("\\", "")
+    assert "760 tokens/s (median), from torch-eager at batch 8 and length 8" in text
+
+
+def test_a_long_model_id_is_never_broken_in_the_terminal(here):
+    name = "some-organisation/" + "very-long-model-name-" * 4 + "v2"
+    grid = ["model=gpt2", f"model.name={name}", "env.A_LONG_VARIABLES_NAME=0,1", "batch=1,64"]
+    sweep_in("s", grid)
+    words = here("report", "s", "--max-latency=1s").out.split()
+    assert {word.strip(":,") for word in words if "long-model" in word} == {name}
+    assert {w.strip(":,.") for w in words if w.startswith("torch-eager-")} <= set(
+        duelbench.load_results("s").setup
+    )
 
 
 def test_folder_mlflow_and_dataframe_give_the_same_rows(here, monkeypatch):
@@ -157,6 +203,7 @@ def test_a_sweep_in_which_nothing_ran_is_still_reported(here, kind):
         (["nowhere"], "nowhere is no sweep"),
         (["--format=pdf"], "invalid choice"),
         (["--max-latency=soon"], "--max-latency soon is not valid"),
+        (["--max-p95=-1ms"], "--max-p95 -1ms is not valid"),
         (["--max-memory=0"], "--max-memory 0 is not valid"),
         (["s", "--filter=x"], "not both"),
         (["batch=2"], "takes only mlflow."),

@@ -6,6 +6,7 @@ import pytest
 import yaml
 from place import scripted
 
+from duelbench.report import digits
 from duelbench.store.connection import MlflowClient
 
 
@@ -33,7 +34,7 @@ def test_ids_are_not_crossed_into_a_grid_and_the_baseline_is_kept_or_the_earlies
     here(*scripted("batch=1,2", "accelerator=none,xla,compile", "baseline=xla"))
     ids = [run.info.run_id for run in here.runs()]  # xla, eager, compile; twice
     listed = here("rerun", ids[2], ids[0], ids[5], ids[4], "--trust", "--dry-run").out
-    assert "Cells: 4." in listed and ids[5] in listed and not reruns(here)
+    assert "would have 4 cells." in listed and ids[5] in listed and not reruns(here)
     here("rerun", ids[2], ids[0], ids[5], ids[4], "--trust")
     assert [(run.data.params["batch"], run.data.params["mode"], run.data.tags["baseline"])
             for run in reruns(here)] == [
@@ -45,14 +46,47 @@ def test_ids_are_not_crossed_into_a_grid_and_the_baseline_is_kept_or_the_earlies
 def test_the_description_reproduces_the_run_and_changes_are_named(here, monkeypatch):
     here(*scripted("mlflow.experiment=l'été"))
     (old,) = here.runs()
-    command = shlex.split(old.data.tags["mlflow.note.content"].splitlines()[-1])
+    command = shlex.split(old.data.tags["mlflow.note.content"].split("`")[1])
     monkeypatch.setenv("SCRIPTED_VERSION", "2.0")
     done = here(*command[1:], "--trust")
     (new,) = reruns(here)
     assert (new.data.tags["cell_id"], new.info.experiment_id) == (
         old.data.tags["cell_id"], old.info.experiment_id,
     )  # fmt: skip
-    assert "version.scripted: 1.0 -> 2.0" in done.out
+    assert "version.scripted: 1.0 -> 2.0" in done.text
+
+
+def test_a_rerun_stands_beside_its_original_in_every_report(here, monkeypatch):
+    monkeypatch.setenv("SCRIPTED_CALL_MS", "10")
+    here(*scripted("seq_len=8,99"))
+    olds = here.runs()
+    monkeypatch.setenv("SCRIPTED_CALL_MS", "40")
+    done = here("rerun", *(run.info.run_id for run in olds), "--trust", "replica=1")
+    new = reruns(here)[0]
+    was, now = (run.data.metrics["latency_median_ms"] for run in (olds[0], new))
+    assert new.data.metrics["original_median_ms"] == was
+    assert new.data.metrics["median_change_pct"] == pytest.approx((now / was - 1) * 100)
+    assert [run.info.run_name[:18] for run in reruns(here)] == [
+        "1 re-run 1x8 scrip", "2 too_long re-run ",
+    ]  # fmt: skip
+    change = f"{new.data.metrics['median_change_pct']:.0f}% more time"
+    texts = [done.text, here("report", "--format=markdown").text]
+    texts.append((here.sweeps()[-1] / "report.html").read_text())
+    shutil.rmtree("multirun")
+    texts.append(here("report", new.info.run_id).text)
+    for text in texts:
+        assert digits.significant(was) in text and "replica: 0 -" in text
+        assert change[:-5] in text and "original and re-run" in text
+
+
+def test_a_resumed_rerun_still_knows_its_originals(here):
+    here(*scripted("batch=1,2"))
+    here("rerun", "--filter", "tags.status = 'ok'", "--trust")
+    shutil.rmtree(here.sweeps()[-1] / "results")
+    assert "original and re-run" in here("resume", "--trust").text
+    assert [run.data.metrics["original_median_ms"] for run in reruns(here)] == [
+        run.data.metrics["latency_median_ms"] for run in here.runs()[:2]
+    ]
 
 
 def test_groups_can_be_overridden(here):
@@ -61,7 +95,7 @@ def test_groups_can_be_overridden(here):
     listed = here(
         "rerun", run_id, "device=gpu", "framework=tf", "model=gpt2", "batch=3", "--dry-run"
     )
-    assert "1 3x8 tf-graph-cuda gpt2" in listed.out
+    assert "1 re-run 3x8 tf-graph-cuda gpt2" in listed.out
 
 
 @pytest.mark.parametrize(
@@ -90,7 +124,7 @@ def test_a_stored_config_chooses_no_code_without_consent(here, tmp_path, change,
         MlflowClient(here.uri).log_text(run.info.run_id, yaml.safe_dump(config), "config.yaml")
 
     store(config)
-    assert "Cells: 1." in here("rerun", run.info.run_id, "--dry-run").out
+    assert "would have 1 cell." in here("rerun", run.info.run_id, "--dry-run").out
     store(config | {k: config[k] | v if isinstance(v, dict) else v for k, v in change.items()})
     refusal = here("rerun", run.info.run_id, code=2).err
     beside = "framework.install=x", "interpreters.tf=/bin/sh", "trust_remote_code=false"

@@ -35,7 +35,7 @@ def test_format_1_can_be_uploaded_reported_and_planned_again(here, old):
     assert "0 of 4 cells to measure" in here("resume", old).err
     assert here.statuses() == ["ok", "ok", "too_long", "too_long"]
     assert "tf-graph" in here("report", "--filter", "metrics.seq_len = 8", "--format=html").out
-    assert "Cells: 4." in here("rerun", "--filter", "metrics.oom = 0", "--dry-run").out
+    assert "would have 4 cells." in here("rerun", "--filter", "metrics.oom = 0", "--dry-run").out
 
 
 def test_format_1_gets_another_baseline_from_its_samples(old):
@@ -56,7 +56,10 @@ def test_format_2_opens_whole_and_can_be_uploaded_and_planned_again(here, monkey
         assert {name: row[name] for name in stored["metrics"]} == stored["metrics"]
     assert "0 of 2 cells to measure" in here("resume", folder).err
     monkeypatch.setenv("MY_TOKEN", "x")
-    assert "Cells: 2." in here("rerun", "--filter", "tags.pr = '123'", "--dry-run", "--trust").out
+    assert (
+        "would have 2 cells."
+        in here("rerun", "--filter", "tags.pr = '123'", "--dry-run", "--trust").out
+    )
     today = plan_sweep(shlex.split(stored["tags"]["command"])[1:]).plan.cells
     assert [(cell.label, cell.id) for cell in today] == list(cells.cell_id.items())
 
@@ -69,6 +72,6 @@ def test_format_3_opens_whole_and_can_be_uploaded_and_planned_again(here):
     assert (stored["format"], row["source"]) == (3, "openai-community/gpt2")
     assert {name: row[name] for name in stored["metrics"]} == stored["metrics"]
     assert "0 of 1 cells to measure" in here("resume", folder).err
-    assert "Cells: 1." in here("rerun", "--filter", "params.source != ''", "--dry-run").out
+    assert "would have 1 cell." in here("rerun", "--filter", "params.source != ''", "--dry-run").out
     (today,) = plan_sweep(shlex.split(stored["tags"]["command"])[1:]).plan.cells
     assert today.id == row["cell_id"]

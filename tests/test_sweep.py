@@ -47,7 +47,7 @@ def test_a_cells_run_has_the_fixed_names_and_agrees_with_its_samples(here):
     assert "mlflow.parentRunId" not in tags and "peak_device_memory_mb" not in metrics
     assert yaml.safe_load(here.artifact(rival, "config.yaml"))["accelerator"] == {"name": "xla"}
     assert [json.loads(path.read_text())["format"] for path in here.results()] == [1, 1]
-    assert "[2/2]" in done.err and "scripted-xla is faster than scripted-eager" in done.text
+    assert "[2/2]" in done.err and "x faster than scripted-eager" in done.text
 
 
 @pytest.mark.parametrize("processes", [1, 2])
@@ -72,7 +72,8 @@ def test_a_terminal_gets_a_bar_with_the_time_left(here):
 def test_a_shape_beyond_the_limit_is_not_run(here):
     here(*scripted("seq_len=64,65", "batch=2", "accelerator=none,xla", fault="segfault"), code=1)
     assert here.statuses() == ["crashed", "crashed", "too_long", "too_long"]
-    assert here.runs()[-1].data.metrics == {"oom": 0, "batch": 2, "seq_len": 65}
+    assert here.runs()[-1].data.metrics == {"oom": 0, "batch": 2, "seq_len": 65, "position": 4}
+    assert here.runs()[-1].info.run_name.startswith("4 too_long 2x65")
 
 
 def test_workers_stay_resident_and_never_run_at_once(here, tmp_path):
@@ -142,7 +143,7 @@ def test_a_missing_package_is_unavailable_and_names_the_cure(here, tmp_path):
 
 def test_a_dry_run_counts_and_measures_nothing(here):
     done = here("--dry-run", "model=gpt2,roberta-base", "shape=study", "framework=torch,tf")
-    assert "Cells: 96. Heats: 2. Too long: 8." in done.out
+    assert "would have 96 cells. 8 would be skipped" in done.out
     assert not here.sweeps() and not here.all_runs()
 
 

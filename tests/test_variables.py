@@ -32,7 +32,9 @@ def test_two_values_are_two_setups_in_turns_which_a_rerun_repeats_with_consent(h
     assert fast.tags["verdict"] == "faster" and fast.tags["cell_id"] != slow.tags["cell_id"]
     selection = "--filter", "metrics.batch = 1", "--config-dir", scripted()[1], "framework=scripted"
     assert "env.SCRIPTED_CALL_MS: '40'" in here("rerun", *selection, code=2).err
-    assert "Cells: 1." in here("rerun", *selection, "env.SCRIPTED_CALL_MS=1", "--dry-run").out
+    assert (
+        "would have 1 cell." in here("rerun", *selection, "env.SCRIPTED_CALL_MS=1", "--dry-run").out
+    )
     here("rerun", *selection, "--trust")
     ids = [run.data.tags["cell_id"] for run in here.runs()]
     assert ids[:2] == ids[2:] and here.runs()[2].data.metrics["latency_median_ms"] >= 40

@@ -25,8 +25,8 @@ _APART = "Measured apart from the baseline, as both did not fit in memory. Free 
 def results_of(race: Sequence[Measurement], settings: Settings) -> list[Result]:
     samples = {one.cell.id: one.samples for one in race}
     results = [_with_twin(_by_itself(one, settings), one, race) for one in race]
-    standings = _standings([r for r in results if r.timing], _comparable(results, samples))
-    results = [replace(result, standing=standings.get(result.cell_id, "")) for result in results]
+    ranked = _ranked([r for r in results if r.timing], _comparable(results, samples))
+    results = [ranked.get(result.cell_id, result) for result in results]
     return compared(results, samples, results[0].label)
 
 
@@ -112,18 +112,24 @@ def _with_twin(result: Result, own: Measurement, race: Sequence[Measurement]) ->
     return replace(result, twin=first, twin_slowdown=slowdown)
 
 
-def _standings(finished: Sequence[Result], samples: Samples) -> dict[str, str]:
+def _ranked(finished: Sequence[Result], samples: Samples) -> dict[str, Result]:
     """``winner`` if faster than every other; else ``tie`` with those it is not faster than."""
-    ids = [result.cell_id for result in finished]
-    if len(ids) < 2:
-        return dict.fromkeys(ids, "alone")
-    best = max(ids, key=lambda one: paired.speedup(samples[ids[0]], samples[one]).value)
-    leads = {one: paired.speedup(samples[one], samples[best]) for one in ids if one != best}
-    standings = {
-        one: "behind" if paired.verdict(lead, finished[0].margin) == "faster" else "tie"
-        for one, lead in leads.items()
-    }
-    return standings | {best: "tie" if "tie" in standings.values() else "winner"}
+    if len(finished) < 2:
+        return {result.cell_id: replace(result, standing="alone") for result in finished}
+    first = samples[finished[0].cell_id]
+    leader = max(finished, key=lambda result: paired.speedup(first, samples[result.cell_id]).value)
+    ranked = {}
+    for result in (result for result in finished if result is not leader):
+        sides = samples[result.cell_id], samples[leader.cell_id]
+        lead = paired.speedup(*sides)
+        ranked[result.cell_id] = replace(
+            result,
+            standing="behind" if paired.verdict(lead, result.margin) == "faster" else "tie",
+            race_leader=leader.label,
+            race_leader_speedup=lead if paired.ratios_by_process(*sides) else None,
+        )
+    standing = "tie" if any(result.standing == "tie" for result in ranked.values()) else "winner"
+    return ranked | {leader.cell_id: replace(leader, standing=standing, race_leader=leader.label)}
 
 
 def _rounded(values: Sequence[float]) -> list[float]:

@@ -47,12 +47,13 @@ class Cell:
             [self.setup.label, *(key.label(self.workload) for key in keys if key.label)]
         )
 
-    @property
-    def name(self) -> str:
+    def name(self, status: str = "ok") -> str:
         """MLflow cuts names short and merges those that begin alike, hence the number first."""
         workload = self.workload
-        task = "" if workload.task == "forward" else f" {workload.task}"
-        return f"{self.position} {workload.shape} {self.setup.label} {workload.model}{task}"
+        marks = [status] * (status != "ok") + ["re-run"] * bool(self.rerun_of)
+        task = [workload.task] * (workload.task != "forward")
+        what = [workload.shape, self.setup.label, workload.model, *task]
+        return " ".join([str(self.position), *marks, *what])
 
 
 #: The cells that take turns, the baseline first.

@@ -19,7 +19,7 @@ _COMMANDS = {
     "rerun": ("RUN_ID... | --filter FILTER", "Measure stored cells again; overrides may follow."),
     "report": ("[SWEEP | --filter FILTER]", "Show results, from a sweep's folder or from MLflow."),
     "compare": ("OLD NEW | SWEEP", "List what changed between two sweeps, or two interpreters."),
-    "ui": ("[SWEEP]", "Start MLflow on this machine, and print links to a sweep."),
+    "ui": ("[SWEEP | RUN_ID]", "Start MLflow on this machine, and print links to a sweep."),
 }
 _INFO = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 _ON_INFO = f"how Hydra composes the first cell: {', '.join(_INFO)}"
@@ -102,8 +102,9 @@ def _parser(command: str) -> argparse.ArgumentParser:
         add("--format", type=str.lower, choices=["table", "csv", "json", "markdown", "html"])
         add("-o", "--output", metavar="FILE", help="write there; its suffix picks the format")
         add("--baseline", metavar="LABEL", help="speed-ups over this setup, such as tf-graph")
-        add("--max-latency", metavar="TIME", help="name the best throughput within, say, 50ms")
-        add("--max-memory", metavar="SIZE", help="name the best throughput within, say, 2GB")
+        add("--max-latency", metavar="TIME", help="a budget for the median, such as 50ms")
+        add("--max-p95", metavar="TIME", help="a budget for the 95th percentile, such as 80ms")
+        add("--max-memory", metavar="SIZE", help="a budget for the peak memory, such as 2GB")
     if command == "compare":
         add("--fail-slower-than", metavar="PERCENT", help="exit 1 on a regression, 3 if unsure")
     if command == "ui":

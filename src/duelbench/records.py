@@ -24,8 +24,8 @@ del _TAGS["speedup"]
 _METRICS = [f.name for f in fields(Result) if f.type == float | None]
 _TIMING = [f.name for f in fields(Timing)]
 _SPEEDUP = ("speedup", "speedup_low", "speedup_high")
-#: Numeric copies, because MLflow sorts params as text.
-_COPIES = ("oom", "batch", "seq_len")
+#: Numeric copies, because MLflow sorts params and tags as text.
+_COPIES = ("oom", "batch", "seq_len", "position")
 
 
 #: Tags that are no field: of workers, of the machine, and of the upload.
@@ -55,8 +55,9 @@ class Record:
 
 def record_of(result: Result) -> Record:
     """What was not measured is absent."""
+    copies = result.status == "oom", result.batch, result.seq_len, result.position
     metrics: dict[str, Any] = {
-        **dict(zip(_COPIES, (result.status == "oom", result.batch, result.seq_len), strict=True)),
+        **dict(zip(_COPIES, copies, strict=True)),
         **{name: getattr(result, name) for name in _METRICS},
         **(vars(result.timing) if result.timing else {}),
         **dict(zip(_SPEEDUP, result.speedup or (), strict=False)),

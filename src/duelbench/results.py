@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import NamedTuple
 
 from duelbench.cells import Cell
@@ -25,6 +26,11 @@ class Estimate(NamedTuple):
     value: float
     low: float | None = None
     high: float | None = None
+
+    @property
+    def inverse(self) -> "Estimate":
+        """Of a ratio, with its sides swapped."""
+        return Estimate(1 / self.value, self.high and 1 / self.high, self.low and 1 / self.low)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,13 +112,22 @@ class Result(Readings):
     paired: bool | None = None
     process_speedups: list[float] | None = None
     standing: str = ""
+    race_leader: str = ""  # the label of the cell that seems fastest
+    race_leader_speedup: Estimate | None = None  # over this cell, if the two took turns
     twin: str = ""
     twin_slowdown: Estimate | None = None
+    # Of the run that it repeats
+    original_status: str = ""
+    original_setup: str = ""
+    original_median_ms: float | None = None
+    median_change_pct: float | None = None
+    rerun_changes: tuple[str, ...] = ()
     # Of its sweep
     sweep: str = ""
     sweep_cells: int = 0
     command: str = ""
     run_id: str = ""  # if it was read from MLflow
+    measured_at: datetime | None = None  # the run's start time, so no tag
     other_metrics: Mapping[str, float] = field(default_factory=dict)
 
     def with_tags(self, tags: Mapping[str, str]) -> "Result":
@@ -167,6 +182,10 @@ class Result(Readings):
         """The peak where the model lives: on the card for CUDA, else on the host."""
         is_cuda = self.params["device"] == "cuda"
         return self.peak_device_memory_mb if is_cuda else self.peak_memory_mb
+
+
+def time_of(epoch_ms: int | None) -> datetime | None:
+    return datetime.fromtimestamp(epoch_ms / 1000).astimezone() if epoch_ms else None
 
 
 def equipment_in(facts: Mapping[str, str]) -> dict[str, str]:

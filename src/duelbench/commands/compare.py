@@ -3,12 +3,14 @@
 import re
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from duelbench import equipment
 from duelbench.commands.arguments import parsed, split_overrides, store_named
 from duelbench.errors import BadInput
-from duelbench.report import digits, environment, regression, terminal
+from duelbench.report import digits, regression, terminal, wording
+from duelbench.report.listing import Listing
 from duelbench.report.regression import CANNOT_TELL, FAIL, PASS, Change
 from duelbench.report.sections import sections_of, shape_of
 from duelbench.results import Result
@@ -32,8 +34,9 @@ def main(options: Namespace) -> int:
     changes = _changes(names, [source.results for source in sources])
     gaps = [gap for source in sources for gap in source.gaps]
     console = terminal.console_for()
-    _print_tables(changes, threshold)
-    differences = environment.changes(
+    for listing in _listings(changes, threshold):
+        terminal.print_listing(console, listing)
+    differences = equipment.changes(
         (change.old for change in changes if change.old),
         (change.new for change in changes if change.new),
     )
@@ -51,7 +54,7 @@ def main(options: Namespace) -> int:
             FAIL: f"Failed: a cell is over {threshold * 100:g}% slower, newly fails or is missing.",
             CANNOT_TELL: f"Cannot tell whether a cell is more than {threshold * 100:g}% slower.",
         }[code])  # fmt: skip
-    console.print(terminal.printable("\n".join(lines)))
+    terminal.say(console, "\n".join(lines))
     return code
 
 
@@ -72,32 +75,21 @@ def _changes(names: Sequence[str], sides: Sequence[list[Result]]) -> list[Change
     return regression.between_sweeps(*sides)
 
 
-def _median(result: Result | None) -> str:
-    if result is None or result.status != "ok":
-        return result.status if result else "-"
-    return digits.significant(result.timed.latency_median_ms)
-
-
-def _print_tables(changes: Sequence[Change], threshold: float | None) -> None:
-    console = terminal.console_for()
+def _listings(changes: Sequence[Change], threshold: float | None) -> Iterator[Listing]:
     by_cell = {change.result.cell_id: change for change in changes}
-    unswept = [replace(change.result, sweep="") for change in changes]
-    for section in sections_of(unswept):
-        gate_column = [] if threshold is None else ["gate"]
-        table = terminal.plain_table(
-            "cell", "old", "new", "time, new / old", "change", *gate_column
-        )
-        for result in section.results:
-            change = by_cell[result.cell_id]
-            ratio = change.slowdown
-            texts = [
-                f"{shape_of(result)} {result.setup}",
-                _median(change.old),
-                _median(change.new),
-                f"{digits.ratio(ratio)} ({digits.interval(ratio)})" if ratio else "",
-                change.kind,
-                *([] if threshold is None else [_OUTCOMES[change.outcome(threshold)]]),
-            ]
-            table.add_row(*map(terminal.printable, texts))
-        console.print(terminal.printable(f"\n{section.title}: median ms per call"), style="bold")
-        console.print(table)
+    header = ["cell", "old", "new", "change", *([] if threshold is None else ["gate"])]
+    for section in sections_of([replace(change.result, sweep="") for change in changes]):
+        rows = [_row(by_cell[result.cell_id], threshold) for result in section.results]
+        yield Listing("changes", f"{section.title}: median ms per call", header, rows, left=1)
+
+
+def _row(change: Change, threshold: float | None) -> list[str]:
+    said, result = change.kind, change.result
+    if speedup := change.slowdown and change.slowdown.inverse:
+        said = f"{wording.phrase(speedup, result.margin)}\n({digits.interval(speedup)})"
+    return [
+        f"{shape_of(result)} {result.setup}",
+        *map(digits.median_or_status, (change.old, change.new)),
+        said,
+        *([] if threshold is None else [_OUTCOMES[change.outcome(threshold)]]),
+    ]

@@ -74,7 +74,7 @@ class Meter:
                 self.say(
                     f"[{self._done}/{self._cells}] {result.model}{task} {result.batch}x"
                     f"{result.seq_len} {result.setup}: {result.status}"
-                    + (f", {digits.mean_and_std(result.timing)} ms" if result.timing else "")
+                    + (f", mean {digits.mean_and_std(result.timing)} ms" if result.timing else "")
                     + (f" ({left})" if result is results[-1] and self._done < self._cells else "")
                 )
         self._bar.update(self._task, completed=self._done, description=left, refresh=True)

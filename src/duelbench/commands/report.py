@@ -17,6 +17,7 @@ from duelbench.report import budget, terminal
 from duelbench.report.csv_file import csv_of
 from duelbench.report.markdown import markdown_of
 from duelbench.report.rows import Row, rows_of
+from duelbench.report.sections import sections_of
 from duelbench.store.ownership import write_reports
 from duelbench.store.sources import Source, read_source
 
@@ -85,23 +86,17 @@ def _milliseconds(text: str) -> float:
     return float(match[1]) * (1000 if match[2] == "s" else 1)
 
 
-def _budget(options: Namespace) -> budget.Budget | None:
+def _budget(options: Namespace) -> budget.Budget:
     latency_ms = parsed("--max-latency", options.max_latency, _milliseconds)
+    p95_ms = parsed("--max-p95", options.max_p95, _milliseconds)
     memory = parsed("--max-memory", options.max_memory, parsers.size)
-    return budget.Budget(latency_ms, memory and memory / 1e6) if latency_ms or memory else None
+    return budget.Budget(latency_ms, memory and memory / 1e6, p95_ms)
 
 
-def _write(file: TextIO, kind: str, source: Source, limits: budget.Budget | None) -> None:
+def _write(file: TextIO, kind: str, source: Source, limits: budget.Budget) -> None:
     results = source.results
     if kind == "table":
-        console = terminal.console_for(file)
-        terminal.print_results(console, results)
-        if limits:
-            table = terminal.plain_table(*budget.HEADER)
-            for line in budget.lines(results, limits):
-                table.add_row(*map(terminal.printable, line))
-            console.print(f"\n{limits.title}", style="bold")
-            console.print(table)
+        terminal.print_results(terminal.console_for(file), results, limits)
     elif kind == "html":
         from duelbench.report.page import page_of
 
@@ -114,11 +109,13 @@ def _write(file: TextIO, kind: str, source: Source, limits: budget.Budget | None
         file.write(json.dumps(_rows(source, limits), indent=1) + "\n")
 
 
-def _rows(source: Source, limits: budget.Budget | None) -> list[Row]:
+def _rows(source: Source, limits: budget.Budget) -> list[Row]:
     rows = rows_of(source.results)
     if limits:
-        chosen = (best for _, _, best in budget.choices(source.results, limits) if best)
-        keys = {(best.sweep, best.cell_id) for best in chosen}
+        keys = {(best.sweep, best.cell_id) for best in budget.choices(source.results, limits)}
         for row in rows:
             row["best_in_budget"] = (row["sweep"], row["cell_id"]) in keys
+        for section in sections_of(source.results):  # rows have no room for these
+            for note in budget.listing_of(section, limits).notes:
+                print(terminal.printable(f"{section.title}: {note}"), file=sys.stderr)
     return rows

@@ -10,7 +10,6 @@ from duelbench.commands.arguments import split_overrides
 from duelbench.config.rerun_plan import Original, plan_rerun, read_tracking
 from duelbench.errors import BadInput
 from duelbench.keys import Tracking
-from duelbench.results import Result
 from duelbench.store.address import resolve_uri
 
 
@@ -26,7 +25,6 @@ def main(options: Namespace) -> int:
             raise BadInput(f"{run_id} is no run id. Copy its 32 characters from the run's page.")
     tracking = read_tracking(overrides, options.config_dir)
     uri = resolve_uri(tracking.uri)
-    from duelbench.report import before_after
     from duelbench.store import runs
 
     reader = runs.Reader(uri, tracking.experiment if options.filter else None)
@@ -45,10 +43,7 @@ def main(options: Namespace) -> int:
     planned = plan_rerun(originals, overrides, options.config_dir, options.trust)
     experiment = tracking.experiment or reader.experiment_of(selected[0])
     planned = replace(planned, plan=replace(planned.plan, tracking=Tracking(uri, experiment)))
-
-    def epilogue(results: list[Result]) -> None:
-        before_after.print_reruns([(old[new.rerun_of], new) for new in results])
-
     if options.dry_run:
         return sweep.preview(planned)
-    return sweep.start(planned, options.typed, epilogue)[0]
+    repeated = {cell.rerun_of: old[cell.rerun_of] for cell in planned.plan.cells if cell.rerun_of}
+    return sweep.start(planned, options.typed, repeated)[0]

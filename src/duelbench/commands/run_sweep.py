@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, TextIO
 from duelbench.cells import Race
 from duelbench.commands.progress import Meter
 from duelbench.config import stored
+from duelbench.equipment import mixed_hardware
 from duelbench.errors import BadInput, DuelbenchError, StoreError
 from duelbench.launch.recording import Recorder
 from duelbench.launch.sameness import SameEquipment, Scope
 from duelbench.launch.watch import Watch
-from duelbench.report import answer, environment, terminal
-from duelbench.results import ANSWERS, Result
+from duelbench.report import answer, terminal
+from duelbench.results import ANSWERS
 from duelbench.secrecy import without_password
 from duelbench.store.address import check_writable, default_uri, sqlite_path
 from duelbench.store.cellfiles import Saved
@@ -54,7 +55,6 @@ def run_sweep(
     contents: Contents,
     open_store: Callable[[], "Uploader"],
     must_match: Scope = "heat",
-    epilogue: Callable[[list[Result]], None] = lambda results: None,
     output: TextIO | None = None,
 ) -> int:
     """Returns the exit code."""
@@ -72,7 +72,7 @@ def run_sweep(
                     contents.unfinished, must_match
                 )
         sweep.clear_scratch()
-        return _conclude(sweep, open_store(), epilogue, output)
+        return _conclude(sweep, open_store(), output)
     except (KeyboardInterrupt, DuelbenchError):
         print(f"\nFinished cells are kept. To go on: {_resume_command(sweep)}", file=sys.stderr)
         raise
@@ -131,26 +131,20 @@ class _Run(Recorder):
             self._meter.say(f"{error}\n{kept}")
 
 
-def _conclude(
-    sweep: Sweep,
-    uploader: "Uploader",
-    epilogue: Callable[[list[Result]], None],
-    output: TextIO | None,
-) -> int:
+def _conclude(sweep: Sweep, uploader: "Uploader", output: TextIO | None) -> int:
     from duelbench.report.files import report_files
 
     contents = sweep.read()
     results = [cell.result for cell in contents.saved]
     console = terminal.console_for(output)
     terminal.print_results(console, results)
-    epilogue(results)
-    console.print(f"\nCells:   {answer.tally(results) or 'none'}")
+    console.print(f"\nSweep:   {sweep.id}\nCells:   {answer.tally(results) or 'none'}")
     reports = report_files(results, sweep.gaps(contents))
     sweep.save_reports(reports)
     console.print(f"Report:  {_near(sweep.folder / 'report.html')}", soft_wrap=True)
     is_good = publish(sweep, contents, reports, uploader)
     console.print(f"MLflow:  {_ui_command(sweep, uploader.uri)}", soft_wrap=True)
-    for line in (*environment.mixed_hardware(results), *contents.damage):
+    for line in (*mixed_hardware(results), *contents.damage):
         console.print(line, soft_wrap=True)
     missing = sum(map(len, contents.unfinished))
     last = [f"{missing} cells are left: {_resume_command(sweep)}"] if missing else []
@@ -169,7 +163,8 @@ def publish(
     is_good = not contents.unfinished and all(result.status in ANSWERS for result in results)
     uploader.forget()
     uploader.upload(sweep, contents.saved)
-    uploader.summarise(sweep, " ".join(answer.sentences(results)), reports, is_good)
+    summary = uploader.summarise(sweep, " ".join(answer.sentences(results)), reports, is_good)
+    uploader.add_links(results, summary)
     return is_good
 
 

@@ -5,7 +5,7 @@ import os
 import shlex
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
@@ -45,7 +45,7 @@ def preview(planned: Planned) -> int:
 def start(
     planned: Planned,
     typed: Sequence[str],
-    epilogue: Callable[[list[Result]], None] = lambda results: None,
+    originals: Mapping[str, Result] | None = None,
     output: TextIO | None = None,
 ) -> tuple[int, Path]:
     """The exit code, and the new sweep's folder. Its tables go to ``output``."""
@@ -70,12 +70,12 @@ def start(
     )
     extras = showing.hydra_files(planned)
     sweep = create_sweep(
-        hydra.sweep_dir, plan, origin, planned.launcher, hydra.is_fixed_dir, extras
+        hydra.sweep_dir, plan, origin, planned.launcher, hydra.is_fixed_dir, extras, originals
     )
     if not remember(sweep):
         print("Cannot write .duelbench here, so name the sweep in later commands.", file=sys.stderr)
     with sweep.claimed(), _in_environment(planned.secrets):
-        code = run_sweep(sweep, sweep.read(), open_store, epilogue=epilogue, output=output)
+        code = run_sweep(sweep, sweep.read(), open_store, output=output)
     return code, sweep.folder
 
 

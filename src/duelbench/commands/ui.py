@@ -1,71 +1,73 @@
-"""``duelbench ui [SWEEP]``"""
+"""``duelbench ui [SWEEP | RUN_ID]``"""
 
 import contextlib
 import os
-import signal
-import socket
-import subprocess
 import sys
-import tempfile
-import time
 from argparse import Namespace
-from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from duelbench.commands import ui_server
 from duelbench.commands.arguments import one_sweep
 from duelbench.errors import BadInput, StoreError
-from duelbench.secrecy import HIDDEN, without_password, without_passwords
+from duelbench.report.terminal import printable
+from duelbench.results import Result
+from duelbench.secrecy import HIDDEN, without_password
 from duelbench.store import address
-from duelbench.store.finding import sweeps_here
+from duelbench.store.finding import SIGNPOSTS, folder_with_id, sweeps_here
 from duelbench.store.folder import Sweep, open_sweep
+from duelbench.store.ownership import write_reports
+from duelbench.store.sources import RUN_ID
 
-_HOST, _USUAL_PORT = "127.0.0.1", 5000
-_START_S = 120
-#: Runs a command, and ends its whole group when our pipe closes, which it does however we die.
-_WHILE_WE_LIVE = 'exec 3<&0; (read -r _ <&3; kill -s KILL 0) & exec "$@"'
+if TYPE_CHECKING:
+    from duelbench.store.runs import Reader
+
+
+@dataclass(frozen=True)
+class _Shown:
+    results: list[Result]
+    links: dict[str, str]  # by their titles, from the ``#`` on
 
 
 def main(options: Namespace) -> int:
     name, tracking = one_sweep(options.arguments, "ui")
-    port = _port(options.port)
+    port = ui_server.free_port(options.port)
     # With no store named, the sweep knows which one it went to.
-    latest = None if name or tracking.uri else max(sweeps_here(), default=None)
-    folder = latest[2] if latest else name if name and os.path.exists(name) else None
-    sweep = open_sweep(folder) if folder else None
+    sweep = _local_sweep(name) if name or not tracking.uri else None
     uri = address.resolve_uri(tracking.uri or (sweep.store() if sweep else None))
     if sweep:
         _import(sweep, uri, tracking.experiment)
-    from duelbench.store import links, runs
+    from duelbench.store.runs import Reader
 
-    reader = runs.Reader(uri, tracking.experiment)
+    reader = Reader(uri, tracking.experiment)
+    if not sweep and name and RUN_ID.fullmatch(name.lower()):
+        name = reader.sweep_of(name.lower())
     sweep_id = sweep.id if sweep else name or reader.latest_sweep()
-    found = reader.matching(runs.of_sweep(sweep_id)) if sweep_id else []
-    if name and not found:
+    shown = _prepared(reader, sweep_id) if sweep_id else None
+    if name and not shown:
         raise BadInput(
             f"{without_password(uri)} has no run of {name}. "
             "Give a sweep's folder with finished cells, which is then imported."
         )
-
-    def show(base: str) -> None:
-        shown = links.links_to(base, sweep_id, found) if sweep_id and found else {"MLflow": base}
-        print("\n".join(f"{title}: {link}" for title, link in shown.items()), flush=True)
-
     if uri.startswith(("http://", "https://")):
-        show(without_password(uri).replace(f":{HIDDEN}@", "@"))
+        base = without_password(uri).replace(f":{HIDDEN}@", "@")
+        _print_links(base, _report_file(shown.results) if shown else "", shown)
         return 0
-    with _server(uri, port) as server, contextlib.suppress(KeyboardInterrupt):
-        show(f"http://{_HOST}:{port}")
+    with ui_server.serving(uri, port) as server, contextlib.suppress(KeyboardInterrupt):
+        base = f"http://{ui_server.HOST}:{port}"
+        _print_links(base, base + ui_server.REPORT.format(sweep_id), shown)
         print("Press Ctrl-C to stop.", flush=True)
         raise StoreError(f"the MLflow server ended with {server.wait()}. Start it again.")
     return 0
 
 
-def _port(asked: int | None) -> int:
-    for port in (_USUAL_PORT, 0) if asked is None else (asked,):
-        with socket.socket() as listener, contextlib.suppress(OSError, OverflowError):
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            listener.bind((_HOST, port))
-            return int(listener.getsockname()[1])
-    raise BadInput(f"--port {asked} is taken or not allowed. Choose another, or leave it out.")
+def _local_sweep(name: str | None) -> Sweep | None:
+    if name is None:
+        folder = max(sweeps_here(), default=[None])[-1]
+    else:
+        folder = Path(name) if os.path.exists(name) else folder_with_id(name)
+    return open_sweep(folder) if isinstance(folder, Path) else None
 
 
 def _import(sweep: Sweep, uri: str, experiment: str | None) -> None:
@@ -86,36 +88,50 @@ def _import(sweep: Sweep, uri: str, experiment: str | None) -> None:
     publish(sweep, contents, reports, open_store())
 
 
-@contextlib.contextmanager
-def _server(uri: str, port: int) -> Iterator[subprocess.Popen[bytes]]:
-    """One worker and no job runner: a sixth of the memory of ``mlflow ui``, and far quicker."""
-    command = [sys.executable, "-m", "mlflow", "server", "--workers=1", f"--host={_HOST}"]
-    # The address may hold a password, which a command line would show to every user.
-    settings = {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
-    with tempfile.TemporaryFile("w+") as log:
-        server = subprocess.Popen(
-            ["/bin/sh", "-c", _WHILE_WE_LIVE, "sh", *command, f"--port={port}"],
-            env=os.environ | settings,
-            stdin=subprocess.PIPE,
-            stdout=log,
-            stderr=log,
-            process_group=0,
-        )
-        try:
-            deadline = time.monotonic() + _START_S
-            while not _is_listening(port):
-                if server.poll() is not None or time.monotonic() > deadline:
-                    log.seek(0)
-                    ending = without_passwords(log.read())[-2000:]
-                    raise StoreError(f"the MLflow server did not start:\n{ending}")
-                time.sleep(0.1)
-            yield server
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(server.pid, signal.SIGKILL)
-            server.communicate()
+def _prepared(reader: "Reader", sweep_id: str) -> _Shown | None:
+    """Saves the sweep's views, which an old sweep no longer has, or never had."""
+    from duelbench.store import experiment, runs
+    from duelbench.store.links import MOST_COMPARED, Links
+
+    found = reader.matching(runs.of_sweep(sweep_id))
+    if not (cells := list(filter(runs.is_cell, found))):
+        return None
+    experiment_id = cells[0].info.experiment_id
+    found = [run for run in found if run.info.experiment_id == experiment_id]
+    results = sorted(map(runs.result_of, filter(runs.is_cell, found)), key=lambda r: r.position)
+    summary = next((r.info.run_id for r in found if r.data.tags.get("kind") == "summary"), None)
+    views = experiment.add_sweep(reader.client, reader.uri, experiment_id, results, summary)
+    links = Links(experiment_id)
+    titled = {v.name + f" ({v.detail})" * bool(v.detail): links.to_view(v) for v in views}
+    titled["Runs, without a preset view" if views else "Runs"] = links.to_sweep(sweep_id)
+    titled |= {"Report, inside MLflow": links.to_report(summary)} if summary else {}
+    pairs = [
+        one for result in results if result.rerun_of for one in (result.rerun_of, result.run_id)
+    ]
+    if len(compared := pairs or [result.run_id for result in results if result.timing]) > 1:
+        title = "Compare" + f" the first {MOST_COMPARED}" * (len(compared) > MOST_COMPARED)
+        titled[title] = links.to_comparison(compared)
+    return _Shown(results, titled)
 
 
-def _is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((_HOST, port)) == 0
+def _report_file(results: list[Result]) -> str:
+    """Somebody else's server hands out a page only as a download, or inside its own frame."""
+    from duelbench.report.page import page_of
+    from duelbench.store.sources import gaps_in
+
+    path = SIGNPOSTS / f"{results[0].sweep}.html"
+    try:
+        page = page_of(results, gaps=gaps_in(results)).html
+        write_reports(Path(), {str(path): page})
+    except (BadInput, StoreError) as error:
+        print(f"The report was not saved as a page of its own: {error}", file=sys.stderr)
+        return ""
+    return path.absolute().as_uri()
+
+
+def _print_links(base: str, report: str, shown: _Shown | None) -> None:
+    links = {"MLflow": base}
+    if shown:
+        links = {"Report": report} if report else {}
+        links |= {title: f"{base.rstrip('/')}/{link}" for title, link in shown.links.items()}
+    print(printable("\n".join(f"{title}: {link}" for title, link in links.items())), flush=True)

@@ -6,28 +6,33 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from duelbench.cells import grouped
-from duelbench.report import digits
-from duelbench.report.sections import in_order
+from duelbench.report import digits, wording
+from duelbench.report.outcome import Outcome, outcomes_of
+from duelbench.report.sections import in_order, sections_of
 from duelbench.results import Estimate, Result
 from duelbench.stats.overall import overall_speedup
-from duelbench.stats.paired import verdict
 
 
 @dataclass(frozen=True)
 class Overall:
-    """One setup against its baseline, over the cells that both finished."""
+    """One setup against its baseline, over the workloads that both finished."""
 
     label: str
     baseline: str
-    cells: int
+    workloads: int
     left_out: dict[str, int]
     speedup: Estimate | None = None
-    verdict: str = "unsure"
+    margin: float = 0
+    is_paired: bool = False
     #: The 2019 study's measure. Large shapes dominate it.
     mean_s: float | None = None
     baseline_mean_s: float | None = None
     output_error: float | None = None
     basis: str = ""
+
+    @property
+    def paired_speedup(self) -> Estimate | None:
+        return self.speedup if self.is_paired else None
 
     @property
     def why_left_out(self) -> str:
@@ -54,14 +59,13 @@ def _overall(
         elif estimate is None:
             left_out[f"baseline {theirs.status if theirs else 'failed'}"] += 1
         elif any_interval and estimate.low is None:
-            left_out["unpaired"] += 1
+            left_out["without an interval" if result.paired else wording.NOT_COMPARED] += 1
         else:
             used.append((result, estimate))
     if not used:
         return Overall(label, baseline, 0, dict(left_out))
     heats = grouped(used, lambda pair: _heat_key(pair[0])).values()
     speedup = overall_speedup([[estimate for _, estimate in heat] for heat in heats])
-    margin = max(result.margin for result, _ in used)
     errors = [r.output_error for r, _ in used if r.output_error is not None]
     return Overall(
         label,
@@ -69,7 +73,8 @@ def _overall(
         len(used),
         dict(left_out),
         speedup,
-        verdict(speedup, margin),
+        max(result.margin for result, _ in used),
+        all(result.paired for result, _ in used),
         _mean_s([result for result, _ in used]),
         _mean_s([baselines.get(result.race) for result, _ in used]),
         max(errors, default=None),
@@ -88,17 +93,23 @@ def _mean_s(results: Sequence[Result | None]) -> float | None:
 
 
 def sentences(results: Sequence[Result]) -> list[str]:
-    """One or two, in plain words."""
-    finished = [result for result in results if result.status == "ok"]
-    if not finished:
+    """A few, in plain words."""
+    if not (finished := [result for result in results if result.status == "ok"]):
         return [f"Nothing was measured: {tally(results)}."]
-    compared = [overall for overall in overalls(results) if overall.speedup]
-    if not compared:
-        return [_latency_range(finished)]
-    best = max(compared, key=lambda overall: overall.speedup.value if overall.speedup else 0)
-    winners = _winners(finished)
-    is_busy = any(result.contended for result in finished)
-    return [_comparison(best, len(compared) > 1, is_busy), *([winners] if winners else [])]
+    outcomes = list(outcomes_of(finished).values())
+    if compared := [overall for overall in overalls(results) if overall.speedup]:
+        best = max(compared, key=lambda overall: overall.speedup.value if overall.speedup else 0)
+        is_busy = any(result.contended for result in finished)
+        found = [_comparison(best, len(compared) > 1, is_busy), _winners(finished, outcomes)]
+    else:
+        found = [_latency_range(finished)]
+    if len(sections_of(results)) == 1:  # the tokens of two models are not the same work
+        found.append(_best_throughput(finished))
+    findings = [pair for outcome in outcomes for pair in outcome.unbeaten] + [
+        (wording.finding(wording.paired_speedup(result), result.margin), result)
+        for result in filter(wording.is_challenger, finished)
+    ]
+    return [*filter(None, found), *wording.cures(findings)]
 
 
 def tally(results: Sequence[Result]) -> str:
@@ -109,42 +120,64 @@ def tally(results: Sequence[Result]) -> str:
 def _latency_range(finished: Sequence[Result]) -> str:
     medians = [result.timed.latency_median_ms for result in finished]
     span = " to ".join(dict.fromkeys(map(digits.significant, (min(medians), max(medians)))))
+    return f"A call takes {span} ms (median)."
+
+
+def _best_throughput(finished: Sequence[Result]) -> str:
     best = max(finished, key=lambda result: result.timed.tokens_per_s)
     return (
-        f"A call takes {span} ms. The best throughput is "
-        f"{digits.significant(best.timed.tokens_per_s, 2)} tokens/s, from {best.label} "
-        f"at {best.batch} x {best.seq_len}."
+        f"The best throughput is {digits.significant(best.timed.tokens_per_s, 2)} tokens/s "
+        f"(median), from {best.series} at batch {best.batch} and length {best.seq_len}."
     )
+
+
+_CLAIMS = {
+    "faster": "{who} is {factor} faster than {baseline}",
+    "slower": "{who} is {factor} slower than {baseline}",
+    wording.TIE: "{who} is as fast as {baseline}",
+    wording.CLOSE: "{who} against {baseline} is too close to call",
+    wording.PROBABLY_FASTER: "{who} is probably faster than {baseline}, by about {factor}",
+    wording.PROBABLY_SLOWER: "{who} is probably slower than {baseline}, by about {factor}",
+    wording.UNCLEAR: "It is unclear whether {who} is faster than {baseline}",
+    wording.NOT_COMPARED: "{who} was not compared with {baseline}; timed apart, it was {gap}",
+}
 
 
 def _comparison(overall: Overall, has_others: bool, is_busy: bool) -> str:
-    assert overall.speedup is not None
-    who = f"{overall.label}, the best challenger," if has_others else overall.label
-    claim = {
-        "faster": f"{who} is faster than {overall.baseline}",
-        "slower": f"{who} is slower than {overall.baseline}",
-        "same": f"{who} is as fast as {overall.baseline}",
-        "unsure": f"{who} against {overall.baseline} is too close to call",
-    }[overall.verdict]
-    left_out = f"; left out: {overall.why_left_out}" if overall.left_out else ""
-    claim += f" by {overall.basis}" if overall.basis else ""
-    claim += " (the machine was busy)" if is_busy else ""
-    return (
-        f"{claim}: {digits.ratio(overall.speedup)} the speed ({digits.interval(overall.speedup)}) "
-        f"over {digits.count(overall.cells, 'cell')}{left_out}."
+    speedup = overall.speedup
+    assert speedup is not None
+    factor = digits.factor(speedup)
+    claim = _CLAIMS[wording.finding(overall.paired_speedup, overall.margin)].format(
+        who=f"{overall.label}, the best challenger," if has_others else overall.label,
+        baseline=overall.baseline,
+        factor=factor,
+        gap=f"{factor} {'faster' if speedup.value >= 1 else 'slower'}",
     )
+    details = [
+        f"median {overall.basis or 'times'} over {digits.count(overall.workloads, 'workload')}",
+        "95% interval " * (speedup.low is not None) + digits.interval(speedup),
+        *([f"left out: {overall.why_left_out}"] if overall.left_out else []),
+        *(["the machine was busy"] if is_busy else []),
+    ]
+    return f"{claim} ({'; '.join(details)})."
 
 
-def _winners(finished: Sequence[Result]) -> str:
-    contested = [result for result in finished if result.standing != "alone"]
-    total = len({result.race for result in contested})
-    wins = Counter(r.label for r in contested if r.standing == "winner")
-    ties = len({r.race for r in contested if r.standing == "tie"})
-    if total < 2 and len({result.label for result in finished}) < 3:
+def _winners(finished: Sequence[Result], outcomes: Sequence[Outcome]) -> str:
+    contested = [(one, one.leader.label) for one in outcomes if one.leader and one.is_contested]
+    if not contested or (len(contested) < 2 and len({result.label for result in finished}) < 3):
         return ""
-    if total == 1:
-        return f"{next(iter(wins))} wins." if wins else "No setup beats all the others."
-    parts = [f"{label} wins {number}" for label, number in wins.most_common()]
-    parts += [f"{ties} {'is' if ties == 1 else 'are'} tied"] if ties else []
-    races = digits.count(total, "race" if finished[0].across else "workload")
-    return f"Of {races}, {', '.join(parts)}." if parts else ""
+    verbs = {"winner": "wins", wording.PROBABLY_FASTER: "probably wins"}
+    if len(contested) == 1:
+        outcome, label = contested[0]
+        if outcome.kind in verbs:
+            return f"{label} {verbs[outcome.kind]}."
+        return f"No setup beats all the others. {label} leads: {'; '.join(outcome.doubts)}."
+    parts = []
+    for kind, verb in verbs.items():
+        wins = Counter(label for outcome, label in contested if outcome.kind == kind)
+        parts += [f"{label} {verb} {number}" for label, number in wins.most_common()]
+    for kind, number in Counter(one.kind for one, _ in contested if one.kind not in verbs).items():
+        word = "tied" if kind == wording.TIE else kind
+        parts.append(f"{number} {'is' if number == 1 else 'are'} {word}")
+    races = digits.count(len(contested), "race" if finished[0].across else "workload")
+    return f"Of {races}, {', '.join(parts)}."

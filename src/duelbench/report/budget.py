@@ -1,65 +1,130 @@
-"""The best throughput inside a latency or memory budget."""
+"""The best throughput, inside a budget for latency or memory if there is one."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from duelbench.cells import grouped
-from duelbench.report import digits
-from duelbench.report.sections import sections_of
+from duelbench.report import digits, wording
+from duelbench.report.listing import Listing
+from duelbench.report.outcome import Outcome, outcomes_of
+from duelbench.report.sections import Section, sections_of
 from duelbench.results import Result
+from duelbench.stats.latency import fewest_for
 
-HEADER = ("model", "length", "setup", "batch", "tokens/s", "ms", "MB")
+_HEADER = ("length", "setup", "batch", "median tokens/s", "median ms", "p95 ms", "peak MB")
+P95_NEEDS = f"A p95 needs {fewest_for(95)} samples; measure.samples={fewest_for(95)} takes them."
+
+
+class _Miss(NamedTuple):
+    times_over: float  # infinite where it was not measured
+    text: str
 
 
 @dataclass(frozen=True)
 class Budget:
     latency_ms: float | None = None
     memory_mb: float | None = None
+    p95_ms: float | None = None
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
 
     @property
     def title(self) -> str:
         limits = [f"{self.latency_ms:g} ms a call (median)"] if self.latency_ms else []
+        limits += [f"{self.p95_ms:g} ms a call (p95)"] if self.p95_ms else []
         limits += [f"{self.memory_mb:,.0f} MB"] if self.memory_mb else []
-        return f"Best throughput within {' and '.join(limits)}"
+        return "best throughput" + (f" within {' and '.join(limits)}" if limits else "")
 
-    def allows(self, result: Result) -> bool:
-        """A cell whose memory was not measured is not known to fit."""
-        if result.status != "ok":
-            return False
-        used_mb = result.memory_mb
-        is_quick = not self.latency_ms or result.timed.latency_median_ms <= self.latency_ms
-        return is_quick and (
-            not self.memory_mb or (used_mb is not None and used_mb <= self.memory_mb)
+    def misses(self, result: Result) -> list[_Miss]:
+        """What was not measured is not known to fit."""
+        timing = result.timed
+        few = f"is unknown, with {timing.samples:.0f} of the {fewest_for(95)} samples it needs"
+        checks = (
+            ("median", timing.latency_median_ms, self.latency_ms, "ms", ""),
+            ("p95", timing.latency_p95_ms, self.p95_ms, "ms", few),
+            ("peak memory", result.memory_mb, self.memory_mb, "MB", "was not measured"),
         )
+        return [
+            _Miss(math.inf, f"{name} {unknown}")
+            if value is None
+            else _Miss(value / limit, f"{name} is {digits.above(value, limit)} {unit}")
+            for name, value, limit, unit, unknown in checks
+            if limit and (value is None or value > limit)
+        ]
 
 
-def choices(results: Sequence[Result], budget: Budget) -> Iterator[tuple[str, int, Result | None]]:
-    """For each model and length."""
+def _by_length(section: Section) -> list[tuple[int, list[Result]]]:
+    """The cells that finished."""
+    lengths = sorted(grouped(section.results, lambda result: result.seq_len).items())
+    return [(seq_len, [r for r in members if r.timing]) for seq_len, members in lengths]
+
+
+def best_of(finished: Sequence[Result], budget: Budget) -> Result | None:
+    allowed = (result for result in finished if not budget.misses(result))
+    return max(allowed, key=lambda result: result.timed.tokens_per_s, default=None)
+
+
+def choices(results: Sequence[Result], budget: Budget) -> Iterator[Result]:
+    """One for each model and length where something fits."""
     for section in sections_of(results):
-        lengths = grouped(section.results, lambda result: result.seq_len)
-        for seq_len, members in sorted(lengths.items()):
-            allowed = filter(budget.allows, members)
-            yield section.title, seq_len, max(allowed, key=_throughput, default=None)
+        yield from filter(None, (best_of(cells, budget) for _, cells in _by_length(section)))
 
 
-def _throughput(result: Result) -> float:
-    return result.timed.tokens_per_s
+def listing_of(section: Section, budget: Budget) -> Listing:
+    outcomes = outcomes_of(section.results)
+    rows: list[tuple[str, ...]] = []
+    notes: list[str] = []
+    for seq_len, finished in _by_length(section):
+        if best := best_of(finished, budget):
+            rows.append(_row(best, outcomes[best.race]))
+            notes += _on_the_tail(best, finished, budget)
+        else:
+            rows.append((str(seq_len), "nothing fits" if finished else "nothing ran"))
+            notes += [_nearest_miss(finished, budget)] if finished else []
+    if budget.p95_ms and any(r.timing and not r.timing.latency_p95_ms for r in section.results):
+        notes.append(f"A cell without a p95 never meets --max-p95. {P95_NEEDS}")
+    return Listing("budget", f"{section.title}: {budget.title}", _HEADER, rows, notes)
 
 
-def lines(results: Sequence[Result], budget: Budget) -> list[tuple[str, ...]]:
-    found: list[tuple[str, ...]] = []
-    for title, seq_len, best in choices(results, budget):
-        if best is None:
-            found.append((title, str(seq_len), "nothing fits", "", "", "", ""))
-            continue
-        used_mb = best.memory_mb
-        found.append((
-            title,
-            str(seq_len),
-            best.series + (" (tied)" if best.standing == "tie" else ""),
-            str(best.batch),
-            digits.significant(_throughput(best), 2),
-            digits.significant(best.timed.latency_median_ms),
-            "" if used_mb is None else digits.significant(used_mb),
-        ))  # fmt: skip
-    return found
+def _row(best: Result, outcome: Outcome) -> tuple[str, ...]:
+    timing = best.timed
+    own = next((found for found, rival in outcome.unbeaten if rival is best), "")
+    found = outcome.kind if best is outcome.leader else own
+    is_close = found in (wording.TIE, wording.CLOSE)
+    is_open = best.standing == "tie" and not is_close
+    return (
+        str(best.seq_len),
+        best.series + ("\n(tied)" if is_close else "\n(lead not proven)" if is_open else ""),
+        str(best.batch),
+        digits.significant(timing.tokens_per_s, 2),
+        *map(digits.if_known, (timing.latency_median_ms, timing.latency_p95_ms, best.memory_mb)),
+    )
+
+
+def _nearest_miss(finished: Sequence[Result], budget: Budget) -> str:
+    def distance(result: Result) -> tuple[list[float], float]:
+        worst_first = sorted((miss.times_over for miss in budget.misses(result)), reverse=True)
+        return worst_first, result.timed.latency_median_ms
+
+    nearest = min(finished, key=distance)
+    whose = ", and whose ".join(miss.text for miss in budget.misses(nearest))
+    return f"At length {nearest.seq_len}, the nearest miss is {_named(nearest)}, whose {whose}."
+
+
+def _on_the_tail(best: Result, finished: Sequence[Result], budget: Budget) -> Iterator[str]:
+    at, p95_ms = f"At length {best.seq_len},", best.timed.latency_p95_ms
+    if budget.latency_ms and not budget.p95_ms and p95_ms and p95_ms > budget.latency_ms:
+        slow = digits.above(p95_ms, budget.latency_ms)
+        yield f"{at} one call in 20 takes {slow} ms or more. --max-p95 sets a budget for that."
+    if budget.p95_ms:
+        lenient = Budget(min(budget.p95_ms, budget.latency_ms or math.inf), budget.memory_mb)
+        untried = best_of([r for r in finished if not r.timed.latency_p95_ms], lenient)
+        if untried and untried.timed.tokens_per_s > best.timed.tokens_per_s:
+            yield f"{at} {_named(untried)} has more throughput and might fit, but has no p95."
+
+
+def _named(result: Result) -> str:
+    return f"{result.series} at batch {result.batch}"

@@ -1,35 +1,30 @@
-"""Charts as SVG. Setups differ in marker and dashes as well as in colour."""
+"""Charts as SVG, each as narrow as a phone, and drawn in the colour of the text around it."""
 
 import io
 import math
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from duelbench.colours import colour_of
 from duelbench.report.answer import Overall
 from duelbench.report.sections import Section, Shape
 from duelbench.results import Result
 
-#: Okabe and Ito's palette, less its yellow, which is faint on white.
-_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_MARKERS = (
-    ("o", "●"),
-    ("s", "■"),
-    ("^", "▲"),
-    ("D", "◆"),
-    ("v", "▼"),
-    ("P", "✚"),
-    ("*", "★"),
-    ("X", "✖"),
-)
+_MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼", "P": "✚", "*": "★", "X": "✖"}
 _DASHES = ("-", "--", "-.", ":")
-_MOST_PANELS = 3
-_MOST_TICKS = 8
-_LETTER_INCHES = 0.07
+_MOST_PANELS, _MOST_TICKS = 3, 6
+# In inches
+_WIDTH, _PANEL, _LINE = 3.7, 2.35, 0.19
+#: How many letters fit on a line of the legend.
+_LETTERS = 40
+#: Stands for the text's colour until the SVG is written.
+_INK = "#010203"
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "duelbench",
@@ -37,9 +32,12 @@ _STYLE: Any = {
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
+    "axes.titlesize": 9,
     "axes.titley": 1.0,  # placing titles and labels by measurement would double the time
     "axes.grid": True,
-    "grid.color": "#e6e6e6",
+    "grid.alpha": 0.15,
+    **dict.fromkeys(("text.color", "axes.edgecolor", "axes.labelcolor", "grid.color"), _INK),
+    **dict.fromkeys(("xtick.color", "ytick.color"), _INK),
 }
 _AXES = {"batch": ("batch", "length"), "seq_len": ("length", "batch")}
 
@@ -55,20 +53,19 @@ class Chart:
 
 @dataclass(frozen=True)
 class Palette:
-    """The same look for a setup throughout a report."""
+    """Setups differ in marker and dashes too, for print and for colours that are hard to tell."""
 
     labels: Sequence[str]
 
-    def colour(self, label: str) -> str:
-        return _COLOURS[self.labels.index(label) % len(_COLOURS)]
+    def _marker(self, label: str) -> str:
+        return list(_MARKERS)[self.labels.index(label) % len(_MARKERS)]
 
     def symbol(self, label: str) -> str:
-        return _MARKERS[self.labels.index(label) % len(_MARKERS)][1]
+        return _MARKERS[self._marker(label)]
 
     def style(self, label: str) -> dict[str, Any]:
-        place = self.labels.index(label)
-        marker, dashes = _MARKERS[place % len(_MARKERS)][0], _DASHES[place % len(_DASHES)]
-        return {"color": self.colour(label), "marker": marker, "linestyle": dashes}
+        dashes = _DASHES[self.labels.index(label) % len(_DASHES)]
+        return {"color": colour_of(label), "marker": self._marker(label), "linestyle": dashes}
 
 
 def _latency(result: Result) -> Band:
@@ -88,8 +85,16 @@ def _memory(result: Result) -> Band:
 
 
 _QUANTITIES: dict[str, tuple[str, str, Callable[[Result], Band]]] = {
-    "latency": ("ms per call", "Mean latency against {}, with one standard deviation.", _latency),
-    "throughput": ("tokens/s", "Throughput against {}, with the latency's spread.", _throughput),
+    "latency": (
+        "mean ms per call",
+        "Mean latency against {}, with one standard deviation.",
+        _latency,
+    ),
+    "throughput": (
+        "median tokens/s",
+        "Median throughput against {}, with its spread.",
+        _throughput,
+    ),
     "memory": ("peak MB", "Peak memory against {}: the host's, or on CUDA the card's.", _memory),
 }
 
@@ -99,7 +104,7 @@ def charts_of(section: Section, palette: Palette) -> list[Chart]:
     swept = [axis for axis in _AXES if len({getattr(shape, axis) for shape in shapes}) > 1]
     with matplotlib.rc_context(_STYLE):
         if not swept:
-            return [_bars(section, palette)] if shapes else []
+            return [_bars(section)] if shapes else []
         wanted = [(quantity, axis) for axis in swept for quantity in ("latency", "throughput")]
         if any(result.memory_mb for result in section.results):
             wanted.append(("memory", swept[-1]))
@@ -120,14 +125,14 @@ def _lines(
     x_name, panel_name = _AXES[axis]
     every = sorted({getattr(shape, other) for shape in shapes})
     panels = _spread(every, _MOST_PANELS)
-    entry_width = 0.7 + _LETTER_INCHES * max(map(len, section.labels))
-    width = max(0.7 + 3 * len(panels), entry_width)
-    columns = min(len(section.labels), int(width / entry_width))
-    height = 3 + 0.22 * math.ceil(len(section.labels) / columns)
-    figure = Figure((width, height))
-    figure.subplots_adjust(0.75 / width, 0.5 / height, 1 - 0.15 / width, 2.65 / height, 0.28)
+    names = list(map(_wrapped, section.labels))
+    columns = 2 if max(map(len, section.labels)) < _LETTERS / 2 - 2 else 1
+    legend = 0.15 + _LINE * math.ceil(sum(name.count("\n") + 1 for name in names) / columns)
+    height = legend + _PANEL * len(panels)
+    figure = Figure((_WIDTH, height))
+    figure.subplots_adjust(0.19, 0.45 / height, 0.96, 1 - (legend + 0.25) / height, hspace=0.44)
     handles = {}
-    for panel, fixed in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True):
+    for panel, fixed in zip(figure.subplots(len(panels), squeeze=False).flat, panels, strict=True):
         for label in section.labels:
             # Where a cell failed, NaN breaks the line rather than bridging the gap.
             points = [
@@ -138,18 +143,21 @@ def _lines(
             ]
             x, low, middle, high = zip(*points, strict=True)
             (handles[label],) = panel.plot(x, middle, markersize=5, **palette.style(label))
-            panel.fill_between(x, low, high, color=palette.colour(label), alpha=0.15, linewidth=0)
+            panel.fill_between(x, low, high, color=colour_of(label), alpha=0.18, linewidth=0)
         _dress(panel, sorted(x), is_log=quantity == "latency")
-        panel.set(xlabel=x_name, title=f"{panel_name} {fixed}")
-    figure.axes[0].set_ylabel(unit)
-    figure.legend(handles.values(), handles, loc="upper center", ncols=columns, frameon=False)
+        panel.set(xlabel=x_name, ylabel=unit, title=f"{panel_name} {fixed}")
+    figure.legend(handles.values(), names, loc="upper center", ncols=columns, frameon=False)
     shown = f" {len(panels)} of {len(every)} values of {panel_name}." if panels != every else ""
     return Chart(f"{quantity}-by-{x_name}", caption.format(x_name) + shown, _svg(figure))
 
 
+def _wrapped(label: str) -> str:
+    return textwrap.fill(label, _LETTERS, break_long_words=False)
+
+
 def _dress(panel: Any, x: Sequence[int], is_log: bool) -> None:
-    panel.xaxis.set_label_coords(0.5, -0.13)
-    panel.yaxis.set_label_coords(-0.2, 0.5)
+    panel.xaxis.set_label_coords(0.5, -0.16)
+    panel.yaxis.set_label_coords(-0.18, 0.5)
     panel.set_xscale("log")
     ticks = _spread(x, _MOST_TICKS)
     panel.set_xticks(ticks, map(str, ticks))
@@ -172,47 +180,59 @@ def _short(value: float, _position: object) -> str:
 
 
 def _ladder(names: Sequence[str], unit: str) -> tuple[Figure, Any]:
-    figure = Figure(
-        (max(6.5, 4.5 + _LETTER_INCHES * max(map(len, names))), 0.9 + 0.32 * len(names)),
-        layout="constrained",
-    )
+    """One rung for each name, which stands above it."""
+    names = list(map(_wrapped, names))
+    rung = 0.28 + _LINE * max(name.count("\n") + 1 for name in names)
+    figure = Figure((_WIDTH, height := 0.55 + rung * len(names)))
+    figure.subplots_adjust(0.05, 0.5 / height, 0.95, 1)
     panel = figure.subplots()
-    panel.set_yticks(range(len(names)), names)
-    panel.set(xlabel=unit, ylim=(len(names) - 0.4, -0.6), axisbelow=True)
-    panel.grid(False, axis="y")
+    step = 0.12 / rung
+    for place, name in enumerate(names):
+        panel.text(0.01, place - step, name, va="bottom", transform=panel.get_yaxis_transform())
+    panel.set(xlabel=unit, yticks=[], ylim=(len(names) - 1 + 1.6 * step, 1.2 * step - 1))
+    panel.set_axisbelow(True)
+    panel.spines.left.set_visible(False)
     return figure, panel
 
 
-def _bars(section: Section, palette: Palette) -> Chart:
+def _bars(section: Section) -> Chart:
     finished = [result for result in section.results if result.status == "ok"]
-    figure, panel = _ladder([result.series for result in finished], "ms per call")
+    figure, panel = _ladder([result.series for result in finished], "mean ms per call")
     for place, result in enumerate(finished):
-        std = result.timed.latency_std_ms
-        colour = palette.colour(result.series)
-        panel.barh(place, result.timed.latency_mean_ms, 0.6, xerr=std, color=colour)
+        mean, std = result.timed.latency_mean_ms, result.timed.latency_std_ms
+        panel.barh(place, mean, 0.3, xerr=std, color=colour_of(result.series), ecolor=_INK)
+    panel.set_xlim(left=0)
+    panel.xaxis.set(major_locator=MaxNLocator(5), major_formatter=FuncFormatter(_short))
     return Chart("latency", "Mean latency, with one standard deviation.", _svg(figure))
 
 
 def speedup_chart(overalls: Sequence[Overall], palette: Palette) -> Iterator[Chart]:
-    shown = [(overall, overall.speedup) for overall in overalls if overall.speedup]
+    shown = [(overall, overall.paired_speedup) for overall in overalls if overall.paired_speedup]
     if not shown:
         return
-    baselines = {overall.baseline for overall, _ in shown}
-    names = [o.label + (f" / {o.baseline}" if len(baselines) > 1 else "") for o, _ in shown]
-    against = "the baseline" if len(baselines) > 1 or len(min(baselines)) > 30 else min(baselines)
+    has_many = len({overall.baseline for overall, _ in shown}) > 1
+    names = [one.label + f" against {one.baseline}" * has_many for one, _ in shown]
     with matplotlib.rc_context(_STYLE):
-        figure, panel = _ladder(names, f"speed relative to {against} (right is faster)")
-        panel.axvline(1, color="#555555", linewidth=1)
+        figure, panel = _ladder(names, "← slower than the baseline · faster →")
+        panel.axvline(0, color=_INK, linewidth=1, alpha=0.5)
         for place, (overall, estimate) in enumerate(shown):
             style = palette.style(overall.label)
-            panel.plot([estimate.value], [place], **style)
+            panel.plot([math.log(estimate.value)], [place], **style)
             if estimate.low and estimate.high:
-                panel.hlines(place, estimate.low, estimate.high, color=style["color"], linewidth=2)
+                ends = math.log(estimate.low), math.log(estimate.high)
+                panel.hlines(place, *ends, color=style["color"], linewidth=2)
+        # Round factors, as far to the left as to the right. A vast interval runs off the edge.
+        reach = min(max(abs(panel.dataLim.intervalx).max(), 0.05), math.log(1000))
+        far = next(f for f in (1.1, 1.2, 1.5, 2, 3, 5, 10, 30, 100, 1000) if math.log(f) >= reach)
+        near = float(f"{math.sqrt(far):.{3 if far < 2 else 2}g}")
+        factors = [1 / far, 1 / near, 1, near, far]
+        panel.set_xticks(list(map(math.log, factors)), [f"{max(f, 1 / f):g}x" for f in factors])
+        panel.set_xlim(-1.1 * math.log(far), 1.1 * math.log(far))
         svg = _svg(figure)
-    yield Chart("speedup", "Geometric-mean speed-up, with its 95% interval.", svg)
+    yield Chart("speedup", "Overall speed against the baseline, with its 95% interval.", svg)
 
 
 def _svg(figure: Figure) -> str:
     text = io.StringIO()
-    figure.savefig(text, format="svg", metadata={"Date": None})
-    return text.getvalue()
+    figure.savefig(text, format="svg", transparent=True, metadata={"Date": None})
+    return text.getvalue().replace(f": {_INK}", ": currentColor")

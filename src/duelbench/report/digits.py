@@ -2,7 +2,9 @@
 
 import math
 
-from duelbench.results import Estimate, Timing
+from duelbench.results import Estimate, Result, Timing
+
+_VAST = 10_000
 
 
 def _at(value: float, decimals: int) -> str:
@@ -35,20 +37,49 @@ def _ratio_decimals(estimate: Estimate) -> int:
     return min(_decimals(estimate.value, (estimate.high - estimate.low) / 2), max(first + 1, 2))
 
 
-def ratio(estimate: Estimate) -> str:
-    return _at(estimate.value, _ratio_decimals(estimate)) + "x"
+def factor(estimate: Estimate) -> str:
+    """How many times faster or slower, so never below 1."""
+    larger = estimate if estimate.value >= 1 else estimate.inverse
+    return _at(larger.value, _ratio_decimals(larger)) + "x"
 
 
-def interval(estimate: Estimate) -> str:
-    """Rounded outwards, so that it never looks narrower than it is."""
-    if estimate.low is None or estimate.high is None:
+def _end(ratio: float, is_upper: bool, is_narrow: bool) -> tuple[str, str]:
+    """Rounded outwards, so that an interval never looks narrower than it is."""
+    size, way = (ratio, "faster") if ratio >= 1 else (1 / ratio, "slower")
+    if size > _VAST:
+        return f"over {_VAST:,}", way
+    decimals = 2 if size < (10 if is_narrow else 2) else 1 if size < 20 else 0
+    scaled = size * 10**decimals
+    rounded = math.ceil(scaled - 1e-9) if is_upper == (ratio >= 1) else math.floor(scaled + 1e-9)
+    return _at(rounded / 10**decimals, decimals), way
+
+
+def interval(speedup: Estimate) -> str:
+    """``4.9 to 5.8x slower``, or ``1.20x slower to 29x faster``."""
+    if speedup.low is None or speedup.high is None:
         return "no interval"
-    decimals = _ratio_decimals(estimate)
-    if min(abs(estimate.low - 1), abs(estimate.high - 1)) < 0.1:  # where the verdict turns
-        decimals = max(decimals, 2)
-    scale = 10**decimals
-    low, high = math.floor(estimate.low * scale + 1e-9), math.ceil(estimate.high * scale - 1e-9)
-    return f"{_at(low / scale, decimals)} to {_at(high / scale, decimals)}"
+    is_narrow = speedup.high < 1.1 * speedup.low
+    low, low_way = _end(speedup.low, False, is_narrow)
+    high, way = _end(speedup.high, True, is_narrow)
+    if low_way != way:
+        return f"{low}x slower to {high}x faster"
+    return f"{low} to {high}x faster" if way == "faster" else f"{high} to {low}x slower"
+
+
+def above(value: float, limit: float) -> str:
+    """With as many digits as it takes to see that it is above the limit."""
+    texts = (significant(value, digits) for digits in range(3, 10))
+    return next((text for text in texts if float(text.replace(",", "")) > limit), str(value))
+
+
+def if_known(value: float | None) -> str:
+    return "-" if value is None else significant(value)
+
+
+def median_or_status(result: Result | None) -> str:
+    if result is None or result.timing is None:
+        return result.status if result else "-"
+    return significant(result.timing.latency_median_ms)
 
 
 def count(number: int, noun: str) -> str:
@@ -64,4 +95,6 @@ def error(output_error: float | None) -> str:
 def token_times(timing: Timing) -> str:
     first = f"first token {significant(timing.first_token_ms or 0, 2)} ms"
     further = timing.next_token_ms
-    return first + (f", then {significant(further, 2)} ms each" if further else "")
+    return first + (
+        f", then {significant(further, 2)} ms each (medians)" if further else " (median)"
+    )

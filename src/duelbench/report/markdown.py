@@ -3,9 +3,12 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from duelbench.report import answer, budget
+from duelbench.report import answer, before_after, budget
+from duelbench.report.listing import Listing
+from duelbench.report.provenance import provenance_of
+from duelbench.report.remarks import remarks
 from duelbench.report.sections import sections_of
-from duelbench.report.terminal import cell_lines, printable, remarks
+from duelbench.report.terminal import cell_lines, printable
 from duelbench.results import Result
 
 
@@ -18,11 +21,16 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(map(_escaped, line))} |" for line in lines)
 
 
+def _listed(listing: Listing) -> list[str]:
+    table = _table(listing.header, listing.padded_rows)
+    return [f"## {_escaped(listing.title)}", table, *map(_escaped, listing.notes)]
+
+
 def markdown_of(results: Sequence[Result], limits: budget.Budget | None = None) -> str:
-    parts = []
-    for section in sections_of(results):
+    parts, sections = [], sections_of(results)
+    for section in sections:
         rows = (
-            [str(shape), *(", ".join(filter(None, cell_lines(row.get(s)))) for s in section.labels)]
+            [str(shape), *(", ".join(cell_lines(row.get(label))) for label in section.labels)]
             for shape, row in section.grid.items()
         )
         parts += [
@@ -30,8 +38,10 @@ def markdown_of(results: Sequence[Result], limits: budget.Budget | None = None) 
             _escaped(" ".join(answer.sentences(section.results))),
             _table(["batch x length (ms, mean ± std)", *section.labels], rows),
         ]
-    if limits:
-        parts += [f"## {limits.title}", _table(budget.HEADER, budget.lines(results, limits))]
+    budgets = [budget.listing_of(section, limits) for section in sections] if limits else []
+    for listing in (*before_after.listings(results), *budgets):
+        parts += _listed(listing)
     if lines := remarks(results):
         parts.append("\n".join(f"- {_escaped(line)}" for line in lines))
+    parts += [_escaped(f"{one.sentence} {one.command}") for one in provenance_of(results)]
     return "\n\n".join(parts) + "\n"

@@ -1,25 +1,23 @@
-"""report.html: one file, without scripts or anything to fetch."""
+"""report.html: one file, with nothing to fetch."""
 
-import base64
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
+from markupsafe import Markup, escape
 
-from duelbench.report import answer, budget, digits
+from duelbench.cells import grouped
+from duelbench.colours import colour_of
+from duelbench.equipment import environment_of
+from duelbench.report import answer, before_after, budget, digits, tables
 from duelbench.report.charts import Chart, Palette, charts_of, speedup_chart
-from duelbench.report.environment import environment_of
-from duelbench.report.payoff import Payoff, payoff_of
-from duelbench.report.sections import (
-    Section,
-    Shape,
-    in_order,
-    labels_of,
-    sections_of,
-)
-from duelbench.report.terminal import remarks
+from duelbench.report.outcome import outcomes_of
+from duelbench.report.provenance import provenance_of
+from duelbench.report.remarks import reason_of, remarks
+from duelbench.report.sections import Section, Shape, in_order, labels_of, sections_of
 from duelbench.results import Result
 
 #: Charts take about half a second a model. Later models still get every table.
@@ -33,55 +31,62 @@ class Page:
 
 
 @dataclass(frozen=True)
-class Square:
+class Tile:
     """One shape in the map of winners."""
 
-    leaders: list[str]
-    standing: str
-    failures: list[str]
+    shape: Shape
+    kind: str  # of its outcome, if the leader of its race has this shape
+    leader: str
+    doubts: list[str]
+    failures: list[tuple[str, str]]  # who failed and how; why
 
 
-@dataclass(frozen=True)
-class Fit:
-    label: str
-    largest: Shape | None
-    memory_mb: float | None
-    smallest_oom: Shape | None
-
-
-def _square(row: dict[str, Result]) -> Square:
-    leaders = [r for r in row.values() if r.standing in ("winner", "tie", "alone")]
-    failed = [result for result in row.values() if result.status != "ok"]
-    failures = [f"{result.series}: {result.status}" for result in failed]
-    if len(failed) == len(row) and len({result.status for result in failed}) == 1:
-        failures = [failed[0].status]
-    standing = leaders[0].standing if leaders else "none" if len(failed) == len(row) else "behind"
-    return Square([result.series for result in leaders], standing, failures)
-
-
-def _tokens(shape: Shape) -> tuple[int, int]:
-    return shape.batch * shape.seq_len, shape.seq_len
-
-
-def _fit(section: Section, label: str) -> Fit:
-    finished = section.finished(label)
-    largest = max(finished, key=_tokens, default=None)
-    beyond = [s for s, row in section.grid.items() if label in row and row[label].status == "oom"]
-    memory_mb = finished[largest].memory_mb if largest else None
-    return Fit(label, largest, memory_mb, min(beyond, key=_tokens, default=None))
-
-
-def _payoffs(section: Section) -> dict[Shape, dict[str, Payoff]]:
-    found: dict[Shape, dict[str, Payoff]] = {}
+def _tiles(section: Section) -> list[list[Tile]]:
+    """A row for each batch size, unless there is only one length."""
+    outcomes, tiles = outcomes_of(section.results), []
     for shape, row in section.grid.items():
-        for label, result in row.items():
-            if payoff := payoff_of(result, row.values()):
-                found.setdefault(shape, {})[label] = payoff
-    return found
+        cells = list(row.values())
+        outcome, failures = outcomes[cells[0].race], _failures(cells)
+        if outcome.leader and any(cell is outcome.leader for cell in cells):
+            tiles.append(Tile(shape, outcome.kind, outcome.leader.series, outcome.doubts, failures))
+        else:
+            kind = "elsewhere" if any(cell.timing for cell in cells) else "none"
+            tiles.append(Tile(shape, kind, "", [], failures))
+    has_lengths = len({shape.seq_len for shape in section.grid}) > 1
+    return list(grouped(tiles, lambda tile: has_lengths and tile.shape.batch).values())
 
 
-def _data_uri(chart: Chart) -> str:
-    return "data:image/svg+xml;base64," + base64.b64encode(chart.svg.encode()).decode()
+def _failures(cells: Sequence[Result]) -> list[tuple[str, str]]:
+    failed = grouped((r for r in cells if not r.timing), lambda r: (r.status, reason_of(r)))
+    return [
+        (status if alike == cells else f"{', '.join(r.series for r in alike)}: {status}", reason)
+        for (status, reason), alike in failed.items()
+    ]
+
+
+def _breakable(text: str, sign: str = "/") -> Markup:
+    """A line may end after that sign, as it may after a hyphen."""
+    return Markup(f"{sign}<wbr>").join(map(escape, text.split(sign)))
+
+
+def _inline(chart: Chart) -> Markup:
+    """Matplotlib has escaped the text. Its numbered ids would repeat from chart to chart."""
+    svg = chart.svg[chart.svg.index("<svg") :]
+    return Markup(re.sub(r'<metadata>.*?</metadata>|(?<=<g) id="[\w.]+"', "", svg, flags=re.DOTALL))
+
+
+@functools.cache
+def _template() -> jinja2.Template:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"breakable": _breakable, "inline": _inline, "colour": colour_of}
+    templates.globals |= {"answer": answer, "budget": budget, "digits": digits, "tables": tables}
+    return templates.get_template("report.html")
 
 
 def page_of(
@@ -93,14 +98,7 @@ def page_of(
     palette = Palette(list(dict.fromkeys([*labels_of(results), *(one.label for one in overalls)])))
     charts = [charts_of(section, palette) for section in sections[:_MOST_CHARTED]]
     overview = list(speedup_chart(overalls, palette))
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    html = templates.get_template("report.html").render(
+    html = _template().render(
         results=results,
         sections=sections,
         overalls=overalls,
@@ -108,18 +106,12 @@ def page_of(
         charts=charts,
         palette=palette,
         gaps=gaps,
-        limits=limits,
-        choices=[budget.HEADER, *budget.lines(results, limits)] if limits else [],
+        limits=limits or budget.Budget(),
+        reruns=before_after.listings(results),
+        provenance=provenance_of(results),
         environment=environment_of(results),
         remarks=remarks(results, most_reasons=100),
-        commands=list(dict.fromkeys(r.command for r in results if r.command)),
-        answer=answer,
-        digits=digits,
-        Shape=Shape,
-        square=_square,
-        fit=_fit,
-        payoffs_of=_payoffs,
-        data_uri=_data_uri,
+        tiles_of=_tiles,
     )
     files = {f"{chart.name}.svg": chart.svg for chart in overview}
     for number, (section, own) in enumerate(zip(sections, charts, strict=False), 1):

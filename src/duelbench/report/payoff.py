@@ -17,7 +17,7 @@ _REST_OF_SETUP = tuple(key for key in SETUP_KEYS if key.param not in ("accelerat
 class Payoff:
     against: str
     extra_s: float
-    calls: str  # a number, "never" or "unsure"
+    calls: str  # a number, "never" or "unclear"
 
 
 def _one_off_s(result: Result) -> float:
@@ -50,11 +50,11 @@ def payoff_of(result: Result, rivals: Iterable[Result]) -> Payoff | None:
 def _calls(result: Result, plain: Result, extra_s: float) -> str:
     ours, theirs = _bounds(result), _bounds(plain)
     if ours is None or theirs is None:
-        return "unsure"
+        return "unclear"
     if ours[2] < theirs[0]:
         return "never"
     if ours[0] <= theirs[2] * (1 + result.margin):
-        return "unsure"
+        return "unclear"
     saved_s = plain.timed.latency_median_ms / 1000 * (1 - theirs[1] / ours[1])
     calls = max(math.ceil(extra_s / saved_s), 1)
     return str(calls) if calls < 100 else digits.significant(calls, 2)

@@ -1,25 +1,24 @@
 """Results for a terminal of 80 columns, with or without colour."""
 
 import re
+import textwrap
 from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from duelbench.cells import grouped
-from duelbench.declare import params_under
-from duelbench.keys import SETUP_KEYS
-from duelbench.report import answer, digits
+from duelbench.report import answer, before_after, budget, digits, wording
+from duelbench.report.listing import Listing
+from duelbench.report.remarks import remarks
 from duelbench.report.sections import Section, sections_of, shape_of
 from duelbench.results import Result
-from duelbench.secrecy import HIDDEN
 
-_STYLES = {"faster": "bold", "slower": "", "same": "", "unsure": "dim", "baseline": "dim"}
+_STYLES = {"faster": "bold", "unsure": "dim", "baseline": "dim"}
 _GAP = 3
-_NEWER_KEYS = tuple(key for key in SETUP_KEYS if not key.is_released)
 
 
 def console_for(file: TextIO | None = None, *, stderr: bool = False) -> Console:
@@ -34,40 +33,65 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text)
 
 
-def plain_table(*headers: str, left: int = 1) -> Table:
+def say(console: Console, text: str, style: str | None = None) -> None:
+    """Breaks lines at spaces alone, so that a long id or path stays whole."""
+    for line in printable(text).split("\n"):
+        rows = textwrap.wrap(line, console.width, break_long_words=False, break_on_hyphens=False)
+        console.print("\n".join(rows), style=style, soft_wrap=True)
+
+
+def _print_table(
+    console: Console, header: Sequence[str], rows: Sequence[Sequence[Text]], left: int = 1
+) -> None:
+    """No column is narrower than its longest word, even if the table is then too wide."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for place, header in enumerate(headers):
-        table.add_column(
-            printable(header), justify="left" if place < left else "right", overflow="fold"
-        )
-    return table
+    for place, name in enumerate(map(printable, header)):
+        words = " ".join([name, *(row[place].plain for row in rows)]).split()
+        longest = max(map(cell_len, words), default=0)
+        table.add_column(name, justify="left" if place < left else "right", min_width=longest)
+    for row in rows:
+        table.add_row(*row)
+    console.print(table, crop=False)
 
 
-def cell_lines(result: Result | None) -> tuple[str, str]:
-    """Latency or status, then the comparison."""
-    if result is None or result.status != "ok":
-        return result.status if result else "-", ""
-    estimate, verdict = result.speedup, result.verdict
-    if verdict == "baseline" or estimate is None:
-        return digits.mean_and_std(result.timed), "baseline" if estimate else ""
-    return digits.mean_and_std(
-        result.timed
-    ), f"{digits.ratio(estimate)} {verdict}{' per item' * bool(result.speedup_basis)}"
+def print_listing(console: Console, listing: Listing) -> None:
+    say(console, f"\n{listing.title}", "bold")
+    rows = [[Text(printable(text)) for text in row] for row in listing.padded_rows]
+    _print_table(console, listing.header, rows, listing.left)
+    for note in listing.notes:
+        say(console, note)
 
 
-def print_results(console: Console, results: Sequence[Result]) -> None:
-    for section in sections_of(results):
-        console.print(printable(f"\n{section.title}: ms per call, mean ± std"), style="bold")
+def cell_lines(result: Result | None) -> list[str]:
+    """Latency or status, then the comparison and the tail, where there are any."""
+    if result is None or not result.timing:
+        return [result.status if result else "-"]
+    p95_ms = result.timing.latency_p95_ms
+    more = wording.against_baseline(result), f"p95 {digits.significant(p95_ms)}" if p95_ms else ""
+    return [digits.mean_and_std(result.timing), *filter(None, more)]
+
+
+def print_results(
+    console: Console, results: Sequence[Result], limits: budget.Budget | None = None
+) -> None:
+    for section in (sections := sections_of(results)):
+        say(console, f"\n{section.title}: ms per call, mean ± std", "bold")
         for labels in _fitting(section, console.width):
-            console.print(_table(section, labels))
+            rows = [
+                [Text(str(shape)), *(_cell(row.get(label), section) for label in labels)]
+                for shape, row in section.grid.items()
+            ]
+            _print_table(console, ["batch\nx len", *map(_header, labels)], rows)
         for result in section.results:
             if result.timing and result.timing.first_token_ms:
-                times = f"{shape_of(result)} {result.series}: {digits.token_times(result.timing)}"
-                console.print(printable(times))
-        console.print(printable(" ".join(answer.sentences(section.results))))
+                times = digits.token_times(result.timing)
+                say(console, f"{shape_of(result)} {result.series}: {times}")
+        say(console, "\n".join(answer.sentences(section.results)))
+    budgets = [budget.listing_of(section, limits) for section in sections] if limits else []
+    for listing in (*before_after.listings(results), *budgets):
+        print_listing(console, listing)
     if lines := remarks(results):
-        console.print()
-        console.print(printable("\n".join(lines)))
+        say(console, "\n".join(["", *lines]))
 
 
 def _header(label: str) -> str:
@@ -90,46 +114,10 @@ def _fitting(section: Section, width: int) -> Iterator[list[str]]:
     yield labels
 
 
-def _table(section: Section, labels: list[str]) -> Table:
-    table = plain_table("batch\nx len", *map(_header, labels))
-    for shape, row in section.grid.items():
-        cells = []
-        for result in map(row.get, labels):
-            latency, comparison = cell_lines(result)
-            cell = Text(printable(latency))
-            if result and comparison and section.has_rivals:
-                cell.append("\n" + printable(comparison), _STYLES.get(result.verdict))
-            cells.append(cell)
-        table.add_row(str(shape), *cells)
-    return table
-
-
-def remarks(results: Sequence[Result], most_reasons: int = 8) -> list[str]:
-    """Reasons, notes, what a shortened label stands for, and warnings, each once."""
-    failed = [result for result in results if result.status not in ("ok", "too_long")]
-    reasons = grouped(failed, lambda r: (r.status, r.label, r.reason))
-    lines = [
-        f"{status}: {label}, {_where(members)}: {reason.partition(chr(10))[0][:300]}"
-        for (status, label, reason), members in list(reasons.items())[:most_reasons]
-    ]
-    if len(reasons) > most_reasons:
-        lines.append(f"... and {len(reasons) - most_reasons} more reasons, in results.csv.")
-    notes = (note for result in results for note in result.notes)
-    lines += [f"Note: {note}." for note in dict.fromkeys(notes)]
-    pythons = {r.setup: r.params["python"] for r in results}
-    if len(set(pythons.values())) > 1:
-        lines += [f"{label} ran in {python}" for label, python in pythons.items()]
-    for label, result in {result.setup: result for result in results}.items():
-        added = params_under(_NEWER_KEYS, result.params).items()
-        if any(f".{value}" not in label for _, value in added if value != HIDDEN):
-            lines.append(f"{label} has {' '.join(f'{name}={value}' for name, value in added)}")
-    warnings = grouped(((w, r) for r in results for w in r.warnings), lambda pair: pair[0])
-    return lines + [
-        f"Warning ({digits.count(len(pairs), 'cell')}): {warning}"
-        for warning, pairs in warnings.items()
-    ]
-
-
-def _where(results: Sequence[Result]) -> str:
-    first = f"{results[0].model} at {shape_of(results[0])}"
-    return first + (f" and {len(results) - 1} more" if len(results) > 1 else "")
+def _cell(result: Result | None, section: Section) -> Text:
+    first, *more = cell_lines(result)
+    cell = Text(printable(first))
+    for line in (line for line in more if section.has_rivals or line != "baseline"):
+        is_comparison = result and line == wording.against_baseline(result)
+        cell.append(f"\n{line}", _STYLES.get(result.verdict) if result and is_comparison else None)
+    return cell

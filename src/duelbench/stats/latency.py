@@ -14,13 +14,18 @@ _BEYOND_A_PERCENTILE = 10  # samples, or it would be little more than the maximu
 _FEWEST_TURNS_FOR_DRIFT = 12
 
 
+def fewest_for(percent: int) -> int:
+    """How many samples a percentile needs."""
+    return 100 * _BEYOND_A_PERCENTILE // (100 - percent)
+
+
 def timing_of(samples: Sequence[Sample], workload: Workload) -> Timing:
     latencies = np.array([sample.latency_ms for sample in samples])
     median_ms = float(np.median(latencies))
     percentiles = {
         f"latency_p{percent}_ms": float(np.percentile(latencies, percent))
         for percent in (90, 95, 99)
-        if len(latencies) * (100 - percent) >= 100 * _BEYOND_A_PERCENTILE
+        if len(latencies) >= fewest_for(percent)
     }
     return Timing(
         samples=len(latencies),

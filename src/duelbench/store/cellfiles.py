@@ -13,10 +13,11 @@ from duelbench.config import stored
 from duelbench.errors import BadInput, Damaged, StoreError
 from duelbench.keys import Settings
 from duelbench.records import Record, record_of, result_of
-from duelbench.results import Measurement, Result, Sample
+from duelbench.results import Measurement, Result, Sample, time_of
 
 RESULT, CONFIG, SAMPLES, LOG = "result.json", "config.yaml", "samples.csv", "worker.log"
 _GONE = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+_MALFORMED = (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ def files_of(measured: Measurement, result: Result, settings: Settings) -> dict[
     files = {name: text.encode(errors="replace") for name, text in texts.items()}
     document = {
         "format": config["format"],
-        "name": measured.cell.name,
+        "name": measured.cell.name(measured.status),
         "started_ms": measured.started_ms,
         "ended_ms": measured.ended_ms,
         **vars(record_of(result)),
@@ -88,14 +89,15 @@ def read(folder: Path, *, verify: bool = False) -> Saved:
         metrics = {name: float(value) for name, value in document["metrics"].items()}
         record = Record(dict(document["params"]), metrics, dict(document["tags"]))
         times = document["started_ms"], document["ended_ms"]
-        saved = Saved(folder, document["name"], record, result_of(record), *times, digest_of(data))
+        result = replace(result_of(record), measured_at=time_of(times[0]))
+        saved = Saved(folder, document["name"], record, result, *times, digest_of(data))
         for name, digest in document["files"].items() if verify else ():
             path = folder / Path(name).name
             if digest_of(path.read_bytes()) != digest:
                 raise ValueError("it has changed since it was written")
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
-    except (*_GONE, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+    except (*_GONE, *_MALFORMED) as error:
         raise Damaged(f"{path} is damaged ({error}).") from None
     except OSError as error:  # rights or a file server; the file may be whole
         raise StoreError.of("read", path, error) from None

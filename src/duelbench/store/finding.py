@@ -12,7 +12,7 @@ from duelbench.store.folder import PLAN, Sweep
 
 _USUAL, _DEEPEST = Path("multirun"), 3
 #: Holds one file for each sweep that lies elsewhere, with its path.
-_SIGNPOSTS = Path(".duelbench")
+SIGNPOSTS = Path(".duelbench")
 
 
 def remember(sweep: Sweep) -> bool:
@@ -22,8 +22,8 @@ def remember(sweep: Sweep) -> bool:
     if path.parts[:1] == _USUAL.parts and 1 < len(path.parts) <= 1 + _DEEPEST:
         return True
     try:
-        _SIGNPOSTS.mkdir(exist_ok=True)
-        (_SIGNPOSTS / f"{sweep.id}.sweep").write_bytes(os.fsencode(path))
+        SIGNPOSTS.mkdir(exist_ok=True)
+        (SIGNPOSTS / f"{sweep.id}.sweep").write_bytes(os.fsencode(path))
     except OSError:
         return False
     return True
@@ -33,7 +33,7 @@ def _plans() -> Iterator[Path]:
     for depth in range(1, _DEEPEST + 1):
         for folder in _USUAL.glob("*/" * depth):
             yield folder / PLAN
-    for signpost in _SIGNPOSTS.glob("*.sweep"):
+    for signpost in SIGNPOSTS.glob("*.sweep"):
         with contextlib.suppress(OSError):
             yield Path(os.fsdecode(signpost.read_bytes()), PLAN)
 
@@ -47,6 +47,10 @@ def sweeps_here() -> Iterator[tuple[datetime, str, Path]]:
         except (OSError, ValueError, LookupError, TypeError, RecursionError):
             # A damaged plan still counts, or "the latest" would quietly be an older sweep.
             yield datetime.fromtimestamp(path.lstat().st_mtime).astimezone(), "", path.parent
+
+
+def folder_with_id(sweep_id: str) -> Path | None:
+    return next((path for _, own_id, path in sweeps_here() if own_id == sweep_id), None)
 
 
 def latest_here() -> Path:

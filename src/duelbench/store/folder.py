@@ -21,6 +21,8 @@ from duelbench.config.launcher import Launcher
 from duelbench.errors import BadInput, Damaged, StoreError
 from duelbench.keys import Tracking
 from duelbench.names import slug
+from duelbench.originals import beside_original
+from duelbench.records import Record, record_of, result_of
 from duelbench.results import Measurement, Progress, Result
 from duelbench.store import address, cellfiles, files, moving, ownership, progress
 from duelbench.store.cellfiles import Saved
@@ -72,6 +74,8 @@ class Sweep:
     plan: Plan
     origin: Origin
     moves: Sequence[moving.Move] = ()  # of the project that it was started in
+    #: By their ids, the runs that it repeats.
+    originals: Mapping[str, Result] = field(default_factory=dict)
 
     @property
     def scratch(self) -> Path:
@@ -120,9 +124,9 @@ class Sweep:
         size, command = len(self.plan.cells), self.origin.command
         settings, race = self.plan.settings, tuple(measured.cell for measured in measurements)
         results = [
-            replace(result, sweep=self.id, sweep_cells=size, command=command).with_tags(
-                settings.tags
-            )
+            beside_original(
+                replace(result, sweep=self.id, sweep_cells=size, command=command), self.originals
+            ).with_tags(settings.tags)
             for result in results
         ]
         contents = cellfiles.files_of_race(measurements, results, settings)
@@ -239,6 +243,7 @@ def create_sweep(
     launcher: Launcher | None = None,
     is_fixed: bool = True,
     extras: Mapping[str, str] | None = None,
+    originals: Mapping[str, Result] | None = None,
 ) -> Sweep:
     """A folder that is not fixed, such as a dated one, gets a number if a sweep has it.
 
@@ -265,7 +270,9 @@ def create_sweep(
         "fail_fast": plan.settings.fail_fast,
         "cells": cells,
     }
-    sweep = Sweep(folder, sweep_id, plan, origin)
+    if originals:
+        document["originals"] = {run: vars(record_of(old)) for run, old in originals.items()}
+    sweep = Sweep(folder, sweep_id, plan, origin, originals=originals or {})
     if launcher and launcher != Launcher():
         sweep.save_launcher(launcher)  # first, or a resume could measure on the login node
     files.write_file(folder / PLAN, json.dumps(document))
@@ -318,7 +325,9 @@ def open_sweep(folder: str | Path) -> Sweep:
             schema.settings_of(stored.load_flat(document["cells"][0]) | own),
             tracking,
         )
-        return Sweep(path.parent, str(document["id"]), plan, origin, moves)
+        records = document.get("originals", {}).items()
+        originals = {run_id: result_of(Record(**record)) for run_id, record in records}
+        return Sweep(path.parent, str(document["id"]), plan, origin, moves, originals)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
     except (FileNotFoundError, NotADirectoryError):

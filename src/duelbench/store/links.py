@@ -1,34 +1,42 @@
-"""Addresses in MLflow's UI that show one sweep."""
+"""Addresses in MLflow's UI, from the ``#`` on."""
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
-from duelbench.store.runs import is_cell, of_sweep
+from duelbench.store.runs import of_sweep
+from duelbench.store.views import View
 
 #: More make the comparison page slow and unreadable.
-_MOST_COMPARED = 50
+MOST_COMPARED = 50
 
 
-def links_to(base: str, sweep_id: str, runs: Sequence[Any]) -> dict[str, str]:
-    def link(path: str, **query: str) -> str:
-        # Without the workflow type, the UI opens on an empty page about GenAI.
-        encoded = urlencode(query | {"workflowType": "machine_learning"}, quote_via=quote)
-        return f"{base.rstrip('/')}/#/{path}?{encoded}"
+def _link(path: str, **query: str) -> str:
+    # Without the workflow type, the UI opens on an empty page about GenAI.
+    return f"#/{path}?{urlencode(query | {'workflowType': 'machine_learning'}, quote_via=quote)}"
 
-    experiment = runs[0].info.experiment_id
-    cells = sorted(filter(is_cell, runs), key=lambda run: int(run.data.tags["position"]))
-    finished = [run.info.run_id for run in cells if run.data.tags["status"] == "ok"]
-    links = {}
-    if summary := next((run for run in runs if run.data.tags.get("kind") == "summary"), None):
-        artifacts = f"experiments/{experiment}/runs/{summary.info.run_id}/artifacts"
-        links["Report"] = link(f"{artifacts}/report.html")
-    links["Runs"] = link(f"experiments/{experiment}/runs", searchFilter=of_sweep(sweep_id))
-    if len(finished) > 1:
-        name = "Compare" + (
-            f" the first {_MOST_COMPARED}" if len(finished) > _MOST_COMPARED else ""
-        )
-        compared = json.dumps(finished[:_MOST_COMPARED], separators=(",", ":"))
-        links[name] = link("compare-runs", runs=compared, experiments=json.dumps([experiment]))
-    return links
+
+@dataclass(frozen=True)
+class Links:
+    experiment_id: str
+
+    @property
+    def _runs(self) -> str:
+        return f"experiments/{self.experiment_id}/runs"
+
+    def to_view(self, view: View) -> str:
+        """It can have no filter of its own, since MLflow would then leave the view unused."""
+        mode = {"compareRunsMode": "CHART"} if view.is_chart else {}
+        return _link(self._runs, viewStateShareKey=view.key, **mode)
+
+    def to_sweep(self, sweep_id: str) -> str:
+        """Needs no view."""
+        return _link(self._runs, searchFilter=of_sweep(sweep_id))
+
+    def to_report(self, summary_run_id: str) -> str:
+        return _link(f"{self._runs}/{summary_run_id}/artifacts/report.html")
+
+    def to_comparison(self, run_ids: Sequence[str]) -> str:
+        runs = json.dumps(run_ids[:MOST_COMPARED], separators=(",", ":"))
+        return _link("compare-runs", runs=runs, experiments=json.dumps([self.experiment_id]))

@@ -7,6 +7,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import yaml
 
 from duelbench import records
 from duelbench.errors import BadInput
-from duelbench.results import Result
+from duelbench.results import Result, time_of
 from duelbench.store import moving
 from duelbench.store.address import sqlite_path
 from duelbench.store.cellfiles import CONFIG
@@ -64,7 +65,7 @@ def result_of(run: Any) -> Result:
     tags.pop("sweep_folder", None)  # of the upload, and no fact about the cell
     record = records.Record(run.data.params, run.data.metrics, tags | {"run_id": run.info.run_id})
     try:
-        return records.result_of(record)
+        return replace(records.result_of(record), measured_at=time_of(run.info.start_time))
     except (ValueError, TypeError) as error:
         raise BadInput(f"run {run.info.run_id} has been altered ({error}). Leave it out.") from None
 
@@ -74,13 +75,13 @@ class Reader:
 
     def __init__(self, uri: str, experiment: str | None = None) -> None:
         self.uri, self._experiment = uri, experiment
-        self._client = connect(uri, create=False)
+        self.client = connect(uri, create=False)
         self._moves_of = functools.cache(self._read_moves)
 
     def matching(self, where: str) -> list[Any]:
         with talking_to(self.uri):
             try:
-                return list(search(self._client, self._experiment_ids(), where))
+                return list(search(self.client, self._experiment_ids(), where))
             except MlflowException as error:
                 if error.error_code != "INVALID_PARAMETER_VALUE":
                     raise
@@ -96,15 +97,15 @@ class Reader:
 
     def _experiment_ids(self) -> list[str]:
         if self._experiment:
-            if found := self._client.get_experiment_by_name(self._experiment):
+            if found := self.client.get_experiment_by_name(self._experiment):
                 return [found.experiment_id]
             raise BadInput(f"mlflow.experiment={self._experiment} does not exist. Leave it out.")
-        return experiment_ids(self._client)
+        return experiment_ids(self.client)
 
     def _run(self, run_id: str) -> Any:
         with talking_to(self.uri):
             try:
-                return self._client.get_run(run_id)
+                return self.client.get_run(run_id)
             except MlflowException as error:
                 if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                     raise
@@ -121,11 +122,11 @@ class Reader:
     def has_run_of(self, sweep_id: str) -> bool:
         with talking_to(self.uri):
             ids = self._experiment_ids()
-            return bool(ids and self._client.search_runs(ids, of_sweep(sweep_id), max_results=1))
+            return bool(ids and self.client.search_runs(ids, of_sweep(sweep_id), max_results=1))
 
     def latest_sweep(self) -> str | None:
         with talking_to(self.uri):
-            newest = self._client.search_runs(
+            newest = self.client.search_runs(
                 self._experiment_ids(), "tags.sweep != ''", max_results=1
             )
         return newest[0].data.tags["sweep"] if newest else None
@@ -141,17 +142,17 @@ class Reader:
 
     def experiment_of(self, run: Any) -> str:
         with talking_to(self.uri):
-            return str(self._client.get_experiment(run.info.experiment_id).name)
+            return str(self.client.get_experiment(run.info.experiment_id).name)
 
     def artifact(self, run_id: str, name: str) -> bytes:
         with tempfile.TemporaryDirectory() as folder, talking_to(self.uri):
-            return Path(self._client.download_artifacts(run_id, name, folder)).read_bytes()
+            return Path(self.client.download_artifacts(run_id, name, folder)).read_bytes()
 
     def _read_moves(self, experiment_id: str) -> list[moving.Move]:
         if not (store := sqlite_path(self.uri)):
             return []
         with talking_to(self.uri):
-            tags = self._client.get_experiment(experiment_id).tags
+            tags = self.client.get_experiment(experiment_id).tags
             earlier = json.loads(tags.get(moving.EARLIER_FOLDERS, "[]"))
         # The store may lie below the project's folder, which is where we are.
         whole = (moving.move_of(os.getcwd(), str(store.parent), Path(old)) for old in earlier)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,11 +12,11 @@ from duelbench.keys import Tracking
 from duelbench.results import Result, Sample
 from duelbench.store.address import resolve_uri
 from duelbench.store.cellfiles import SAMPLES, samples_in
-from duelbench.store.finding import latest_here, sweeps_here
+from duelbench.store.finding import folder_with_id, latest_here
 from duelbench.store.folder import Sweep, open_sweep
 
 _SWEEP_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
-_RUN_ID = re.compile(r"[0-9a-f]{32}")
+RUN_ID = re.compile(r"[0-9a-f]{32}")
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,15 @@ def read_source(
         raise BadInput(f"give either the sweep {sweep} or a filter, not both.")
     name = "" if where is not None else str(latest_here() if sweep is None else sweep)
     folder = Path(name) if where is None else None
-    if not os.path.exists(name) and (_SWEEP_ID.fullmatch(name) or _RUN_ID.fullmatch(name)):
-        folder = next((path for _, own_id, path in sweeps_here() if own_id == name), None)
+    if not os.path.exists(name) and (_SWEEP_ID.fullmatch(name) or RUN_ID.fullmatch(name)):
+        folder = folder_with_id(name)
     source = _from_folder(folder, bool(baseline)) if folder else _from_mlflow(tracking, where, name)
     return source if baseline is None else source.against(baseline)
+
+
+def read_sweep(sweep_id: str, tracking: Tracking) -> Source:
+    """From MLflow alone, so that the id is never taken for a path."""
+    return _from_mlflow(tracking, None, sweep_id)
 
 
 def _from_folder(folder: Path, verify: bool) -> Source:
@@ -78,9 +83,14 @@ def _from_mlflow(tracking: Tracking, where: str | None, name: str) -> Source:
 
     reader = runs.Reader(resolve_uri(tracking.uri), tracking.experiment)
     if where is None:
-        where = runs.of_sweep(reader.sweep_of(name) if _RUN_ID.fullmatch(name) else name)
+        where = runs.of_sweep(reader.sweep_of(name) if RUN_ID.fullmatch(name) else name)
     results = [runs.result_of(run) for run in reader.cells_matching(where)]
-    planned = results[0].sweep_cells if name else 0
-    gap = f"MLflow has {len(results)} of {planned} cells. `duelbench resume` adds the rest."
-    gaps = [gap] if len(results) < planned else []
+    gaps = gaps_in(results) if name else []
     return Source(results, gaps, lambda result: reader.artifact(result.run_id, SAMPLES))
+
+
+def gaps_in(results: Sequence[Result]) -> list[str]:
+    """Of one sweep in MLflow."""
+    planned = results[0].sweep_cells
+    gap = f"MLflow has {len(results)} of {planned} cells. `duelbench resume` adds the rest."
+    return [gap] if len(results) < planned else []

@@ -1,22 +1,24 @@
 """Bring MLflow up to date with a sweep's folder. Doing it twice changes nothing."""
 
 import os
-import shlex
 import socket
 import tempfile
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from duelbench.cells import grouped
-from duelbench.results import ANSWERS
-from duelbench.secrecy import without_password
-from duelbench.store import runs
+from duelbench.colours import colour_of
+from duelbench.results import ANSWERS, Result
+from duelbench.store import descriptions, runs
 from duelbench.store.address import sqlite_path
 from duelbench.store.cellfiles import Saved
 from duelbench.store.connection import connect, experiment_for, talking_to
+from duelbench.store.experiment import add_sweep
 from duelbench.store.folder import PLAN, Sweep
+from duelbench.store.links import Links
 
 _LONGEST_TAG = 5000  # in every version of the server
 
@@ -29,6 +31,8 @@ class Uploader:
         found = self._experiment_of(follow) if follow else None
         self.experiment_id, self.experiment = found or experiment_for(self.client, uri, experiment)
         self._known: dict[str, list[Any]] | None = None
+        self._links = Links(self.experiment_id)
+        self._run_ids: dict[str, str] = {}  # by the cell's id
 
     def _experiment_of(self, sweep: Sweep) -> tuple[str, str] | None:
         with talking_to(self.uri):
@@ -91,6 +95,7 @@ class Uploader:
                     self.client.set_terminated(run.info.run_id, "KILLED")
                 self.client.delete_run(run.info.run_id)
         if kept and kept.info.status != "RUNNING":
+            self._run_ids[saved.result.cell_id] = kept.info.run_id
             return False
         identity = {"sweep": saved.result.sweep, "cell_id": saved.result.cell_id}
         identity["sweep_folder"] = self._place_of(sweep.folder)
@@ -101,7 +106,14 @@ class Uploader:
             run_name=saved.name[:250],
         )
         run_id, record = run.info.run_id, saved.record
-        tags = {**record.tags, "mlflow.note.content": self._description(saved, run_id)}
+        self._run_ids[saved.result.cell_id] = run_id
+        tags = {
+            **record.tags,
+            "mlflow.note.content": descriptions.of_cell(
+                saved.result, run_id, self.uri, self._links
+            ),
+            "mlflow.runColor": colour_of(saved.result.series),
+        }
         self._log(run_id, record.params, record.metrics, tags, saved.ended_ms)
         self.client.log_artifacts(run_id, str(saved.folder))
         state = "FINISHED" if saved.result.status in ANSWERS else "FAILED"
@@ -126,12 +138,6 @@ class Uploader:
             [RunTag(name, value[:_LONGEST_TAG]) for name, value in tags.items()],
         )
 
-    def _description(self, saved: Saved, run_id: str) -> str:
-        store = [f"mlflow.tracking_uri={without_password(self.uri)}"]
-        where = ", where its store is" if sqlite_path(self.uri) else ""
-        command = shlex.join(["duelbench", "rerun", run_id, *store])
-        return f"To measure this cell again{where}:\n\n{_code(command)}"
-
     def summarise(
         self, sweep: Sweep, answer: str, reports: Mapping[str, str], is_good: bool
     ) -> str:
@@ -148,10 +154,9 @@ class Uploader:
                     self.experiment_id, tags=identity, run_name=f"report {sweep.id}"
                 )
                 run_id = run.info.run_id
-            description = (
-                f"{_code(answer)}\n\nTo repeat the sweep:\n\n{_code(sweep.origin.command)}"
-            )
-            tags = {"command": sweep.origin.command, "mlflow.note.content": description}
+            command = sweep.origin.command
+            description = descriptions.of_summary(sweep.id, answer, command, run_id, self._links)
+            tags = {"command": command, "mlflow.note.content": description}
             tags |= sweep.plan.settings.tags
             self._log(run_id, {}, {}, identity | tags, round(time.time() * 1000))
             with tempfile.TemporaryDirectory() as folder:
@@ -161,6 +166,11 @@ class Uploader:
                 self.client.log_artifacts(run_id, folder)
             self.client.set_terminated(run_id, "FINISHED" if is_good else "FAILED")
             return run_id
+
+    def add_links(self, results: Sequence[Result], summary_run_id: str) -> None:
+        """From the experiment's page to these results, which have been uploaded."""
+        if known := [replace(one, run_id=self._run_ids[one.cell_id]) for one in results]:
+            add_sweep(self.client, self.uri, self.experiment_id, known, summary_run_id)
 
     def _project_run(self, sweep: Sweep) -> str | None:
         """The run that ``mlflow run`` made, if it is in this store and no other sweep's."""
@@ -173,8 +183,3 @@ class Uploader:
 
 def _is_minor(metric: str) -> bool:
     return metric != "latency_mean_ms"
-
-
-def _code(text: str) -> str:
-    """Indented, so that Markdown shows it as it is."""
-    return "\n".join("    " + line for line in text.splitlines())

@@ -1,0 +1,26 @@
+// Runs before MLflow's own script. A later MLflow that knows none of these names is not harmed.
+function prepare(usualTable) {
+  localStorage["mlflow.workflowType_v1"] = '"machine_learning"';
+  // The assistant's panel would open by itself, and cover the figures.
+  localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] = "true";
+
+  // MLflow drops a view on a reload, and on the way back from a run.
+  function keepView() {
+    const [path, search] = location.hash.split("?");
+    const experiment = path.match(/^#\/experiments\/(\d+)/)?.[1];
+    const query = new URLSearchParams(search);
+    const view = query.get("viewStateShareKey");
+    if (view?.startsWith("duelbench-") && !view.endsWith(".runs")) {
+      const kept = ["viewStateShareKey", "compareRunsMode", "workflowType"];
+      const bare = new URLSearchParams([...query].filter(([name]) => kept.includes(name)));
+      history.replaceState(history.state, "", `${path}?${bare}`);
+    }
+    // The list of runs keeps its filter, and falls back on the user's own columns, or else on these.
+    const own = `MLflowLocalStorage-1.1-ExperimentPage-["${experiment}"]-ReactComponentState`;
+    if (experiment && !/(metrics|params)\.`/.test(localStorage[own] ?? "")) {
+      localStorage[own] = JSON.stringify({...JSON.parse(localStorage[own] ?? "{}"), ...usualTable});
+    }
+  }
+  keepView();
+  addEventListener("popstate", keepView);
+}

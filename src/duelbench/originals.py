@@ -1,0 +1,32 @@
+"""What a re-run keeps of the run that it repeats, so that its reports need nothing else."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from duelbench import equipment
+from duelbench.declare import params_under
+from duelbench.keys import SETUP_KEYS, WORKLOAD_KEYS
+from duelbench.results import Result
+
+
+def beside_original(result: Result, originals: Mapping[str, Result]) -> Result:
+    if not (old := originals.get(result.rerun_of)):
+        return result
+    was_ms, is_ms = (one.timing.latency_median_ms if one.timing else None for one in (old, result))
+    changes = [*equipment.changes([old], [result]), *_changed_params(old, result)]
+    return replace(
+        result,
+        original_status=old.status,
+        original_setup=old.setup,
+        original_median_ms=was_ms,
+        median_change_pct=(is_ms / was_ms - 1) * 100 if was_ms and is_ms else None,
+        rerun_changes=tuple(dict.fromkeys(changes)),
+    )
+
+
+def _changed_params(old: Result, new: Result) -> list[str]:
+    return [
+        f"{key}: {old.params.get(key, 'none')} -> {new.params.get(key, 'none')}"
+        for key in params_under((*WORKLOAD_KEYS, *SETUP_KEYS), {**old.params, **new.params})
+        if old.params.get(key) != new.params.get(key)
+    ]

@@ -1,0 +1,49 @@
+"""What a reader should know beside the figures."""
+
+from collections.abc import Sequence
+
+from duelbench.cells import grouped
+from duelbench.declare import params_under
+from duelbench.keys import SETUP_KEYS
+from duelbench.report import digits
+from duelbench.report.sections import shape_of
+from duelbench.results import Result
+from duelbench.secrecy import HIDDEN
+
+_NEWER_KEYS = tuple(key for key in SETUP_KEYS if not key.is_released)
+
+
+def reason_of(result: Result) -> str:
+    """Its first line. A traceback may follow."""
+    return result.reason.partition("\n")[0][:300]
+
+
+def remarks(results: Sequence[Result], most_reasons: int = 8) -> list[str]:
+    """Reasons, notes, what a shortened label stands for, and warnings, each once."""
+    failed = [result for result in results if result.status not in ("ok", "too_long")]
+    reasons = grouped(failed, lambda r: (r.status, r.label, r.reason))
+    lines = [
+        f"{status}: {label}, {_where(members)}: {reason_of(members[0])}"
+        for (status, label, _), members in list(reasons.items())[:most_reasons]
+    ]
+    if len(reasons) > most_reasons:
+        lines.append(f"... and {len(reasons) - most_reasons} more reasons, in results.csv.")
+    notes = (note for result in results for note in result.notes)
+    lines += [f"Note: {note}." for note in dict.fromkeys(notes)]
+    pythons = {r.setup: r.params["python"] for r in results}
+    if len(set(pythons.values())) > 1:
+        lines += [f"{label} ran in {python}" for label, python in pythons.items()]
+    for label, result in {result.setup: result for result in results}.items():
+        added = params_under(_NEWER_KEYS, result.params).items()
+        if any(f".{value}" not in label for _, value in added if value != HIDDEN):
+            lines.append(f"{label} has {' '.join(f'{name}={value}' for name, value in added)}")
+    warnings = grouped(((w, r) for r in results for w in r.warnings), lambda pair: pair[0])
+    return lines + [
+        f"Warning ({digits.count(len(pairs), 'cell')}): {warning}"
+        for warning, pairs in warnings.items()
+    ]
+
+
+def _where(results: Sequence[Result]) -> str:
+    first = f"{results[0].model} at {shape_of(results[0])}"
+    return first + (f" and {len(results) - 1} more" if len(results) > 1 else "")
