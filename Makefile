@@ -4,7 +4,7 @@ INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt $(PIP_OPTIONS
 TORCH := $(shell sed -n 's/^torch==//p' constraints.txt)
 TRANSFORMERS_5 := 5.27.1
 
-.PHONY: install install-gpu bench test test-quick lint
+.PHONY: install install-gpu bench docs test test-quick lint
 
 install: .venv/installed
 
@@ -31,6 +31,9 @@ install-gpu: install .venv-tf/installed
 
 bench: install
 	$(BIN)/python run.py -m framework=torch,tf batch=1,2,4,8
+
+docs: install
+	$(BIN)/python docs/key_table.py > docs/keys.md
 
 # The tests also run PyTorch under transformers 5. This environment borrows the rest from .venv.
 .venv-transformers5/installed: .venv/installed

@@ -146,6 +146,9 @@ def test_the_chart_has_one_line_for_each_setup_also_after_a_reload(page, links, 
     for _ in range(2):
         lines, text = lines_of_the_chart(page, 2)
         assert lines == wanted and all(label in text for label in wanted)
+        expect(
+            page.locator(".scatterlayer .point[style*='rgb(31, 127, 196)']").first
+        ).to_be_visible()
         page.reload()
 
 

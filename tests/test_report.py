@@ -113,6 +113,13 @@ def test_a_budget_on_the_tail_passes_over_a_quick_median_and_over_an_unknown_p95
         assert "nearest miss is torch-eager at batch 1, whose p95 is 3.00 ms" in text
 
 
+def test_a_choice_is_tied_only_with_a_rival_that_also_fits(here):
+    ms = {0: [10.0] * 200, 1: [10.1] * 180 + [30.0] * 20}
+    sweep_in("s", "replica=0,1", lambda cell: ms[cell.setup.replica], noise=0)
+    assert "(tied)" in here("report", "s", "--max-p95=50ms").out
+    assert "(tied)" not in here("report", "s", "--max-p95=20ms").out
+
+
 def test_without_any_p95_nothing_fits_and_the_message_counts_the_samples(here):
     sweep_in("s", "batch=1,2")
     text = here("report", "s", "--max-p95=100s").text

@@ -9,7 +9,6 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from duelbench.declare import as_text
 from duelbench.errors import BadInput, DuelbenchError, nearest
 from duelbench.keys import SETUP_KEYS, SWEEP_KEYS, WORKLOAD_KEYS
 from duelbench.version import __version__
@@ -46,9 +45,8 @@ def _help() -> str:
     for title, keys in kinds.items():
         lines.append(f"\n{title}:")
         for key in (key for key in keys if key.help):
-            name = key.name.removesuffix(".name") + (".NAME" if key.default == {} else "")
-            default = "" if key.default in (None, "", {}, ()) else f" [{as_text(key.default)}]"
-            lines.append(f"  {name:20} {key.help}{default}")
+            default = key.default_text and f" [{key.default_text}]"
+            lines.append(f"  {key.as_typed:20} {key.help}{default}")
     return "\n".join([*lines, _PRESETS])
 
 

@@ -1,7 +1,7 @@
 """A setup's colour depends on its label alone, so it is the same in every sweep."""
 
 #: Mostly Okabe and Ito's palette. All of them can be seen on white and on black.
-_PLAIN = {
+BUILT_IN = {
     "torch-eager": "#1F7FC4",
     "tf-graph": "#D55E00",
     "torch-torchscript": "#009E73",
@@ -18,7 +18,7 @@ _OTHERS = (
 
 def colour_of(label: str) -> str:
     """Variants that end alike, as ``-cuda`` ones do, or that differ in a last digit, differ."""
-    for place, (plain, colour) in enumerate(_PLAIN.items()):
+    for place, (plain, colour) in enumerate(BUILT_IN.items()):
         if label == plain:
             return colour
         if label.startswith(plain):

@@ -19,6 +19,7 @@ class Key:
     default: Any
     parse: Parser | None  # None for a value that planning derives from other keys
     help: str = ""
+    more: str = ""  # what the manual's table of keys adds to the help
     name: str = ""  # in a command, if not the field's own
     param: str | None = ""  # in MLflow, if not ``name``; None is not logged
     unset: str | None = None  # the param's value where the key is null
@@ -32,10 +33,19 @@ class Key:
     attribute: str = ""
     type: Any = None
 
+    @property
+    def as_typed(self) -> str:
+        return self.name.removesuffix(".name") + (".NAME" if self.default == {} else "")
 
-def key(default: Any, parse: Parser | None, help: str = "", **details: Any) -> Any:
+    @property
+    def default_text(self) -> str:
+        """Empty where there is none, or where a preset gives it."""
+        return "" if self.default in (None, "", {}, ()) else as_text(self.default)
+
+
+def key(default: Any, parse: Parser | None, help: str = "", more: str = "", **details: Any) -> Any:
     """A dataclass field that is a key."""
-    metadata = {"key": Key(default, parse, help, **details)}
+    metadata = {"key": Key(default, parse, help, more, **details)}
     return field(default_factory=lambda: default, metadata=metadata)
 
 

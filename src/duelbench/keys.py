@@ -45,7 +45,8 @@ class Model:
     model: str = _of_model(
         "",
         text,
-        "a preset: bert-base-cased, gpt2, tiny-bert, ...",
+        "a built-in model, such as gpt2 or tiny-bert",
+        "See [models](configuration.md#choose-a-model).",
         name="model.name",
         param="model",
         label=lambda workload: short_name(workload.model),
@@ -56,14 +57,34 @@ class Model:
     #: A preset's architecture, which random weights are built from.
     config: dict[str, Any] = _of_model({}, mapping, name="model.config", param=None)
     checkpoint: str | None = _of_model(
-        None, optional(text), "a Hub id or a folder, in place of model", is_text=True
+        None,
+        optional(text),
+        "a Hub id or a folder, in place of model",
+        "See [checkpoints](checkpoints.md).",
+        is_text=True,
     )
-    revision: str | None = released(None, optional(text), "of the checkpoint", is_text=True)
-    trust_remote_code: bool = _of_model(False, flag, "run the checkpoint's own code", param=None)
-    weights: str = released(None, optional(one_of("random", "pretrained")), "random, pretrained")
-    seed: int = released(0, whole(0), "for inputs and random weights")
+    revision: str | None = released(
+        None,
+        optional(text),
+        "the checkpoint's branch, tag or commit",
+        "The tag `model_commit` says which commit ran.",
+        is_text=True,
+    )
+    trust_remote_code: bool = _of_model(
+        False, flag, "let the checkpoint run its own Python", param=None
+    )
+    weights: str = released(
+        None,
+        optional(one_of("random", "pretrained")),
+        "random or pretrained",
+        "A `model` is random by default, which needs no download. A `checkpoint` is pretrained.",
+    )
+    seed: int = released(0, whole(0), "the seed of the inputs and of random weights")
     task: str = released(
-        "forward", one_of("forward", "train", "generate"), "forward, train, generate"
+        "forward",
+        one_of("forward", "train", "generate"),
+        "forward, train or generate",
+        "See [tasks](methodology.md#tasks).",
     )
 
 
@@ -72,10 +93,14 @@ class Workload(Model):
     """What is computed. Workloads that differ only in the keys below share their workers."""
 
     batch: int = released(
-        1, whole(1), "sequences in a call", across="batch", label=lambda w: f"batch{w.batch}"
+        1,
+        whole(1),
+        "how many sequences a call gets",
+        across="batch",
+        label=lambda w: f"batch{w.batch}",
     )
-    seq_len: int = released(128, whole(1), "tokens in a sequence")
-    new_tokens: int | None = released(32, optional(whole(1)), "for task=generate")
+    seq_len: int = released(128, whole(1), "how many tokens a sequence has")
+    new_tokens: int | None = released(32, optional(whole(1)), "how many tokens task=generate adds")
 
     @property
     def shape(self) -> str:
@@ -104,7 +129,9 @@ _ACROSS = dict.fromkeys(key.across for key in keys_of(Workload) if key.across)
 class Setup:
     """How it is computed. A label's parts come in the order of these fields."""
 
-    framework: str = released("", word, "torch, tf, ort", name="framework.name", param="framework")
+    framework: str = released(
+        "", word, "torch, tf or ort (ONNX Runtime)", name="framework.name", param="framework"
+    )
     backend: str = released("", text, name="framework._target_", param=None)
     #: Each accelerator that the framework has, and the mode that it runs as.
     modes: dict[str, str] = released({}, mapping_of(word), name="framework.modes", param=None)
@@ -117,7 +144,8 @@ class Setup:
     accelerator: str = released(
         "",
         word,
-        "none, eager, torchscript, compile, xla",
+        "none, eager, torchscript, compile or xla",
+        "See [accelerators](configuration.md#choose-accelerators).",
         name="accelerator.name",
         param="accelerator",
     )
@@ -125,33 +153,61 @@ class Setup:
     device: str = released(
         "cpu",
         one_of("cpu", "cuda"),
-        "cpu, cuda",
+        "cpu or cuda",
+        "See [GPUs](gpus.md).",
         name="device.name",
         param="device",
         label=lambda setup: f"cuda{setup.device_index or ''}",
     )
-    device_index: int = released(0, whole(0), "which card", name="device.index")
+    device_index: int = released(0, whole(0), "which card, counted from 0", name="device.index")
     dtype: str = released(
         "float32",
         one_of(*_SHORT_DTYPES),
-        ", ".join(_SHORT_DTYPES),
+        "float32, bfloat16 or float16",
+        "See [dtypes](methodology.md#dtypes).",
         label=lambda setup: _SHORT_DTYPES[setup.dtype],
     )
     threads: int | None = released(
-        None, optional(whole(1, 4096)), "default: the usable cores", label=lambda s: f"t{s.threads}"
+        None,
+        optional(whole(1, 4096)),
+        "CPU threads; by default, one for each usable core",
+        "Affinity, cgroup quotas and Slurm limit the cores. Hyper-threads count.",
+        label=lambda s: f"t{s.threads}",
     )
-    autograd: bool = released(False, flag, "record gradients", label=lambda setup: "autograd")
-    python: str | None = released(None, optional(text), "the worker's interpreter", is_text=True)
+    autograd: bool = released(
+        False,
+        flag,
+        "leave PyTorch's gradient recording on",
+        "This applies to `task=forward`.",
+        label=lambda setup: "autograd",
+    )
+    python: str | None = released(
+        None,
+        optional(text),
+        "the Python, or the environment, that runs the model",
+        "See [two environments](regressions.md#race-two-environments).",
+        is_text=True,
+    )
     #: Which of the swept interpreters: unlike a path, the same on any machine.
     interpreter: int = released(0, None, param=None, label=lambda s: f"py{s.interpreter + 1}")
     replica: int = released(
-        0, whole(0), "0,1 races a setup against itself", label=lambda setup: f"r{setup.replica}"
+        0,
+        whole(0),
+        "a copy's number: 0,1 races a setup against itself",
+        "That shows how noisy the machine is.",
+        label=lambda setup: f"r{setup.replica}",
     )
-    options: dict[str, str] = key({}, _options(choice), "a setting that the backend declares")
+    options: dict[str, str] = key(
+        {},
+        _options(choice),
+        "a setting of one framework",
+        "See [options](configuration.md#try-a-frameworks-option).",
+    )
     env: dict[str, str] = key(
         {},
         entries(r"[A-Za-z_]\w*", "Name a variable with letters, digits and _.", scalar),
-        "an environment variable of the worker",
+        "an environment variable for the framework",
+        "See [variables](configuration.md#try-an-environment-variable).",
         is_text=True,
         needs_trust=True,
     )
@@ -173,14 +229,45 @@ class Setup:
 class Measure:
     PREFIX = "measure."
 
-    samples: int | None = released(None, optional(whole(1)), "timed calls", unset="adaptive")
-    warmup: int | None = released(None, optional(whole(0)), "untimed calls", unset="adaptive")
-    max_seconds: float = released(10, seconds, "of timing per cell, when adaptive")
-    precision: float = released(0.02, fraction, "stop at intervals this narrow", is_text=True)
-    processes: int = released(1, whole(1), "sets of fresh workers")
-    margin: float = released(0.03, fraction, "a smaller gap names no winner", is_text=True)
-    timeout: float = released(600, seconds, "seconds for one load, preparation or call")
-    isolate: bool = released(False, flag, "fresh workers for every race")
+    samples: int | None = released(
+        None,
+        optional(whole(1)),
+        "a fixed number of timed calls",
+        "By default, timing stops once the result is precise. A p95 needs 200.",
+        unset="adaptive",
+    )
+    warmup: int | None = released(
+        None,
+        optional(whole(0)),
+        "a fixed number of warm-up calls",
+        "By default, warming up stops once calls get no quicker.",
+        unset="adaptive",
+    )
+    max_seconds: float = released(
+        10,
+        seconds,
+        "the most time spent timing one cell",
+        "It does not apply with `measure.samples`.",
+    )
+    precision: float = released(
+        0.02, fraction, "stop once intervals are within ± this share", is_text=True
+    )
+    processes: int = released(
+        1,
+        whole(1),
+        "how often to repeat it all in fresh processes",
+        "The three keys for calls and seconds apply to each repeat.",
+    )
+    margin: float = released(
+        0.03, fraction, "a difference below this share names no winner", is_text=True
+    )
+    timeout: float = released(
+        600,
+        seconds,
+        "seconds allowed for a load, a compilation or a call",
+        "A load includes its download.",
+    )
+    isolate: bool = released(False, flag, "load the model anew for every shape")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -188,22 +275,42 @@ class Settings:
     """What holds for a whole sweep."""
 
     measure: Measure = field(default_factory=Measure)
-    memory_limit: int | None = released(None, optional(size), "of each worker, such as 16GB")
+    memory_limit: int | None = released(
+        None,
+        optional(size),
+        "the most memory a setup may use, such as 16GB",
+        "By default, what is free less 5%. `16GB` is 16e9 bytes; `16GiB` and `16g` are 16 x 2^30.",
+    )
     across: tuple[str, ...] = key(
         (),
         some_of(*_ACROSS, checkpoint="model"),
-        f"{', '.join(_ACROSS)}: its values race each other",
+        f"{' or '.join(_ACROSS)}: race its values against each other",
+        "See [racing models](configuration.md#race-models-or-batch-sizes).",
         param=None,
         is_text=True,
     )
-    baseline: Any = _unstored(None, anything, "what speed-ups are relative to")
-    interpreters: dict[str, Any] = _unstored({}, mapping, "a python for one framework")
-    lock_dir: str = _unstored("/tmp/duelbench-locks", text, "where sweeps wait for each other")
-    fail_fast: bool = _unstored(False, flag, "stop at the first failed cell")
+    baseline: Any = _unstored(
+        None,
+        anything,
+        "the setup that the others are compared with",
+        "By default, the first. See [the baseline](configuration.md#choose-the-baseline).",
+    )
+    interpreters: dict[str, Any] = _unstored(
+        {}, mapping, "the Python for one framework", "NAME is the framework. `python` overrides it."
+    )
+    lock_dir: str = _unstored(
+        "/tmp/duelbench-locks",
+        text,
+        "a folder for locks",
+        "Sweeps that share it never time at once on one device. "
+        "Containers on one host should mount the same folder.",
+    )
+    fail_fast: bool = _unstored(False, flag, "stop after the first race with a failure")
     tags: dict[str, str] = key(
         {},
         entries(r"\w+([./-]\w+)*", "Name a tag with letters, digits, _ . / and -.", scalar),
         "a tag on every run",
+        "See [tags](mlflow.md#tag-your-runs).",
         name="mlflow.tags",
         param=None,
         is_text=True,
@@ -215,10 +322,18 @@ class Tracking:
     """Where the runs go."""
 
     uri: str | None = _unstored(
-        None, optional(text), "default: mlflow.db here", name="mlflow.tracking_uri"
+        None,
+        optional(text),
+        "where runs go; by default, mlflow.db here",
+        "`MLFLOW_TRACKING_URI` changes the default. See [stores](stores.md).",
+        name="mlflow.tracking_uri",
     )
     experiment: str | None = _unstored(
-        None, optional(text), "default: duelbench", name="mlflow.experiment"
+        None,
+        optional(text),
+        "MLflow's experiment; by default, duelbench",
+        "MLflow's own variables change the default.",
+        name="mlflow.experiment",
     )
 
 

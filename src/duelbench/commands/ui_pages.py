@@ -8,6 +8,7 @@ from typing import Any
 
 import flask
 
+from duelbench.colours import BUILT_IN
 from duelbench.commands.ui_server import REPORT, STORE_VARIABLE
 from duelbench.errors import DuelbenchError
 from duelbench.keys import Tracking
@@ -44,5 +45,7 @@ def _start_page() -> flask.Response | None:
         return None
     page = Path(flask.current_app.static_folder or "", "index.html").read_text("utf-8")
     script = Path(__file__).with_name("ui_start.js").read_text("utf-8")
-    call = f"<script>{{\n{script}\nprepare({json.dumps(usual_table())});\n}}</script>"
+    call = (
+        f"<script>{{\n{script}\nprepare(...{json.dumps([usual_table(), BUILT_IN])});\n}}</script>"
+    )
     return flask.Response(page.replace("</head>", f"{call}</head>", 1))

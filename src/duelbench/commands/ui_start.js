@@ -1,8 +1,12 @@
 // Runs before MLflow's own script. A later MLflow that knows none of these names is not harmed.
-function prepare(usualTable) {
+function prepare(usualTable, colours) {
   localStorage["mlflow.workflowType_v1"] = '"machine_learning"';
   // The assistant's panel would open by itself, and cover the figures.
   localStorage["mlflow.assistant.fab.autoOpenedOnFirstLoad_v1"] = "true";
+  // A chart's lines get the report's colours, unless the user has picked others.
+  const lines = Object.entries(colours).map(([setup, colour]) => [`tag.setup.${setup}`, colour]);
+  const picked = JSON.parse(localStorage.experimentRunColors ?? "{}");
+  localStorage.experimentRunColors = JSON.stringify({...Object.fromEntries(lines), ...picked});
 
   // MLflow drops a view on a reload, and on the way back from a run.
   function keepView() {

@@ -110,7 +110,7 @@ def cell_of(flat: Flat, interpreter: int = 0) -> Cell | None:
     except KeyError as error:
         raise BadInput(
             f"the config lacks {error.args[0]}. Add it to the preset, or begin a --config-name "
-            "file with `defaults: [config, _self_]`. docs/configuration.md shows each kind."
+            "file with `defaults: [config, _self_]`. docs/presets.md shows each kind."
         ) from None
 
 

@@ -79,7 +79,7 @@ def listing_of(section: Section, budget: Budget) -> Listing:
     notes: list[str] = []
     for seq_len, finished in _by_length(section):
         if best := best_of(finished, budget):
-            rows.append(_row(best, outcomes[best.race]))
+            rows.append(_row(best, _doubts(best, outcomes[best.race], budget)))
             notes += _on_the_tail(best, finished, budget)
         else:
             rows.append((str(seq_len), "nothing fits" if finished else "nothing ran"))
@@ -89,15 +89,22 @@ def listing_of(section: Section, budget: Budget) -> Listing:
     return Listing("budget", f"{section.title}: {budget.title}", _HEADER, rows, notes)
 
 
-def _row(best: Result, outcome: Outcome) -> tuple[str, ...]:
+def _doubts(best: Result, outcome: Outcome, budget: Budget) -> set[str]:
+    """How it stands against those cells of its race that it has not beaten, and that fit too."""
+    return {
+        found
+        for found, rival in outcome.unbeaten
+        if outcome.leader and best in (rival, outcome.leader)
+        if not budget.misses(outcome.leader if best is rival else rival)
+    }
+
+
+def _row(best: Result, doubts: set[str]) -> tuple[str, ...]:
     timing = best.timed
-    own = next((found for found, rival in outcome.unbeaten if rival is best), "")
-    found = outcome.kind if best is outcome.leader else own
-    is_close = found in (wording.TIE, wording.CLOSE)
-    is_open = best.standing == "tie" and not is_close
+    doubt = "tied" if doubts <= {wording.TIE, wording.CLOSE} else "unproven"
     return (
         str(best.seq_len),
-        best.series + ("\n(tied)" if is_close else "\n(lead not proven)" if is_open else ""),
+        best.series + f"\n({doubt})" * bool(doubts),
         str(best.batch),
         digits.significant(timing.tokens_per_s, 2),
         *map(digits.if_known, (timing.latency_median_ms, timing.latency_p95_ms, best.memory_mb)),

@@ -1,0 +1,49 @@
+"""Print docs/keys.md, from the keys' declarations. ``make docs`` saves it."""
+
+from duelbench.config.planning import plan_sweep
+from duelbench.declare import params_of
+from duelbench.keys import SETUP_KEYS, SWEEP_KEYS, WORKLOAD_KEYS
+
+PAGE = """\
+# Keys
+
+Write a key as `key=value`, or as `key=a,b,c` to sweep it. Names are read in any letter case, and \
+`pytorch`, `tensorflow`, `gpu`, `bf16` and `fp16` mean what you expect.
+
+<!-- `make docs` writes this page from src/duelbench/keys.py. -->
+
+## The workload: what is computed
+
+{}
+
+## The setup: how it is computed
+
+{}
+
+## The whole sweep
+
+These cannot be swept.
+
+{}
+
+`shape` and `experiment` name [presets](presets.md). `hydra.sweep.dir`, the sweep's folder, is \
+among [Hydra's settings](hydra.md#hydras-settings).
+"""
+
+
+def page() -> str:
+    (cell,) = plan_sweep([]).plan.cells
+    from_presets = params_of(cell.workload, cell.setup)
+    tables = []
+    for keys in (WORKLOAD_KEYS, SETUP_KEYS, SWEEP_KEYS):
+        rows = ["| Key | Default | Meaning |", "|---|---|---|"]
+        for key in (key for key in keys if key.help):
+            default = from_presets[key.param] if key.default == "" else key.default_text
+            meaning = f"{key.help}. {key.more}".strip()
+            rows.append(f"| `{key.as_typed}` | {default and f'`{default}`'} | {meaning} |")
+        tables.append("\n".join(rows))
+    return PAGE.format(*tables)
+
+
+if __name__ == "__main__":
+    print(page(), end="")

@@ -1,0 +1,39 @@
+"""Take the walk-through's pictures: ``python docs/pictures.py LINKS [NAME...]``.
+
+LINKS is a file with what a running ``duelbench ui`` has printed.
+"""
+
+import sys
+from pathlib import Path
+
+DOCS = Path(__file__).parent
+sys.path.append(str(DOCS.parent / "tests"))
+
+from browsing import chromium, fresh_page, links_in  # noqa: E402
+
+#: By a link's title: how high its picture is, and what shows that it has been drawn.
+PICTURES = {
+    "Report": (1190, "figure"),
+    "Runs": (830, ".ag-cell"),
+    "Chart": (830, ".scatterlayer .point"),
+    "Re-runs": (540, ".ag-cell"),
+}
+
+
+def main() -> None:
+    links = links_in(Path(sys.argv[1]).read_text().splitlines())
+    with chromium() as browser:
+        for title in sys.argv[2:] or PICTURES:
+            height, selector = PICTURES[title]
+            with fresh_page(browser) as page:
+                page.set_viewport_size(
+                    {"width": 1440 if title != "Report" else 1230, "height": height}
+                )
+                page.goto(links[title])
+                page.wait_for_selector(selector)
+                page.wait_for_timeout(2000)
+                page.screenshot(path=DOCS / f"{title.lower()}.png")
+
+
+if __name__ == "__main__":
+    main()
