@@ -75,3 +75,12 @@ def test_format_3_opens_whole_and_can_be_uploaded_and_planned_again(here):
     assert "would have 1 cell." in here("rerun", "--filter", "params.source != ''", "--dry-run").out
     (today,) = plan_sweep(shlex.split(stored["tags"]["command"])[1:]).plan.cells
     assert today.id == row["cell_id"]
+
+
+def test_a_stored_rerun_shows_its_original_in_a_store_that_never_had_it(here):
+    folder = shutil.copytree(ROOT / "tests/stored/format-1-rerun", here.folder / "old")
+    (row,) = duelbench.load_results(folder).to_dict("records")
+    assert (row["original_median_ms"], row["rerun_changes"]) == (4.920389, "threads: 2 -> 1")
+    assert "0 of 1 cells to measure" in here("resume", folder).err
+    for source in ([folder], ["--filter", "tags.original_status = 'ok'"]):
+        assert "4.92 4.36 11% less time" in here("report", *source).text
