@@ -2,8 +2,11 @@
 
 import contextlib
 import shutil
+import signal
 
+import psutil
 import pytest
+from place import free_port, is_alive, wait_until
 from playwright.sync_api import expect, sync_playwright
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
@@ -39,3 +42,17 @@ def links_in(lines):
         title, _, link = line.strip().rpartition(": ")
         links[title] = link
     return links
+
+
+@contextlib.contextmanager
+def serving(here, *arguments):
+    ui = here.start("ui", *arguments, f"--port={free_port()}")
+    try:
+        yield links_in(ui.stdout)
+        servers = psutil.Process(ui.pid).children(recursive=True)
+        listening = [c for p in servers for c in p.net_connections() if c.status == "LISTEN"]
+        assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
+    finally:
+        ui.send_signal(signal.SIGTERM)
+    assert ui.wait() == 0
+    wait_until(lambda: not any(is_alive(server.pid) for server in servers), 10)

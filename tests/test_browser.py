@@ -3,15 +3,12 @@
 These tests also pin MLflow's undocumented schema of views.
 """
 
-import contextlib
 import re
 import shutil
-import signal
 
-import psutil
 import pytest
-from browsing import links_in, needs_chromium
-from place import Place, free_port, is_alive, scripted, wait_until
+from browsing import links_in, needs_chromium, serving
+from place import Place, scripted
 from playwright.sync_api import expect
 from synthetic import plausible, published, sweep_in
 
@@ -29,20 +26,6 @@ COLUMNS = (
 def with_a_gap(cell):
     """A failure between two cells that ran must not shift the later points of their line."""
     return "oom" if (cell.setup.framework, cell.workload.batch) == ("tf", 2) else plausible(cell)
-
-
-@contextlib.contextmanager
-def serving(here, *arguments):
-    ui = here.start("ui", *arguments, f"--port={free_port()}")
-    try:
-        yield links_in(ui.stdout)
-        servers = psutil.Process(ui.pid).children(recursive=True)
-        listening = [c for p in servers for c in p.net_connections() if c.status == "LISTEN"]
-        assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
-    finally:
-        ui.send_signal(signal.SIGTERM)
-    assert ui.wait() == 0
-    wait_until(lambda: not any(is_alive(server.pid) for server in servers), 10)
 
 
 @pytest.fixture(scope="module")

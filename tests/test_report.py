@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import pandas
@@ -218,3 +219,11 @@ def test_a_sweep_in_which_nothing_ran_is_still_reported(here, kind):
 )
 def test_bad_input(here, arguments, message):
     assert message in here("report", *arguments, code=2).err
+
+
+@pytest.mark.parametrize("race", ["model=gpt2,ctrl across=model", "batch=1,2 across=batch"])
+def test_a_setup_that_was_checked_against_no_other_has_no_output_error(race):
+    results = [replace(r, reference=r.label, output_error=0.0) for r in results_for(race)]
+    assert [overall.output_error for overall in answer.overalls(results)] == [None]
+    checked = results_for("framework=torch,tf")
+    assert [overall.output_error for overall in answer.overalls(checked)] == [1e-6]

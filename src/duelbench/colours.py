@@ -4,10 +4,10 @@
 BUILT_IN = {
     "torch-eager": "#1F7FC4",
     "tf-graph": "#D55E00",
-    "torch-torchscript": "#009E73",
+    "torch-torchscript": "#56B4E9",
     "tf-xla": "#CC79A7",
     "torch-compile": "#E69F00",
-    "ort-graph": "#56B4E9",
+    "ort-graph": "#009E73",
     "tf-eager": "#8A8A8A",
 }
 _OTHERS = (

@@ -66,7 +66,9 @@ def _overall(
         return Overall(label, baseline, 0, dict(left_out))
     heats = grouped(used, lambda pair: _heat_key(pair[0])).values()
     speedup = overall_speedup([[estimate for _, estimate in heat] for heat in heats])
-    errors = [r.output_error for r, _ in used if r.output_error is not None]
+    # A reference is checked against nothing, and its 0 would read as agreeing with the baseline.
+    checked = (result for result, _ in used if result.reference != result.label)
+    errors = [result.output_error for result in checked if result.output_error is not None]
     return Overall(
         label,
         baseline,
