@@ -11,12 +11,12 @@ sys.path.append(str(DOCS.parent / "tests"))
 
 from browsing import chromium, fresh_page, links_in  # noqa: E402
 
-#: By a link's title: how high its picture is, and what shows that it has been drawn.
+#: By a link's title: its picture's width and height, and what shows that it has been drawn.
 PICTURES = {
-    "Report": (1190, "figure"),
-    "Runs": (830, ".ag-cell"),
-    "Chart": (830, ".scatterlayer .point"),
-    "Re-runs": (540, ".ag-cell"),
+    "Report": (1230, 1190, "figure"),
+    "Runs": (1440, 830, ".ag-cell"),
+    "Chart": (1440, 830, ".scatterlayer .point"),
+    "Re-runs": (1440, 540, ".ag-cell"),
 }
 
 
@@ -24,11 +24,9 @@ def main() -> None:
     links = links_in(Path(sys.argv[1]).read_text().splitlines())
     with chromium() as browser:
         for title in sys.argv[2:] or PICTURES:
-            height, selector = PICTURES[title]
+            width, height, selector = PICTURES[title]
             with fresh_page(browser) as page:
-                page.set_viewport_size(
-                    {"width": 1440 if title != "Report" else 1230, "height": height}
-                )
+                page.set_viewport_size({"width": width, "height": height})
                 page.goto(links[title])
                 page.wait_for_selector(selector)
                 page.wait_for_timeout(2000)

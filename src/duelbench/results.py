@@ -140,6 +140,10 @@ class Result(Readings):
         return replace(self, facts={**tags, **self.facts}, warnings=(*self.warnings, *lost))
 
     @property
+    def is_reference(self) -> bool:
+        return self.reference == self.label
+
+    @property
     def label(self) -> str:
         return self.contender or self.setup
 

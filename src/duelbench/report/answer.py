@@ -67,7 +67,7 @@ def _overall(
     heats = grouped(used, lambda pair: _heat_key(pair[0])).values()
     speedup = overall_speedup([[estimate for _, estimate in heat] for heat in heats])
     # A reference is checked against nothing, and its 0 would read as agreeing with the baseline.
-    checked = (result for result, _ in used if result.reference != result.label)
+    checked = (result for result, _ in used if not result.is_reference)
     errors = [result.output_error for result in checked if result.output_error is not None]
     return Overall(
         label,

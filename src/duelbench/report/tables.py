@@ -72,7 +72,7 @@ def _cell_figures(result: Result) -> tuple[str, ...]:
         digits.if_known(timing.latency_p95_ms),
         digits.significant(timing.tokens_per_s, 2),
         digits.if_known(result.memory_mb),
-        "reference" if result.reference == result.label else digits.error(result.output_error),
+        "reference" if result.is_reference else digits.error(result.output_error),
     )
 
 
