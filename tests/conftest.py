@@ -21,7 +21,7 @@ os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 #: Longest first. They start frameworks, servers or many processes; `make test-quick` skips them.
 SLOW = (
     *("backends", "tasks", "launchers", "faults", "frameworks", "contract", "checkpoints"),
-    *("odd_checkpoints", "hub", "moving", "servers", "interruptions", "cuda"),
+    *("odd_checkpoints", "predict", "hub", "moving", "servers", "interruptions", "cuda"),
     *(
         "browser",
         "page",

@@ -150,7 +150,21 @@ def _input_files(opened, fields, masked, batch, seq_len, new_tokens=None):
         yield path
 
 
-def _answer(shapes, profile=False, threading=False, masked=False, slow_draws=False, **fields):
+def _predict(session, fields, rows, *batching):
+    """``batching`` is the batch, the length and the padding."""
+    names = ("rows.json", "timed.npz", "checked.npz", "all.npz")
+    files = [str(Path(fields["scratch"], name)) for name in names]
+    Path(files[0]).write_text(json.dumps({"rows": rows, "timed": list(range(4))}))
+    encoded = session.encode(fields, batching, files)
+    prepared = session.prepare(*files[1:3])
+    answers = session.answer(files[3], 0, encoded["batches"])["answers"]
+    answers = [answer for _, answer in sorted(zip(encoded["order"], answers, strict=True))]
+    return encoded | prepared | {"answers": answers} | session.turn(2) | session.finish()
+
+
+def _answer(
+    shapes, profile=False, threading=False, masked=False, slow_draws=False, rows=None, **fields
+):
     from duelbench.worker.serve import describe
     from duelbench.worker.session import Session
 
@@ -162,6 +176,9 @@ def _answer(shapes, profile=False, threading=False, masked=False, slow_draws=Fal
         loaded = opened | session.load()
         before = _weights(session) if fields.get("task") == "train" else None
         for shape in shapes:
+            if rows:
+                answers.append(_predict(session, fields, rows, *shape))
+                continue
             prepared = session.prepare(*_input_files(opened, fields, masked, *shape))
             answer = loaded | prepared | {"facts": loaded["facts"] | prepared["facts"]}
             answer |= session.turn(2)

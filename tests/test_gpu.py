@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+import tiny_heads
 from probe import job, ok, run
 
 from duelbench.worker.digest import values_of
@@ -73,3 +74,20 @@ def test_the_card_and_its_driver_are_logged(answers):
 def test_a_full_card_is_oom_and_a_missing_one_unavailable(answers):
     assert answers["huge"][0]["status"] == "oom"
     assert answers["no such card"][0]["status"] == "unavailable"
+
+
+def test_heads_give_the_answers_on_the_card_that_they_give_on_the_cpu(framework, tmp_path):
+    expected = tiny_heads.made_in(tmp_path)
+    jobs = {
+        (name, mode): job(
+            None, mode, [(4, 24, "sorted")], source=str(tmp_path / name), task="predict",
+            weights="pretrained", rows=tiny_heads.KINDS[name][2], device="cuda",
+        )
+        for name in ("nli", "entities", "embedder")
+        for mode in MODES[framework]
+    }  # fmt: skip
+    for (name, _), answers in run(framework, jobs).items():
+        if name == "embedder":
+            np.testing.assert_allclose(ok(answers)["answers"], expected[name], atol=2e-4)
+        else:
+            assert ok(answers)["answers"] == expected[name]

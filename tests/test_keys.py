@@ -101,9 +101,13 @@ def examples(folder):
     return first, second
 
 
+#: They need a tokeniser, so test_predict.py follows them through a real backend.
+OF_DATA = {"data", "data_digest", "columns", "labels", "header", "padding"}
+
+
 def test_every_key_has_an_example_that_is_not_its_default(tmp_path):
     first, second = examples(tmp_path)
-    assert (first | second).keys() == KEYS.keys()
+    assert (first | second).keys() == KEYS.keys() - OF_DATA
     assert [
         name for name, (_, value) in (first | second).items() if value == KEYS[name].default
     ] == []

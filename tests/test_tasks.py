@@ -45,7 +45,7 @@ UNSUPPORTED = {
     ("tf", "t5", "forward", F16, "graph"): "float16 cannot hold",
     ("tf", "transfo-xl", "forward", F16, "graph"): "float16 cannot hold",
     ("tf", "transfo-xl", "train", F32, "graph"): "another model",
-    ("ort", "gpt2", "train", F32, "graph"): "task=forward only",
+    ("ort", "gpt2", "train", F32, "graph"): "task=forward and predict only",
     ("ort", "transfo-xl", "forward", F32, "graph"): "cannot export",
     ("ort", "bert", "forward", BF16, "graph"): "bfloat16",
     ("torch5", "transfo-xl", "forward", F32, "eager"): "has no transfo-xl",

@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 from duelbench.declare import params_of
 from duelbench.keys import Settings
 from duelbench.results import Estimate, Measurement, Readings, Result, Sample
-from duelbench.stats import latency, paired
+from duelbench.stats import latency, paired, passes
 
 #: By the cell's id.
 Samples = Mapping[str, Sequence[Sample]]
@@ -31,10 +31,13 @@ def results_of(race: Sequence[Measurement], settings: Settings) -> list[Result]:
 
 
 def _by_itself(measured: Measurement, settings: Settings) -> Result:
-    cell, samples, workload = measured.cell, measured.samples, measured.cell.workload
+    cell, workload = measured.cell, measured.cell.workload
+    samples = passes.evened(measured.samples, measured)
+    padding = {"padding": workload.padding} if workload.data else {}
+    params = params_of(workload, cell.setup, settings, settings.measure)
     result = Result(
         **{field.name: getattr(measured, field.name) for field in fields(Readings)},
-        params={**params_of(workload, cell.setup, settings, settings.measure), **measured.resolved},
+        params={**params, **padding, **measured.resolved},
         setup=cell.setup.label,
         cell_id=cell.id,
         workload_id=workload.id,
@@ -51,7 +54,9 @@ def _by_itself(measured: Measurement, settings: Settings) -> Result:
         return result
     return replace(
         result,
-        timing=latency.timing_of(samples, workload),
+        timing=passes.timing_of(measured.samples, measured, workload.batch)
+        if measured.timed_rows
+        else latency.timing_of(samples, workload),
         warnings=measured.warnings + (_DRIFTED,) * (abs(latency.drift(samples)) > _DRIFT),
     )
 
@@ -71,12 +76,11 @@ def compared(race: Sequence[Result], samples: Samples, label: str) -> list[Resul
 
 def _comparable(race: Sequence[Result], samples: Samples) -> Samples:
     """Calls on batches of different sizes are compared by what each item costs."""
-    if race[0].speedup_basis != _PER_ITEM:
-        return samples
-    return {
-        r.cell_id: [s._replace(latency_ms=s.latency_ms / r.batch) for s in samples[r.cell_id]]
-        for r in race
-    }
+    found = {r.cell_id: passes.evened(samples[r.cell_id], r) for r in race if r.cell_id in samples}
+    for r in race if race[0].speedup_basis == _PER_ITEM else ():
+        items = (r.timed_rows or r.batch) / passes.calls_per_pass(r, r.batch)
+        found[r.cell_id] = [s._replace(latency_ms=s.latency_ms / items) for s in found[r.cell_id]]
+    return found
 
 
 def _against(
@@ -108,7 +112,8 @@ def _with_twin(result: Result, own: Measurement, race: Sequence[Measurement]) ->
     if twin is own:
         return result
     are_timed = own.status == twin.status == "ok"
-    slowdown = paired.speedup(own.samples, twin.samples) if are_timed else None
+    sides = (passes.evened(one.samples, one) for one in (own, twin))
+    slowdown = paired.speedup(*sides) if are_timed else None
     return replace(result, twin=first, twin_slowdown=slowdown)
 
 

@@ -112,4 +112,6 @@ def params_under(keys: tuple[Key, ...], params: Mapping[str, str]) -> dict[str, 
 
 
 def as_text(value: object) -> str:
+    if isinstance(value, tuple):
+        return str(value[0]) if len(value) == 1 else f"[{','.join(map(str, value))}]"
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -12,6 +12,9 @@ from duelbench.keys import Workload
 
 Array = NDArray[Any]
 
+#: Beside a batch's arguments: the positions that an answer is read from. No model is given it.
+SCORED = "scored"
+
 _SPECIAL_IDS = 5  # the low ids are padding, start and end marks in most vocabularies
 
 
@@ -21,6 +24,12 @@ class Inputs:
     batches: tuple[Mapping[str, Array], ...]
     items: int
     new_tokens: int | None = None
+    #: Of the user's data, whose lengths vary: what no row exceeds, here or in later batches.
+    longest: int | None = None
+
+    @property
+    def is_data(self) -> bool:
+        return self.longest is not None
 
     @property
     def token_ids(self) -> Array | None:
@@ -33,16 +42,19 @@ class Inputs:
         arrays: dict[str, Any] = {
             f"{n}/{name}": a for n, batch in enumerate(self.batches) for name, a in batch.items()
         }
-        np.savez(path, counts=[len(self.batches), self.items, self.new_tokens or 0], **arrays)
+        counts = [len(self.batches), self.items, self.new_tokens or 0, self.longest or 0]
+        np.savez(path, counts=counts, **arrays)
 
     @classmethod
-    def load(cls, path: str) -> "Inputs":
+    def load(cls, path: str, part: slice = slice(None)) -> "Inputs":
+        """``part`` says which of its batches."""
         with np.load(path) as archive:
-            count, items, new_tokens = archive["counts"].tolist()
-            batches: list[dict[str, Array]] = [{} for _ in range(count)]
+            count, items, new_tokens, longest = archive["counts"].tolist()
+            batches: dict[int, dict[str, Array]] = {number: {} for number in range(count)[part]}
             for number, name in (key.split("/", 1) for key in archive if key != "counts"):
-                batches[int(number)][name] = archive[f"{number}/{name}"]
-        return cls(tuple(batches), items, new_tokens or None)
+                if int(number) in batches:
+                    batches[int(number)][name] = archive[f"{number}/{name}"]
+        return cls(tuple(batches.values()), items, new_tokens or None, longest or None)
 
 
 def random_ids(workload: Workload, vocab_size: int, pad_id: int | None, is_check: bool) -> Inputs:

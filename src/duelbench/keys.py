@@ -21,6 +21,7 @@ from duelbench.parsers import (
     mapping,
     mapping_of,
     one_of,
+    one_or_two,
     optional,
     scalar,
     seconds,
@@ -34,6 +35,7 @@ from duelbench.parsers import (
 _SHORT_DTYPES = {"float32": "", "bfloat16": "bf16", "float16": "fp16"}
 _options = partial(entries, r"[a-z][a-z0-9_]*", "Name it with small letters, digits and _.")
 _of_model = partial(released, across="model")
+_of_data = partial(key, is_text=True)
 #: Belongs to one invocation, so a cell neither logs nor stores it.
 _unstored = partial(released, param=None, is_stored=False, is_text=True)
 
@@ -82,8 +84,8 @@ class Model:
     seed: int = released(0, whole(0), "the seed of the inputs and of random weights")
     task: str = released(
         "forward",
-        one_of("forward", "train", "generate"),
-        "forward, train or generate",
+        one_of("forward", "predict", "train", "generate"),
+        "forward, predict, train or generate",
         "See [tasks](methodology.md#tasks).",
     )
 
@@ -101,6 +103,27 @@ class Workload(Model):
     )
     seq_len: int = released(128, whole(1), "how many tokens a sequence has")
     new_tokens: int | None = released(32, optional(whole(1)), "how many tokens task=generate adds")
+    data: str | None = _of_data(
+        None,
+        optional(text),
+        "a file of texts for task=predict, or sample",
+        "See [your own data](data.md).",
+        in_id=False,  # its digest is, so that it may move
+    )
+    data_digest: str | None = _of_data(None, optional(text))
+    columns: tuple[str, ...] = _of_data(
+        (), one_or_two, "the column of texts, or [a,pair], by name or number"
+    )
+    labels: str | None = _of_data(None, optional(text), "the column of true labels")
+    header: bool = key(True, flag, "false for a CSV or TSV without one")
+    padding: str = key(
+        "longest",
+        one_of("longest", "max_length", "sorted"),
+        "longest, max_length or sorted",
+        "See [padding](data.md#padding).",
+        across="padding",
+        label=lambda workload: workload.padding,
+    )
 
     @property
     def shape(self) -> str:
@@ -284,7 +307,7 @@ class Settings:
     across: tuple[str, ...] = key(
         (),
         some_of(*_ACROSS, checkpoint="model"),
-        f"{' or '.join(_ACROSS)}: race its values against each other",
+        f"{', '.join(_ACROSS)}: race its values against each other",
         "See [racing models](configuration.md#race-models-or-batch-sizes).",
         param=None,
         is_text=True,

@@ -81,6 +81,13 @@ def text(value: Any) -> str:
     return str(value)
 
 
+def one_or_two(value: Any) -> tuple[str, ...]:
+    names = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    if len(names) > 2:
+        raise ValueError("Use one column, or a pair such as [question,context].")
+    return tuple(map(text, names))
+
+
 def word(value: Any) -> str:
     """A name that goes into labels and folder names."""
     if not re.fullmatch(r"\w[\w.+-]*", name := text(value)):

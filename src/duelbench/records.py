@@ -33,7 +33,7 @@ _OTHER_TAGS = (
     "attention", "compile_cache", "compiled_graphs", "compute_dtype", "graph_breaks", "host",
     "kind", "model_class", "model_commit", "model_digest", "model_type", "onednn", "os",
     "exported_for", "parameters", "quantization", "sweep_folder", "threads_basis",
-    "prepare_calls", "result_id", "variables", "best_in_budget",
+    "prepare_calls", "result_id", "variables", "best_in_budget", "head", "shapes",
 )  # fmt: skip
 
 

@@ -51,6 +51,26 @@ class Readings:
     output_error: float | None = None
     peak_memory_mb: float | None = None
     peak_device_memory_mb: float | None = None
+    # Only on the user's data. Each pass of the timing covers these rows and tokens once.
+    timed_rows: float | None = None
+    timed_tokens: float | None = None
+    padding_share: float | None = None
+    preprocess_ms: float | None = None  # for one batch
+    cut_rows: float | None = None
+    # From the first process, on all rows that were drawn.
+    agreement_measure: str = ""
+    agreement_rows: float | None = None
+    agreement: float | None = None
+    agreement_low: float | None = None
+    agreement_high: float | None = None
+    neighbour_overlap: float | None = None
+    differing_rows: str = ""
+    accuracy: float | None = None
+    accuracy_low: float | None = None
+    accuracy_high: float | None = None
+    accuracy_change: float | None = None  # from the reference's
+    accuracy_change_low: float | None = None
+    accuracy_change_high: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,12 +100,18 @@ class Timing:
     latency_mean_ms: float
     latency_median_ms: float
     tokens_per_s: float
+    items_per_s: float | None = None
     latency_std_ms: float | None = None
     latency_p90_ms: float | None = None
     latency_p95_ms: float | None = None
     latency_p99_ms: float | None = None
     first_token_ms: float | None = None
     next_token_ms: float | None = None
+
+    @property
+    def throughput(self) -> float:
+        """What reports rank by. Two tokenisers make different numbers of tokens of one text."""
+        return self.items_per_s or self.tokens_per_s
 
 
 @dataclass(frozen=True, kw_only=True)

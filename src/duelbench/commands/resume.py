@@ -8,7 +8,7 @@ from dataclasses import replace
 from duelbench.cells import Cell
 from duelbench.commands.arguments import one_sweep
 from duelbench.commands.streams import outliving_readers
-from duelbench.config import launcher, paths, stored
+from duelbench.config import data_keys, launcher, paths, stored
 from duelbench.config.variables import check_variables
 from duelbench.errors import BadInput
 from duelbench.launch.sameness import SameEquipment, Scope
@@ -37,6 +37,7 @@ def main(options: Namespace) -> int:
             for python in {cell.setup.python for cell in missing if cell.setup.python}:
                 paths.interpreter(python)
             check_variables(missing)
+            data_keys.read(missing)
             if not chosen.is_remote:  # a node checks for itself
                 SameEquipment(contents.measured, must_match).check_machine(missing)
             if overrides:

@@ -7,7 +7,7 @@ import re
 import shutil
 from pathlib import Path
 
-from duelbench.config import schema
+from duelbench.config import data_keys, schema
 from duelbench.config.presets import Presets
 from duelbench.declare import Flat
 from duelbench.errors import BadInput, nearest
@@ -23,6 +23,7 @@ class Locator:
     def __init__(self, presets: Presets) -> None:
         self._presets = presets
         self._source = functools.cache(checkpoint_source)
+        self._data = functools.cache(data_keys.located)
         self._interpreter = functools.cache(interpreter)
         self._backend_folder = functools.cache(presets.backend_folder)
         self._swept: dict[str | None, int] = {}
@@ -32,6 +33,9 @@ class Locator:
         flat = dict(flat)
         if flat["checkpoint"]:
             flat["model.source"] = self._source(flat["checkpoint"])
+        if flat["data"]:
+            flat["data"], digest = self._data(flat["data"])
+            flat["data_digest"] = flat["data_digest"] or digest  # one that is given must hold
         if not flat["framework.path"] and "framework._target_" in flat:
             flat["framework.path"] = self._backend_folder(flat["framework._target_"])
         swept = flat["python"] and self._interpreter(flat["python"])

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from duelbench.cells import Cell, Plan, races_of
-from duelbench.config import baseline, grid, hydra_node, schema
+from duelbench.config import baseline, data_keys, grid, hydra_node, schema
 from duelbench.config.launcher import Launcher, launcher_of
 from duelbench.config.options import with_own_options
 from duelbench.config.overrides import read_overrides
@@ -54,6 +54,7 @@ def plan_sweep(
         grid.set_values(first, scrubbed(branches[0].first_values))
         hydra = hydra_node.read(first, typed, presets)
         plan = checked_plan(cells, flats[0], secrets)
+        notes += data_keys.read(plan.cells)
         return Planned(plan, hydra, launcher_of(first.config), notes, secrets)
 
 

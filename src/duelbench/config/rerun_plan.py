@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from duelbench.cells import Cell
-from duelbench.config import grid, hydra_node, paths, schema, stored
+from duelbench.config import data_keys, grid, hydra_node, paths, schema, stored
 from duelbench.config.launcher import launcher_of
 from duelbench.config.options import with_own_options
 from duelbench.config.overrides import Axis, Overrides, is_interpolated, read_overrides
@@ -62,6 +62,7 @@ def plan_rerun(
         grid.set_values(composed, scrubbed({a.key: a.values[0] for a in axes if not a.is_group}))
         hydra = hydra_node.read(composed, overrides, presets)
         plan = checked_plan(cells, flats[0], secrets)
+        notes += data_keys.read(plan.cells)
         return Planned(plan, hydra, launcher_of(composed.config), notes, secrets)
 
 
@@ -123,9 +124,11 @@ def _with_groups(flat: Flat, axes: Sequence[Axis], today: Flat) -> Flat:
 def _located(flat: Flat, typed: Flat, locator: paths.Locator) -> Flat:
     """Only what was typed is looked up; the stored source and backend stay as they are."""
     wished = {"checkpoint": typed.get("checkpoint"), "python": typed.get("python")}
+    wished |= {"data": typed.get("data"), "data_digest": typed.get("data_digest")}
     wished |= {} if "framework" in typed else {"framework._target_": "duelbench"}
     located, _ = locator.located(flat | wished)
     flat |= {key: located[key] for key in ("model.source", "framework.path")}
+    flat |= {key: located[key] for key in ("data", "data_digest") if located["data"]}
     return flat | {"python": located["python"] or flat["python"]}
 
 

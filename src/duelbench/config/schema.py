@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any
 
 from duelbench.cells import Cell, Plan
-from duelbench.config import built_in
+from duelbench.config import built_in, data_keys
 from duelbench.declare import Flat, Key, build, keys_of
 from duelbench.errors import BadInput, nearest
 from duelbench.keys import KEYS, SWEEP_KEYS, Measure, Settings, Setup, Workload
@@ -127,6 +127,7 @@ def _workload(flat: Flat) -> Workload:
         config=config,
         revision=None if config else flat["revision"],
         new_tokens=flat["new_tokens"] if flat["task"] == "generate" else None,
+        data_digest=flat["data_digest"] if flat["data"] else None,
         other_source=None if checkpoint or config else built_in.other_source(flat),
     )
     if not config and not workload.source:
@@ -138,6 +139,7 @@ def _workload(flat: Flat) -> Workload:
         raise BadInput(f"model={workload.model}: its config lacks model_type, such as bert.")
     if workload.task == "generate" and workload.new_tokens is None:
         raise BadInput("task=generate needs a length. Add new_tokens=32, for example.")
+    data_keys.check_keys(workload)
     return workload
 
 

@@ -15,7 +15,7 @@ from duelbench.parsers import optional, text, whole
 
 #: The newest that is read. A file is written in the oldest format that can hold it, so that
 #: earlier releases can open it. docs/results.md describes each.
-FORMAT = 3
+FORMAT = 4
 _ALWAYS_STORED = {name for name, key in KEYS.items() if key.is_released and key.is_stored}
 
 
@@ -31,6 +31,8 @@ def dump_cell(cell: Cell, settings: Settings) -> dict[str, Any]:
     version = 1 if flat.keys() == _ALWAYS_STORED else 2
     if cell.workload.other_source:
         place["source_in_id"], version = cell.workload.other_source, 3
+    if cell.workload.task == "predict":
+        version = 4
     return {"format": version, "cell": place, **schema.nested(flat)}
 
 

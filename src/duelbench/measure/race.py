@@ -7,10 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 
 from duelbench.cells import Cell
-from duelbench.errors import StoreError
-from duelbench.inputs import random_ids
 from duelbench.keys import Measure
-from duelbench.measure import machine, outputs, turns
+from duelbench.measure import agreement, machine, outputs, turns
+from duelbench.measure.feeding import Feed, feed_for
 from duelbench.measure.pool import LoadWatch, Pool
 from duelbench.measure.process import Failure
 from duelbench.measure.scoreboard import Scoreboard
@@ -52,9 +51,10 @@ class Round:
             if pool[cell].state is State.IMPORTING:
                 self._alone_if_need_be(cell, lambda cell: pool[cell].open())
         for cell in board.standing(board.race):
-            if cell.workload.id not in board.input_files:
-                self._make_inputs(cell)
-                self._alone_if_need_be(board.references[cell.workload.id], self._read_reference)
+            if (key := cell.workload.id) not in board.feeds:
+                self._alone_if_need_be(cell, self._make_inputs)
+                if key in board.feeds:
+                    self._alone_if_need_be(board.references[key], self._read_reference)
         self._race_in_groups(board.standing(board.race))
 
     def _screen(self, cell: Cell) -> None:
@@ -75,23 +75,22 @@ class Round:
             raise Failure("oom", reason, may_fit_alone=True)
 
     def _make_inputs(self, cell: Cell) -> None:
-        opened, workload = self._pool[cell].opened, cell.workload
+        opened, batches = self._pool[cell].opened, {c.workload.batch for c in self._board.race}
         assert opened is not None
-        timed, checked = (self._pool.scratch / f"{workload.id}-{n}.npz" for n in range(2))
-        for file in (timed, checked):
-            inputs = random_ids(workload, opened["vocab_size"], opened["pad_id"], file is checked)
-            try:
-                inputs.save(file)
-            except OSError as error:
-                raise StoreError.of("write", file, error) from None
-        self._board.input_files[workload.id] = timed, checked
+        self._board.feeds[cell.workload.id] = feed_for(cell, opened, batches, self._pool)
+
+    def _feed(self, cell: Cell) -> Feed:
+        return self._board.feeds[cell.workload.id]
 
     def _prepare(self, cell: Cell) -> Prepared:
-        return self._pool[cell].prepare(*self._board.input_files[cell.workload.id])
+        return self._pool[cell].prepare(self._feed(cell).timed, self._feed(cell).checked)
 
     def _read_reference(self, reference: Cell) -> None:
         found = self._prepare(reference)["outputs"]
         outputs.check_finite(found)
+        if (feed := self._feed(reference)).rows:
+            answers = feed.answers_from(self._pool[reference])
+            self._board.expected_answers[reference.workload.id] = answers
         self._board.expected[reference.workload.id] = found
         if reference.id not in (cell.id for cell in self._board.race):
             self._pool[reference].finish()
@@ -126,7 +125,12 @@ class Round:
             self._check_room(cell, group[:place])
             with self._guard(cell):
                 self._admit(cell)
-        runners = [turns.Runner(functools.partial(self._turn, c, len(group) > 1)) for c in group]
+        runners = [
+            turns.Runner(
+                functools.partial(self._turn, cell, len(group) > 1), self._feed(cell).calls_per_pass
+            )
+            for cell in group
+        ]
         watch = LoadWatch(self._pool)
         turns.race(runners, self._measure)
         is_contended = watch.saw_other_load()
@@ -166,13 +170,15 @@ class Round:
             prepared["outputs"], expected, cell
         ):
             prepared = worker.reconsider() or prepared
+        feed = self._feed(cell)
         if board[cell].prepare_s is None:
             board.note(
                 cell,
                 load_s=worker.loaded["load_s"],
                 prepare_s=prepared["prepare_s"],
                 facts=worker.loaded["facts"] | prepared["facts"],
-                notes=tuple(prepared["notes"]),
+                notes=(*prepared["notes"], *(feed.encoded["notes"] if feed.encoded else ())),
+                **feed.readings,
             )
         board.note(cell, log=worker.log())
         outputs.check_finite(prepared["outputs"])
@@ -182,6 +188,22 @@ class Round:
             error = outputs.output_error(prepared["outputs"], expected)
             board.note_peak(cell, output_error=error)
             outputs.check_close(error, cell, board.references[cell.workload.id].label)
+        if feed.rows and not board[cell].agreement_rows and board[cell].accuracy is None:
+            self._judge(cell, feed)
+
+    def _judge(self, cell: Cell, feed: Feed) -> None:
+        """Its answers on all rows, against the reference's and against the labels."""
+        board, key = self._board, cell.workload.id
+        theirs = board.expected_answers.get(key)
+        if not feed.encoded or not (theirs or feed.classes):
+            return
+        is_reference = cell.id == board.references[key].id
+        ours = theirs if theirs and is_reference else feed.answers_from(self._pool[cell])
+        if theirs:
+            head = feed.encoded["head"]
+            board.note(cell, **agreement.agreement_of(head, feed.rows, ours, theirs))
+        if feed.classes:
+            board.note(cell, **agreement.accuracy_of(feed.classes, ours, theirs))
 
     def _turn(
         self, cell: Cell, pause: bool, calls: int, lead_in: int, expected_s: float

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from duelbench.cells import Cell, Race, grouped
 from duelbench.measure import environment, machine, outputs
+from duelbench.measure.feeding import Feed
 from duelbench.measure.process import Failure
 from duelbench.results import Measurement, Progress
 from duelbench.secrecy import without_passwords
@@ -20,9 +20,10 @@ class Scoreboard:
     def __init__(self, race: Race, memory_limit: int, so_far: Progress | None = None) -> None:
         self.race, self._memory_limit = race, memory_limit
         workloads = grouped(race, lambda cell: cell.workload.id)
-        # These three are by the workload's id, since outputs are checked only within a workload.
+        # These four are by the workload's id, since outputs are checked only within a workload.
         self.references = {key: outputs.reference_for(cells) for key, cells in workloads.items()}
-        self.input_files: dict[str, tuple[Path, Path]] = {}  # for timing, and for the check
+        self.feeds: dict[str, Feed] = {}
+        self.expected_answers: dict[str, list[Any]] = {}
         self.expected: dict[str, outputs.Packed] = {}
         self.turns_taken = self.started_ms = 0
         self._found = {c.id: Measurement(cell=c) for c in (*self.references.values(), *race)}
@@ -72,9 +73,8 @@ class Scoreboard:
         return Progress(self.sets_done, tuple(finals))
 
     def close(self) -> list[Measurement]:
-        for files in self.input_files.values():
-            for file in files:
-                file.unlink(missing_ok=True)
+        for feed in self.feeds.values():
+            feed.delete()
         return [self._final(self[cell]) for cell in self.race]
 
     def _final(self, found: Measurement) -> Measurement:

@@ -38,6 +38,8 @@ class Runner:
     """One cell in a race."""
 
     take: Taker
+    #: On the user's data, what counts as a call here is a pass, of this many unlike calls.
+    calls_per_pass: int = 1
     call_ms: float = math.inf
     is_steady: bool = True
     turns: list[Turn] = field(default_factory=list)
@@ -50,7 +52,9 @@ class Runner:
     def run(self, calls: int, lead_in: int = 0) -> Turn:
         expected_ms = (calls + lead_in - 1) * self.call_ms if calls + lead_in > 1 else 0
         turn = self.take(calls, lead_in, expected_ms / 1000)
-        self.call_ms = max(statistics.median(turn.latency_ms), 1e-3)
+        step, times = self.calls_per_pass, turn.latency_ms
+        passes = (sum(times[start : start + step]) for start in range(0, len(times), step))
+        self.call_ms = max(statistics.median(passes), 1e-3)
         self.spent_ms += sum(turn.latency_ms) + sum(turn.first_token_ms) + lead_in * self.call_ms
         return turn
 
@@ -58,9 +62,11 @@ class Runner:
 def warm_up(runner: Runner, measure: Measure) -> None:
     """A fixed number of calls, or until a stretch of them is no quicker than the best so far."""
     if measure.warmup is not None:
-        left = measure.warmup
+        left = math.ceil(measure.warmup / runner.calls_per_pass)
         while left:
-            left -= len(runner.run(min(left, runner.calls_in(10 * TURN_MS))).latency_ms)
+            calls = min(left, runner.calls_in(10 * TURN_MS))
+            runner.run(calls)
+            left -= calls
     else:
         best_ms, falls = math.inf, 0
         runner.run(1)
@@ -91,7 +97,8 @@ def race(runners: Sequence[Runner], measure: Measure) -> None:
     """Take turns until there are enough. The first runner is what the others are compared with."""
     for runner in runners:
         warm_up(runner, measure)
-    fixed = _fixed_turns(measure.samples) if measure.samples else None
+    fewest = min(runner.calls_per_pass for runner in runners)
+    fixed = _fixed_turns(math.ceil(measure.samples / fewest)) if measure.samples else None
     for number, order in enumerate(orders(len(runners)), 1):
         for runner in (runners[index] for index in order):
             is_cold = len(runners) > 1 and runner.call_ms < SHORT_CALL_MS

@@ -12,13 +12,22 @@ from duelbench.measure.log import Log
 from duelbench.measure.process import Failure, Limits, Process
 from duelbench.measure.turns import Turn
 from duelbench.worker.job import Job
-from duelbench.worker.replies import Finished, Loaded, Opened, Prepared, Reconsidered, Timed
+from duelbench.worker.replies import (
+    Answered,
+    Finished,
+    Loaded,
+    Opened,
+    Prepared,
+    Reconsidered,
+    Timed,
+)
 
 #: A worker that holds this much more than after its first, smallest shape is replaced,
 #: or the next cell's peak would include what earlier ones left behind.
 _MOST_RESIDUE = 0.05
 #: Beyond this share of a peak, the cell is measured again, and every later one, by a fresh worker.
 _MOST_IN_A_PEAK = 0.08
+_BATCHES_PER_REQUEST = 20
 
 
 class State(enum.Enum):
@@ -109,6 +118,18 @@ class Worker:
         reply: Reconsidered = self._ask("reconsider")
         self._prepared = self._prepared[0], reply["prepared"] or self._prepared[1]
         return reply["prepared"]
+
+    def answers(self, file: Path, batches: int) -> list[Any]:
+        """In parts, so that ``measure.timeout`` does not have to cover all rows."""
+        answers = []
+        for start in range(0, batches, _BATCHES_PER_REQUEST):
+            reply: Answered = self._ask(
+                "answer", file=str(file), start=start, stop=start + _BATCHES_PER_REQUEST
+            )
+            if reply["answers"] is None:
+                raise Failure("mismatch", "its outputs for some rows hold NaN or infinity")
+            answers += reply["answers"]
+        return answers
 
     def turn(self, calls: int, lead_in: int, expected_s: float, pause: bool = True) -> Turn:
         """Taken again after a suspension, which a call's time may include."""

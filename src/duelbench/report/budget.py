@@ -13,7 +13,6 @@ from duelbench.report.sections import Section, sections_of
 from duelbench.results import Result
 from duelbench.stats.latency import fewest_for
 
-_HEADER = ("length", "setup", "batch", "median tokens/s", "median ms", "p95 ms", "peak MB")
 P95_NEEDS = f"A p95 needs {fewest_for(95)} samples; measure.samples={fewest_for(95)} takes them."
 
 
@@ -64,7 +63,7 @@ def _by_length(section: Section) -> list[tuple[int, list[Result]]]:
 
 def best_of(finished: Sequence[Result], budget: Budget) -> Result | None:
     allowed = (result for result in finished if not budget.misses(result))
-    return max(allowed, key=lambda result: result.timed.tokens_per_s, default=None)
+    return max(allowed, key=lambda result: result.timed.throughput, default=None)
 
 
 def choices(results: Sequence[Result], budget: Budget) -> Iterator[Result]:
@@ -86,7 +85,8 @@ def listing_of(section: Section, budget: Budget) -> Listing:
             notes += [_nearest_miss(finished, budget)] if finished else []
     if budget.p95_ms and any(r.timing and not r.timing.latency_p95_ms for r in section.results):
         notes.append(f"A cell without a p95 never meets --max-p95. {P95_NEEDS}")
-    return Listing("budget", f"{section.title}: {budget.title}", _HEADER, rows, notes)
+    header = ("length", "setup", "batch", section.throughput_unit, "median ms", "p95 ms", "peak MB")
+    return Listing("budget", f"{section.title}: {budget.title}", header, rows, notes)
 
 
 def _doubts(best: Result, outcome: Outcome, budget: Budget) -> set[str]:
@@ -106,7 +106,7 @@ def _row(best: Result, doubts: set[str]) -> tuple[str, ...]:
         str(best.seq_len),
         best.series + f"\n({doubt})" * bool(doubts),
         str(best.batch),
-        digits.significant(timing.tokens_per_s, 2),
+        digits.significant(timing.throughput, 2),
         *map(digits.if_known, (timing.latency_median_ms, timing.latency_p95_ms, best.memory_mb)),
     )
 
@@ -129,7 +129,7 @@ def _on_the_tail(best: Result, finished: Sequence[Result], budget: Budget) -> It
     if budget.p95_ms:
         lenient = Budget(min(budget.p95_ms, budget.latency_ms or math.inf), budget.memory_mb)
         untried = best_of([r for r in finished if not r.timed.latency_p95_ms], lenient)
-        if untried and untried.timed.tokens_per_s > best.timed.tokens_per_s:
+        if untried and untried.timed.throughput > best.timed.throughput:
             yield f"{at} {_named(untried)} has more throughput and might fit, but has no p95."
 
 

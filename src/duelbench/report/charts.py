@@ -75,7 +75,7 @@ def _latency(result: Result) -> Band:
 
 def _throughput(result: Result) -> Band:
     low, mean, high = _latency(result)
-    middle = result.timed.tokens_per_s
+    middle = result.timed.throughput
     return middle * mean / high, middle, middle * mean / low
 
 
@@ -121,6 +121,8 @@ def _lines(
     section: Section, shapes: set[Shape], quantity: str, axis: str, palette: Palette
 ) -> Chart:
     unit, caption, band_of = _QUANTITIES[quantity]
+    if quantity == "throughput" and unit != section.throughput_unit:
+        unit, caption = section.throughput_unit, "Throughput against {}, with its spread."
     other = next(name for name in _AXES if name != axis)
     x_name, panel_name = _AXES[axis]
     every = sorted({getattr(shape, other) for shape in shapes})

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from duelbench.report import answer, before_after, budget
+from duelbench.report import answer, before_after, budget, quality
 from duelbench.report.listing import Listing
 from duelbench.report.provenance import provenance_of
 from duelbench.report.remarks import remarks
@@ -38,6 +38,8 @@ def markdown_of(results: Sequence[Result], limits: budget.Budget | None = None) 
             _escaped(" ".join(answer.sentences(section.results))),
             _table(["batch x length (ms, mean ± std)", *section.labels], rows),
         ]
+        for listing in quality.listings_of(section):
+            parts += _listed(listing)
     budgets = [budget.listing_of(section, limits) for section in sections] if limits else []
     for listing in (*before_after.listings(results), *budgets):
         parts += _listed(listing)

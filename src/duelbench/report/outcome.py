@@ -56,7 +56,7 @@ def _outcome(race: Sequence[Result]) -> Outcome:
 
 
 def _speed(result: Result) -> float:
-    return result.speedup.value if result.speedup else result.timed.tokens_per_s
+    return result.speedup.value if result.speedup else result.timed.throughput
 
 
 def _finding(leader: Result, rival: Result) -> str:

@@ -12,7 +12,7 @@ from markupsafe import Markup, escape
 from duelbench.cells import grouped
 from duelbench.colours import colour_of
 from duelbench.equipment import environment_of
-from duelbench.report import answer, before_after, budget, digits, tables
+from duelbench.report import answer, before_after, budget, digits, quality, tables
 from duelbench.report.charts import Chart, Palette, charts_of, speedup_chart
 from duelbench.report.outcome import outcomes_of
 from duelbench.report.provenance import provenance_of
@@ -86,6 +86,7 @@ def _template() -> jinja2.Template:
     )
     templates.filters |= {"breakable": _breakable, "inline": _inline, "colour": colour_of}
     templates.globals |= {"answer": answer, "budget": budget, "digits": digits, "tables": tables}
+    templates.globals["quality"] = quality
     return templates.get_template("report.html")
 
 

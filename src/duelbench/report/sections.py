@@ -13,7 +13,7 @@ from duelbench.results import Result
 _QUALIFIERS = tuple(
     key for key in WORKLOAD_KEYS if key.param not in ("model", "checkpoint", "batch", "seq_len")
 )
-_NAMED_IF_SEVERAL = ("weights", "seed")
+_NAMED_IF_SEVERAL = ("weights", "seed", "data_digest", "columns", "labels", "header")
 
 
 class Shape(NamedTuple):
@@ -34,6 +34,10 @@ class Section:
     @property
     def has_rivals(self) -> bool:
         return len({result.label for result in self.results}) > 1
+
+    @property
+    def throughput_unit(self) -> str:
+        return "items/s" if self.results[0].task == "predict" else "median tokens/s"
 
     def finished(self, label: str) -> dict[Shape, Result]:
         found = {shape: row.get(label) for shape, row in self.grid.items()}

@@ -16,8 +16,12 @@ _OVERALL = (
     "baseline's mean s",
 )
 _CELLS = (
-    *("batch x length", "setup", "against the baseline", "mean ± std, ms", "median ms", "p95 ms"),
-    *("median tokens/s", "peak MB", "output error"),
+    "batch x length",
+    "setup",
+    "against the baseline",
+    "mean ± std, ms",
+    "median ms",
+    "p95 ms",
 )
 _ON_OVERALL = (
     "Speeds compare median times, and are averaged (geometrically) over the workloads that both "
@@ -55,7 +59,8 @@ def cells_listing(section: Section) -> Listing:
         for label, result in row.items()
     ]
     lacks_p95 = any(r.timing and not r.timing.latency_p95_ms for r in section.results)
-    return Listing("cells", "Every cell", _CELLS, rows, [P95_NEEDS] * lacks_p95, 3)
+    header = (*_CELLS, section.throughput_unit, "peak MB", "output error")
+    return Listing("cells", "Every cell", header, rows, [P95_NEEDS] * lacks_p95, 3)
 
 
 def _cell_figures(result: Result) -> tuple[str, ...]:
@@ -70,7 +75,7 @@ def _cell_figures(result: Result) -> tuple[str, ...]:
         digits.mean_and_std(timing),
         digits.significant(timing.latency_median_ms) + tokens,
         digits.if_known(timing.latency_p95_ms),
-        digits.significant(timing.tokens_per_s, 2),
+        digits.significant(timing.throughput, 2),
         digits.if_known(result.memory_mb),
         "reference" if result.is_reference else digits.error(result.output_error),
     )

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from duelbench.report import answer, before_after, budget, digits, wording
+from duelbench.report import answer, before_after, budget, digits, quality, wording
 from duelbench.report.listing import Listing
 from duelbench.report.remarks import remarks
 from duelbench.report.sections import Section, sections_of, shape_of
@@ -87,6 +87,8 @@ def print_results(
                 times = digits.token_times(result.timing)
                 say(console, f"{shape_of(result)} {result.series}: {times}")
         say(console, "\n".join(answer.sentences(section.results)))
+        for listing in quality.listings_of(section):
+            print_listing(console, listing)
     budgets = [budget.listing_of(section, limits) for section in sections] if limits else []
     for listing in (*before_after.listings(results), *budgets):
         print_listing(console, listing)

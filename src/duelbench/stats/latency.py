@@ -21,7 +21,7 @@ def fewest_for(percent: int) -> int:
 
 def timing_of(samples: Sequence[Sample], workload: Workload) -> Timing:
     latencies = np.array([sample.latency_ms for sample in samples])
-    median_ms = float(np.median(latencies))
+    mean_ms, median_ms = float(latencies.mean()), float(np.median(latencies))
     percentiles = {
         f"latency_p{percent}_ms": float(np.percentile(latencies, percent))
         for percent in (90, 95, 99)
@@ -29,10 +29,11 @@ def timing_of(samples: Sequence[Sample], workload: Workload) -> Timing:
     }
     return Timing(
         samples=len(latencies),
-        latency_mean_ms=float(latencies.mean()),
+        latency_mean_ms=mean_ms,
         latency_median_ms=median_ms,
         latency_std_ms=float(latencies.std(ddof=1)) if len(latencies) > 1 else None,
         tokens_per_s=workload.batch * (workload.new_tokens or workload.seq_len) / median_ms * 1000,
+        items_per_s=workload.batch * 1000 / mean_ms if workload.task == "predict" else None,
         **percentiles,
         **_token_times(samples, workload.new_tokens or 0),
     )

@@ -2,9 +2,10 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from time import perf_counter
+from typing import Any
 
 from duelbench.inputs import Array as Array
 from duelbench.inputs import Inputs
@@ -46,6 +47,15 @@ class Program(ABC):
     def call(self) -> object:
         """The work that is timed, on the ids the program was prepared with."""
 
+    @property
+    def calls(self) -> Sequence[Callable[[], object]]:
+        """``call`` in the parts that are timed apart: one for each batch."""
+        return (self.call,)
+
+    def answers(self, batch: Mapping[str, Array]) -> list[Any] | None:
+        """Each row's answer, for agreement on the user's data. See ``predicting.py``."""
+        raise Unsupported(f"{type(self).__name__} gives no answers, which data needs")
+
     @abstractmethod
     def outputs(self, ids: Array) -> Outputs:
         """What the timed code answers for other ids of the same shape."""
@@ -70,6 +80,8 @@ class Backend(ABC):
     untimed_s = 0.0
     #: Cleared where ``load`` could not build the model yet, so that there is no ``load_s``.
     is_loaded = True
+    #: Set by a backend whose ``prepare_inputs`` runs ``task=predict``, with the model's head.
+    can_predict = False
 
     def __init__(self, job: Job) -> None:
         self.job = job

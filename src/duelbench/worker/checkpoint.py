@@ -16,6 +16,7 @@ import transformers
 
 from duelbench import positions
 from duelbench.worker.backend import Architecture, Unavailable, Unsupported
+from duelbench.worker.heads import Head, head_of
 from duelbench.worker.job import Job, boot_command
 from duelbench.worker.model_config import parts_of, read_config
 from duelbench.worker.model_files import ModelFiles
@@ -87,6 +88,15 @@ class Checkpoint:
         is_causal = self.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
         return "decoder" if is_causal or self._is_remote("AutoModelForCausalLM") else "encoder"
 
+    @cached_property
+    def head(self) -> Head:
+        return head_of(self.config, self.saved_as, None if self.job.config else self.files)
+
+    @property
+    def classes(self) -> list[str]:
+        names = self.config.id2label or {}
+        return [str(names[number]) for number in sorted(names, key=int)]
+
     def architecture(self) -> Architecture:
         text = self.config.get_text_config()
         vocab_size = getattr(text, "vocab_size", None)
@@ -105,7 +115,10 @@ class Checkpoint:
         """
         if self.job.task == "generate" and self.kind == "encoder":
             raise Unsupported(f"{self.model_type} is an encoder, and cannot generate")
-        head = "" if self.job.task == "forward" else "For" + _HEADS[self.kind]
+        if self.job.task == "predict":
+            head = self.head.suffix
+        else:
+            head = "" if self.job.task == "forward" else "For" + _HEADS[self.kind]
         auto = getattr(transformers, name := f"{prefix}AutoModel{head}")
         if self._is_remote(name):
             return auto
@@ -186,6 +199,11 @@ class Checkpoint:
                 f"{self.job.source} lacks {len(needed)} weights that task={self.job.task} needs, "
                 f"such as {needed[0]}; use a checkpoint that has them, or weights=random"
             )
+        if self.job.task == "predict":
+            # A classifier reads the pooler; a checkpoint may hold one that its head does not use.
+            if missing and self.head.kind != "embedder" and not self.head.is_per_token:
+                raise Unavailable(f"{self.job.source} lacks {missing[0]}, which its head needs")
+            return []
         notes = [f"{self.job.source} has no pooler, so it got seeded weights"] if missing else []
         heads = {_layer_of(name) for name in unused if not _NOT_A_HEAD.search(name)}
         if heads:
@@ -195,7 +213,8 @@ class Checkpoint:
     def facts(self) -> dict[str, str]:
         facts = {"version.transformers": transformers.__version__, "model_type": self.model_type}
         quantized = {"quantization": self.quantization} if self.quantization else {}
-        return facts | quantized | self.files.facts
+        head = {"head": self.head.kind} if self.job.task == "predict" else {}
+        return facts | head | quantized | self.files.facts
 
 
 def is_computed(layer: object) -> bool:

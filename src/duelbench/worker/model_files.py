@@ -26,7 +26,7 @@ class ModelFiles:
 
     def config(self) -> Path:
         """Also pins the revision, so that the weights come from the same commit."""
-        if not (path := self._file("config.json")):
+        if not (path := self.file("config.json")):
             raise self._lacks("config.json", "check its name, and that transformers saved it")
         if self.is_folder:
             self.facts["model_digest"] = hashlib.sha256(path.read_bytes()).hexdigest()[:16]
@@ -37,9 +37,9 @@ class ModelFiles:
     def weights(self) -> list[Path]:
         """In PyTorch's layout, as safetensors if there are any."""
         for name in _WEIGHT_FILES:
-            if single := self._file(name):
+            if single := self.file(name):
                 return [self._whole(single)]
-            if index := self._file(name + ".index.json"):
+            if index := self.file(name + ".index.json"):
                 return [self._shard(shard) for shard in self._shards_in(index)]
         raise self._lacks(" or ".join(_WEIGHT_FILES), "add the weights, or use weights=random")
 
@@ -50,7 +50,7 @@ class ModelFiles:
             raise self._damaged(index, error) from None
 
     def _shard(self, name: str) -> Path:
-        if not (path := self._file(name)):
+        if not (path := self.file(name)):
             raise Unavailable(f"{self.source} lacks {name}; download it again")
         return self._whole(path)
 
@@ -81,7 +81,7 @@ class ModelFiles:
                 names = huggingface_hub.list_repo_files(self.source, revision=self.revision)
         return Unavailable(f"{self.source} {what_it_holds(names) or f'has no {what}; {cure}'}")
 
-    def _file(self, name: str) -> Path | None:
+    def file(self, name: str) -> Path | None:
         """None only where the checkpoint is known not to have it."""
         path = Path(self.source, name) if self.is_folder else self._download(name)
         if not (path and path.is_file()):

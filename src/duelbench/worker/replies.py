@@ -10,6 +10,16 @@ class Opened(TypedDict):
     pad_id: int | None
 
 
+class Encoded(TypedDict):
+    head: str
+    classes: list[str]
+    order: list[int]  # the places of all rows, as they stand in their batches
+    batches: int
+    timed_batches: int
+    readings: dict[str, float]
+    notes: list[str]
+
+
 class Loaded(TypedDict):
     load_s: float | None
     facts: dict[str, str]
@@ -26,6 +36,10 @@ class Prepared(TypedDict):
 
 class Reconsidered(TypedDict):
     prepared: Prepared | None  # None if the outputs stand
+
+
+class Answered(TypedDict):
+    answers: list[Any] | None  # None if some outputs are not finite
 
 
 class Timed(TypedDict):

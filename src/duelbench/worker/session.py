@@ -17,7 +17,16 @@ from duelbench.secrecy import HIDDEN
 from duelbench.worker import digest, memory
 from duelbench.worker.backend import Backend, Program, Unavailable, Unsupported
 from duelbench.worker.job import Job
-from duelbench.worker.replies import Finished, Loaded, Opened, Prepared, Reconsidered, Timed
+from duelbench.worker.replies import (
+    Answered,
+    Encoded,
+    Finished,
+    Loaded,
+    Opened,
+    Prepared,
+    Reconsidered,
+    Timed,
+)
 from duelbench.worker.serve import is_unexplained
 
 #: Set before the libraries are imported. Left to itself, transformers has the Hub open a pull
@@ -37,12 +46,20 @@ class Session:
     _compilations = 0
     _peak_is_own = False
 
+    def encode(self, job: dict[str, Any], batching: list[Any], files: list[str]) -> Encoded:
+        """Batch the user's rows. A process that does this is asked nothing else."""
+        _call_nobody(asked := Job(**job))
+        from duelbench.worker.encoding import encode
+
+        batch, seq_len, padding = batching
+        return encode(asked, batch, seq_len, padding, files)
+
     def open(self, **fields: Any) -> Opened:
         """Import the framework and read the model's config."""
         job = Job(**fields)
         if refusal := refusal_of(job):
             raise Unsupported(refusal)
-        os.environ.update({n: v for n, v in _NO_CALLS_HOME.items() if n not in job.env})
+        _call_nobody(job)
         kind = _backend_class(job)
         # In two steps, so that it is there to explain an error in its own constructor.
         self.backend = kind.__new__(kind)
@@ -104,18 +121,16 @@ class Session:
         if program.changes_weights:
             outputs = digest.pack(program.outputs_for(checked))
         prepare_s += sum(self._time(program.call) for _ in range(program.compile_calls)) / 1000
-        facts = observed | program.facts() | {"prepare_calls": str(program.compile_calls)}
+        calls = program.compile_calls * len(program.calls)
+        facts = observed | program.facts() | {"prepare_calls": str(calls)}
         _check_applied(self.backend.job, self._facts | facts)
         if program.first_token:
             for _ in range(program.compile_calls):
                 program.first_token()
         if not program.changes_weights:
             outputs = digest.pack(program.outputs_for(checked))
-        self._compilations = program.compilations()
         preparing_peak = memory.peak_bytes()
-        memory.trim()
-        self._peak_is_own = memory.reset_peak()
-        self.backend.reset_device_peak()
+        self._settle()
         return {
             "prepare_s": prepare_s,
             "outputs": outputs,
@@ -124,12 +139,34 @@ class Session:
             "peak_bytes": preparing_peak,
         }
 
+    def _settle(self) -> None:
+        """What compiles or is allocated from here on belongs to the timing."""
+        self._compilations = self.program.compilations()
+        memory.trim()
+        self._peak_is_own = memory.reset_peak()
+        self.backend.reset_device_peak()
+
+    def answer(self, file: str, start: int, stop: int) -> Answered:
+        """The answers for some of the batches in a file. Comes before any turn."""
+        answers = []
+        for batch in Inputs.load(file, slice(start, stop)).batches:
+            if (found := self.program.answers(batch)) is None:
+                return {"answers": None}
+            answers += found
+        self._settle()
+        return {"answers": answers}
+
     def turn(self, calls: int, lead_in: int = 0) -> Timed:
-        """Time ``calls`` calls, after ``lead_in`` that only warm the caches."""
-        program = self.program
+        """Time ``calls`` calls, after ``lead_in`` that only warm the caches.
+
+        On the user's data each is a pass, and every batch in it has a time of its own.
+        """
+        program, parts = self.program, self.program.calls
+        if len(parts) > 1:  # a pass may be too long for a lead-in, and its first call still short
+            self._time(parts[-1])
         for _ in range(lead_in):
             self._time(program.call)
-        latency_ms = [self._time(program.call) for _ in range(calls)]
+        latency_ms = [self._time(part) for _ in range(calls) for part in parts]
         first = program.first_token
         first_token_ms = [self._time(first) for _ in range(calls)] if first else []
         return {"latency_ms": latency_ms, "first_token_ms": first_token_ms}
@@ -160,6 +197,10 @@ class Session:
         return round((perf_counter() - started) * 1000, 6)
 
 
+def _call_nobody(job: Job) -> None:
+    os.environ.update({n: v for n, v in _NO_CALLS_HOME.items() if n not in job.env})
+
+
 def _check_applied(job: Job, facts: dict[str, str]) -> None:
     for name, value in job.options.items():
         if (told := facts.get(name, "missing")).lower() != value:
@@ -173,10 +214,14 @@ def _check_applied(job: Job, facts: dict[str, str]) -> None:
 
 def _program_for(backend: Backend, inputs: Inputs) -> Program:
     """A subclass that overrides ``prepare`` alone must not be bypassed by its parent."""
+    if backend.job.task == "predict" and not backend.can_predict:
+        raise Unsupported(f"{type(backend).__name__} does not run task=predict")
     for owner in type(backend).__mro__:
         if "prepare_inputs" in vars(owner):
             return backend.prepare_inputs(inputs)
         if "prepare" in vars(owner):
+            if backend.job.task == "predict":
+                raise Unsupported(f"{owner.__name__} has no prepare_inputs for task=predict")
             break
     return Backend.prepare_inputs(backend, inputs)
 

@@ -6,6 +6,7 @@ Where no such graph computes a shape rightly, that shape gets an export of its o
 import json
 import re
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from duelbench.worker.backend import (
     Unavailable,
     Unsupported,
 )
+from duelbench.worker.backends.ort import predict
 from duelbench.worker.checkpoint import COMPARED, Checkpoint, with_pytorch
 from duelbench.worker.job import Job
 from duelbench.worker.serve import is_unexplained
@@ -33,6 +35,7 @@ _PER_SHAPE = "no one ONNX graph of {} fits every shape, so each that needed it g
 
 
 class OrtBackend(Backend):
+    can_predict = True
     session: Any = None
 
     def __init__(self, job: Job) -> None:
@@ -47,15 +50,17 @@ class OrtBackend(Backend):
         self.checkpoint = Checkpoint(job)
         self.folder = Path(job.scratch)
         self._cuda = getattr(ort, "cuda_version", None)
-        self._first_row: Array | None = None  # of real ids, which the graph is known to take
+        self._first_row: Mapping[str, Array] | None = None  # which the graph is known to take
         self._observed: dict[str, str] = {}  # of the present session
 
     def architecture(self) -> Architecture:
         return self.checkpoint.architecture()
 
     def fetch(self) -> None:
-        if self.job.task != "forward":
-            raise Unsupported(f"ONNX Runtime runs task=forward only, not {self.job.task}")
+        if self.job.task not in ("forward", "predict"):
+            raise Unsupported(
+                f"ONNX Runtime runs task=forward and predict only, not {self.job.task}"
+            )
         if self.checkpoint.model_type == "transfo-xl":
             raise Unsupported("PyTorch cannot export transfo-xl to ONNX")
         self.checkpoint.refuse_quantized("an ONNX export")
@@ -96,9 +101,16 @@ class OrtBackend(Backend):
             )
 
     def observe(self, inputs: Inputs) -> dict[str, str]:
-        if (ids := inputs.token_ids) is None:
+        if self.job.task == "predict":
+            if self._is_per_shape:
+                kind = self.checkpoint.model_type
+                raise Unsupported(f"no one ONNX graph of {kind} fits every shape, as predict needs")
+            feed = predict.feed_of(self.session, inputs.batches[0])
+        elif inputs.token_ids is None:
             return {}
-        shape = "x".join(map(str, ids.shape))
+        else:
+            feed = {"ids": inputs.token_ids}
+        shape = "x".join(map(str, next(iter(feed.values())).shape))
         if self._is_per_shape:
             self.session = None
             with tempfile.TemporaryDirectory(dir=self.folder) as folder:
@@ -106,7 +118,7 @@ class OrtBackend(Backend):
                 self._open(Path(folder))
             self.notes = [*self.export["notes"], _PER_SHAPE.format(self.checkpoint.model_type)]
         if not self._observed:
-            self._first_row = ids if self._is_per_shape else ids[:1]
+            self._first_row = feed if self._is_per_shape else {n: a[:1] for n, a in feed.items()}
             facts = {"compute_dtype": self._profile(self._first_row)}
             facts["exported_for"] = shape if self._is_per_shape else "any shape"
             if self.provider == _CUDA:
@@ -118,9 +130,16 @@ class OrtBackend(Backend):
     def prepare(self, ids: Array, new_tokens: int | None) -> Program:
         return _Forward(self.session, self.job, ids)
 
+    def prepare_inputs(self, inputs: Inputs) -> Program:
+        if self.job.task == "predict":
+            return predict.Predict(self.session, self.checkpoint, inputs)
+        return super().prepare_inputs(inputs)
+
     def reconsider(self, timed: Inputs, checked: Inputs, error: Exception | None) -> bool:
         """A trace may have fixed the length that it saw, as a loop over the tokens does."""
         is_of_the_graph = error is None or "[ONNXRuntimeError]" in str(error)
+        if self.job.task == "predict":  # which has no export for one shape to turn to
+            return False
         if not is_of_the_graph or (self._is_per_shape and error is None):
             return False
         if self._is_per_shape:
@@ -140,9 +159,9 @@ class OrtBackend(Backend):
             facts |= nvidia.facts(self.job.device_index, cuda=self._cuda)
         return facts | {"version.onnxruntime": ort.__version__, "attention": "exported"}
 
-    def _profile(self, ids: Array) -> str:
+    def _profile(self, feed: Mapping[str, Array]) -> str:
         """Where it lacks a kernel, it casts to float32 or moves to the CPU without a word."""
-        self.session.run(None, {"ids": ids})
+        self.session.run(None, feed)
         events = json.loads(Path(self.session.end_profiling()).read_text())
         kernels = (event["args"] for event in events if event.get("cat") == "Node")
         products = [k for k in kernels if re.search("MatMul|Gemm", k.get("op_name", ""))]
@@ -167,7 +186,7 @@ class OrtBackend(Backend):
         options = ort.RunOptions()
         arena = f"gpu:{self.job.device_index}" if self.provider == _CUDA else "cpu:0"
         options.add_run_config_entry("memory.enable_memory_arena_shrinkage", arena)
-        self.session.run(None, {"ids": self._first_row}, options)
+        self.session.run(None, self._first_row, options)
 
     def explain(self, error: Exception) -> Exception:
         text = str(error)

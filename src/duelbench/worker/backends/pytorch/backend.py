@@ -7,7 +7,7 @@ import torch
 from duelbench.inputs import Inputs
 from duelbench.worker import nvidia
 from duelbench.worker.backend import Architecture, Array, Backend, Program, Unavailable, Unsupported
-from duelbench.worker.backends.pytorch import model, programs, watching
+from duelbench.worker.backends.pytorch import model, predict, programs, watching
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.job import Job
 
@@ -20,6 +20,7 @@ _PROGRAMS: dict[str, type[programs.TorchProgram]] = {
 
 
 class TorchBackend(Backend):
+    can_predict = True
     model: Any
     _structure: list[object] | None = None
     _compute_dtype: str | None = None
@@ -50,7 +51,7 @@ class TorchBackend(Backend):
         return self.checkpoint.architecture()
 
     def fetch(self) -> None:
-        if self.job.mode == "torchscript" and self.job.task != "forward":
+        if self.job.mode == "torchscript" and self.job.task not in ("forward", "predict"):
             raise Unsupported(f"a TorchScript trace cannot hold task={self.job.task}")
         model.fetch(self.checkpoint)
 
@@ -59,13 +60,19 @@ class TorchBackend(Backend):
         self.model, self.notes = built.to(self.device), [*self.checkpoint.notes, *notes]
 
     def observe(self, inputs: Inputs) -> dict[str, str]:
-        if self._compute_dtype is None and (ids := inputs.token_ids) is not None:
+        ids = inputs.batches[0]["input_ids"] if self.job.task == "predict" else inputs.token_ids
+        if self._compute_dtype is None and ids is not None:
             self._structure = watching.structure_of(self.model)
             self._compute_dtype = self._try_on(self._tensor(ids[:1]))
         return {"compute_dtype": self._compute_dtype} if self._compute_dtype else {}
 
     def prepare(self, ids: Array, new_tokens: int | None) -> Program:
         return _PROGRAMS[self.job.task](self.model, self.checkpoint, ids, new_tokens)
+
+    def prepare_inputs(self, inputs: Inputs) -> Program:
+        if self.job.task == "predict":
+            return predict.Predict(self.model, self.checkpoint, inputs)
+        return super().prepare_inputs(inputs)
 
     def facts(self) -> dict[str, str]:
         onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
@@ -101,6 +108,8 @@ class TorchBackend(Backend):
 
     def reconsider(self, timed: Inputs, checked: Inputs, error: Exception | None) -> bool:
         if self.job.mode == "torchscript" and self._compute_dtype is not None:
+            if timed.is_data:  # whose batches differ in more than their ids
+                return False
             inputs = (self.checkpoint.inputs(self._tensor(i.token_ids)) for i in (timed, checked))
             if watching.depends_on_ids(self.model, *inputs):
                 raise Unsupported(

@@ -1,21 +1,26 @@
 """Jobs that other backends hand to a short-lived PyTorch process."""
 
+import contextlib
 import json
 import traceback
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
 
 from duelbench.inputs import random_ids
 from duelbench.keys import Workload
-from duelbench.worker.backend import Unsupported
+from duelbench.worker.backend import Unavailable, Unsupported
 from duelbench.worker.backends.pytorch import quirks, watching
 from duelbench.worker.backends.pytorch.backend import TorchBackend
+from duelbench.worker.backends.pytorch.predict import Headed
 from duelbench.worker.backends.pytorch.programs import Headless
 from duelbench.worker.job import Job
 from duelbench.worker.serve import describe, is_unexplained
+from duelbench.worker.texts import tokenizer_of
 
 _LONGER = 67
 
@@ -44,18 +49,23 @@ def to_onnx(backend: TorchBackend, folder: str, shape: str = "") -> None:
     backend.load()
     structure, failure, has_loop = watching.structure_of(backend.model), "", False
     try:
-        _export(backend, Path(folder, "model.onnx"), shape)
+        if backend.job.task == "predict":
+            _export_with_head(backend, Path(folder, "model.onnx"))
+        else:
+            _export(backend, Path(folder, "model.onnx"), shape)
         if not shape:
             # Such a graph may run at another length, skip part of the work, and be nearly right.
             longest = min(backend.architecture().longest or _LONGER, _LONGER)
             short, long = (backend.checkpoint.inputs(_ids(backend, 2, n)) for n in (7, longest))
+            if backend.job.task == "predict":
+                short, long = ({"input_ids": _row_ids(backend, n)} for n in (7, longest))
             has_loop = watching.depends_on_length(backend.model, short, long)
     except Exception as error:
         if not is_unexplained(error, backend):
             raise
         traceback.print_exc()
         failure = str(error).strip().partition("\n")[0]
-        if shape:
+        if shape or backend.job.task == "predict":
             kind = backend.checkpoint.model_type
             raise Unsupported(f"PyTorch cannot export {kind} to ONNX: {failure}") from None
     is_changed = watching.structure_of(backend.model) != structure
@@ -96,14 +106,48 @@ def _export(backend: TorchBackend, target: Path, shape: str) -> None:
         name: {0: "batch"} if name == "pooler_output" else {0: "batch", 1: "length"}
         for name in ("ids", *names)
     }
+    _write(module, {"ids": ids}, names, None if shape else axes, target)
+
+
+class _ExportedWithHead(Headed):
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(tensor.float() for tensor in super().forward(*tensors))
+
+
+def _row_ids(backend: TorchBackend, length: int) -> torch.Tensor:
+    """Two rows with one end mark each, which is where BART's head reads them."""
+    ids = _ids(backend, 2, length)
+    if isinstance(end := getattr(backend.checkpoint.config, "eos_token_id", None), int):
+        ids[ids == end] -= 1
+        ids[0, -1] = ids[1, -2] = end
+    return ids
+
+
+def _export_with_head(backend: TorchBackend, target: Path) -> None:
+    checkpoint, ids = backend.checkpoint, _row_ids(backend, 7)
+    # With some padding, or the trace may take the way on which the mask is left out.
+    example = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    example["attention_mask"][1, -1] = 0
+    with contextlib.suppress(Unavailable):  # random ids need no tokeniser
+        if not backend.job.config and "token_type_ids" in tokenizer_of(checkpoint)("a", "b"):
+            example["token_type_ids"] = torch.zeros_like(ids)
+    head, both = checkpoint.head, {0: "batch", 1: "length"}
+    axes = dict.fromkeys(example, both)
+    axes |= dict.fromkeys(head.outputs, both if head.is_per_token else {0: "batch"})
+    _write(_ExportedWithHead(backend.model, head, [*example]), example, head.outputs, axes, target)
+
+
+def _write(
+    module: Any, example: dict[str, Any], outputs: Sequence[str], axes: Any, target: Path
+) -> None:
     with quirks.exportable_masks():
         torch.onnx.export(
             module,
-            (ids,),
+            tuple(example.values()),
             str(target),
-            input_names=["ids"],
-            output_names=names,
-            dynamic_axes=None if shape else axes,
+            input_names=list(example),
+            output_names=list(outputs),
+            dynamic_axes=axes,
             opset_version=17,
             dynamo=False,  # the tracing exporter, whose patterns ONNX Runtime fuses
         )

@@ -1,14 +1,13 @@
 """The three tasks in PyTorch, each for one shape."""
 
 import copy
-import os
 from typing import Any
 
 import torch
 
 from duelbench.worker import digest, seeded, training
 from duelbench.worker.backend import Array, Outputs, Program
-from duelbench.worker.backends.pytorch import quirks
+from duelbench.worker.backends.pytorch import compiling, quirks
 from duelbench.worker.backends.pytorch.model import short_name
 from duelbench.worker.checkpoint import COMPARED, Checkpoint, tensors_of
 from duelbench.worker.job import Job
@@ -37,9 +36,7 @@ class TorchProgram(Program):
         self.new_tokens = new_tokens
         self.ids = self.tensor(ids)
         if self.job.mode == "compile":
-            self._counters().clear()
-            torch._dynamo.config.suppress_errors = False
-            torch._dynamo.config.fail_on_recompile_limit_hit = True
+            compiling.begin()
         self.build(ids)
 
     def build(self, ids: Array) -> None:
@@ -51,28 +48,11 @@ class TorchProgram(Program):
     def compiled(self, function: Any) -> Any:
         return torch.compile(function, dynamic=False) if self.job.mode == "compile" else function
 
-    @staticmethod
-    def _counters() -> Any:
-        from torch._dynamo.utils import counters
-
-        return counters
-
     def compilations(self) -> int:
-        return int(self._counters()["stats"]["unique_graphs"]) if self.job.mode == "compile" else 0
+        return compiling.count(self.job)
 
     def facts(self) -> dict[str, str]:
-        if self.job.mode != "compile":
-            return {"compile_cache": "none"}
-        if not self.compilations():
-            switches = [name for name in os.environ if name.startswith("TORCH")]
-            raise RuntimeError(f"torch.compile compiled nothing; variables set: {switches}")
-        counters = self._counters()
-        hits, misses = (counters["inductor"][f"fxgraph_cache_{word}"] for word in ("hit", "miss"))
-        return {
-            "compile_cache": "cold" if not hits else "partly warm" if misses else "warm",
-            "compiled_graphs": str(self.compilations()),
-            "graph_breaks": str(sum(counters["graph_break"].values())),
-        }
+        return compiling.facts(self.job)
 
 
 class Forward(TorchProgram):
@@ -80,11 +60,7 @@ class Forward(TorchProgram):
         self.function: Any = Headless(self.model, self.checkpoint).eval()
         if self.job.mode == "torchscript":
             with quirks.traceable_masks():
-                self.function = torch.jit.trace(
-                    self.function, self.ids, strict=False, check_trace=False
-                )
-            if not isinstance(self.function, torch.jit.ScriptModule):
-                raise RuntimeError("TorchScript is switched off; unset PYTORCH_JIT")
+                self.function = compiling.traced(self.function, self.ids)
             self.compile_calls = 2  # the first call profiles, the second optimises
         self.function = self.compiled(self.function)
         self.inputs = self.checkpoint.inputs(self.ids)
@@ -146,7 +122,7 @@ class Train(TorchProgram):
         self.optimizer.zero_grad()
         self.model.train()
         if self.job.mode == "compile":
-            self._counters().clear()  # the step itself has still to prove that it compiles
+            compiling.counters().clear()  # the step itself has still to prove that it compiles
         return {"loss": _array(loss), "gradients": gradients / self.scaler.get_scale()}
 
 

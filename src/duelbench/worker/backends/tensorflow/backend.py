@@ -12,7 +12,7 @@ from tensorflow.python.util import _pywrap_util_port
 from duelbench.inputs import Inputs
 from duelbench.worker import nvidia
 from duelbench.worker.backend import Architecture, Array, Backend, Program, Unavailable, Unsupported
-from duelbench.worker.backends.tensorflow import model, programs
+from duelbench.worker.backends.tensorflow import model, predict, programs
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.job import Job
 
@@ -40,6 +40,7 @@ GAPS = {
 
 
 class TensorFlowBackend(Backend):
+    can_predict = True
     model: Any
     _compute_dtype = ""
     _wait: Callable[[], None] | None = None
@@ -97,12 +98,18 @@ class TensorFlowBackend(Backend):
             self._wait = nvidia.waiter(self.job.device_index)
 
     def observe(self, inputs: Inputs) -> dict[str, str]:
-        if not self._compute_dtype and (ids := inputs.token_ids) is not None:
+        ids = inputs.batches[0]["input_ids"] if self.job.task == "predict" else inputs.token_ids
+        if not self._compute_dtype and ids is not None:
             self._compute_dtype = self._dtypes_at(ids.shape[1])
         return {"compute_dtype": self._compute_dtype} if self._compute_dtype else {}
 
     def prepare(self, ids: Array, new_tokens: int | None) -> Program:
         return _PROGRAMS[self.job.task](self.model, self.checkpoint, ids, new_tokens)
+
+    def prepare_inputs(self, inputs: Inputs) -> Program:
+        if self.job.task == "predict":
+            return predict.Predict(self.model, self.checkpoint, inputs)
+        return super().prepare_inputs(inputs)
 
     def facts(self) -> dict[str, str]:
         facts = self.checkpoint.facts() | {

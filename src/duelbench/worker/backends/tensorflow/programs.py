@@ -12,6 +12,7 @@ from duelbench.worker import digest, seeded, training
 from duelbench.worker.backend import Array, Outputs, Program
 from duelbench.worker.backends.tensorflow.model import as_in_pytorch
 from duelbench.worker.checkpoint import COMPARED, Checkpoint, tensors_of
+from duelbench.worker.job import Job
 
 
 class TensorFlowProgram(Program):
@@ -37,10 +38,14 @@ class TensorFlowProgram(Program):
         return sum(function.experimental_get_tracing_count() for function in self.functions)
 
     def facts(self) -> dict[str, str]:
-        if self.functions and not self.functions[0].experimental_get_tracing_count():
-            raise RuntimeError("tf.function ran eagerly")
-        has_cache = "persistent_cache_directory" in os.environ.get("TF_XLA_FLAGS", "")
-        return {"compile_cache": "unknown" if has_cache and self.job.mode == "xla" else "none"}
+        return facts_of(self.job, self.functions)
+
+
+def facts_of(job: Job, functions: list[Any]) -> dict[str, str]:
+    if functions and not functions[0].experimental_get_tracing_count():
+        raise RuntimeError("tf.function ran eagerly")
+    has_cache = "persistent_cache_directory" in os.environ.get("TF_XLA_FLAGS", "")
+    return {"compile_cache": "unknown" if has_cache and job.mode == "xla" else "none"}
 
 
 class Forward(TensorFlowProgram):

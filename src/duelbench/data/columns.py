@@ -1,0 +1,75 @@
+"""Which columns of a table hold the texts, and which the labels."""
+
+import re
+from collections.abc import Sequence
+
+from duelbench.data.tables import Nested, Row
+from duelbench.errors import BadInput
+
+_NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+_MOST_LISTED = 20
+
+
+class Columns:
+    """Judged by the table's first rows. ``names`` is None where it has no header."""
+
+    def __init__(self, names: Row | None, rows: Sequence[Row]) -> None:
+        self._names = [name.strip() for name in names or [""] * len(rows[0])]
+        self._has_header, self._rows = names is not None, rows
+
+    def _holds_text(self, place: int) -> bool:
+        values = (row[place] for row in self._rows if not isinstance(row[place], Nested))
+        return any(value.strip() and not _NUMBER.fullmatch(value) for value in values)
+
+    def name(self, place: int) -> str:
+        return f"{place + 1} {self._names[place][:30]!r}" if self._has_header else f"{place + 1}"
+
+    @property
+    def _listed(self) -> str:
+        names = [self.name(place) for place in range(len(self._names))]
+        more = ", ..." * (len(names) > _MOST_LISTED)
+        return f"Its columns are: {', '.join(names[:_MOST_LISTED])}{more}."
+
+    def check_layout(self) -> None:
+        """Refuse what a CSV or TSV reader accepts, though it plainly is not what was meant."""
+        first, *others = self._names
+        texts = [first] * self._has_header + [row[0] for row in self._rows]
+        for sign, signs in ((";", "semicolons"), ("\t", "tabs"), (",", "commas")):
+            if not others and all(sign in text for text in texts):
+                raise BadInput(
+                    f"it reads as one column, with {signs} in every row. Separate columns by "
+                    "commas in a .csv and by tabs in a .tsv, or put one text a line in a .txt."
+                )
+        if self._has_header and others and not any(others):
+            raise BadInput(f"its first row seems to be a title. {self._listed} Delete that row.")
+        for place, name in enumerate(self._names):
+            if _NUMBER.fullmatch(name) and not self._holds_text(place):
+                raise BadInput(
+                    f"its first row seems to be data, not a header. {self._listed} "
+                    "Add header=false, or name the columns in words."
+                )
+
+    def place_of(self, key: str, wanted: str) -> int:
+        """Digits are always a number, never a name."""
+        if wanted.isdecimal():
+            places = [int(wanted) - 1] * (1 <= int(wanted) <= len(self._names))
+        else:
+            places = [place for place, name in enumerate(self._names) if name == wanted.strip()]
+        if len(places) != 1:
+            which = "several columns" if places else "no column"
+            raise BadInput(f"{key}={wanted} names {which}. {self._listed} Give a name or a number.")
+        return places[0]
+
+    def texts(self, wanted: Sequence[str], labels: int | None) -> list[int]:
+        places = [self.place_of("columns", one) for one in wanted]
+        if not wanted:
+            others = [place for place in range(len(self._names)) if place != labels]
+            places = others if len(others) == 1 else list(filter(self._holds_text, others))
+            if len(places) != 1:
+                raise BadInput(
+                    f"it has {len(places) or 'no'} columns of text. {self._listed} Choose one "
+                    "with columns=NAME, or a pair with columns=[NAME,NAME]."
+                )
+        if labels in places:
+            raise BadInput(f"columns and labels name the same column. {self._listed}")
+        return places

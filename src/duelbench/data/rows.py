@@ -1,0 +1,148 @@
+"""A seeded sample of a workload's data."""
+
+import contextlib
+import functools
+import hashlib
+import itertools
+import math
+import os
+import random
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from duelbench.data import tables
+from duelbench.data.columns import Columns
+from duelbench.errors import BadInput
+from duelbench.keys import Workload
+
+#: ``data=sample`` is the file that comes with duelbench.
+SAMPLE = "sample"
+MOST_ROWS = 2000
+LARGEST_BYTES = 2 * 10**9
+_ROWS_TO_JUDGE_COLUMNS_BY = 1000
+#: Enough batches for a 95th percentile to be more than their maximum.
+_TIMED_BATCHES = 20
+_FEWEST_TIMED_ROWS = 48
+
+
+class Row(NamedTuple):
+    number: int  # from 1, without the header and empty rows
+    inputs: tuple[str, ...]  # a text or a pair
+    label: str | None
+    size: int  # grows with the work that it is, whatever the model
+
+
+@dataclass(frozen=True)
+class Rows:
+    chosen: tuple[Row, ...]  # in the file's order
+    total: int
+    first: Row
+    origin: str  # which columns
+
+    def timed(self, batches: Collection[int], seed: int) -> list[int]:
+        """The places of the rows that a race of these batch sizes times, in a seeded order.
+
+        They are spread evenly from the shortest to the longest, so that few stand for all.
+        """
+        available = len(self.chosen)
+        unit = math.lcm(*batches) if math.lcm(*batches) <= available else max(batches)
+        wanted = max(_TIMED_BATCHES * max(batches), _FEWEST_TIMED_ROWS)
+        count = min(math.ceil(wanted / unit), available // unit) * unit
+        by_size = sorted(range(available), key=lambda place: self.chosen[place].size)
+        places = [by_size[(2 * step + 1) * available // (2 * count)] for step in range(count)]
+        random.Random(seed).shuffle(places)
+        return places
+
+
+def path_of(data: str) -> Path:
+    return Path(__file__).with_name("sample.csv") if data == SAMPLE else Path(data)
+
+
+@contextlib.contextmanager
+def _named(data: str) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        raise BadInput(f"data={data}: {error}") from None
+    except FileNotFoundError:
+        raise BadInput(f"data={data}: there is no such file. Has it moved?") from None
+    except OSError as error:
+        raise BadInput(f"data={data} cannot be read: {error.strerror or error}.") from None
+
+
+def digest_of(data: str) -> str:
+    with _named(data):
+        found = os.stat(path := path_of(data))
+        if (size := found.st_size) > LARGEST_BYTES:
+            raise BadInput(f"it has {size / 1e9:.1f} GB, and the limit is 2 GB. Give a part of it.")
+        if not path.is_file():
+            raise BadInput("it is not a file.")
+        return _digest(path, (size, found.st_mtime_ns, found.st_ctime_ns))
+
+
+@functools.lru_cache(maxsize=8)
+def _digest(path: Path, _state: object) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def rows_of(workload: Workload) -> Rows:
+    one, data = workload, str(workload.data)
+    if (digest := digest_of(data)) != one.data_digest:
+        raise BadInput(
+            f"data={data} has changed since the sweep was planned, so its results would not be "
+            "comparable. Put the earlier data back, or start a new sweep."
+        )
+    with _named(data):
+        return _read(path_of(data), digest, one.columns, one.labels, one.header, one.seed)
+
+
+@functools.lru_cache(maxsize=8)
+def _read(
+    path: Path, _digest: str, columns: tuple[str, ...], labels: str | None, header: bool, seed: int
+) -> Rows:
+    return _sampled(*_table(path, columns, labels, header), seed)
+
+
+def _table(
+    path: Path, wanted: tuple[str, ...], labels: str | None, header: bool
+) -> tuple[Iterable[Row], str]:
+    is_separated, rows = path.suffix.lower() in tables.SEPARATED, tables.rows_in(path)
+    if not header and not is_separated:
+        raise BadInput("header=false applies to CSV and TSV only. Leave it out.")
+    names = next(rows, None) if header else None
+    if not (head := list(itertools.islice(rows, _ROWS_TO_JUDGE_COLUMNS_BY))):
+        raise BadInput("it has no rows.")
+    columns = Columns(names, head)
+    if is_separated:
+        columns.check_layout()
+    label = columns.place_of("labels", labels) if labels else None
+    places = columns.texts(wanted, label)
+
+    def read() -> Iterator[Row]:
+        for number, row in enumerate(itertools.chain(head, rows), 1):
+            texts = tuple(row[place] for place in places)
+            if nested := next((text for text in texts if isinstance(text, tables.Nested)), None):
+                raise BadInput(f"row {number} holds a {nested}, not text. Choose other columns.")
+            if "".join(texts).strip():
+                known = None if label is None else row[label].strip()
+                yield Row(number, texts, known, sum(map(len, texts)))
+
+    return read(), f"column {' and '.join(map(columns.name, places))}"
+
+
+def _sampled(rows: Iterable[Row], origin: str, seed: int) -> Rows:
+    """Each row has the same chance, though their number is known only at the end."""
+    chance, total, first = random.Random(seed), 0, None
+    kept: list[Row] = []
+    for total, row in enumerate(rows, 1):
+        first = first or row
+        if total <= MOST_ROWS:
+            kept.append(row)
+        elif (place := int(chance.random() * total)) < MOST_ROWS:
+            kept[place] = row
+    if first is None:
+        raise BadInput(f"{origin} is empty.")
+    return Rows(tuple(sorted(kept)), total, first, origin)

@@ -1,0 +1,78 @@
+"""Speed beside agreement, for cells that ran on the user's data."""
+
+import math
+
+from duelbench.report import digits, wording
+from duelbench.report.listing import Listing
+from duelbench.report.sections import Section, shape_of
+from duelbench.results import Result
+
+_HEADER = ("batch x len", "setup", "items/s", "speed", "agreement", "accuracy")
+
+
+def _share(value: float, decimals: int = 2) -> str:
+    """Rounded down, so that nothing short of all reads as 100%."""
+    return f"{math.floor(value * 10 ** (decimals + 2) + 1e-6) / 10**decimals:.{decimals}f}"
+
+
+def _agreement(result: Result) -> str:
+    if result.is_reference:
+        return "reference"
+    if result.agreement is None:
+        return "not measured"
+    low, high = result.agreement_low, result.agreement_high
+    ends = "" if low is None or high is None else f"\n{_share(low, 1)} to {high * 100:.1f}"
+    return f"{_share(result.agreement)}%{ends}"
+
+
+def _accuracy(result: Result) -> str:
+    if result.accuracy is None:
+        return "-"
+    change = "" if result.accuracy_change is None else f"\n{result.accuracy_change * 100:+.2f}"
+    return f"{result.accuracy:.2%}{change}"
+
+
+def _notes(results: list[Result]) -> list[str]:
+    notes = [
+        f"Agreement with the reference is the {r.agreement_measure}, on {r.agreement_rows:,.0f} "
+        "rows, with its 95% interval."
+        for r in results
+        if r.agreement_rows and not r.is_reference
+    ]
+    if any(result.accuracy_change is not None for result in results):
+        notes.append("Below an accuracy stands its difference from the reference's, in points.")
+    for r in results:
+        if r.agreement_rows and r.agreement is None:
+            notes.append(
+                "There is no agreement where the reference's answers are all empty or alike."
+            )
+        if r.differing_rows:
+            notes.append(f"{r.series} at {shape_of(r)} differs in rows {r.differing_rows}.")
+    for r in {result.workload_id: result for result in reversed(results)}.values():
+        raced = "".join(f" {part}" for part in r.series.split("@")[1:])
+        padding = f", {r.padding_share:.0%} of a batch is padding" if r.padding_share else ""
+        notes.append(
+            f"At {shape_of(r)}{raced}, {r.timed_rows:,.0f} rows were timed{padding}, and "
+            f"preprocessing adds {digits.if_known(r.preprocess_ms)} ms a call."
+        )
+    return list(dict.fromkeys(notes))
+
+
+def listings_of(section: Section) -> list[Listing]:
+    """One, or none without data."""
+    cells = (result for row in section.grid.values() for result in row.values())
+    results = [result for result in cells if result.timing and result.timed_rows]
+    columns = len(_HEADER) - all(result.accuracy is None for result in results)
+    rows = [
+        (
+            str(shape_of(result)),
+            result.series,
+            digits.if_known(result.timed.items_per_s),
+            wording.against_baseline(result) or "-",
+            _agreement(result),
+            _accuracy(result),
+        )[:columns]
+        for result in results
+    ]
+    title = "Speed against agreement"
+    return [Listing("quality", title, _HEADER[:columns], rows, _notes(results))] if rows else []

@@ -1,0 +1,48 @@
+"""Samples on the user's data, where calls differ in their work and only whole passes are alike."""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+
+from duelbench.cells import grouped
+from duelbench.results import Readings, Sample, Timing
+from duelbench.stats import latency
+
+#: Every pass holds the same batches, so fewer calls than elsewhere show which of them are slow.
+_FEWEST_FOR_P95 = 100
+
+
+def calls_per_pass(readings: Readings, batch: int) -> int:
+    return math.ceil((readings.timed_rows or batch) / batch)
+
+
+def evened(samples: Sequence[Sample], readings: Readings) -> Sequence[Sample]:
+    """With data, each turn's mean call. A turn is whole passes, so all are the same work."""
+    if not readings.timed_rows:
+        return samples
+    turns = grouped(samples, lambda sample: (sample.process, sample.turn)).items()
+    return [Sample(*key, statistics.fmean(s.latency_ms for s in calls)) for key, calls in turns]
+
+
+def timing_of(samples: Sequence[Sample], readings: Readings, batch: int) -> Timing:
+    """Rates are totals over total time. The spread is that of one batch from pass to pass."""
+    assert readings.timed_rows
+    passes = np.reshape([s.latency_ms for s in samples], (-1, calls_per_pass(readings, batch)))
+    pass_s = float(passes.sum(axis=1).mean()) / 1000
+    fewest = {90: latency.fewest_for(90), 95: _FEWEST_FOR_P95, 99: latency.fewest_for(99)}
+    percentiles = {
+        f"latency_p{percent}_ms": float(np.percentile(passes, percent))
+        for percent, count in fewest.items()
+        if passes.size >= count
+    }
+    return Timing(
+        samples=passes.size,
+        latency_mean_ms=float(passes.mean()),
+        latency_median_ms=float(np.median(passes)),
+        latency_std_ms=math.sqrt(passes.var(axis=0, ddof=1).mean()) if len(passes) > 1 else None,
+        tokens_per_s=(readings.timed_tokens or 0) / pass_s,
+        items_per_s=readings.timed_rows / pass_s,
+        **percentiles,
+    )

@@ -1,0 +1,49 @@
+"""``task=predict`` in ONNX Runtime."""
+
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from duelbench.inputs import Inputs
+from duelbench.worker.backend import Outputs
+from duelbench.worker.checkpoint import Checkpoint
+from duelbench.worker.predicting import Batch, Predicting, arguments_in
+
+
+def feed_of(session: Any, batch: Batch) -> Batch:
+    """An export drops an input that its model ignores. Random ids have no token types."""
+    given = dict(arguments_in(batch))
+    if "input_ids" in given:
+        given.setdefault("token_type_ids", np.zeros_like(given["input_ids"]))
+    return {one.name: given[one.name] for one in session.get_inputs()}
+
+
+class Predict(Predicting):
+    compile_calls = 2  # the first call of a shape records a memory plan, the second allocates it
+
+    def __init__(self, session: Any, checkpoint: Checkpoint, inputs: Inputs) -> None:
+        self.session, self.job, self.names = session, checkpoint.job, checkpoint.head.outputs
+        # One for all batches: a binding holds on to its outputs, and so would fill the memory.
+        self._binding = session.io_binding()
+        super().__init__(checkpoint, inputs)
+
+    def place(self, batch: Batch) -> dict[str, Any]:
+        where = self.job.device, self.job.device_index
+        arrays = feed_of(self.session, batch).items()
+        return {name: ort.OrtValue.ortvalue_from_numpy(array, *where) for name, array in arrays}
+
+    def run(self, placed: Any) -> Any:
+        """Inputs and outputs stay on the device, as in the other frameworks."""
+        for name, value in placed.items():
+            self._binding.bind_ortvalue_input(name, value)
+        for name in self.names:
+            self._binding.bind_output(name, self.job.device, self.job.device_index)
+        self.session.run_with_iobinding(self._binding)
+        return self._binding
+
+    def read(self, returned: Any) -> Outputs:
+        return dict(zip(self.names, returned.copy_outputs_to_cpu(), strict=True))
+
+    def facts(self) -> dict[str, str]:
+        return {"compile_cache": "none", "shapes": "dynamic"}

@@ -1,0 +1,100 @@
+"""``task=predict`` in PyTorch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from duelbench.inputs import Inputs
+from duelbench.worker.backend import Outputs
+from duelbench.worker.backends.pytorch import compiling, quirks
+from duelbench.worker.checkpoint import Checkpoint
+from duelbench.worker.heads import Head, Step
+from duelbench.worker.predicting import Batch, Predicting, arguments_in
+
+
+def _pooled(mode: str, hidden: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    if mode == "cls":
+        return hidden[:, 0]
+    if mode == "max":
+        return hidden.masked_fill(mask == 0, torch.finfo(hidden.dtype).min).max(dim=1).values
+    if mode == "lasttoken":
+        mask = mask * (mask.cumsum(dim=1) == mask.sum(dim=1, keepdim=True))
+    if mode == "weightedmean":
+        mask = mask * mask.cumsum(dim=1)
+    count = mask.sum(dim=1).float()
+    count = count.sqrt() if mode == "mean_sqrt_len_tokens" else count
+    return (hidden * (mask / count[:, None]).to(hidden.dtype)).sum(dim=1)
+
+
+class _Normalize(torch.nn.Module):
+    def forward(self, vectors: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.normalize(vectors, dim=1)
+
+
+def _layer(step: Step) -> torch.nn.Module:
+    if not step.weights:
+        return _Normalize()
+    weight, bias = step.arrays()
+    dense = torch.nn.Linear(*weight.shape[::-1], bias=bias is not None)
+    dense.weight.data = torch.tensor(weight)
+    if bias is not None:
+        dense.bias.data = torch.tensor(bias)
+    return torch.nn.Sequential(dense, getattr(torch.nn, step.activation)())
+
+
+class Headed(torch.nn.Module):
+    """Tensors in the order of ``names`` in, the head's outputs out."""
+
+    def __init__(self, model: Any, head: Head, names: Sequence[str]) -> None:
+        super().__init__()
+        self.model, self.names = model, tuple(names)
+        self.outputs, self.poolings = head.outputs, head.poolings
+        self.steps = torch.nn.Sequential(*map(_layer, head.steps)).to(model.device, model.dtype)
+        self.eval()
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        arguments = dict(zip(self.names, tensors, strict=True))
+        found = self.model(**arguments)
+        if not self.poolings:
+            return tuple(found[name] for name in self.outputs)
+        hidden, mask = found["last_hidden_state"], arguments["attention_mask"].unsqueeze(-1)
+        return (self.steps(torch.cat([_pooled(m, hidden, mask) for m in self.poolings], dim=1)),)
+
+
+def placed(model: Any, batch: Batch) -> tuple[torch.Tensor, ...]:
+    tensors = (torch.from_numpy(array).to(model.device) for array in batch.values())
+    return tuple(one.to(model.dtype) if one.is_floating_point() else one for one in tensors)
+
+
+class Predict(Predicting):
+    def __init__(self, model: Any, checkpoint: Checkpoint, inputs: Inputs) -> None:
+        self.model, self.job, self._names = model, checkpoint.job, checkpoint.head.outputs
+        example = arguments_in(inputs.batches[0])
+        self._is_dynamic = inputs.is_data
+        self.function: Any = Headed(model, checkpoint.head, list(example))
+        if self.job.mode == "torchscript":
+            with quirks.traceable_masks():
+                self.function = compiling.traced(self.function, self.place(example))
+            self.compile_calls = 2  # the first call profiles, the second optimises
+        if self.job.mode == "compile":
+            compiling.begin()
+            self.function = torch.compile(self.function, dynamic=self._is_dynamic)
+        super().__init__(checkpoint, inputs)
+
+    def place(self, batch: Batch) -> tuple[torch.Tensor, ...]:
+        return placed(self.model, batch)
+
+    def run(self, placed: Any) -> Any:
+        return self.function(*placed)
+
+    def read(self, returned: Any) -> Outputs:
+        arrays = (tensor.float().cpu().numpy() for tensor in returned)
+        return dict(zip(self._names, arrays, strict=True))
+
+    def compilations(self) -> int:
+        return compiling.count(self.job)
+
+    def facts(self) -> dict[str, str]:
+        shapes = {"shapes": "dynamic" if self._is_dynamic else "fixed"}
+        return compiling.facts(self.job) | (shapes if self.job.mode != "eager" else {})

@@ -1,0 +1,123 @@
+"""Write a tiny checkpoint of each kind, and what its makers' own code answers for some rows.
+
+Run as a script, so that the tests' process imports no framework.
+"""
+
+import json
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+WORDS = [a + b for a in "bdfgk" for b in ("a", "e", "i", "o", "u", "an", "en", "in")]
+_chance = random.Random(0)
+TEXTS = [" ".join(_chance.choices(WORDS, k=_chance.randint(2, 12))) for _ in range(30)]
+SINGLE = [[text] for text in TEXTS]
+PAIRS = [[" ".join(a.split()[:3]), b] for a, b in zip(TEXTS, TEXTS[::-1], strict=True)]
+MASKED = [[f"{text} [MASK] ba"] for text in TEXTS]
+TAGS = ["O", "B-A", "I-A", "B-B", "I-B"]
+#: Each checkpoint's class, config and rows.
+KINDS = {
+    "classifier": ("ForSequenceClassification", {"id2label": {0: "no", 1: "yes"}}, SINGLE),
+    "nli": ("ForSequenceClassification", {"num_labels": 3}, PAIRS),
+    "multi": (
+        "ForSequenceClassification",
+        {"num_labels": 4, "problem_type": "multi_label_classification"},
+        SINGLE,
+    ),
+    "reranker": ("ForSequenceClassification", {"num_labels": 1}, PAIRS),
+    "entities": ("ForTokenClassification", {"id2label": dict(enumerate(TAGS))}, SINGLE),
+    "qa": ("ForQuestionAnswering", {}, PAIRS),
+    "masked": ("ForMaskedLM", {}, MASKED),
+    "embedder": ("Model", {}, SINGLE),
+}
+
+
+def made_in(folder):
+    """The expected answers, by the checkpoint's name."""
+    done = subprocess.run([sys.executable, __file__, folder], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return json.loads(Path(folder, "expected.json").read_text())
+
+
+def _embeddings(folder):
+    from sentence_transformers import SentenceTransformer, models
+
+    modes = ["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
+    layers = [models.Pooling(32, pooling_mode=modes), models.Dense(6 * 32, 16), models.Normalize()]
+    model = SentenceTransformer(modules=[models.Transformer(folder), *layers], device="cpu")
+    model.save(folder + "-saved")
+    Path(folder).rename(folder + "-plain")
+    Path(folder + "-saved").rename(folder)
+    return model.encode(TEXTS).tolist()
+
+
+def _answers(name, folder, rows):
+    """Tokens count from the [CLS] at 0, and each word is one token."""
+    from transformers import pipeline
+
+    def words_before(text, place):
+        return text[:place].count(" ")
+
+    if name == "embedder":
+        return _embeddings(folder)
+    if name == "masked":
+        fill = pipeline("fill-mask", folder, device="cpu")
+        return [[fill(text)[0]["token"]] for (text,) in rows]
+    if name == "entities":
+        tag = pipeline("token-classification", folder, aggregation_strategy="simple", device="cpu")
+        return [
+            [
+                [
+                    *(1 + words_before(text, one[end]) for end in ("start", "end")),
+                    one["entity_group"],
+                ]
+                for one in tag(text)
+            ]
+            for (text,) in rows
+        ]
+    if name == "qa":
+        import transformers
+
+        if int(transformers.__version__.partition(".")[0]) > 4:  # which has no such pipeline
+            return None
+        ask = pipeline("question-answering", folder, device="cpu", align_to_words=False)
+        found = (ask(question=question, context=context) for question, context in rows)
+        return [
+            [2 + len(question.split()) + words_before(context, one[e]) for e in ("start", "end")]
+            for (question, context), one in zip(rows, found, strict=True)
+        ]
+    classify = pipeline("text-classification", folder, top_k=None, device="cpu")
+    given = [dict(zip(("text", "text_pair"), row, strict=False)) for row in rows]
+    number = {label: n for n, label in classify.model.config.id2label.items()}
+    if name == "reranker":
+        return [row[0]["score"] for row in classify(given, function_to_apply="none")]
+    if name == "multi":
+        return [sorted(number[a["label"]] for a in r if a["score"] > 0.5) for r in classify(given)]
+    return [number[row[0]["label"]] for row in classify(given)]
+
+
+def _main(home):
+    import torch
+    import transformers
+
+    vocabulary = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
+    (home / "vocab.txt").write_text("\n".join(vocabulary))
+    tokenizer = transformers.BertTokenizerFast.from_pretrained(home)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes |= {"intermediate_size": 48, "vocab_size": len(vocabulary), "initializer_range": 0.4}
+    expected = {}
+    for name, (suffix, config, rows) in KINDS.items():
+        torch.manual_seed(1)
+        model = getattr(transformers, f"Bert{suffix}")(transformers.BertConfig(**sizes, **config))
+        if name == "classifier":  # so that it gives both labels
+            logits = model.eval()(**tokenizer(TEXTS, padding=True, return_tensors="pt")).logits
+            model.classifier.bias.data -= logits.mean(dim=0).detach()
+        for part in (model, tokenizer):
+            part.save_pretrained(home / name)
+        expected[name] = _answers(name, str(home / name), rows)
+    (home / "expected.json").write_text(json.dumps(expected))
+
+
+if __name__ == "__main__":
+    _main(Path(sys.argv[1]))
