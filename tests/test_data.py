@@ -84,6 +84,7 @@ def test_one_column_of_text_needs_no_setting_and_a_pair_keeps_its_order(here):
         ("a.txt", "a\n", "header=false", "CSV and TSV only"),
         pytest.param("a.txt", "a" * 10**6 + "b", "", "over 1,000,000 characters", id="long"),
         ("a.csv", "text\n", "", "no rows"),
+        ("a.jsonl", '{"n": 0}\n{"text": "a", "n": 1}\n', "", "no columns of text"),
         ("a.csv", "", "", "no rows"),
         ("a.jsonl", '{"a": "b"}\n[1]\n', "", "line 2 is no JSON object"),
         ("a.jsonl", '{"a": ["b"]}\n', "", "row 1 holds a list"),

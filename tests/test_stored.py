@@ -84,3 +84,19 @@ def test_a_stored_rerun_shows_its_original_in_a_store_that_never_had_it(here):
     assert "0 of 1 cells to measure" in here("resume", folder).err
     for source in ([folder], ["--filter", "tags.original_status = 'ok'"]):
         assert "4.92 4.36 11% less time" in here("report", *source).text
+
+
+def test_format_4_opens_whole_and_gives_its_speed_up_again_from_whole_passes(here):
+    folder = shutil.copytree(ROOT / "tests/stored/format-4", here.folder / "old")
+    cells = duelbench.load_results(folder).set_index("contender")
+    assert list(cells.padding) == ["longest", "sorted"] and set(cells.timed_rows) == {48}
+    for path in folder.glob("results/*/*/result.json"):
+        stored, row = json.loads(path.read_text()), cells.loc[path.parent.name]
+        assert stored["format"] == 4
+        assert {name: row[name] for name in stored["metrics"]} == stored["metrics"]
+    turned = duelbench.load_results(folder, baseline="torch-eager@sorted")
+    assert turned.speedup_low[0] == pytest.approx(1 / cells.speedup_high.iloc[1])
+    assert "0 of 2 cells to measure" in here("resume", folder).err
+    assert "have 2 cells." in here("rerun", "--filter", "params.data = 'sample'", "--dry-run").out
+    today = plan_sweep(shlex.split(stored["tags"]["command"])[1:]).plan.cells
+    assert [cell.id for cell in today] == list(cells.cell_id)

@@ -64,7 +64,7 @@ class Columns:
         places = [self.place_of("columns", one) for one in wanted]
         if not wanted:
             others = [place for place in range(len(self._names)) if place != labels]
-            places = others if len(others) == 1 else list(filter(self._holds_text, others))
+            places = [p for p in others if self._holds_text(p) or self._names[p] == "text"]
             if len(places) != 1:
                 raise BadInput(
                     f"it has {len(places) or 'no'} columns of text. {self._listed} Choose one "

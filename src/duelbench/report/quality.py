@@ -48,7 +48,7 @@ def _notes(results: list[Result]) -> list[str]:
             )
         if r.differing_rows:
             notes.append(f"{r.series} at {shape_of(r)} differs in rows {r.differing_rows}.")
-    for r in {result.workload_id: result for result in reversed(results)}.values():
+    for r in {result.workload_id: result for result in results}.values():
         raced = "".join(f" {part}" for part in r.series.split("@")[1:])
         padding = f", {r.padding_share:.0%} of a batch is padding" if r.padding_share else ""
         notes.append(
