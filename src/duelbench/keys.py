@@ -110,7 +110,12 @@ class Workload(Model):
         "See [your own data](data.md).",
         in_id=False,  # its digest is, so that it may move
     )
-    data_digest: str | None = _of_data(None, optional(text))
+    data_digest: str | None = _of_data(
+        None,
+        optional(text),
+        "refuse data that has another hash than this",
+        "By default, the hash that the file has when the sweep starts.",
+    )
     columns: tuple[str, ...] = _of_data(
         (), one_or_two, "the column of texts, or [a,pair], by name or number"
     )

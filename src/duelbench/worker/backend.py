@@ -2,10 +2,9 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any
 
 from duelbench.inputs import Array as Array
 from duelbench.inputs import Inputs
@@ -46,15 +45,6 @@ class Program(ABC):
     @abstractmethod
     def call(self) -> object:
         """The work that is timed, on the ids the program was prepared with."""
-
-    @property
-    def calls(self) -> Sequence[Callable[[], object]]:
-        """``call`` in the parts that are timed apart: one for each batch."""
-        return (self.call,)
-
-    def answers(self, batch: Mapping[str, Array]) -> list[Any] | None:
-        """Each row's answer, for agreement on the user's data. See ``predicting.py``."""
-        raise Unsupported(f"{type(self).__name__} gives no answers, which data needs")
 
     @abstractmethod
     def outputs(self, ids: Array) -> Outputs:

@@ -3,14 +3,16 @@
 import functools
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from duelbench.inputs import SCORED, Inputs
 from duelbench.worker.answers import ANSWERS
 from duelbench.worker.backend import Array, Outputs, Program
-from duelbench.worker.checkpoint import Checkpoint
+
+if TYPE_CHECKING:  # or every worker would import transformers
+    from duelbench.worker.checkpoint import Checkpoint
 
 Batch = Mapping[str, Array]
 
@@ -18,9 +20,9 @@ Batch = Mapping[str, Array]
 class Predicting(Program):
     """A subclass makes itself ready for ``place``, and then calls this constructor."""
 
-    def __init__(self, checkpoint: Checkpoint, inputs: Inputs) -> None:
+    def __init__(self, checkpoint: "Checkpoint", inputs: Inputs) -> None:
         self._head, self._classes = checkpoint.head, checkpoint.classes
-        self._calls = [
+        self.batch_calls: Sequence[Callable[[], object]] = [
             functools.partial(self.run, self.place(arguments_in(batch))) for batch in inputs.batches
         ]
 
@@ -36,12 +38,8 @@ class Predicting(Program):
     def read(self, returned: Any) -> Outputs:
         """The head's outputs, from what ``run`` returned."""
 
-    @property
-    def calls(self) -> Sequence[Callable[[], object]]:
-        return self._calls
-
     def call(self) -> None:
-        for call in self._calls:
+        for call in self.batch_calls:
             call()
 
     def outputs(self, ids: Array) -> Outputs:
@@ -64,6 +62,7 @@ class Predicting(Program):
         return {name: np.concatenate(arrays) for name, arrays in parts.items()}
 
     def answers(self, batch: Batch) -> list[Any] | None:
+        """One for each row, or None if an output is not a number."""
         found, answers = self._outputs_of(batch), []
         if any(np.isnan(array).any() or np.isposinf(array).any() for array in found.values()):
             return None

@@ -5,7 +5,7 @@ import importlib
 import os
 import platform
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -17,6 +17,7 @@ from duelbench.secrecy import HIDDEN
 from duelbench.worker import digest, memory
 from duelbench.worker.backend import Backend, Program, Unavailable, Unsupported
 from duelbench.worker.job import Job
+from duelbench.worker.predicting import Predicting
 from duelbench.worker.replies import (
     Answered,
     Encoded,
@@ -121,7 +122,7 @@ class Session:
         if program.changes_weights:
             outputs = digest.pack(program.outputs_for(checked))
         prepare_s += sum(self._time(program.call) for _ in range(program.compile_calls)) / 1000
-        calls = program.compile_calls * len(program.calls)
+        calls = program.compile_calls * len(_calls_of(program))
         facts = observed | program.facts() | {"prepare_calls": str(calls)}
         _check_applied(self.backend.job, self._facts | facts)
         if program.first_token:
@@ -148,6 +149,8 @@ class Session:
 
     def answer(self, file: str, start: int, stop: int) -> Answered:
         """The answers for some of the batches in a file. Comes before any turn."""
+        if not isinstance(self.program, Predicting):
+            raise Unsupported(f"{type(self.program).__name__} gives no answers, which data needs")
         answers = []
         for batch in Inputs.load(file, slice(start, stop)).batches:
             if (found := self.program.answers(batch)) is None:
@@ -161,7 +164,7 @@ class Session:
 
         On the user's data each is a pass, and every batch in it has a time of its own.
         """
-        program, parts = self.program, self.program.calls
+        program, parts = self.program, _calls_of(self.program)
         if len(parts) > 1:  # a pass may be too long for a lead-in, and its first call still short
             self._time(parts[-1])
         for _ in range(lead_in):
@@ -195,6 +198,11 @@ class Session:
         call()
         synchronize()
         return round((perf_counter() - started) * 1000, 6)
+
+
+def _calls_of(program: Program) -> Sequence[Callable[[], object]]:
+    """Those that are timed apart."""
+    return program.batch_calls if isinstance(program, Predicting) else [program.call]
 
 
 def _call_nobody(job: Job) -> None:
