@@ -183,6 +183,11 @@ def test_many_positions_in_few_rows_prove_no_more_than_the_rows():
     assert (found["agreement"], found["agreement_low"]) == pytest.approx((1, 0.025**0.1))
 
 
+def test_few_rows_in_the_same_order_do_not_prove_that_all_are():
+    found = agreement.agreement_of("scorer", numbered("a" * 10), [*range(10)], [*range(1, 11)])
+    assert (found["agreement"], found["agreement_low"]) == pytest.approx((1, 0.025**0.1))
+
+
 def test_entities_get_their_f1_and_none_at_all_get_no_figure():
     ours, theirs = [[[1, 2, "A"]], [[1, 1, "B"]]], [[[1, 2, "A"], [4, 4, "A"]], [[1, 1, "A"]]]
     two = numbered("ab")

@@ -65,7 +65,12 @@ def _rank_correlation(ours: Answers, theirs: Answers) -> Estimate | None:
         has_order = np.ptp(scores[:, rows], axis=1).all()
         return float(np.corrcoef(stats.rankdata(scores[:, rows], axis=1))[0, 1]) if has_order else 0
 
-    return shares.resampled(spearman, len(ours)) if np.ptp(scores[1]) else None
+    if not np.ptp(scores[1]):
+        return None
+    value, low, high = shares.resampled(spearman, len(ours))
+    # Rows that are all in order resample to exactly 1. Allow for those that so few may have missed.
+    seen = shares.exact_share(len(ours), len(ours)).low or 0
+    return Estimate(value, low and min(low, value * seen), high)
 
 
 class Measure(NamedTuple):

@@ -10,6 +10,7 @@ from duelbench.report import digits
 from duelbench.results import Estimate, Result
 from duelbench.stats.intervals import FEWEST_FOR_MEDIAN
 from duelbench.stats.paired import verdict
+from duelbench.stats.passes import calls_per_pass
 
 TIE, CLOSE, UNCLEAR, NOT_COMPARED = "tie", "too close to call", "unclear", "not compared"
 PROBABLY_FASTER, PROBABLY_SLOWER = "probably faster", "probably slower"
@@ -83,5 +84,6 @@ def _more_of(result: Result) -> str:
         return "raise measure.processes"
     if not (samples := result.params["measure.samples"]).isdecimal():
         return "raise measure.max_seconds"
-    least = f" to {FEWEST_FOR_MEDIAN} or more" if int(samples) < FEWEST_FOR_MEDIAN else ""
+    fewest = FEWEST_FOR_MEDIAN * calls_per_pass(result, result.batch)
+    least = f" to {fewest} or more" if int(samples) < fewest else ""
     return f"raise measure.samples{least}"
