@@ -87,7 +87,7 @@ def test_one_column_of_text_needs_no_setting_and_a_pair_keeps_its_order(here):
         ("a.jsonl", '{"n": 0}\n{"text": "a", "n": 1}\n', "", "no columns of text"),
         ("a.csv", "", "", "no rows"),
         ("a.jsonl", '{"a": "b"}\n[1]\n', "", "line 2 is no JSON object"),
-        ("a.jsonl", '{"a": ["b"]}\n', "", "row 1 holds a list"),
+        ("a.jsonl", '{"a": ["b"]}\n', "columns=a", "row 1 holds a list"),
         ("a.jsonl", '{"a": "b"}\n{"A": "c"}\n', "", "line 2 has none of"),
         ("a.parquet", "text", "", "no Parquet file"),
         ("a.xlsx", "x", "", "End it in .txt"),
