@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from duelbench.data.rows import Row
 from duelbench.measure.process import Failure
@@ -59,6 +58,8 @@ def _neighbour_overlap(ours: Answers, theirs: Answers) -> float | None:
 
 
 def _rank_correlation(ours: Answers, theirs: Answers) -> Estimate | None:
+    from scipy import stats  # slow to import, and no other sweep needs it
+
     scores = np.array([ours, theirs], float)
 
     def spearman(rows: Any) -> float:

@@ -128,14 +128,11 @@ def _latency_range(finished: Sequence[Result]) -> str:
 def _best_throughput(finished: Sequence[Result]) -> str:
     best = max(finished, key=lambda result: result.timed.throughput)
     if items := best.timed.items_per_s:
-        return (
-            f"The best throughput is {digits.significant(items)} items/s, "
-            f"from {best.series} at batch {best.batch} and length {best.seq_len}."
-        )
-    return (
-        f"The best throughput is {digits.significant(best.timed.tokens_per_s, 2)} tokens/s "
-        f"(median), from {best.series} at batch {best.batch} and length {best.seq_len}."
-    )
+        rate = f"{digits.significant(items)} items/s"
+    else:
+        rate = f"{digits.significant(best.timed.tokens_per_s, 2)} tokens/s (median)"
+    where = f"{best.series} at batch {best.batch} and length {best.seq_len}"
+    return f"The best throughput is {rate}, from {where}."
 
 
 _CLAIMS = {

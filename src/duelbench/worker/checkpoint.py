@@ -93,6 +93,13 @@ class Checkpoint:
         return head_of(self.config, self.saved_as, None if self.job.config else self.files)
 
     @property
+    def head_suffix(self) -> str:
+        """Of the auto class that the task needs. Empty for the model without a head."""
+        if self.job.task == "predict":
+            return self.head.suffix
+        return "" if self.job.task == "forward" else "For" + _HEADS[self.kind]
+
+    @property
     def classes(self) -> list[str]:
         names = self.config.id2label or {}
         return [str(names[number]) for number in sorted(names, key=int)]
@@ -115,10 +122,7 @@ class Checkpoint:
         """
         if self.job.task == "generate" and self.kind == "encoder":
             raise Unsupported(f"{self.model_type} is an encoder, and cannot generate")
-        if self.job.task == "predict":
-            head = self.head.suffix
-        else:
-            head = "" if self.job.task == "forward" else "For" + _HEADS[self.kind]
+        head = self.head_suffix
         auto = getattr(transformers, name := f"{prefix}AutoModel{head}")
         if self._is_remote(name):
             return auto

@@ -76,6 +76,5 @@ class Predicting(Program):
 def arguments_in(batch: Batch) -> Batch:
     """What the model is given. Random ids get the mask that a tokeniser would give them."""
     arguments = {name: array for name, array in batch.items() if name != SCORED}
-    if "input_ids" in arguments:
-        arguments.setdefault("attention_mask", np.ones_like(batch["input_ids"]))
+    arguments.setdefault("attention_mask", np.ones_like(batch["input_ids"]))
     return arguments

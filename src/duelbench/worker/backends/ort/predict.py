@@ -13,9 +13,7 @@ from duelbench.worker.predicting import Batch, Predicting, arguments_in
 
 def feed_of(session: Any, batch: Batch) -> Batch:
     """An export drops an input that its model ignores. Random ids have no token types."""
-    given = dict(arguments_in(batch))
-    if "input_ids" in given:
-        given.setdefault("token_type_ids", np.zeros_like(given["input_ids"]))
+    given = {"token_type_ids": np.zeros_like(batch["input_ids"]), **arguments_in(batch)}
     return {one.name: given[one.name] for one in session.get_inputs()}
 
 

@@ -5,11 +5,13 @@ from typing import Any
 
 import torch
 
+from duelbench.worker.backends.pytorch import quirks
 from duelbench.worker.job import Job
 
 
 def traced(module: Any, example: Any) -> Any:
-    found = torch.jit.trace(module, example, strict=False, check_trace=False)
+    with quirks.traceable_masks():
+        found = torch.jit.trace(module, example, strict=False, check_trace=False)
     if not isinstance(found, torch.jit.ScriptModule):
         raise RuntimeError("TorchScript is switched off; unset PYTORCH_JIT")
     return found

@@ -51,14 +51,10 @@ def build(
         elif not is_quantized:
             # A tensor mapped from its file may be misaligned, and counts only where it was read.
             weight.data = weight.data.clone()
-    if checkpoint.is_one_half and job.task in ("forward", "predict") and not _has_head(checkpoint):
+    if checkpoint.is_one_half and not checkpoint.head_suffix:
         model = quirks.without_head(model)
     quirks.mend(model, dtype)
     return model.eval(), notes
-
-
-def _has_head(checkpoint: Checkpoint) -> bool:
-    return checkpoint.job.task == "predict" and bool(checkpoint.head.suffix)
 
 
 def short_name(model: Any, name: str) -> str:

@@ -7,7 +7,8 @@ import torch
 
 from duelbench.inputs import Inputs
 from duelbench.worker.backend import Outputs
-from duelbench.worker.backends.pytorch import compiling, quirks
+from duelbench.worker.backends.pytorch import compiling
+from duelbench.worker.backends.pytorch.programs import array_of
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.heads import Head, Step
 from duelbench.worker.predicting import Batch, Predicting, arguments_in
@@ -62,11 +63,6 @@ class Headed(torch.nn.Module):
         return (self.steps(torch.cat([_pooled(m, hidden, mask) for m in self.poolings], dim=1)),)
 
 
-def placed(model: Any, batch: Batch) -> tuple[torch.Tensor, ...]:
-    tensors = (torch.from_numpy(array).to(model.device) for array in batch.values())
-    return tuple(one.to(model.dtype) if one.is_floating_point() else one for one in tensors)
-
-
 class Predict(Predicting):
     def __init__(self, model: Any, checkpoint: Checkpoint, inputs: Inputs) -> None:
         self.model, self.job, self._names = model, checkpoint.job, checkpoint.head.outputs
@@ -74,8 +70,7 @@ class Predict(Predicting):
         self._is_dynamic = inputs.is_data
         self.function: Any = Headed(model, checkpoint.head, list(example))
         if self.job.mode == "torchscript":
-            with quirks.traceable_masks():
-                self.function = compiling.traced(self.function, self.place(example))
+            self.function = compiling.traced(self.function, self.place(example))
             self.compile_calls = 2  # the first call profiles, the second optimises
         if self.job.mode == "compile":
             compiling.begin()
@@ -83,14 +78,13 @@ class Predict(Predicting):
         super().__init__(checkpoint, inputs)
 
     def place(self, batch: Batch) -> tuple[torch.Tensor, ...]:
-        return placed(self.model, batch)
+        return tuple(torch.from_numpy(array).to(self.model.device) for array in batch.values())
 
     def run(self, placed: Any) -> Any:
         return self.function(*placed)
 
     def read(self, returned: Any) -> Outputs:
-        arrays = (tensor.float().cpu().numpy() for tensor in returned)
-        return dict(zip(self._names, arrays, strict=True))
+        return dict(zip(self._names, map(array_of, returned), strict=True))
 
     def compilations(self) -> int:
         return compiling.count(self.job)

@@ -7,7 +7,7 @@ import torch
 
 from duelbench.worker import digest, seeded, training
 from duelbench.worker.backend import Array, Outputs, Program
-from duelbench.worker.backends.pytorch import compiling, quirks
+from duelbench.worker.backends.pytorch import compiling
 from duelbench.worker.backends.pytorch.model import short_name
 from duelbench.worker.checkpoint import COMPARED, Checkpoint, tensors_of
 from duelbench.worker.job import Job
@@ -59,8 +59,7 @@ class Forward(TorchProgram):
     def build(self, ids: Array) -> None:
         self.function: Any = Headless(self.model, self.checkpoint).eval()
         if self.job.mode == "torchscript":
-            with quirks.traceable_masks():
-                self.function = compiling.traced(self.function, self.ids)
+            self.function = compiling.traced(self.function, self.ids)
             self.compile_calls = 2  # the first call profiles, the second optimises
         self.function = self.compiled(self.function)
         self.inputs = self.checkpoint.inputs(self.ids)
@@ -72,7 +71,7 @@ class Forward(TorchProgram):
 
     def outputs(self, ids: Array) -> Outputs:
         tensors = self.function(self.tensor(ids))
-        return {name: _array(tensors[name]) for name in COMPARED if name in tensors}
+        return {name: array_of(tensors[name]) for name in COMPARED if name in tensors}
 
 
 class Train(TorchProgram):
@@ -115,7 +114,7 @@ class Train(TorchProgram):
             loss = self.loss(self.tensor(ids), self.tensor(labels))
         self.scaler.scale(loss).backward()
         gradients = digest.gradients(
-            (short_name(self.model, name), _array(weight.grad))
+            (short_name(self.model, name), array_of(weight.grad))
             for name, weight in self.model.named_parameters()
             if weight.grad is not None
         )
@@ -123,7 +122,7 @@ class Train(TorchProgram):
         self.model.train()
         if self.job.mode == "compile":
             compiling.counters().clear()  # the step itself has still to prove that it compiles
-        return {"loss": _array(loss), "gradients": gradients / self.scaler.get_scale()}
+        return {"loss": array_of(loss), "gradients": gradients / self.scaler.get_scale()}
 
 
 class Generate(TorchProgram):
@@ -158,10 +157,10 @@ class Generate(TorchProgram):
         settings.output_logits = settings.return_dict_in_generate = True
         found = self._generate(self.tensor(ids), settings)
         steps = self.checkpoint.steps_in(found.sequences.shape[1], ids.shape[1], self.new_tokens)
-        logits = (_array(torch.stack([s[row] for s in found.logits])) for row in range(len(ids)))
+        logits = (array_of(torch.stack([s[row] for s in found.logits])) for row in range(len(ids)))
         return digest.generation(found.sequences[:, -steps:].cpu().numpy(), logits)
 
 
-def _array(tensor: torch.Tensor) -> Array:
+def array_of(tensor: torch.Tensor) -> Array:
     array: Array = tensor.detach().float().cpu().numpy()
     return array

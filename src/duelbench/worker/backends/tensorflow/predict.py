@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from duelbench.inputs import Inputs
 from duelbench.worker.backend import Outputs
-from duelbench.worker.backends.tensorflow.programs import facts_of
+from duelbench.worker.backends.tensorflow.programs import array_of, facts_of, tensor_of
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.heads import Step
 from duelbench.worker.predicting import Batch, Predicting, arguments_in
@@ -55,8 +55,9 @@ class Predict(Predicting):
         self._is_dynamic = self.job.mode == "graph" and inputs.is_data
         self.function: Any = self._predict
         if self.job.mode != "eager":
-            example = self.place(arguments_in(inputs.batches[0]))
-            free = {n: tf.TensorSpec(_free(n, t.shape), t.dtype) for n, t in example.items()}
+            free = dict.fromkeys(
+                arguments_in(inputs.batches[0]), tf.TensorSpec([None, None], tf.int64)
+            )
             self.function = tf.function(
                 self._predict,
                 input_signature=[free] if self._is_dynamic else None,
@@ -77,7 +78,7 @@ class Predict(Predicting):
         return (vectors,)
 
     def place(self, batch: Batch) -> dict[str, Any]:
-        if self._longest and "input_ids" in batch:
+        if self._longest:
             length = batch["input_ids"].shape[1]
             bucket = min(max(1 << (length - 1).bit_length(), _SMALLEST_BUCKET), self._longest)
             self._buckets.add(bucket)
@@ -86,17 +87,13 @@ class Predict(Predicting):
                 name: np.pad(array, added, constant_values=fillers.get(name, 0))
                 for name, array in batch.items()
             }
-        return {
-            name: tf.identity(array.astype(np.float32 if array.dtype.kind == "f" else np.int32))
-            for name, array in batch.items()
-        }
+        return {name: tensor_of(array) for name, array in batch.items()}
 
     def run(self, placed: Any) -> Any:
         return self.function(placed)
 
     def read(self, returned: Any) -> Outputs:
-        arrays = (tf.cast(tensor, tf.float32).numpy() for tensor in returned)
-        return dict(zip(self.head.outputs, arrays, strict=True))
+        return dict(zip(self.head.outputs, map(array_of, returned), strict=True))
 
     def compilations(self) -> int:
         return 0 if self.job.mode == "eager" else self.function.experimental_get_tracing_count()
@@ -107,7 +104,3 @@ class Predict(Predicting):
         buckets = self._buckets and f"buckets of {', '.join(map(str, sorted(self._buckets)))}"
         shapes = buckets or ("dynamic" if self._is_dynamic else "fixed")
         return facts_of(self.job, [self.function]) | {"shapes": shapes}
-
-
-def _free(name: str, shape: Any) -> list[int | None]:
-    return [None, *shape[1:]] if name == "pixel_values" else [None, None]

@@ -21,7 +21,7 @@ class TensorFlowProgram(Program):
     def __init__(self, model: Any, checkpoint: Checkpoint, ids: Array, new_tokens: int | None):
         self.model, self.checkpoint, self.job = model, checkpoint, checkpoint.job
         self.new_tokens = new_tokens
-        self.ids = _tensor(ids)
+        self.ids = tensor_of(ids)
         self.functions: list[Any] = []
         self.build(ids)
 
@@ -59,8 +59,8 @@ class Forward(TensorFlowProgram):
         return self.function(self.ids)
 
     def outputs(self, ids: Array) -> Outputs:
-        tensors = self.function(_tensor(ids))
-        return {name: _array(tensors[name]) for name in COMPARED if name in tensors}
+        tensors = self.function(tensor_of(ids))
+        return {name: array_of(tensors[name]) for name in COMPARED if name in tensors}
 
 
 class Train(TensorFlowProgram):
@@ -68,7 +68,7 @@ class Train(TensorFlowProgram):
     compile_calls = 2  # a function that creates variables is traced twice
 
     def build(self, ids: Array) -> None:
-        self.labels = _tensor(seeded.labels(ids, self.checkpoint.kind))
+        self.labels = tensor_of(seeded.labels(ids, self.checkpoint.kind))
         self.optimizer = tf_keras.optimizers.AdamW(
             learning_rate=training.LEARNING_RATE,
             beta_1=training.BETAS[0],
@@ -107,13 +107,13 @@ class Train(TensorFlowProgram):
 
     def outputs(self, ids: Array) -> Outputs:
         labels = seeded.labels(ids, self.checkpoint.kind)
-        loss, gradients = self.compiled(self._gradients)(_tensor(ids), _tensor(labels), False)
+        loss, gradients = self.compiled(self._gradients)(tensor_of(ids), tensor_of(labels), False)
         named = (
-            as_in_pytorch(self.model, variable, _array(gradient))
+            as_in_pytorch(self.model, variable, array_of(gradient))
             for gradient, variable in zip(gradients, self.model.trainable_variables, strict=True)
             if gradient is not None
         )
-        return {"loss": _array(loss), "gradients": digest.gradients(named)}
+        return {"loss": array_of(loss), "gradients": digest.gradients(named)}
 
 
 class Generate(TensorFlowProgram):
@@ -156,7 +156,7 @@ class Generate(TensorFlowProgram):
         A compiled ``generate`` returns no logits. So the twin notes them at each step, and is
         held to the same tokens, from which a near-tie could otherwise part it.
         """
-        sequences = self.whole(prompts := _tensor(ids))
+        sequences = self.whole(prompts := tensor_of(ids))
         steps = self.checkpoint.steps_in(sequences.shape[1], ids.shape[1], self.new_tokens)
         tokens, width = sequences[:, -steps:], self.checkpoint.architecture().vocab_size
         noted = tf.Variable(tf.zeros((steps, len(ids), width)))
@@ -170,11 +170,11 @@ class Generate(TensorFlowProgram):
         return digest.generation(tokens.numpy(), noted.numpy().swapaxes(0, 1))
 
 
-def _tensor(ids: Array) -> Any:
+def tensor_of(ids: Array) -> Any:
     """On the device, so that no timed call has to copy it there. int32 would stay on the host."""
     return tf.identity(tf.constant(ids, tf.int64))
 
 
-def _array(tensor: Any) -> Array:
+def array_of(tensor: Any) -> Array:
     array: Array = tf.cast(tensor, tf.float32).numpy()
     return array
