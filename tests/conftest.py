@@ -20,7 +20,7 @@ os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 
 #: Longest first. They start frameworks, servers or many processes; `make test-quick` skips them.
 SLOW = (
-    *("backends", "tasks", "launchers", "faults", "frameworks", "contract", "checkpoints"),
+    *("media", "backends", "tasks", "launchers", "faults", "frameworks", "contract", "checkpoints"),
     *("odd_checkpoints", "predict", "hub", "moving", "servers", "interruptions", "cuda"),
     *(
         "browser",

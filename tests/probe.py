@@ -150,20 +150,30 @@ def _input_files(opened, fields, masked, batch, seq_len, new_tokens=None):
         yield path
 
 
-def _predict(session, fields, rows, *batching):
-    """``batching`` is the batch, the length and the padding."""
+def _predict(session, fields, given, *batching):
+    """``batching`` is the batch, the length, the padding and any new tokens."""
     names = ("rows.json", "timed.npz", "checked.npz", "all.npz")
     files = [str(Path(fields["scratch"], name)) for name in names]
-    Path(files[0]).write_text(json.dumps({"rows": rows, "timed": list(range(4))}))
+    Path(files[0]).write_text(json.dumps({"timed": list(range(4)), **given}))
     encoded = session.encode(fields, batching, files)
     prepared = session.prepare(*files[1:3])
-    answers = session.answer(files[3], 0, encoded["batches"])["answers"]
+    led = given.get("led_by") and [given["led_by"][place] for place in encoded["order"]]
+    answers = (
+        session.answer(files[3], 0, encoded["batches"], led)["answers"] if given["rows"] else []
+    )
     answers = [answer for _, answer in sorted(zip(encoded["order"], answers, strict=True))]
     return encoded | prepared | {"answers": answers} | session.turn(2) | session.finish()
 
 
 def _answer(
-    shapes, profile=False, threading=False, masked=False, slow_draws=False, rows=None, **fields
+    shapes,
+    profile=False,
+    threading=False,
+    masked=False,
+    slow_draws=False,
+    rows=None,
+    data=None,
+    **fields,
 ):
     from duelbench.worker.serve import describe
     from duelbench.worker.session import Session
@@ -176,8 +186,9 @@ def _answer(
         loaded = opened | session.load()
         before = _weights(session) if fields.get("task") == "train" else None
         for shape in shapes:
-            if rows:
-                answers.append(_predict(session, fields, rows, *shape))
+            if rows is not None:
+                given = {"medium": opened["medium"], "rows": rows, **(data or {})}
+                answers.append(_predict(session, fields, given, *shape))
                 continue
             prepared = session.prepare(*_input_files(opened, fields, masked, *shape))
             answer = loaded | prepared | {"facts": loaded["facts"] | prepared["facts"]}

@@ -36,6 +36,7 @@ import json, os, sys
 os.environ["USE_TF"] = "0"
 import transformers
 
+transformers.set_seed(0)
 for name, (kind, settings) in json.loads(sys.argv[2]).items():
     kind, folder = getattr(transformers, kind), f"{sys.argv[1]}/{name}"
     settings.pop("model_type", None)
@@ -194,7 +195,8 @@ def test_bigbird_is_not_exported_with_the_attention_of_a_short_input(here, folde
 
 
 def test_a_trace_that_fixes_the_routing_is_unsupported_for_that_reason(here, folder):
-    grid = "framework=torch,ort accelerator=none,torchscript seq_len=4 measure.samples=2"
+    """With one token, any two inputs give their experts the same shapes."""
+    grid = "framework=torch,ort accelerator=none,torchscript seq_len=1 measure.samples=2"
     here(f"checkpoint={folder / 'mixtral'}", *grid.split())
     assert here.statuses() == ["ok", "unsupported", "unsupported"]
     assert all("router picks experts" in run_.data.tags["reason"] for run_ in here.runs()[1:])

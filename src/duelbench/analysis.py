@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 
 from duelbench.declare import params_of
 from duelbench.keys import Settings
-from duelbench.results import Estimate, Measurement, Readings, Result, Sample
+from duelbench.results import Estimate, Measurement, Readings, Result, Sample, Timing
 from duelbench.stats import latency, paired, passes
 
 #: By the cell's id.
@@ -54,11 +54,20 @@ def _by_itself(measured: Measurement, settings: Settings) -> Result:
         return result
     return replace(
         result,
-        timing=passes.timing_of(measured.samples, measured, workload.batch)
-        if measured.timed_rows
-        else latency.timing_of(samples, workload),
+        timing=_timing_of(measured),
         warnings=measured.warnings + (_DRIFTED,) * (abs(latency.drift(samples)) > _DRIFT),
     )
+
+
+def _timing_of(measured: Measurement) -> Timing:
+    workload = measured.cell.workload
+    if measured.timed_rows:
+        timing = passes.timing_of(measured.samples, measured, workload)
+    else:
+        timing = latency.timing_of(measured.samples, workload)
+    pass_s = timing.latency_mean_ms * passes.calls_per_pass(measured, workload.batch) / 1000
+    audio_s = measured.timed_audio_s
+    return replace(timing, real_time_factor=audio_s and pass_s / audio_s)
 
 
 def compared(race: Sequence[Result], samples: Samples, label: str) -> list[Result]:

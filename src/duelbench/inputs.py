@@ -24,7 +24,7 @@ class Inputs:
     batches: tuple[Mapping[str, Array], ...]
     items: int
     new_tokens: int | None = None
-    #: Of the user's data, whose lengths vary: what no row exceeds, here or in later batches.
+    #: Of the user's data: the length that no row exceeds, here or in later batches. 1 for images.
     longest: int | None = None
 
     @property
@@ -36,6 +36,10 @@ class Inputs:
         """The ids, if one batch of them is all that there is."""
         is_plain = [list(batch) for batch in self.batches] == [["input_ids"]]
         return self.batches[0]["input_ids"] if is_plain else None
+
+    @property
+    def first_row(self) -> dict[str, Array]:
+        return {name: array[:1] for name, array in self.batches[0].items() if name != SCORED}
 
     def save(self, path: Path) -> None:
         """In NumPy's own format, since the worker may have another version of it."""
@@ -60,6 +64,7 @@ class Inputs:
 def random_ids(workload: Workload, vocab_size: int, pad_id: int | None, is_check: bool) -> Inputs:
     """Other ids for the output check than for timing. None is the pad id, from which RoBERTa and
     XLM derive positions and masks."""
+    assert workload.seq_len
     low = _SPECIAL_IDS if vocab_size > 4 * _SPECIAL_IDS else 0
     generator = np.random.default_rng([workload.seed, int(is_check)])
     ids = generator.integers(low, vocab_size, (workload.batch, workload.seq_len))

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from duelbench.declare import key, keys_of, newer_in, released, values_of
-from duelbench.names import hashed, label_of, short_name
+from duelbench.names import hashed, label_of, shape_name, short_name
 from duelbench.parsers import (
     anything,
     choice,
@@ -101,12 +101,17 @@ class Workload(Model):
         across="batch",
         label=lambda w: f"batch{w.batch}",
     )
-    seq_len: int = released(128, whole(1), "how many tokens a sequence has")
+    seq_len: int | None = released(
+        128,
+        optional(whole(1)),
+        "how many tokens a sequence has",
+        "Images and audio have none.",
+    )
     new_tokens: int | None = released(32, optional(whole(1)), "how many tokens task=generate adds")
     data: str | None = _of_data(
         None,
         optional(text),
-        "a file of texts for task=predict, or sample",
+        "a file of texts, a folder of images or audio, or sample",
         "See [your own data](data.md).",
         in_id=False,  # its digest is, so that it may move
     )
@@ -114,7 +119,7 @@ class Workload(Model):
         None,
         optional(text),
         "refuse data that has another hash than this",
-        "By default, the hash that the file has when the sweep starts.",
+        "By default, the hash that it has when the sweep starts.",
     )
     columns: tuple[str, ...] = _of_data(
         (), one_or_two, "the column of texts, or [a,pair], by name or number"
@@ -132,16 +137,17 @@ class Workload(Model):
 
     @property
     def shape(self) -> str:
-        return f"{self.batch}x{self.seq_len}" + (f"+{self.new_tokens}" if self.new_tokens else "")
+        added = f"+{self.new_tokens}" if self.new_tokens else ""
+        return shape_name(self.batch, self.seq_len) + added
 
     @property
     def positions(self) -> int:
-        """The length of a sequence when the call ends."""
-        return self.seq_len + (self.new_tokens or 0)
+        """The length of a sequence when the call ends. An image or a clip has only new ones."""
+        return (self.seq_len or 0) + (self.new_tokens or 0)
 
     @property
     def tokens(self) -> int:
-        return self.batch * self.positions
+        return self.batch * max(self.positions, 1)
 
     @cached_property
     def id(self) -> str:

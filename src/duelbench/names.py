@@ -46,3 +46,7 @@ def short_name(model: str) -> str:
 
 def slug(text: str) -> str:
     return re.sub(r"[^\w.]+", "-", text, flags=re.ASCII)
+
+
+def shape_name(batch: int, seq_len: int | None) -> str:
+    return f"{batch}x{seq_len}" if seq_len else f"batch{batch}"

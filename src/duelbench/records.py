@@ -55,7 +55,7 @@ class Record:
 
 def record_of(result: Result) -> Record:
     """What was not measured is absent."""
-    copies = result.status == "oom", result.batch, result.seq_len, result.position
+    copies = result.status == "oom", result.batch, result.seq_len or None, result.position
     metrics: dict[str, Any] = {
         **dict(zip(_COPIES, copies, strict=True)),
         **{name: getattr(result, name) for name in _METRICS},

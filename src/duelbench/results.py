@@ -54,6 +54,7 @@ class Readings:
     # Only on the user's data. Each pass of the timing covers these rows and tokens once.
     timed_rows: float | None = None
     timed_tokens: float | None = None
+    timed_audio_s: float | None = None  # also of seeded clips
     padding_share: float | None = None
     preprocess_ms: float | None = None  # for one batch
     cut_rows: float | None = None
@@ -99,8 +100,9 @@ class Timing:
     samples: float
     latency_mean_ms: float
     latency_median_ms: float
-    tokens_per_s: float
+    tokens_per_s: float | None = None
     items_per_s: float | None = None
+    real_time_factor: float | None = None  # seconds of work for each second of audio
     latency_std_ms: float | None = None
     latency_p90_ms: float | None = None
     latency_p95_ms: float | None = None
@@ -111,7 +113,7 @@ class Timing:
     @property
     def throughput(self) -> float:
         """What reports rank by. Two tokenisers make different numbers of tokens of one text."""
-        return self.items_per_s or self.tokens_per_s
+        return self.items_per_s or self.tokens_per_s or 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -201,7 +203,8 @@ class Result(Readings):
 
     @property
     def seq_len(self) -> int:
-        return int(self.params["seq_len"])
+        """0 for images and audio."""
+        return int(self.params.get("seq_len", 0))
 
     @property
     def margin(self) -> float:

@@ -11,6 +11,7 @@ from rich.table import Column
 from duelbench.cells import Race
 from duelbench.commands.forecast import Forecast
 from duelbench.keys import Measure
+from duelbench.names import shape_name
 from duelbench.report import digits
 from duelbench.report.terminal import console_for, printable
 from duelbench.results import Result
@@ -72,8 +73,8 @@ class Meter:
             if self._bar.disable:
                 task = "" if result.task == "forward" else f" {result.task}"
                 self.say(
-                    f"[{self._done}/{self._cells}] {result.model}{task} {result.batch}x"
-                    f"{result.seq_len} {result.setup}: {result.status}"
+                    f"[{self._done}/{self._cells}] {result.model}{task} "
+                    f"{shape_name(result.batch, result.seq_len)} {result.setup}: {result.status}"
                     + (f", mean {digits.mean_and_std(result.timing)} ms" if result.timing else "")
                     + (f" ({left})" if result is results[-1] and self._done < self._cells else "")
                 )

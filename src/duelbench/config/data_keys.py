@@ -8,9 +8,11 @@ from duelbench.data import rows
 from duelbench.declare import as_text
 from duelbench.errors import BadInput
 from duelbench.keys import KEYS, Workload
+from duelbench.media import AUDIO, IMAGES, TEXT
 
 _NEED_DATA = ("columns", "labels", "header", "padding")
 _SHOWN_CHARACTERS = 200
+_UNITS = {TEXT: "row", IMAGES: "image", AUDIO: "clip"}
 
 
 def located(data: str) -> tuple[str, str]:
@@ -20,8 +22,14 @@ def located(data: str) -> tuple[str, str]:
 
 
 def check_keys(workload: Workload) -> None:
-    if workload.data and workload.task != "predict":
-        raise BadInput(f"task={workload.task} takes no data. Use task=predict, or leave data out.")
+    if workload.data and workload.task == "train":
+        raise BadInput("task=train takes no data. Use task=predict, or leave data out.")
+    if workload.data and workload.task == "forward" and workload.seq_len:
+        raise BadInput(
+            "task=forward takes no texts, only random ids. Add task=predict or task=generate."
+        )
+    if workload.labels and workload.task != "predict":
+        raise BadInput(f"labels need task=predict. Leave them out for task={workload.task}.")
     for name in () if workload.data else _NEED_DATA:
         if (value := getattr(workload, name)) != KEYS[name].default:
             raise BadInput(f"{name}={as_text(value)} needs data. Add data=FILE, or leave it out.")
@@ -39,11 +47,17 @@ def read(cells: Iterable[Cell]) -> list[str]:
                 f"batch={workload.batch} is more than the {count:,} rows that are used of "
                 f"data={workload.data}. Use a smaller batch."
             )
+        if found.medium == IMAGES and workload.padding != KEYS["padding"].default:
+            raise BadInput(f"padding={workload.padding} does not apply to images. Leave it out.")
         sample = f", and drew {count:,} of them" * (count < found.total)
         shown = " and ".join(repr(text[:_SHOWN_CHARACTERS]) for text in found.first.inputs)
         label = "" if found.first.label is None else f", labelled {found.first.label[:40]!r}"
         lines.append(
-            f"Read {found.total:,} row{'s' * (found.total > 1)} from {found.origin} of "
-            f"{os.path.basename(workload.data)}{sample}. The first is {shown}{label}."
+            f"Read {found.total:,} {_UNITS[found.medium]}{'s' * (found.total > 1)} from "
+            f"{found.origin and f'{found.origin} of '}{os.path.basename(workload.data)}{sample}. "
+            f"The first is {shown}{label}."
         )
+        if skipped := found.skipped:
+            kinds = ", ".join(sorted(set(skipped))[:8])
+            lines.append(f"Skipped {len(skipped):,} other file{'s' * (len(skipped) > 1)}: {kinds}.")
     return list(dict.fromkeys(lines))

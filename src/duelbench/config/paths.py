@@ -23,6 +23,7 @@ class Locator:
     def __init__(self, presets: Presets) -> None:
         self._presets = presets
         self._source = functools.cache(checkpoint_source)
+        self._data = functools.cache(data_keys.located)
         self._interpreter = functools.cache(interpreter)
         self._backend_folder = functools.cache(presets.backend_folder)
         self._swept: dict[str | None, int] = {}
@@ -33,7 +34,7 @@ class Locator:
         if flat["checkpoint"]:
             flat["model.source"] = self._source(flat["checkpoint"])
         if flat["data"]:
-            flat["data"], digest = data_keys.located(flat["data"])
+            flat["data"], digest = self._data(flat["data"])
             flat["data_digest"] = flat["data_digest"] or digest  # one that is given must hold
         if not flat["framework.path"] and "framework._target_" in flat:
             flat["framework.path"] = self._backend_folder(flat["framework._target_"])

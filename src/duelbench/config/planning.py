@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from duelbench.cells import Cell, Plan, races_of
 from duelbench.config import baseline, data_keys, grid, hydra_node, schema
 from duelbench.config.launcher import Launcher, launcher_of
+from duelbench.config.lengths import Lengths
 from duelbench.config.options import with_own_options
 from duelbench.config.overrides import read_overrides
 from duelbench.config.paths import Locator
@@ -41,8 +42,9 @@ def plan_sweep(
                 raise BadInput(f"the presets differ in hydra.{name}. Give each a sweep of its own.")
         flats, secrets = without_secrets(grid.configs(branches, typed, presets))
         _check_one_setting_each(flats)
-        locator = Locator(presets)
-        cells, notes = distinct_cells([locator.located(flat) for flat in flats])
+        locator, lengths = Locator(presets), Lengths(secrets)
+        cells, notes = distinct_cells(lengths.distinct([locator.located(flat) for flat in flats]))
+        notes += lengths.notes()
         _check_across(cells)
         if any(axis.key == "model.source" for axis in typed.axes) and all(
             cell.workload.config or cell.workload.checkpoint for cell in cells

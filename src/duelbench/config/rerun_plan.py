@@ -7,6 +7,7 @@ from typing import Any
 from duelbench.cells import Cell
 from duelbench.config import data_keys, grid, hydra_node, paths, schema, stored
 from duelbench.config.launcher import launcher_of
+from duelbench.config.lengths import Lengths
 from duelbench.config.options import with_own_options
 from duelbench.config.overrides import Axis, Overrides, is_interpolated, read_overrides
 from duelbench.config.planning import Planned, checked_plan
@@ -48,13 +49,17 @@ def plan_rerun(
         newest_first = sorted(originals, key=lambda original: -original.started_ms)
         flats = [_changed(original, axes, today, locator) for original in newest_first]
         flats, secrets = without_secrets(flats)
+        lengths, typed = Lengths(secrets), {axis.key for axis in axes}
+        if typed & {"model", "checkpoint", "data", "seq_len"}:
+            usual = None if "seq_len" in typed else today["seq_len"]
+            flats = [lengths.applied(f | {"seq_len": f["seq_len"] or usual}) for f in flats]
         cells, dropped = with_own_options(list(map(_cell, newest_first, flats)))
         cells = _distinct(newest_first, cells)
         if not trust:
             stored.require_consent(cells, _chosen_now(axes))
         for python in {cell.setup.python for cell in cells if cell.setup.python}:
             paths.interpreter(python)
-        notes = [f"Dropped {what}." for what in dropped]
+        notes = [f"Dropped {what}." for what in dropped] + lengths.notes()
         if len(cells) < len(originals):
             notes.append(f"{len(originals)} runs are {len(cells)} distinct cells; each runs once.")
         if any(schema.settings_of(flat) != schema.settings_of(flats[0]) for flat in flats):

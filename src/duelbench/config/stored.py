@@ -31,7 +31,7 @@ def dump_cell(cell: Cell, settings: Settings) -> dict[str, Any]:
     version = 1 if flat.keys() == _ALWAYS_STORED else 2
     if cell.workload.other_source:
         place["source_in_id"], version = cell.workload.other_source, 3
-    if cell.workload.task == "predict":
+    if cell.workload.task == "predict" or cell.workload.data or not cell.workload.seq_len:
         version = 4
     return {"format": version, "cell": place, **schema.nested(flat)}
 

@@ -4,22 +4,26 @@ import contextlib
 import functools
 import hashlib
 import itertools
+import json
 import math
 import os
 import random
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from duelbench.data import tables
+from duelbench.data import folders, tables
 from duelbench.data.columns import Columns
 from duelbench.errors import BadInput
 from duelbench.keys import Workload
+from duelbench.media import TEXT
 
 #: ``data=sample`` is the file that comes with duelbench.
 SAMPLE = "sample"
 MOST_ROWS = 2000
+#: Each of these is far more work than a text through an encoder.
+MOST_FILES, MOST_GENERATED = 500, 200
 LARGEST_BYTES = 2 * 10**9
 _ROWS_TO_JUDGE_COLUMNS_BY = 1000
 #: Enough batches for a 95th percentile to be more than their maximum.
@@ -29,7 +33,7 @@ _FEWEST_TIMED_ROWS = 48
 
 class Row(NamedTuple):
     number: int  # from 1, without the header and empty rows
-    inputs: tuple[str, ...]  # a text or a pair
+    inputs: tuple[str, ...]  # a text, a pair, or a file's path within its folder
     label: str | None
     size: int  # grows with the work that it is, whatever the model
 
@@ -39,7 +43,9 @@ class Rows:
     chosen: tuple[Row, ...]  # in the file's order
     total: int
     first: Row
-    origin: str  # which columns
+    origin: str  # which columns of a table
+    medium: str = TEXT
+    skipped: tuple[str, ...] = ()  # as in a folder's listing
 
     def timed(self, batches: Collection[int], seed: int) -> list[int]:
         """The places of the rows that a race of these batch sizes times, in a seeded order.
@@ -67,14 +73,21 @@ def _named(data: str) -> Iterator[None]:
     except BadInput as error:
         raise BadInput(f"data={data}: {error}") from None
     except FileNotFoundError:
-        raise BadInput(f"data={data}: there is no such file. Has it moved?") from None
+        raise BadInput(f"data={data}: there is no such file or folder. Has it moved?") from None
     except OSError as error:
         raise BadInput(f"data={data} cannot be read: {error.strerror or error}.") from None
+
+
+def medium_in(data: str) -> str:
+    with _named(data):
+        return folders.listing_of(path).medium if (path := path_of(data)).is_dir() else TEXT
 
 
 def digest_of(data: str) -> str:
     with _named(data):
         found = os.stat(path := path_of(data))
+        if path.is_dir():
+            return _folder_digest(path, folders.listing_of(path))
         if (size := found.st_size) > LARGEST_BYTES:
             raise BadInput(f"it has {size / 1e9:.1f} GB, and the limit is 2 GB. Give a part of it.")
         if not path.is_file():
@@ -88,6 +101,13 @@ def _digest(path: Path, _state: object) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
+@functools.lru_cache(maxsize=8)
+def _folder_digest(folder: Path, listing: folders.Listing) -> str:
+    """Of the names too, which give the order and the labels."""
+    pairs = [(name, _digest.__wrapped__(folder / name, None)) for name in listing.files]
+    return hashlib.sha256(json.dumps(pairs).encode()).hexdigest()[:16]
+
+
 def rows_of(workload: Workload) -> Rows:
     one, data = workload, str(workload.data)
     if (digest := digest_of(data)) != one.data_digest:
@@ -95,15 +115,39 @@ def rows_of(workload: Workload) -> Rows:
             f"data={data} has changed since the sweep was planned, so its results would not be "
             "comparable. Put the earlier data back, or start a new sweep."
         )
+    path = path_of(data)
+    most = MOST_GENERATED if one.task == "generate" else MOST_FILES if path.is_dir() else MOST_ROWS
     with _named(data):
-        return _read(path_of(data), digest, one.columns, one.labels, one.header, one.seed)
+        return _read(path, digest, one.columns, one.labels, one.header, (most, one.seed))
 
 
 @functools.lru_cache(maxsize=8)
 def _read(
-    path: Path, _digest: str, columns: tuple[str, ...], labels: str | None, header: bool, seed: int
+    path: Path,
+    _digest: str,
+    columns: tuple[str, ...],
+    labels: str | None,
+    header: bool,
+    draw: tuple[int, int],
 ) -> Rows:
-    return _sampled(*_table(path, columns, labels, header), seed)
+    """``draw`` is the most rows, and their seed."""
+    if not path.is_dir():
+        return _sampled(*_table(path, columns, labels, header), *draw)
+    if columns or not header:
+        raise BadInput("a folder has no columns and no header. Leave those keys out.")
+    if labels not in (None, "folder"):
+        raise BadInput("a file's label is the name of its subfolder. Write labels=folder.")
+    listing = folders.listing_of(path)
+    files = (
+        Row(number, (name,), labels and (path / name).parent.name, 0)
+        for number, name in enumerate(listing.files, 1)
+    )
+    found = _sampled(files, "", *draw)
+    sized = (
+        row._replace(size=folders.size_of(path / row.inputs[0], listing.medium))
+        for row in found.chosen
+    )
+    return replace(found, chosen=tuple(sized), medium=listing.medium, skipped=listing.skipped)
 
 
 def _table(
@@ -133,15 +177,15 @@ def _table(
     return read(), f"column {' and '.join(map(columns.name, places))}"
 
 
-def _sampled(rows: Iterable[Row], origin: str, seed: int) -> Rows:
+def _sampled(rows: Iterable[Row], origin: str, most: int, seed: int) -> Rows:
     """Each row has the same chance, though their number is known only at the end."""
     chance, total, first = random.Random(seed), 0, None
     kept: list[Row] = []
     for total, row in enumerate(rows, 1):
         first = first or row
-        if total <= MOST_ROWS:
+        if total <= most:
             kept.append(row)
-        elif (place := int(chance.random() * total)) < MOST_ROWS:
+        elif (place := int(chance.random() * total)) < most:
             kept[place] = row
     if first is None:
         raise BadInput(f"{origin} is empty.")

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from duelbench.booting import boot_command
 from duelbench.cells import Heat
 from duelbench.errors import StoreError
 from duelbench.launch.sameness import Scope
 from duelbench.store import files
-from duelbench.worker.job import boot_command
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from rapidfuzz.distance import Levenshtein
 
 from duelbench.data.rows import Row
 from duelbench.measure.process import Failure
@@ -34,6 +35,11 @@ def _entity_f1(ours: Answers, theirs: Answers) -> Estimate | None:
 def _positions(ours: Answers, theirs: Answers) -> Estimate | None:
     pairs = zip(ours, theirs, strict=True)
     return _pooled([(int(np.equal(a, b).sum()), len(b)) for a, b in pairs])
+
+
+def _words(ours: Answers, theirs: Answers) -> Estimate | None:
+    pairs = zip(ours, theirs, strict=True)
+    return _pooled([(len(b) - Levenshtein.distance(a, b), len(b)) for a, b in pairs])
 
 
 def _directions(embeddings: Answers) -> Any:
@@ -89,6 +95,9 @@ MEASURES = {
     "masked words": Measure("share of masked positions with the same word", _positions),
     "embedder": Measure("mean cosine", _cosine, False),
     "scorer": Measure("rank correlation", _rank_correlation, False),
+    "none": Measure("mean cosine of the last hidden states", _cosine, False),
+    "generation": Measure("share of positions with the same next token", _positions),
+    "speech": Measure("1 minus the word error rate", _words),
 }
 
 
@@ -96,10 +105,23 @@ def _named(name: str, estimate: Estimate) -> dict[str, float | None]:
     return dict(zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True))
 
 
-def agreement_of(head: str, rows: Sequence[Row], ours: Answers, theirs: Answers) -> dict[str, Any]:
-    """By the names of ``Readings``. There is no figure where the reference answered nothing."""
+def words_of(ids: Sequence[int], pieces: Sequence[str]) -> list[str]:
+    return "".join(pieces[one] if one < len(pieces) else "" for one in ids).split()
+
+
+def agreement_of(
+    head: str, rows: Sequence[Row], ours: Answers, theirs: Answers, pieces: Sequence[str] = ()
+) -> dict[str, Any]:
+    """By the names of ``Readings``. There is no figure where the reference answered nothing.
+
+    ``pieces`` spell the ids of a transcript.
+    """
     measure = MEASURES[head]
     found: dict[str, Any] = {"agreement_measure": measure.name, "agreement_rows": len(rows)}
+    if head == "speech":
+        is_own = ours is theirs
+        theirs = [words_of(answer, pieces) for answer in theirs]
+        ours = theirs if is_own else [words_of(answer, pieces) for answer in ours]
     if estimate := measure.of(ours, theirs):
         found |= _named("agreement", Estimate(1.0, 1.0, 1.0) if ours is theirs else estimate)
     if head == "embedder":

@@ -17,6 +17,7 @@ from duelbench.measure.environment import environment_of, python_of, threads_of
 from duelbench.measure.pool import Pool
 from duelbench.measure.process import Failure, Process
 from duelbench.measure.worker import Worker
+from duelbench.media import TEXT
 from duelbench.worker.job import Job
 from duelbench.worker.replies import Encoded, Opened
 
@@ -29,7 +30,7 @@ class Feed:
     checked: Path  # for the output check
     every_row: Path  # for agreement
     scratch: Path
-    # Only with data
+    # Only with data, but for what was encoded of seeded images or audio
     rows: tuple[Row, ...] = ()
     classes: list[int] | None = None
     encoded: Encoded | None = None
@@ -40,11 +41,13 @@ class Feed:
     def calls_per_pass(self) -> int:
         return self.encoded["timed_batches"] if self.encoded else 1
 
-    def answers_from(self, worker: Worker) -> list[Any]:
-        """In the order of the rows, which sorting has changed."""
+    def answers_from(self, worker: Worker, theirs: list[Any] | None = None) -> list[Any]:
+        """In the order of the rows. A generator is led along the reference's text, ``theirs``."""
         assert self.encoded
-        answers = worker.answers(self.every_row, self.encoded["batches"])
-        return [answers[place] for place in np.argsort(self.encoded["order"])]
+        order, is_led = self.encoded["order"], self.encoded["head"] == "generation"
+        given = [theirs[place] for place in order] if theirs and is_led else None
+        answers = worker.answers(self.every_row, self.encoded["batches"], given)
+        return [answers[place] for place in np.argsort(order)]
 
     def delete(self) -> None:
         for file in (self.timed, self.checked, self.every_row, self.scratch):
@@ -58,6 +61,10 @@ def feed_for(cell: Cell, opened: Opened, batches: Collection[int], pool: Pool) -
     try:
         if cell.workload.data:
             return _from_data(feed, cell, batches, pool)
+        if opened["medium"] != TEXT:
+            scratch.write_text(json.dumps({"medium": opened["medium"], "rows": []}))
+            encoded = _encoded(feed, cell, pool)
+            return replace(feed, encoded=encoded, readings=encoded["readings"])
         for file in (timed, checked):
             inputs = random_ids(
                 cell.workload, opened["vocab_size"], opened["pad_id"], file is checked
@@ -75,7 +82,8 @@ def _from_data(feed: Feed, cell: Cell, batches: Collection[int], pool: Pool) -> 
     except BadInput as error:
         raise Failure("unavailable", str(error)) from None
     timed = rows.timed(batches, workload.seed)
-    feed.scratch.write_text(json.dumps({"rows": [r.inputs for r in rows.chosen], "timed": timed}))
+    given = {"medium": rows.medium, "rows": [row.inputs for row in rows.chosen], "timed": timed}
+    feed.scratch.write_text(json.dumps(given | {"folder": workload.data}))
     encoded = _encoded(feed, cell, pool)
     classes = None
     if workload.labels:
@@ -93,13 +101,15 @@ def _encoded(feed: Feed, cell: Cell, pool: Pool) -> Encoded:
         process.send(
             "encode",
             job=asdict(job),
-            batching=(workload.batch, workload.seq_len, workload.padding),
+            batching=(workload.batch, workload.seq_len, workload.padding, workload.new_tokens),
             files=[str(file) for file in (feed.scratch, feed.timed, feed.checked, feed.every_row)],
         )
         reply: Any = process.receive(0)
     finally:
         process.end()
     if "status" in reply:
-        raise Failure(reply["status"], reply["reason"])
+        failure = Failure(reply["status"], reply["reason"])
+        failure.log = process.log.text()
+        raise failure
     encoded: Encoded = reply
     return encoded

@@ -91,7 +91,7 @@ def _sharing_workers(heat: Heat) -> list[list[Race]]:
         return frozenset(repr([getattr(cell.workload, name) for name in names]) for cell in race)
 
     def size(race: Race) -> tuple[int, int]:
-        return max((cell.workload.tokens, cell.workload.seq_len) for cell in race)
+        return max((cell.workload.tokens, cell.workload.seq_len or 0) for cell in race)
 
     return [sorted(races, key=size) for races in grouped(heat, models).values()]
 

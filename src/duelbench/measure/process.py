@@ -13,9 +13,9 @@ from typing import Any
 
 import psutil
 
+from duelbench.booting import boot_command
 from duelbench.measure import machine
 from duelbench.measure.log import Log
-from duelbench.worker.job import boot_command
 
 _FASTEST_GROWTH = 4e9  # bytes a second that one thread can touch
 _SIGNAL_GRACE_S = 2

@@ -14,6 +14,7 @@ from duelbench.measure.pool import LoadWatch, Pool
 from duelbench.measure.process import Failure
 from duelbench.measure.scoreboard import Scoreboard
 from duelbench.measure.worker import State
+from duelbench.media import TEXT
 from duelbench.results import Sample
 from duelbench.worker.replies import Prepared
 
@@ -23,6 +24,7 @@ Group = list[Cell]
 _BYTES_PER_TOKEN = 16  # an id for timing, and one for the check
 _TRIFLING_BYTES = 10**7
 _UNSTEADY = "Calls were still getting quicker when the warm-up ran out. Raise measure.max_seconds."
+_CUT_SHORT = "new_tokens={} ended {} of {} transcripts early, which flatters the time. Raise it."
 _LOSS_ONLY = "Only the loss was checked, as a backend gave no gradients. That says little."
 
 
@@ -60,12 +62,15 @@ class Round:
     def _screen(self, cell: Cell) -> None:
         workload, worker = cell.workload, self._pool[cell]
         opened = worker.opened or worker.open()
+        if not workload.data and (opened["medium"] == TEXT) != bool(workload.seq_len):
+            cure = "add seq_len=null" if workload.seq_len else "give it a seq_len"
+            raise Failure("unsupported", f"this backend feeds the model {opened['medium']}; {cure}")
         longest, needed = opened["longest"], workload.positions
         if longest is not None and needed > longest:
             raise Failure("too_long", f"{needed} tokens; the model takes {longest}")
         # The ids, and on the CPU one layer's activations in 16 bits: far less than any real need.
         on_host = 2 * opened["width"] if cell.setup.device == "cpu" else 0
-        least = workload.batch * workload.seq_len * (_BYTES_PER_TOKEN + on_host)
+        least = workload.batch * (workload.seq_len or 1) * (_BYTES_PER_TOKEN + on_host)
         if least > (limit := self._pool.limits.memory_bytes):
             reason = f"needs over {least / 1e6:,.0f} MB; memory_limit is {limit / 1e6:,.0f} MB"
             raise Failure("oom", reason)
@@ -198,10 +203,13 @@ class Round:
         if not feed.encoded or not (theirs or feed.classes):
             return
         is_reference = cell.id == board.references[key].id
-        ours = theirs if theirs and is_reference else feed.answers_from(self._pool[cell])
+        ours = theirs if theirs and is_reference else feed.answers_from(self._pool[cell], theirs)
+        head, limit = feed.encoded["head"], cell.workload.new_tokens
         if theirs:
-            head = feed.encoded["head"]
-            board.note(cell, **agreement.agreement_of(head, feed.rows, ours, theirs))
+            pieces = feed.encoded["classes"]
+            board.note(cell, **agreement.agreement_of(head, feed.rows, ours, theirs, pieces))
+        if head == "speech" and (cut := sum(len(tokens) == limit for tokens in ours)):
+            board.warn(cell, _CUT_SHORT.format(limit, cut, len(ours)))
         if feed.classes:
             board.note(cell, **agreement.accuracy_of(feed.classes, ours, theirs))
 

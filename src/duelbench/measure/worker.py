@@ -119,13 +119,13 @@ class Worker:
         self._prepared = self._prepared[0], reply["prepared"] or self._prepared[1]
         return reply["prepared"]
 
-    def answers(self, file: Path, batches: int) -> list[Any]:
+    def answers(self, file: Path, batches: int, given: list[Any] | None = None) -> list[Any]:
         """In parts, so that ``measure.timeout`` does not have to cover all rows."""
-        answers = []
+        answers: list[Any] = []
         for start in range(0, batches, _BATCHES_PER_REQUEST):
-            reply: Answered = self._ask(
-                "answer", file=str(file), start=start, stop=start + _BATCHES_PER_REQUEST
-            )
+            part = {"start": start, "stop": start + _BATCHES_PER_REQUEST}
+            rest = given and given[len(answers) :]
+            reply: Answered = self._ask("answer", 0, True, file=str(file), given=rest, **part)
             if reply["answers"] is None:
                 raise Failure("mismatch", "its outputs for some rows hold NaN or infinity")
             answers += reply["answers"]

@@ -130,8 +130,11 @@ def _best_throughput(finished: Sequence[Result]) -> str:
     if items := best.timed.items_per_s:
         rate = f"{digits.significant(items)} items/s"
     else:
-        rate = f"{digits.significant(best.timed.tokens_per_s, 2)} tokens/s (median)"
-    where = f"{best.series} at batch {best.batch} and length {best.seq_len}"
+        rate = f"{digits.significant(best.timed.throughput, 2)} tokens/s (median)"
+    where = f"{best.series} at batch {best.batch}"
+    where += f" and length {best.seq_len}" if best.seq_len else ""
+    if factor := best.timed.real_time_factor:
+        where += f" (real-time factor {digits.significant(factor)})"
     return f"The best throughput is {rate}, from {where}."
 
 

@@ -81,7 +81,7 @@ def listing_of(section: Section, budget: Budget) -> Listing:
             rows.append(_row(best, _doubts(best, outcomes[best.race], budget)))
             notes += _on_the_tail(best, finished, budget)
         else:
-            rows.append((str(seq_len), "nothing fits" if finished else "nothing ran"))
+            rows.append((str(seq_len or "-"), "nothing fits" if finished else "nothing ran"))
             notes += [_nearest_miss(finished, budget)] if finished else []
     if budget.p95_ms and any(r.timing and not r.timing.latency_p95_ms for r in section.results):
         notes.append(f"A cell without a p95 never meets --max-p95. {P95_NEEDS}")
@@ -103,7 +103,7 @@ def _row(best: Result, doubts: set[str]) -> tuple[str, ...]:
     timing = best.timed
     doubt = "tied" if doubts <= {wording.TIE, wording.CLOSE} else "unproven"
     return (
-        str(best.seq_len),
+        str(best.seq_len or "-"),
         best.series + f"\n({doubt})" * bool(doubts),
         str(best.batch),
         digits.significant(timing.throughput, 2),
@@ -118,11 +118,11 @@ def _nearest_miss(finished: Sequence[Result], budget: Budget) -> str:
 
     nearest = min(finished, key=distance)
     whose = ", and whose ".join(miss.text for miss in budget.misses(nearest))
-    return f"At length {nearest.seq_len}, the nearest miss is {_named(nearest)}, whose {whose}."
+    return f"{_at(nearest)} the nearest miss is {_named(nearest)}, whose {whose}."
 
 
 def _on_the_tail(best: Result, finished: Sequence[Result], budget: Budget) -> Iterator[str]:
-    at, p95_ms = f"At length {best.seq_len},", best.timed.latency_p95_ms
+    at, p95_ms = _at(best), best.timed.latency_p95_ms
     if budget.latency_ms and not budget.p95_ms and p95_ms and p95_ms > budget.latency_ms:
         slow = digits.above(p95_ms, budget.latency_ms)
         yield f"{at} one call in 20 takes {slow} ms or more. --max-p95 sets a budget for that."
@@ -131,6 +131,10 @@ def _on_the_tail(best: Result, finished: Sequence[Result], budget: Budget) -> It
         untried = best_of([r for r in finished if not r.timed.latency_p95_ms], lenient)
         if untried and untried.timed.throughput > best.timed.throughput:
             yield f"{at} {_named(untried)} has more throughput and might fit, but has no p95."
+
+
+def _at(result: Result) -> str:
+    return f"At length {result.seq_len}," if result.seq_len else "Here,"
 
 
 def _named(result: Result) -> str:

@@ -147,7 +147,7 @@ def _lines(
             (handles[label],) = panel.plot(x, middle, markersize=5, **palette.style(label))
             panel.fill_between(x, low, high, color=colour_of(label), alpha=0.18, linewidth=0)
         _dress(panel, sorted(x), is_log=quantity == "latency")
-        panel.set(xlabel=x_name, ylabel=unit, title=f"{panel_name} {fixed}")
+        panel.set(xlabel=x_name, ylabel=unit, title=f"{panel_name} {fixed}" if fixed else "")
     figure.legend(handles.values(), names, loc="upper center", ncols=columns, frameon=False)
     shown = f" {len(panels)} of {len(every)} values of {panel_name}." if panels != every else ""
     return Chart(f"{quantity}-by-{x_name}", caption.format(x_name) + shown, _svg(figure))

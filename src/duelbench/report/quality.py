@@ -1,13 +1,12 @@
 """Speed beside agreement, for cells that ran on the user's data."""
 
 import math
+from collections.abc import Callable
 
 from duelbench.report import digits, wording
 from duelbench.report.listing import Listing
 from duelbench.report.sections import Section, shape_of
 from duelbench.results import Result
-
-_HEADER = ("batch x len", "setup", "items/s", "speed", "agreement", "accuracy")
 
 
 def _share(value: float, decimals: int = 2) -> str:
@@ -32,27 +31,33 @@ def _accuracy(result: Result) -> str:
     return f"{result.accuracy:.2%}{change}"
 
 
+def _units(result: Result) -> str:
+    return "rows" if result.seq_len else "files"
+
+
 def _notes(results: list[Result]) -> list[str]:
     notes = [
-        f"Agreement with the reference is the {r.agreement_measure}, on {r.agreement_rows:,.0f} "
-        "rows, with its 95% interval."
+        f"Agreement with the reference is {'the ' * r.agreement_measure[0].isalpha()}"
+        f"{r.agreement_measure}, on {r.agreement_rows:,.0f} {_units(r)}, with its 95% interval."
         for r in results
         if r.agreement_rows and not r.is_reference
     ]
     if any(result.accuracy_change is not None for result in results):
         notes.append("Below an accuracy stands its difference from the reference's, in points.")
+    if any(result.timed.real_time_factor for result in results):
+        notes.append("RTF, the real-time factor, is the seconds of work for each second of audio.")
     for r in results:
         if r.agreement_rows and r.agreement is None:
             notes.append(
                 "There is no agreement where the reference's answers are all empty or alike."
             )
         if r.differing_rows:
-            notes.append(f"{r.series} at {shape_of(r)} differs in rows {r.differing_rows}.")
+            notes.append(f"{r.series} at {shape_of(r)} differs in {_units(r)} {r.differing_rows}.")
     for r in {result.workload_id: result for result in results}.values():
         raced = "".join(f" {part}" for part in r.series.split("@")[1:])
         padding = f", {r.padding_share:.0%} of a batch is padding" if r.padding_share else ""
         notes.append(
-            f"At {shape_of(r)}{raced}, {r.timed_rows:,.0f} rows were timed{padding}, and "
+            f"At {shape_of(r)}{raced}, {r.timed_rows:,.0f} {_units(r)} were timed{padding}, and "
             f"preprocessing adds {digits.if_known(r.preprocess_ms)} ms a call."
         )
     return list(dict.fromkeys(notes))
@@ -62,17 +67,17 @@ def listings_of(section: Section) -> list[Listing]:
     """One, or none without data."""
     cells = (result for row in section.grid.values() for result in row.values())
     results = [result for result in cells if result.timing and result.timed_rows]
-    columns = len(_HEADER) - all(result.accuracy is None for result in results)
-    rows = [
-        (
-            str(shape_of(result)),
-            result.series,
-            digits.if_known(result.timed.items_per_s),
-            wording.against_baseline(result) or "-",
-            _agreement(result),
-            _accuracy(result),
-        )[:columns]
-        for result in results
-    ]
+    columns: dict[str, Callable[[Result], str]] = {
+        "batch x len": lambda result: str(shape_of(result)),
+        "setup": lambda result: result.series,
+        "items/s": lambda result: digits.if_known(result.timed.items_per_s),
+        "speed": lambda result: wording.against_baseline(result) or "-",
+        "agreement": _agreement,
+    }
+    if any(result.accuracy is not None for result in results):
+        columns["accuracy"] = _accuracy
+    if any(result.timed.real_time_factor for result in results):
+        columns["RTF"] = lambda r: digits.if_known(r.timed.real_time_factor)
+    rows = [tuple(text_of(result) for text_of in columns.values()) for result in results]
     title = "Speed against agreement"
-    return [Listing("quality", title, _HEADER[:columns], rows, _notes(results))] if rows else []
+    return [Listing("quality", title, tuple(columns), rows, _notes(results))] if rows else []

@@ -18,10 +18,10 @@ _NAMED_IF_SEVERAL = ("weights", "seed", "data_digest", "columns", "labels", "hea
 
 class Shape(NamedTuple):
     batch: int
-    seq_len: int
+    seq_len: int  # 0 for images and audio
 
     def __str__(self) -> str:
-        return f"{self.batch} x {self.seq_len}"
+        return f"{self.batch} x {self.seq_len}" if self.seq_len else f"batch {self.batch}"
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,9 @@ class Section:
 
     @property
     def throughput_unit(self) -> str:
-        return "items/s" if self.results[0].task == "predict" else "median tokens/s"
+        one = self.results[0]
+        has_items = one.task == "predict" or "data" in one.params or not one.seq_len
+        return "items/s" if has_items else "median tokens/s"
 
     def finished(self, label: str) -> dict[Shape, Result]:
         found = {shape: row.get(label) for shape, row in self.grid.items()}

@@ -82,7 +82,7 @@ def _cell_figures(result: Result) -> tuple[str, ...]:
 
 
 def _tokens(shape: Shape) -> tuple[int, int]:
-    return shape.batch * shape.seq_len, shape.seq_len
+    return shape.batch * (shape.seq_len or 1), shape.seq_len
 
 
 def fits_listing(section: Section) -> Listing:

@@ -27,19 +27,21 @@ def timing_of(samples: Sequence[Sample], workload: Workload) -> Timing:
         for percent in (90, 95, 99)
         if len(latencies) >= fewest_for(percent)
     }
+    tokens = workload.batch * (workload.new_tokens or workload.seq_len or 0)
+    has_items = workload.task == "predict" or not workload.seq_len
     return Timing(
         samples=len(latencies),
         latency_mean_ms=mean_ms,
         latency_median_ms=median_ms,
         latency_std_ms=float(latencies.std(ddof=1)) if len(latencies) > 1 else None,
-        tokens_per_s=workload.batch * (workload.new_tokens or workload.seq_len) / median_ms * 1000,
-        items_per_s=workload.batch * 1000 / mean_ms if workload.task == "predict" else None,
+        tokens_per_s=tokens / median_ms * 1000 or None,
+        items_per_s=workload.batch * 1000 / mean_ms if has_items else None,
         **percentiles,
-        **_token_times(samples, workload.new_tokens or 0),
+        **token_times(samples, workload.new_tokens or 0),
     )
 
 
-def _token_times(samples: Sequence[Sample], new_tokens: int) -> dict[str, float]:
+def token_times(samples: Sequence[Sample], new_tokens: int) -> dict[str, float]:
     timed = [(s.first_token_ms, s.latency_ms) for s in samples if s.first_token_ms is not None]
     if not timed:
         return {}

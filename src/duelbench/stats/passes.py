@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from duelbench.cells import grouped
+from duelbench.keys import Workload
 from duelbench.results import Readings, Sample, Timing
 from duelbench.stats import latency
 
@@ -26,10 +27,13 @@ def evened(samples: Sequence[Sample], readings: Readings) -> Sequence[Sample]:
     return [Sample(*key, statistics.fmean(s.latency_ms for s in calls)) for key, calls in turns]
 
 
-def timing_of(samples: Sequence[Sample], readings: Readings, batch: int) -> Timing:
+def timing_of(samples: Sequence[Sample], readings: Readings, workload: Workload) -> Timing:
     """Rates are totals over total time. The spread is that of one batch from pass to pass."""
     assert readings.timed_rows
-    passes = np.reshape([s.latency_ms for s in samples], (-1, calls_per_pass(readings, batch)))
+    calls, tokens = calls_per_pass(readings, workload.batch), readings.timed_tokens
+    if tokens and workload.new_tokens:  # as without data, generation counts those that it adds
+        tokens = readings.timed_rows * workload.new_tokens
+    passes = np.reshape([sample.latency_ms for sample in samples], (-1, calls))
     pass_s = float(passes.sum(axis=1).mean()) / 1000
     fewest = {90: latency.fewest_for(90), 95: _FEWEST_FOR_P95, 99: latency.fewest_for(99)}
     percentiles = {
@@ -42,7 +46,8 @@ def timing_of(samples: Sequence[Sample], readings: Readings, batch: int) -> Timi
         latency_mean_ms=float(passes.mean()),
         latency_median_ms=float(np.median(passes)),
         latency_std_ms=math.sqrt(passes.var(axis=0, ddof=1).mean()) if len(passes) > 1 else None,
-        tokens_per_s=(readings.timed_tokens or 0) / pass_s,
+        tokens_per_s=tokens and tokens / pass_s,
         items_per_s=readings.timed_rows / pass_s,
         **percentiles,
+        **latency.token_times(samples, workload.new_tokens or 0),
     )

@@ -44,8 +44,9 @@ def pooled_share(hits: NDArray[np.float64], counts: NDArray[np.float64]) -> Esti
     Resampling cannot bring up a miss that it never saw, so the interval is at least as wide as
     the exact one for as many rows.
     """
-    hits, counts = hits[counts > 0], counts[counts > 0]
-    found = resampled(lambda rows: float(hits[rows].sum() / counts[rows].sum()), len(counts))
+    matters = (counts > 0) | (hits < 0)  # words where there should be none count against it
+    hits, counts = hits[matters], counts[matters]
+    found = resampled(lambda rows: float(hits[rows].sum() / (counts[rows].sum() or 1)), len(counts))
     value = max(found.value, 0.0)
     exact = exact_share(round(value * len(counts)), len(counts))
     ends = [end for end in (*found, *exact) if end is not None]

@@ -18,7 +18,6 @@ from duelbench.store.runs import of_sweep
 #: MLflow loads this many runs at first, and charts only those.
 _LOADED = 100
 _MOST_SERIES, _MOST_PAIRS = 8, 40
-_CHARTED = ("latency_mean_ms", "tokens_per_s")
 
 _HOW, _MODEL = ("params.framework", "params.mode"), "params.model"
 #: A longer name would push the figures off a laptop's screen, so it stands behind them.
@@ -120,19 +119,23 @@ def _chart(sweep_id: str, finished: Sequence[Result]) -> View:
         fixed[name] = next(r.params[name] for r in finished if name in r.params)
         finished = [result for result in finished if result.params.get(name) == fixed[name]]
         others = [other for other in _varying(WORKLOAD_KEYS, finished) if other in others]
-    is_lines = axis and all(len({r.params[axis] for r in line}) == len(line) for line in lines())
+    has_axis = axis and all(axis in result.params for result in finished)
+    is_lines = has_axis and all(
+        len({r.params[str(axis)] for r in line}) == len(line) for line in lines()
+    )
+    charted = _charted(finished)
     state = {
         "searchFilter": _finished_with(sweep_id, fixed, finished),
         "orderByKey": "metrics.`position`",
         "orderByAsc": True,
         "runsHiddenMode": "SHOW_ALL",
-        "compareRunCharts": [_card(m, axis if is_lines else None, finished) for m in _CHARTED],
+        "compareRunCharts": [_card(m, axis if is_lines else None, finished) for m in charted],
         "compareRunSections": [
             {"uuid": "duelbench", "name": "Speed", "display": True, "columns": 1, "cardHeight": 380}
         ],
         "isAccordionReordered": True,
         # MLflow adds bars for every other metric, which would be averages over a line's points.
-        "chartsSearchFilter": "|".join(_CHARTED),
+        "chartsSearchFilter": "|".join(charted),
     }
     if is_lines:
         keys = [("tag", "setup"), *(("param", name) for name in others)]
@@ -141,6 +144,13 @@ def _chart(sweep_id: str, finished: Sequence[Result]) -> View:
     details = [f"{name}={value}" for name, value in fixed.items()]
     details += [f"the first {_LOADED} runs"] * (len(finished) > _LOADED)
     return View("Chart", key_of(sweep_id, "chart"), state, ", ".join(details))
+
+
+def _charted(finished: Sequence[Result]) -> list[str]:
+    """The latency, and a rate if there is one that every run has."""
+    rates = ("items_per_s", "tokens_per_s")
+    shared = [name for name in rates if all(getattr(r.timed, name) for r in finished)]
+    return ["latency_mean_ms", *shared[:1]]
 
 
 def _finished_with(sweep_id: str, params: dict[str, str], finished: Sequence[Result]) -> str:

@@ -1,5 +1,6 @@
 """From a head's outputs to what its user would take as the answer, row by row."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from duelbench.worker.backend import Array, Outputs
 
 _LONGEST_ANSWER = 15  # tokens, as in transformers' pipeline
+_STATES = 2048  # of the many that an image or a clip has
 
 
 def _entities(row: Outputs, places: Array, classes: Sequence[str]) -> list[list[Any]]:
@@ -33,6 +35,16 @@ def _span(row: Outputs, places: Array, classes: Sequence[str]) -> list[int]:
     return [int(places[end]) for end in np.unravel_index(scores.argmax(), scores.shape)]
 
 
+def _letters(row: Outputs, places: Array, classes: Sequence[str]) -> list[int]:
+    """CTC's greedy path, with its repeats joined. Blanks are left for the spelling to drop."""
+    return [int(one) for one, _ in itertools.groupby(row["logits"].argmax(axis=-1))]
+
+
+def _some_states(row: Outputs, places: Array, classes: Sequence[str]) -> list[float]:
+    values = row["last_hidden_state"].reshape(-1)
+    return list(values[np.random.default_rng(0).integers(0, values.size, _STATES)].tolist())
+
+
 #: By the kind of head. Each gets one row's outputs, the positions that count, and the classes.
 ANSWERS: dict[str, Callable[[Outputs, Array, Sequence[str]], Any]] = {
     "classifier": lambda row, *_: int(row["logits"].argmax()),
@@ -42,4 +54,6 @@ ANSWERS: dict[str, Callable[[Outputs, Array, Sequence[str]], Any]] = {
     "masked words": lambda row, places, _: row["logits"][places].argmax(axis=-1).tolist(),
     "token classifier": _entities,
     "question answering": _span,
+    "speech": _letters,
+    "none": _some_states,
 }

@@ -8,6 +8,7 @@ from time import perf_counter
 
 from duelbench.inputs import Array as Array
 from duelbench.inputs import Inputs
+from duelbench.media import TEXT
 from duelbench.worker.job import Job
 
 Outputs = dict[str, Array]
@@ -30,6 +31,7 @@ class Architecture:
     longest: int | None = None
     pad_id: int | None = None
     kind: str = "encoder"  # or "decoder", or "encoder-decoder"
+    medium: str = TEXT  # or "images", or "audio"
 
 
 class Program(ABC):

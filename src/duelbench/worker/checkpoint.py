@@ -15,21 +15,28 @@ from typing import Any
 import transformers
 
 from duelbench import positions
+from duelbench.booting import boot_command
+from duelbench.inputs import Inputs
+from duelbench.media import AUDIO, MAIN_INPUTS, TEXT, medium_of
 from duelbench.worker.backend import Architecture, Unavailable, Unsupported
 from duelbench.worker.heads import Head, head_of
-from duelbench.worker.job import Job, boot_command
+from duelbench.worker.job import Job
 from duelbench.worker.model_config import parts_of, read_config
 from duelbench.worker.model_files import ModelFiles
 
 #: Under ``from ... import``, transformers hides this module where PyTorch is switched off.
 modeling_auto = importlib.import_module("transformers.models.auto.modeling_auto")
-#: The outputs that are checked against the reference.
-COMPARED = ("last_hidden_state", "pooler_output", "encoder_last_hidden_state")
 _HEADS = {"encoder": "MaskedLM", "decoder": "CausalLM", "encoder-decoder": "Seq2SeqLM"}
 #: Many checkpoints lack the pooler, since their head does not use it.
 _MAY_BE_MISSING = re.compile(r"(^|\.)pooler\.")
+#: wav2vec 2.0 puts this in the place of masked frames, in training only.
+_UNREAD = re.compile(r"masked_spec_embed$")
+#: The start mark, the language, the task and "no timestamps".
+_OPENING_OF_A_TRANSCRIPT = 4
 #: Constants that old checkpoints stored beside the weights.
-_NOT_A_HEAD = re.compile(r"\.attn\.(masked_)?bias$|position_ids$|inv_freq$|embed_tokens\.weight$")
+_NOT_A_HEAD = re.compile(
+    r"\.attn\.(masked_)?bias$|position_ids$|inv_freq$|embed_tokens\.weight$|num_batches_tracked$"
+)
 #: A model without a vocabulary, such as CANINE, reads code points. These are ASCII's.
 _CODE_POINTS = 128
 _OTHER_MEDIA = ("pixel_values", "input_values", "input_features", "flattened_patches")
@@ -89,7 +96,29 @@ class Checkpoint:
         return "decoder" if is_causal or self._is_remote("AutoModelForCausalLM") else "encoder"
 
     @cached_property
+    def medium(self) -> str:
+        return medium_of(self.config.to_dict()) or TEXT
+
+    @property
+    def has_lengths(self) -> bool:
+        """Whether rows differ in length, as texts and waveforms do."""
+        return self.medium == TEXT or hasattr(self.config, "conv_stride")
+
+    @property
+    def pads_on_the_left(self) -> bool:
+        """A decoder goes on from a row's last position."""
+        return self.job.task == "generate" and self.kind == "decoder"
+
+    def needs_batches(self, inputs: Inputs) -> bool:
+        """Whether there is more to do than to run the released tasks on one batch of ids."""
+        return self.job.task == "predict" or self.medium != TEXT or inputs.is_data
+
+    @cached_property
     def head(self) -> Head:
+        if self.job.task == "generate":
+            return Head("speech" if self.medium == AUDIO else "generation")
+        if self.job.task != "predict":
+            return Head("none")
         return head_of(self.config, self.saved_as, None if self.job.config else self.files)
 
     @property
@@ -97,6 +126,8 @@ class Checkpoint:
         """Of the auto class that the task needs. Empty for the model without a head."""
         if self.job.task == "predict":
             return self.head.suffix
+        if self.job.task == "generate" and self.medium == AUDIO:
+            return "ForSpeechSeq2Seq"
         return "" if self.job.task == "forward" else "For" + _HEADS[self.kind]
 
     @property
@@ -107,12 +138,16 @@ class Checkpoint:
     def architecture(self) -> Architecture:
         text = self.config.get_text_config()
         vocab_size = getattr(text, "vocab_size", None)
+        longest = positions.longest(text.to_dict()) if self.medium == TEXT else None
+        if self.model_type == "whisper":
+            longest = text.max_target_positions - _OPENING_OF_A_TRANSCRIPT
         return Architecture(
             vocab_size=vocab_size if isinstance(vocab_size, int) else _CODE_POINTS,
             width=getattr(text, "hidden_size", None) or 1,
-            longest=positions.longest(text.to_dict()),
+            longest=longest,
             pad_id=getattr(text, "pad_token_id", None),
             kind=self.kind,
+            medium=self.medium,
         )
 
     def model_class(self, prefix: str, framework: str) -> Any:
@@ -122,11 +157,14 @@ class Checkpoint:
         """
         if self.job.task == "generate" and self.kind == "encoder":
             raise Unsupported(f"{self.model_type} is an encoder, and cannot generate")
+        is_whisper = self.model_type == "whisper"
+        if self.medium != TEXT and self.job.task in ("train", *["generate"] * (not is_whisper)):
+            raise Unsupported(f"task={self.job.task} is not built for {self.model_type}")
         head = self.head_suffix
-        auto = getattr(transformers, name := f"{prefix}AutoModel{head}")
+        auto = getattr(transformers, name := f"{prefix}AutoModel{head}", None)
         if self._is_remote(name):
             return auto
-        if not head and self._is_saved_as_other_model:
+        if auto is None or (not head and self._is_saved_as_other_model):  # no TFAutoModelForCTC
             name = prefix + self.saved_as
             built = auto = getattr(transformers, name, None)
         else:
@@ -136,10 +174,8 @@ class Checkpoint:
                 f"transformers {transformers.__version__} has no {framework} class "
                 f"for {self.model_type} ({name})"
             )
-        if (takes := getattr(built, "main_input_name", "input_ids")) != "input_ids":
-            raise Unsupported(
-                f"{self.model_type} is no text model: it takes {takes}, not token ids"
-            )
+        if MAIN_INPUTS.get(takes := getattr(built, "main_input_name", "input_ids")) != self.medium:
+            raise Unsupported(f"{self.model_type} takes {takes}, which duelbench cannot give it")
         return auto
 
     @cached_property  # found while fetching, so that reading sources is no part of load_s
@@ -162,7 +198,11 @@ class Checkpoint:
     def explain_first_call(self, error: Exception, call: Callable[..., Any]) -> Exception:
         """A model may take images and do without, so only its failure tells that it needs them."""
         media = [name for name in _OTHER_MEDIA if name in inspect.signature(call).parameters]
-        if media and isinstance(error, ValueError | TypeError | AttributeError):
+        if (
+            self.medium == TEXT
+            and media
+            and isinstance(error, ValueError | TypeError | AttributeError)
+        ):
             return Unsupported(f"{self.model_type} needs {media[0]} as well as token ids")
         return error
 
@@ -173,6 +213,11 @@ class Checkpoint:
         """An encoder-decoder gets the same ids on both sides."""
         both = {"decoder_input_ids": ids} if self.kind == "encoder-decoder" else {}
         return {"input_ids": ids, **both}
+
+    def trial(self, inputs: Inputs) -> dict[str, Any]:
+        """The arguments for a first call, on one row."""
+        row = inputs.first_row
+        return self.inputs(row["input_ids"]) if "input_ids" in row else row
 
     def greedy(self, new_tokens: int) -> Any:
         """Decoding without the checkpoint's own beams, penalties or early end."""
@@ -197,7 +242,7 @@ class Checkpoint:
 
     def notes_on(self, missing: Iterable[str], unused: Iterable[str]) -> list[str]:
         """What to tell the user of loaded weights. Raises rather than leave a layer random."""
-        missing = sorted(missing)
+        missing = sorted(name for name in missing if not _UNREAD.search(name))
         if needed := [name for name in missing if not _MAY_BE_MISSING.search(name)]:
             raise Unavailable(
                 f"{self.job.source} lacks {len(needed)} weights that task={self.job.task} needs, "

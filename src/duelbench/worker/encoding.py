@@ -5,30 +5,78 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 from time import perf_counter
+from typing import Any, NamedTuple
 
 from duelbench.inputs import Inputs
+from duelbench.media import IMAGES, TEXT
+from duelbench.worker import recordings
+from duelbench.worker.backend import Unsupported
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.job import Job
 from duelbench.worker.replies import Encoded
 from duelbench.worker.texts import Texts
 
-_CHECKED_ROWS = 16
+_CHECKED_TEXTS = 16
+_CHECKED_OTHERS = 4  # each of which is far more work
 _PREPROCESSING_PASSES = 3
 
 
-def encode(job: Job, batch: int, seq_len: int, padding: str, files: Sequence[str]) -> Encoded:
+class Batching(NamedTuple):
+    batch: int
+    seq_len: int | None
+    padding: str
+    new_tokens: int | None = None
+
+
+def _source(
+    checkpoint: Checkpoint, given: dict[str, Any], asked: Batching
+) -> Texts | recordings.Images | recordings.Clips:
+    if given["medium"] != checkpoint.medium:
+        raise Unsupported(
+            f"{checkpoint.model_type} takes {checkpoint.medium}, and data holds {given['medium']}"
+        )
+    if checkpoint.medium == TEXT:
+        assert asked.seq_len
+        return Texts(checkpoint, given["rows"], asked.seq_len, asked.padding)
+    paths = [Path(given["folder"], name) for (name,) in given["rows"]]
+    if checkpoint.medium == IMAGES:
+        return recordings.Images(checkpoint, paths)
+    return recordings.Clips(checkpoint, paths, asked.padding)
+
+
+def _seeded(checkpoint: Checkpoint, asked: Batching, timed: Path, checked: Path) -> Encoded:
+    for file in (timed, checked):
+        batch, seconds = recordings.seeded(checkpoint, asked.batch, file is checked)
+        Inputs((batch,), asked.batch, asked.new_tokens).save(file)
+    sides = " x ".join(map(str, next(iter(batch.values())).shape[2:]))
+    what = f"clips of {seconds:g} s" if seconds else f"images of {sides}"
+    return {
+        "head": checkpoint.head.kind,
+        "classes": [],
+        "order": [],
+        "batches": 0,
+        "timed_batches": 1,
+        "readings": {"timed_audio_s": asked.batch * seconds} if seconds else {},
+        "notes": [f"without data, the inputs are seeded {what}"],
+    }
+
+
+def encode(job: Job, asked: Batching, files: Sequence[str]) -> Encoded:
     rows_file, timed_file, checked_file, all_file = map(Path, files)
-    given, checkpoint = json.loads(rows_file.read_bytes()), Checkpoint(job)
-    source = Texts(checkpoint, given["rows"], seq_len, padding)
+    given, checkpoint, batch = json.loads(rows_file.read_bytes()), Checkpoint(job), asked.batch
+    head = checkpoint.head.kind
+    if not given["rows"]:
+        return _seeded(checkpoint, asked, timed_file, checked_file)
+    source = _source(checkpoint, given, asked)
 
     def batched(places: Sequence[int]) -> list[Sequence[int]]:
-        if padding == "sorted":
+        if asked.padding == "sorted":
             places = sorted(places, key=source.lengths.__getitem__)
         return [places[start : start + batch] for start in range(0, len(places), batch)]
 
     def saved(groups: Sequence[Sequence[int]], file: Path) -> Inputs:
-        inputs = Inputs(tuple(map(source.batch, groups)), sum(map(len, groups)), longest=seq_len)
-        inputs.save(file)
+        batches, items = tuple(map(source.batch, groups)), sum(map(len, groups))
+        (inputs := Inputs(batches, items, asked.new_tokens, source.longest)).save(file)
         return inputs
 
     def preprocess_ms() -> float:
@@ -42,13 +90,14 @@ def encode(job: Job, batch: int, seq_len: int, padding: str, files: Sequence[str
     saved(every_row, all_file)
     # From the shortest batch to the longest, since a trace may hold for one length only.
     by_length = sorted(every_row, key=lambda group: max(source.lengths[p] for p in group))
-    steps = max(_CHECKED_ROWS // batch, 1)
+    is_cheap = checkpoint.medium == TEXT and job.task == "predict"
+    steps = max((_CHECKED_TEXTS if is_cheap else _CHECKED_OTHERS) // batch, 1)
     picks = sorted({step * (len(by_length) - 1) // steps for step in range(steps + 1)})
     saved([by_length[pick] for pick in picks], checked_file)
     times_ms = [preprocess_ms() for _ in range(_PREPROCESSING_PASSES)]
     return {
-        "head": checkpoint.head.kind,
-        "classes": checkpoint.classes,
+        "head": head,
+        "classes": source.classes,
         "order": [place for group in every_row for place in group],
         "batches": len(every_row),
         "timed_batches": len(timed),

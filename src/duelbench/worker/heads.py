@@ -10,12 +10,16 @@ from safetensors.numpy import load_file
 from duelbench.worker.backend import Array, Unavailable, Unsupported
 from duelbench.worker.model_files import ModelFiles
 
+#: The outputs of a model without its head that are checked against the reference.
+COMPARED = ("last_hidden_state", "pooler_output", "encoder_last_hidden_state")
 #: By the end of the name of the class that the checkpoint was saved from.
 _KINDS = {
     "ForSequenceClassification": "classifier",
     "ForTokenClassification": "token classifier",
     "ForQuestionAnswering": "question answering",
     "ForMaskedLM": "masked words",
+    "ForImageClassification": "classifier",
+    "ForCTC": "speech",
 }
 #: sentence-transformers' switches, in the order in which it joins their vectors.
 _POOLINGS = {
@@ -50,8 +54,11 @@ class Head:
 
     @property
     def outputs(self) -> tuple[str, ...]:
+        """A model without a head need not have them all."""
         if self.kind == "question answering":
             return "start_logits", "end_logits"
+        if self.kind == "none":
+            return COMPARED
         return ("embedding",) if self.kind == "embedder" else ("logits",)
 
     @property
@@ -67,6 +74,8 @@ def head_of(config: Any, saved_as: str, files: ModelFiles | None) -> Head:
     # An embedder's config may still name the class that it was pretrained as.
     if files and (modules := files.file("modules.json")):
         return _embedder(json.loads(modules.read_bytes()), files)
+    if config.model_type == "whisper":
+        raise Unsupported("Whisper writes its transcript token by token; use task=generate")
     if not suffix:
         raise Unsupported(
             f"task=predict knows no head of {saved_as or 'a model without architectures'}; use "

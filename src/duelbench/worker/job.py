@@ -1,9 +1,7 @@
-"""What a worker is asked to be, and the command that starts one."""
+"""What a worker is asked to be."""
 
-import os
 import sys
 from dataclasses import dataclass, field, fields
-from pathlib import Path
 from typing import Any
 
 from duelbench.keys import Model, Setup
@@ -26,22 +24,3 @@ class Job(Model, Setup):
         values = {key.name: getattr(model, key.name) for key in fields(Model)}
         values |= {key.name: getattr(setup, key.name) for key in fields(Setup)}
         return cls(**values | resolved)
-
-
-def boot_command(
-    python: str, module: str, function: str, *arguments: str, direct: bool = True
-) -> list[str]:
-    """The command line of a child that calls one function and cannot outlive its parent.
-
-    That is this process if ``direct``, and otherwise whichever starts the command.
-    """
-    boot = Path(__file__).with_name("boot.py")
-    return [
-        python,
-        "-u",
-        str(boot),
-        str(os.getpid() if direct else 0),
-        module,
-        function,
-        *arguments,
-    ]

@@ -11,8 +11,8 @@ import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from duelbench.booting import boot_command
 from duelbench.worker.backend import Unavailable, Unsupported
-from duelbench.worker.job import boot_command
 
 _OLD_DRIVER = (
     *("driver on your system is too old", "driver version is insufficient"),

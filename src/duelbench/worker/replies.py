@@ -8,11 +8,12 @@ class Opened(TypedDict):
     width: int
     longest: int | None
     pad_id: int | None
+    medium: str
 
 
 class Encoded(TypedDict):
     head: str
-    classes: list[str]
+    classes: list[str]  # for speech, the piece of text of each id
     order: list[int]  # the places of all rows, as they stand in their batches
     batches: int
     timed_batches: int

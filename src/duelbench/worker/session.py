@@ -16,8 +16,8 @@ from duelbench.inputs import Inputs
 from duelbench.secrecy import HIDDEN
 from duelbench.worker import digest, memory
 from duelbench.worker.backend import Backend, Program, Unavailable, Unsupported
+from duelbench.worker.batched import Batched
 from duelbench.worker.job import Job
-from duelbench.worker.predicting import Predicting
 from duelbench.worker.replies import (
     Answered,
     Encoded,
@@ -50,10 +50,9 @@ class Session:
     def encode(self, job: dict[str, Any], batching: list[Any], files: list[str]) -> Encoded:
         """Batch the user's rows. A process that does this is asked nothing else."""
         _call_nobody(asked := Job(**job))
-        from duelbench.worker.encoding import encode
+        from duelbench.worker.encoding import Batching, encode
 
-        batch, seq_len, padding = batching
-        return encode(asked, batch, seq_len, padding, files)
+        return encode(asked, Batching(*batching), files)
 
     def open(self, **fields: Any) -> Opened:
         """Import the framework and read the model's config."""
@@ -72,6 +71,7 @@ class Session:
             width=found.width,
             longest=found.longest,
             pad_id=found.pad_id,
+            medium=found.medium,
         )
 
     def load(self) -> Loaded:
@@ -125,9 +125,8 @@ class Session:
         calls = program.compile_calls * len(_calls_of(program))
         facts = observed | program.facts() | {"prepare_calls": str(calls)}
         _check_applied(self.backend.job, self._facts | facts)
-        if program.first_token:
-            for _ in range(program.compile_calls):
-                program.first_token()
+        for first_token in _first_tokens_of(program) * program.compile_calls:
+            first_token()
         if not program.changes_weights:
             outputs = digest.pack(program.outputs_for(checked))
         preparing_peak = memory.peak_bytes()
@@ -147,13 +146,13 @@ class Session:
         self._peak_is_own = memory.reset_peak()
         self.backend.reset_device_peak()
 
-    def answer(self, file: str, start: int, stop: int) -> Answered:
+    def answer(self, file: str, start: int, stop: int, given: list[Any] | None = None) -> Answered:
         """The answers for some of the batches in a file. Comes before any turn."""
-        if not isinstance(self.program, Predicting):
+        if not isinstance(self.program, Batched):
             raise Unsupported(f"{type(self.program).__name__} gives no answers, which data needs")
-        answers = []
+        answers: list[Any] = []
         for batch in Inputs.load(file, slice(start, stop)).batches:
-            if (found := self.program.answers(batch)) is None:
+            if (found := self.program.answers(batch, given and given[len(answers) :])) is None:
                 return {"answers": None}
             answers += found
         self._settle()
@@ -170,8 +169,7 @@ class Session:
         for _ in range(lead_in):
             self._time(program.call)
         latency_ms = [self._time(part) for _ in range(calls) for part in parts]
-        first = program.first_token
-        first_token_ms = [self._time(first) for _ in range(calls)] if first else []
+        first_token_ms = [self._time(first) for first in _first_tokens_of(program) * calls]
         return {"latency_ms": latency_ms, "first_token_ms": first_token_ms}
 
     def finish(self) -> Finished:
@@ -202,7 +200,13 @@ class Session:
 
 def _calls_of(program: Program) -> Sequence[Callable[[], object]]:
     """Those that are timed apart."""
-    return program.batch_calls if isinstance(program, Predicting) else [program.call]
+    return program.batch_calls if isinstance(program, Batched) else [program.call]
+
+
+def _first_tokens_of(program: Program) -> list[Callable[[], object]]:
+    if isinstance(program, Batched):
+        return [*program.first_token_calls]
+    return [program.first_token] if program.first_token else []
 
 
 def _call_nobody(job: Job) -> None:

@@ -21,7 +21,8 @@ def tokenizer_of(checkpoint: Checkpoint) -> Any:
             job.source,
             revision=files.revision,
             trust_remote_code=job.trust_remote_code,
-            padding_side="right",  # so that a token's position is the same in any batch
+            # On the right, a token's position is the same in any batch.
+            padding_side="left" if checkpoint.pads_on_the_left else "right",
         )
     except (OSError, TypeError, ValueError, ImportError) as error:
         raise Unavailable(f"{lacks} ({str(error).strip().partition(chr(10))[0]})") from error
@@ -36,7 +37,11 @@ class Texts:
     ) -> None:
         self._head, self._seed, self._seq_len = checkpoint.head, checkpoint.job.seed, seq_len
         self._tokenizer, self._padding = tokenizer_of(checkpoint), padding
-        is_pair = len(rows[0]) == 2
+        self.longest, self.classes, is_pair = seq_len, checkpoint.classes, len(rows[0]) == 2
+        if self._head.kind == "generation":
+            if is_pair:
+                raise Unsupported("generation takes one text, not a pair; name one in columns")
+            self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
         if self._head.kind == "question answering" and not is_pair:
             raise Unsupported("question answering takes a pair; add columns=[QUESTION,CONTEXT]")
         if self._head.kind == "embedder":
@@ -68,6 +73,7 @@ class Texts:
             max_length=self._seq_len,
             return_attention_mask=True,
             return_special_tokens_mask=self._head.is_per_token,
+            return_token_type_ids=False if self._head.kind == "generation" else None,
             return_tensors="np",
         )
 

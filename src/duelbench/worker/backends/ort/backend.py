@@ -24,7 +24,8 @@ from duelbench.worker.backend import (
     Unsupported,
 )
 from duelbench.worker.backends.ort import predict
-from duelbench.worker.checkpoint import COMPARED, Checkpoint, with_pytorch
+from duelbench.worker.checkpoint import Checkpoint, with_pytorch
+from duelbench.worker.heads import COMPARED
 from duelbench.worker.job import Job
 from duelbench.worker.serve import is_unexplained
 
@@ -101,10 +102,10 @@ class OrtBackend(Backend):
             )
 
     def observe(self, inputs: Inputs) -> dict[str, str]:
-        if self.job.task == "predict":
+        if self.checkpoint.needs_batches(inputs):
             if self._is_per_shape:
                 kind = self.checkpoint.model_type
-                raise Unsupported(f"no one ONNX graph of {kind} fits every shape, as predict needs")
+                raise Unsupported(f"no one ONNX graph of {kind} fits all shapes of these inputs")
             feed = predict.feed_of(self.session, inputs.batches[0])
         elif inputs.token_ids is None:
             return {}
@@ -131,14 +132,14 @@ class OrtBackend(Backend):
         return _Forward(self.session, self.job, ids)
 
     def prepare_inputs(self, inputs: Inputs) -> Program:
-        if self.job.task == "predict":
+        if self.checkpoint.needs_batches(inputs):
             return predict.Predict(self.session, self.checkpoint, inputs)
         return super().prepare_inputs(inputs)
 
     def reconsider(self, timed: Inputs, checked: Inputs, error: Exception | None) -> bool:
         """A trace may have fixed the length that it saw, as a loop over the tokens does."""
         is_of_the_graph = error is None or "[ONNXRuntimeError]" in str(error)
-        if self.job.task == "predict":  # which has no export for one shape to turn to
+        if self.checkpoint.needs_batches(timed):  # for which there is no export of one shape
             return False
         if not is_of_the_graph or (self._is_per_shape and error is None):
             return False
@@ -164,7 +165,7 @@ class OrtBackend(Backend):
         self.session.run(None, feed)
         events = json.loads(Path(self.session.end_profiling()).read_text())
         kernels = (event["args"] for event in events if event.get("cat") == "Node")
-        products = [k for k in kernels if re.search("MatMul|Gemm", k.get("op_name", ""))]
+        products = [k for k in kernels if re.search("MatMul|Gemm|Conv", k.get("op_name", ""))]
         if strays := {kernel["provider"] for kernel in products} - {self.provider}:
             raise Unsupported(
                 f"ONNX Runtime would run matrix products of this model with {min(strays)}, "

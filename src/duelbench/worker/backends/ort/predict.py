@@ -1,4 +1,4 @@
-"""``task=predict`` in ONNX Runtime."""
+"""One pass for each batch in ONNX Runtime."""
 
 from typing import Any
 
@@ -7,13 +7,16 @@ import onnxruntime as ort
 
 from duelbench.inputs import Inputs
 from duelbench.worker.backend import Outputs
+from duelbench.worker.batched import Batch, arguments_in
 from duelbench.worker.checkpoint import Checkpoint
-from duelbench.worker.predicting import Batch, Predicting, arguments_in
+from duelbench.worker.predicting import Predicting
 
 
 def feed_of(session: Any, batch: Batch) -> Batch:
     """An export drops an input that its model ignores. Random ids have no token types."""
-    given = {"token_type_ids": np.zeros_like(batch["input_ids"]), **arguments_in(batch)}
+    given = dict(arguments_in(batch))
+    if "input_ids" in batch:
+        given.setdefault("token_type_ids", np.zeros_like(batch["input_ids"]))
     return {one.name: given[one.name] for one in session.get_inputs()}
 
 
@@ -21,7 +24,8 @@ class Predict(Predicting):
     compile_calls = 2  # the first call of a shape records a memory plan, the second allocates it
 
     def __init__(self, session: Any, checkpoint: Checkpoint, inputs: Inputs) -> None:
-        self.session, self.job, self.names = session, checkpoint.job, checkpoint.head.outputs
+        self.session, self.job = session, checkpoint.job
+        self.names = [output.name for output in session.get_outputs()]
         # One for all batches: a binding holds on to its outputs, and so would fill the memory.
         self._binding = session.io_binding()
         super().__init__(checkpoint, inputs)

@@ -7,7 +7,7 @@ import torch
 from duelbench.inputs import Inputs
 from duelbench.worker import nvidia
 from duelbench.worker.backend import Architecture, Array, Backend, Program, Unavailable, Unsupported
-from duelbench.worker.backends.pytorch import model, predict, programs, watching
+from duelbench.worker.backends.pytorch import generate, model, predict, programs, watching
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.job import Job
 
@@ -60,19 +60,19 @@ class TorchBackend(Backend):
         self.model, self.notes = built.to(self.device), [*self.checkpoint.notes, *notes]
 
     def observe(self, inputs: Inputs) -> dict[str, str]:
-        ids = inputs.batches[0]["input_ids"] if self.job.task == "predict" else inputs.token_ids
-        if self._compute_dtype is None and ids is not None:
+        if self._compute_dtype is None:
             self._structure = watching.structure_of(self.model)
-            self._compute_dtype = self._try_on(self._tensor(ids[:1]))
-        return {"compute_dtype": self._compute_dtype} if self._compute_dtype else {}
+            self._compute_dtype = self._try_on(self._trial(inputs))
+        return {"compute_dtype": self._compute_dtype}
 
     def prepare(self, ids: Array, new_tokens: int | None) -> Program:
         return _PROGRAMS[self.job.task](self.model, self.checkpoint, ids, new_tokens)
 
     def prepare_inputs(self, inputs: Inputs) -> Program:
-        if self.job.task == "predict":
-            return predict.Predict(self.model, self.checkpoint, inputs)
-        return super().prepare_inputs(inputs)
+        if not self.checkpoint.needs_batches(inputs):
+            return super().prepare_inputs(inputs)
+        kind = generate.Generate if self.job.task == "generate" else predict.Predict
+        return kind(self.model, self.checkpoint, inputs)
 
     def facts(self) -> dict[str, str]:
         onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
@@ -89,26 +89,29 @@ class TorchBackend(Backend):
             facts |= nvidia.facts(self.device.index, name, allows_tf32, torch.version.cuda)
         return facts
 
-    def _try_on(self, row: torch.Tensor) -> str:
+    def _trial(self, inputs: Inputs) -> dict[str, torch.Tensor]:
+        return predict.tensors_for(self.model, self.checkpoint.trial(inputs))
+
+    def _try_on(self, row: dict[str, torch.Tensor]) -> str:
         """Refuse what it cannot do, and return the dtypes that it really multiplies in."""
         checkpoint, job = self.checkpoint, self.job
         try:
             with programs.autocast(job):
-                dtypes = watching.work_of(self.model, checkpoint.inputs(row)).dtypes
+                dtypes = watching.work_of(self.model, row).dtypes
         except Exception as error:
             raise checkpoint.explain_first_call(error, self.model.forward)  # noqa: B904
         seen = "+".join(sorted(dtypes))
         if job.dtype not in dtypes and not checkpoint.quantization:
             raise RuntimeError(f"dtype={job.dtype}, but the model multiplies in {seen}")
-        if job.task == "generate":
+        if job.task == "generate" and "input_ids" in row:
             self.model.generation_config = two_tokens = checkpoint.greedy(2)
-            if not watching.uses_cache(self.model, row, two_tokens, [*checkpoint.inputs(row)][-1]):
+            if not watching.uses_cache(self.model, row["input_ids"], two_tokens, [*row][-1]):
                 raise Unsupported(f"{checkpoint.model_type} has no KV cache to generate with")
         return seen
 
     def reconsider(self, timed: Inputs, checked: Inputs, error: Exception | None) -> bool:
         if self.job.mode == "torchscript" and self._compute_dtype is not None:
-            if timed.is_data:  # whose batches differ in more than their ids
+            if timed.token_ids is None:  # its batches differ in more than their ids
                 return False
             inputs = (self.checkpoint.inputs(self._tensor(i.token_ids)) for i in (timed, checked))
             if watching.depends_on_ids(self.model, *inputs):

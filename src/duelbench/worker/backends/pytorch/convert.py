@@ -13,10 +13,12 @@ from safetensors.torch import save_file
 
 from duelbench.inputs import random_ids
 from duelbench.keys import Workload
+from duelbench.media import TEXT
+from duelbench.worker import recordings
 from duelbench.worker.backend import Unavailable, Unsupported
 from duelbench.worker.backends.pytorch import quirks, watching
 from duelbench.worker.backends.pytorch.backend import TorchBackend
-from duelbench.worker.backends.pytorch.predict import Headed
+from duelbench.worker.backends.pytorch.predict import Headed, in_dtype_of
 from duelbench.worker.backends.pytorch.programs import Headless
 from duelbench.worker.job import Job
 from duelbench.worker.serve import describe, is_unexplained
@@ -49,11 +51,11 @@ def to_onnx(backend: TorchBackend, folder: str, shape: str = "") -> None:
     backend.load()
     structure, failure, has_loop = watching.structure_of(backend.model), "", False
     try:
-        if backend.job.task == "predict":
+        if _takes_batches(backend):
             _export_with_head(backend, Path(folder, "model.onnx"))
         else:
             _export(backend, Path(folder, "model.onnx"), shape)
-        if not shape:
+        if not shape and backend.checkpoint.medium == TEXT:
             # Such a graph may run at another length, skip part of the work, and be nearly right.
             longest = min(backend.architecture().longest or _LONGER, _LONGER)
             short, long = (backend.checkpoint.inputs(_ids(backend, 2, n)) for n in (7, longest))
@@ -65,7 +67,7 @@ def to_onnx(backend: TorchBackend, folder: str, shape: str = "") -> None:
             raise
         traceback.print_exc()
         failure = str(error).strip().partition("\n")[0]
-        if shape or backend.job.task == "predict":
+        if shape or _takes_batches(backend):
             kind = backend.checkpoint.model_type
             raise Unsupported(f"PyTorch cannot export {kind} to ONNX: {failure}") from None
     is_changed = watching.structure_of(backend.model) != structure
@@ -77,6 +79,10 @@ def to_onnx(backend: TorchBackend, folder: str, shape: str = "") -> None:
         "only_per_shape": bool(failure) or is_changed or has_loop,
     }
     Path(folder, "export.json").write_text(json.dumps(description))
+
+
+def _takes_batches(backend: TorchBackend) -> bool:
+    return backend.job.task == "predict" or backend.checkpoint.medium != TEXT
 
 
 def _ids(backend: TorchBackend, batch: int, seq_len: int, is_check: bool = False) -> torch.Tensor:
@@ -110,8 +116,9 @@ def _export(backend: TorchBackend, target: Path, shape: str) -> None:
 
 
 class _ExportedWithHead(Headed):
-    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return tuple(tensor.float() for tensor in super().forward(*tensors))
+    def forward(self, *tensors: torch.Tensor) -> dict[str, torch.Tensor]:
+        found = super().forward(*(in_dtype_of(self.model, tensor) for tensor in tensors))
+        return {name: tensor.float() for name, tensor in found.items()}
 
 
 def _row_ids(backend: TorchBackend, length: int) -> torch.Tensor:
@@ -123,7 +130,7 @@ def _row_ids(backend: TorchBackend, length: int) -> torch.Tensor:
     return ids
 
 
-def _export_with_head(backend: TorchBackend, target: Path) -> None:
+def _example_texts(backend: TorchBackend) -> dict[str, torch.Tensor]:
     checkpoint, ids = backend.checkpoint, _row_ids(backend, 7)
     # With some padding, or the trace may take the way on which the mask is left out.
     example = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
@@ -131,10 +138,25 @@ def _export_with_head(backend: TorchBackend, target: Path) -> None:
     with contextlib.suppress(Unavailable):  # random ids need no tokeniser
         if not backend.job.config and "token_type_ids" in tokenizer_of(checkpoint)("a", "b"):
             example["token_type_ids"] = torch.zeros_like(ids)
-    head, both = checkpoint.head, {0: "batch", 1: "length"}
-    axes = dict.fromkeys(example, both)
-    axes |= dict.fromkeys(head.outputs, both if head.is_per_token else {0: "batch"})
-    _write(_ExportedWithHead(backend.model, head, [*example]), example, head.outputs, axes, target)
+    return example
+
+
+def _export_with_head(backend: TorchBackend, target: Path) -> None:
+    checkpoint = backend.checkpoint
+    if checkpoint.medium == TEXT:
+        example = _example_texts(backend)
+    else:
+        example = {n: torch.from_numpy(a) for n, a in recordings.seeded(checkpoint, 2)[0].items()}
+        if "attention_mask" in example:
+            example["attention_mask"][1, example["attention_mask"].shape[1] // 2 :] = 0
+    module = _ExportedWithHead(backend.model, checkpoint.head, [*example])
+    outputs = module(*example.values())
+    free = {0: "batch", 1: "length"} if checkpoint.has_lengths else {0: "batch"}
+    axes = dict.fromkeys(example, free)
+    for name, tensor in outputs.items():
+        is_sequence = checkpoint.head.is_per_token or (checkpoint.has_lengths and tensor.ndim > 2)
+        axes[name] = {0: "batch", 1: "steps"} if is_sequence else {0: "batch"}
+    _write(module, example, [*outputs], axes, target)
 
 
 def _write(

@@ -1,4 +1,4 @@
-"""``task=predict`` in PyTorch."""
+"""One pass for each batch in PyTorch: ``task=predict``, and ``forward`` on images and audio."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,9 +9,18 @@ from duelbench.inputs import Inputs
 from duelbench.worker.backend import Outputs
 from duelbench.worker.backends.pytorch import compiling
 from duelbench.worker.backends.pytorch.programs import array_of
+from duelbench.worker.batched import Batch, arguments_in
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.heads import Head, Step
-from duelbench.worker.predicting import Batch, Predicting, arguments_in
+from duelbench.worker.predicting import Predicting
+
+
+def in_dtype_of(model: Any, tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to(model.dtype) if tensor.is_floating_point() else tensor
+
+
+def tensors_for(model: Any, batch: Batch) -> dict[str, torch.Tensor]:
+    return {n: in_dtype_of(model, torch.from_numpy(a)).to(model.device) for n, a in batch.items()}
 
 
 def _pooled(mode: str, hidden: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
@@ -54,20 +63,21 @@ class Headed(torch.nn.Module):
         self.steps = torch.nn.Sequential(*map(_layer, head.steps)).to(model.device, model.dtype)
         self.eval()
 
-    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def forward(self, *tensors: torch.Tensor) -> dict[str, torch.Tensor]:
         arguments = dict(zip(self.names, tensors, strict=True))
         found = self.model(**arguments)
         if not self.poolings:
-            return tuple(found[name] for name in self.outputs)
+            return {name: found[name] for name in self.outputs if name in found}
         hidden, mask = found["last_hidden_state"], arguments["attention_mask"].unsqueeze(-1)
-        return (self.steps(torch.cat([_pooled(m, hidden, mask) for m in self.poolings], dim=1)),)
+        pooled = torch.cat([_pooled(mode, hidden, mask) for mode in self.poolings], dim=1)
+        return {"embedding": self.steps(pooled)}
 
 
 class Predict(Predicting):
     def __init__(self, model: Any, checkpoint: Checkpoint, inputs: Inputs) -> None:
-        self.model, self.job, self._names = model, checkpoint.job, checkpoint.head.outputs
+        self.model, self.job = model, checkpoint.job
         example = arguments_in(inputs.batches[0])
-        self._is_dynamic = inputs.is_data
+        self._is_dynamic = inputs.is_data and checkpoint.has_lengths
         self.function: Any = Headed(model, checkpoint.head, list(example))
         if self.job.mode == "torchscript":
             self.function = compiling.traced(self.function, self.place(example))
@@ -78,13 +88,13 @@ class Predict(Predicting):
         super().__init__(checkpoint, inputs)
 
     def place(self, batch: Batch) -> tuple[torch.Tensor, ...]:
-        return tuple(torch.from_numpy(array).to(self.model.device) for array in batch.values())
+        return tuple(tensors_for(self.model, batch).values())
 
     def run(self, placed: Any) -> Any:
         return self.function(*placed)
 
     def read(self, returned: Any) -> Outputs:
-        return dict(zip(self._names, map(array_of, returned), strict=True))
+        return {name: array_of(tensor) for name, tensor in returned.items()}
 
     def compilations(self) -> int:
         return compiling.count(self.job)

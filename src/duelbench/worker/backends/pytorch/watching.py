@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-_MATRIX_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
+_MATRIX_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "convolution")
 FIXED_ROUTING = (
     "which of its layers run, or on how many tokens, depends on the token ids, as when a router "
     "picks experts"
@@ -19,12 +19,15 @@ class Work(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.dtypes: set[str] = set()  # of the matrix products
-        self.steps: list[tuple[str, object]] = []
+        self.steps: list[tuple[object, ...]] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         name = func.overloadpacket.__name__
-        self.steps.append((name, getattr(result, "shape", None)))
+        # Experts look alike, so only the weights, or the index into them, tell which one ran.
+        weights = [id(one) for one in args if isinstance(one, torch.nn.Parameter)]
+        indices = [one for one in args if isinstance(one, int)]
+        self.steps.append((name, getattr(result, "shape", None), weights, indices))
         if name in _MATRIX_PRODUCTS:
             self.dtypes.add(str(result.dtype).removeprefix("torch."))
         return result

@@ -12,7 +12,7 @@ from tensorflow.python.util import _pywrap_util_port
 from duelbench.inputs import Inputs
 from duelbench.worker import nvidia
 from duelbench.worker.backend import Architecture, Array, Backend, Program, Unavailable, Unsupported
-from duelbench.worker.backends.tensorflow import model, predict, programs
+from duelbench.worker.backends.tensorflow import generate, model, predict, programs
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.job import Job
 
@@ -21,7 +21,7 @@ _OUT_OF_MEMORY = (
     *("Dst tensor is not initialized", "_ALLOC_FAILED", "std::bad_alloc"),
     *("CUDA_ERROR_OUT_OF_MEMORY", "out of memory"),
 )
-_MATRIX_PRODUCTS = ("MatMul", "BatchMatMul", "Einsum")
+_MATRIX_PRODUCTS = ("MatMul", "BatchMatMul", "Einsum", "Conv2D")
 _PROGRAMS: dict[str, type[programs.TensorFlowProgram]] = {
     "forward": programs.Forward,
     "train": programs.Train,
@@ -98,18 +98,17 @@ class TensorFlowBackend(Backend):
             self._wait = nvidia.waiter(self.job.device_index)
 
     def observe(self, inputs: Inputs) -> dict[str, str]:
-        ids = inputs.batches[0]["input_ids"] if self.job.task == "predict" else inputs.token_ids
-        if not self._compute_dtype and ids is not None:
-            self._compute_dtype = self._dtypes_at(ids.shape[1])
-        return {"compute_dtype": self._compute_dtype} if self._compute_dtype else {}
+        self._compute_dtype = self._compute_dtype or self._dtypes_for(self.checkpoint.trial(inputs))
+        return {"compute_dtype": self._compute_dtype}
 
     def prepare(self, ids: Array, new_tokens: int | None) -> Program:
         return _PROGRAMS[self.job.task](self.model, self.checkpoint, ids, new_tokens)
 
     def prepare_inputs(self, inputs: Inputs) -> Program:
-        if self.job.task == "predict":
-            return predict.Predict(self.model, self.checkpoint, inputs)
-        return super().prepare_inputs(inputs)
+        if not self.checkpoint.needs_batches(inputs):
+            return super().prepare_inputs(inputs)
+        kind = generate.Generate if self.job.task == "generate" else predict.Predict
+        return kind(self.model, self.checkpoint, inputs)
 
     def facts(self) -> dict[str, str]:
         facts = self.checkpoint.facts() | {
@@ -126,12 +125,12 @@ class TensorFlowBackend(Backend):
             facts |= nvidia.facts(self.job.device_index, name, allows_tf32, _CUDA)
         return facts
 
-    def _dtypes_at(self, length: int) -> str:
+    def _dtypes_for(self, row: dict[str, Array]) -> str:
         """The dtypes of the products in a traced call, since a layer may ignore the policy."""
         if self.job.dtype == "float32":
             return str(self.model.compute_dtype)
-        call = tf.function(lambda ids: self.model(**self.checkpoint.inputs(ids))[0])
-        graph = call.get_concrete_function(tf.TensorSpec((1, length), tf.int32)).graph
+        call = tf.function(lambda tensors: self.model(**tensors)[0])
+        graph = call.get_concrete_function({n: programs.tensor_of(a) for n, a in row.items()}).graph
         products = (op for op in graph.get_operations() if op.type.startswith(_MATRIX_PRODUCTS))
         dtypes = sorted({op.outputs[0].dtype.name for op in products})
         if self.job.dtype not in dtypes:

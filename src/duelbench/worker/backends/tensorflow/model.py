@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,14 @@ from duelbench.worker.checkpoint import Checkpoint, is_computed, with_pytorch
 
 #: Their positions count from the pad id, which PyTorch's classes read from the config.
 _ASSUME_PAD_ID_1 = ("camembert", "longformer", "roberta", "roberta-prelayernorm", "xlm-roberta")
+_RENAMED = {
+    ".gamma": ".weight", ".beta": ".bias",
+    ".moving_mean": ".running_mean", ".moving_variance": ".running_var",
+    ".weight_g": ".parametrizations.weight.original0",
+    ".weight_v": ".parametrizations.weight.original1",
+}  # fmt: skip
+#: Of batch normalisation. They are not trained, but a pretrained model is wrong without them.
+_STATISTICS = re.compile(r"\.running_(mean|var)$")
 
 
 def fetch(checkpoint: Checkpoint) -> list[Path]:
@@ -78,6 +87,9 @@ def build(
                 with untimed():
                     array = _seeded(aliases[0], tuple(variable.shape), transpose, job.seed)
                 missing.append(name)
+            elif _STATISTICS.search(aliases[0]) and files:
+                missing.append(name)
+                continue
             else:
                 continue
             variable.assign(_fit(array, variable, transpose, name))
@@ -99,7 +111,18 @@ def _in_pytorch(model: Any, variable: Any) -> tuple[str, list[str], Any]:
     )
     rename = getattr(model, "tf_to_pt_weight_rename", None)
     aliases = rename(name) if rename else (name,)
-    return name, [alias.removeprefix(model.base_model_prefix + ".") for alias in aliases], transpose
+    return (
+        name,
+        [_present_name(alias, model.base_model_prefix + ".") for alias in aliases],
+        transpose,
+    )
+
+
+def _present_name(name: str, prefix: str) -> str:
+    """As today's PyTorch has it, less the base model's prefix."""
+    for old, new in _RENAMED.items():
+        name = name.replace(old, new)
+    return name.removeprefix(prefix)
 
 
 def as_in_pytorch(model: Any, variable: Any, array: Array) -> tuple[str, Array]:
@@ -109,7 +132,9 @@ def as_in_pytorch(model: Any, variable: Any, array: Array) -> tuple[str, Array]:
 
 
 def _seeded(name: str, shape: tuple[int, ...], transpose: Any, seed: int) -> Array:
-    if transpose is not TransposeType.NO:
+    if transpose is TransposeType.CONV2D:
+        shape = (shape[3], shape[2], *shape[:2])
+    elif transpose is not TransposeType.NO:
         shape = shape[::-1]
     return seeded.weight(name, shape, seed)
 
@@ -129,6 +154,5 @@ def _open(files: list[Path], prefix: str) -> Iterator[dict[str, tuple[Any, str]]
         for file in files:
             archive: Any = stack.enter_context(safe_open(file, framework="np"))
             for key in archive.keys():  # noqa: SIM118 (an archive cannot be iterated)
-                name = key.replace(".gamma", ".weight").replace(".beta", ".bias")
-                stored[name.removeprefix(prefix)] = archive, key
+                stored[_present_name(key, prefix)] = archive, key
         yield stored

@@ -1,23 +1,24 @@
-"""``task=predict`` in TensorFlow."""
+"""One pass for each batch in TensorFlow."""
 
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from duelbench.inputs import Inputs
-from duelbench.worker.backend import Outputs
-from duelbench.worker.backends.tensorflow.programs import array_of, facts_of, tensor_of
+from duelbench.media import AUDIO
+from duelbench.worker.backend import Outputs, Unsupported
+from duelbench.worker.backends.tensorflow.buckets import Buckets
+from duelbench.worker.backends.tensorflow.programs import Functions, array_of, tensor_of
+from duelbench.worker.batched import Batch, arguments_in
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.heads import Step
-from duelbench.worker.predicting import Batch, Predicting, arguments_in
+from duelbench.worker.predicting import Predicting
 
 _ACTIVATIONS = {
     "Identity": tf.identity, "Tanh": tf.tanh, "ReLU": tf.nn.relu, "GELU": tf.nn.gelu,
     "Sigmoid": tf.sigmoid,
 }  # fmt: skip
-_SMALLEST_BUCKET = 16
 
 
 def _pooled(mode: str, hidden: Any, mask: Any) -> Any:
@@ -43,64 +44,47 @@ def _layer(step: Step) -> Callable[[Any], Any]:
     return lambda vectors: _ACTIVATIONS[step.activation](vectors @ kernel + offset)
 
 
-class Predict(Predicting):
+class Predict(Functions, Predicting):
     """A graph takes any shape. XLA compiles for each, so lengths are padded up to buckets."""
 
     def __init__(self, model: Any, checkpoint: Checkpoint, inputs: Inputs) -> None:
-        self.model, self.job, self.head = model, checkpoint.job, checkpoint.head
+        self.model, self.job, self.head, self.functions = model, checkpoint.job, checkpoint.head, []
         self._steps = [_layer(step) for step in self.head.steps]
-        self._pad_id = checkpoint.architecture().pad_id or 0
-        self._longest = inputs.longest if self.job.mode == "xla" else None
-        self._buckets: set[int] = set()
-        self._is_dynamic = self.job.mode == "graph" and inputs.is_data
-        self.function: Any = self._predict
-        if self.job.mode != "eager":
-            free = dict.fromkeys(
-                arguments_in(inputs.batches[0]), tf.TensorSpec([None, None], tf.int64)
-            )
-            self.function = tf.function(
-                self._predict,
-                input_signature=[free] if self._is_dynamic else None,
-                jit_compile=self.job.mode == "xla",
-            )
-        super().__init__(checkpoint, inputs)
+        is_xla, varies = self.job.mode == "xla", inputs.is_data and checkpoint.has_lengths
+        lengths = {array.shape[1] for batch in inputs.batches for array in batch.values()}
+        if is_xla and varies and checkpoint.medium == AUDIO and lengths != {inputs.longest}:
+            # A bucket's silence would change the answers of a model that takes no mask.
+            raise Unsupported("XLA would compile for each clip's length; add padding=max_length")
+        self._buckets = Buckets(checkpoint, inputs.longest if is_xla else None)
+        self._is_dynamic = self.job.mode == "graph" and varies
+        free = {
+            name: tf.TensorSpec([None, None], tensor_of(array).dtype)
+            for name, array in arguments_in(inputs.batches[0]).items()
+        }
+        self.function = self.compiled(self._predict, [free] if self._is_dynamic else None)
+        Predicting.__init__(self, checkpoint, inputs)
 
-    def _predict(self, arguments: dict[str, Any]) -> tuple[Any, ...]:
+    def _predict(self, arguments: dict[str, Any]) -> dict[str, Any]:
         found = self.model(**arguments, training=False)
         if not self.head.poolings:
-            return tuple(found[name] for name in self.head.outputs)
+            return {name: found[name] for name in self.head.outputs if name in found}
         # As Keras advises under mixed precision, the last layers are in float32.
         hidden = tf.cast(found["last_hidden_state"], tf.float32)
         mask = tf.cast(arguments["attention_mask"], tf.float32)[..., None]
         vectors = tf.concat([_pooled(mode, hidden, mask) for mode in self.head.poolings], axis=1)
         for step in self._steps:
             vectors = step(vectors)
-        return (vectors,)
+        return {"embedding": vectors}
 
     def place(self, batch: Batch) -> dict[str, Any]:
-        if self._longest:
-            length = batch["input_ids"].shape[1]
-            bucket = min(max(1 << (length - 1).bit_length(), _SMALLEST_BUCKET), self._longest)
-            self._buckets.add(bucket)
-            added, fillers = ((0, 0), (0, bucket - length)), {"input_ids": self._pad_id}
-            batch = {
-                name: np.pad(array, added, constant_values=fillers.get(name, 0))
-                for name, array in batch.items()
-            }
-        return {name: tensor_of(array) for name, array in batch.items()}
+        return {name: tensor_of(array) for name, array in self._buckets.padded(batch).items()}
 
     def run(self, placed: Any) -> Any:
         return self.function(placed)
 
     def read(self, returned: Any) -> Outputs:
-        return dict(zip(self.head.outputs, map(array_of, returned), strict=True))
-
-    def compilations(self) -> int:
-        return 0 if self.job.mode == "eager" else self.function.experimental_get_tracing_count()
+        return {name: array_of(tensor) for name, tensor in returned.items()}
 
     def facts(self) -> dict[str, str]:
-        if self.job.mode == "eager":
-            return facts_of(self.job, [])
-        buckets = self._buckets and f"buckets of {', '.join(map(str, sorted(self._buckets)))}"
-        shapes = buckets or ("dynamic" if self._is_dynamic else "fixed")
-        return facts_of(self.job, [self.function]) | {"shapes": shapes}
+        shapes = "dynamic" if self._is_dynamic else str(self._buckets)
+        return super().facts() | ({} if self.job.mode == "eager" else {"shapes": shapes})

@@ -11,41 +11,45 @@ from transformers import TFLogitsProcessorList
 from duelbench.worker import digest, seeded, training
 from duelbench.worker.backend import Array, Outputs, Program
 from duelbench.worker.backends.tensorflow.model import as_in_pytorch
-from duelbench.worker.checkpoint import COMPARED, Checkpoint, tensors_of
+from duelbench.worker.checkpoint import Checkpoint, tensors_of
+from duelbench.worker.heads import COMPARED
 from duelbench.worker.job import Job
 
 
-class TensorFlowProgram(Program):
-    """Inputs are arguments and outputs are returned, or the graph could fold or prune them."""
+class Functions:
+    """Compiles a program's functions as its mode asks, and proves that."""
 
-    def __init__(self, model: Any, checkpoint: Checkpoint, ids: Array, new_tokens: int | None):
-        self.model, self.checkpoint, self.job = model, checkpoint, checkpoint.job
-        self.new_tokens = new_tokens
-        self.ids = tensor_of(ids)
-        self.functions: list[Any] = []
-        self.build(ids)
+    job: Job
+    functions: list[Any]
 
-    def build(self, ids: Array) -> None:
-        raise NotImplementedError
-
-    def compiled(self, function: Callable[..., Any]) -> Any:
+    def compiled(self, function: Callable[..., Any], signature: Any = None) -> Any:
         if self.job.mode == "eager":
             return function
-        self.functions.append(tf.function(function, jit_compile=self.job.mode == "xla"))
+        self.functions.append(tf.function(function, signature, jit_compile=self.job.mode == "xla"))
         return self.functions[-1]
 
     def compilations(self) -> int:
         return sum(function.experimental_get_tracing_count() for function in self.functions)
 
     def facts(self) -> dict[str, str]:
-        return facts_of(self.job, self.functions)
+        if self.functions and not self.functions[0].experimental_get_tracing_count():
+            raise RuntimeError("tf.function ran eagerly")
+        has_cache = "persistent_cache_directory" in os.environ.get("TF_XLA_FLAGS", "")
+        return {"compile_cache": "unknown" if has_cache and self.job.mode == "xla" else "none"}
 
 
-def facts_of(job: Job, functions: list[Any]) -> dict[str, str]:
-    if functions and not functions[0].experimental_get_tracing_count():
-        raise RuntimeError("tf.function ran eagerly")
-    has_cache = "persistent_cache_directory" in os.environ.get("TF_XLA_FLAGS", "")
-    return {"compile_cache": "unknown" if has_cache and job.mode == "xla" else "none"}
+class TensorFlowProgram(Functions, Program):
+    """Inputs are arguments and outputs are returned, or the graph could fold or prune them."""
+
+    def __init__(self, model: Any, checkpoint: Checkpoint, ids: Array, new_tokens: int | None):
+        self.model, self.checkpoint, self.job = model, checkpoint, checkpoint.job
+        self.new_tokens = new_tokens
+        self.ids = tensor_of(ids)
+        self.functions = []
+        self.build(ids)
+
+    def build(self, ids: Array) -> None:
+        raise NotImplementedError
 
 
 class Forward(TensorFlowProgram):
@@ -126,8 +130,14 @@ class Generate(TensorFlowProgram):
     def _generator(self, new_tokens: int, *watchers: Any) -> Any:
         model, settings = self.model, self.checkpoint.greedy(new_tokens)
         if new_tokens == 1 and self.job.mode != "eager":
-            start_id = settings.decoder_start_token_id
-            return self.compiled(lambda ids: self._first_step(ids, start_id, *watchers))
+            return self.compiled(
+                lambda ids: first_step(
+                    model,
+                    self.checkpoint,
+                    {"input_ids": ids, "attention_mask": tf.ones_like(ids)},
+                    *watchers,
+                )
+            )
         return self.compiled(
             lambda ids: model.generate(
                 ids,
@@ -136,16 +146,6 @@ class Generate(TensorFlowProgram):
                 logits_processor=TFLogitsProcessorList(watchers),
             )
         )
-
-    def _first_step(self, ids: Any, start_id: int, *watchers: Any) -> Any:
-        """What ``generate`` does for one token; in a graph it raises unless there are two."""
-        inputs, fed = {"input_ids": ids, "attention_mask": tf.ones_like(ids)}, ids
-        if self.checkpoint.kind == "encoder-decoder":
-            fed = inputs["decoder_input_ids"] = tf.ones_like(ids[:, :1]) * start_id
-        logits = self.model(**inputs, use_cache=True).logits[:, -1]
-        for watcher in watchers:
-            logits = watcher(fed, logits, fed.shape[1])
-        return tf.concat([fed, tf.argmax(logits, -1, fed.dtype)[:, None]], axis=1)
 
     def call(self) -> object:
         return self.whole(self.ids)
@@ -170,9 +170,23 @@ class Generate(TensorFlowProgram):
         return digest.generation(tokens.numpy(), noted.numpy().swapaxes(0, 1))
 
 
-def tensor_of(ids: Array) -> Any:
+def first_step(model: Any, checkpoint: Checkpoint, arguments: Any, *watchers: Any) -> Any:
+    """What ``generate`` does for one token; in a graph it raises unless there are two."""
+    inputs, fed = dict(arguments), arguments.get("decoder_input_ids", arguments.get("input_ids"))
+    if checkpoint.kind == "encoder-decoder":
+        start_id = checkpoint.greedy(1).decoder_start_token_id
+        fed = inputs["decoder_input_ids"] = tf.ones_like(fed[:, :1]) * start_id
+    else:  # which gives a padded row its positions
+        inputs = model.prepare_inputs_for_generation(fed, attention_mask=inputs["attention_mask"])
+    logits = model(**inputs | {"use_cache": True}).logits[:, -1]
+    for watcher in watchers:
+        logits = watcher(fed, logits, fed.shape[1])
+    return tf.concat([fed, tf.argmax(logits, -1, fed.dtype)[:, None]], axis=1)
+
+
+def tensor_of(array: Array) -> Any:
     """On the device, so that no timed call has to copy it there. int32 would stay on the host."""
-    return tf.identity(tf.constant(ids, tf.int64))
+    return tf.identity(tf.constant(array, tf.float32 if array.dtype.kind == "f" else tf.int64))
 
 
 def array_of(tensor: Any) -> Array:

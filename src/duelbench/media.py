@@ -1,0 +1,21 @@
+"""Whether a model takes text, images or audio, read from its config as a plain mapping."""
+
+from collections.abc import Mapping
+from typing import Any
+
+TEXT, IMAGES, AUDIO = "text", "images", "audio"
+#: The argument that a model's class names as its main one.
+MAIN_INPUTS = {
+    "input_ids": TEXT, "pixel_values": IMAGES, "input_values": AUDIO, "input_features": AUDIO,
+}  # fmt: skip
+#: In this order: speech models have a vocabulary too, and so have text models that also see.
+_SIGNS = {
+    AUDIO: ("conv_stride", "num_mel_bins"),
+    TEXT: ("vocab_size", "text_config"),
+    IMAGES: ("num_channels", "image_size"),
+}
+
+
+def medium_of(config: Mapping[str, Any]) -> str | None:
+    """None where it does not tell, as a config that leaves its sizes at their defaults."""
+    return next((medium for medium, signs in _SIGNS.items() if any(map(config.get, signs))), None)

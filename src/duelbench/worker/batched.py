@@ -1,0 +1,63 @@
+"""A program on batches of any shape, with one timed call for each, in any framework."""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from duelbench.inputs import SCORED, Inputs
+from duelbench.worker.backend import Array, Outputs, Program
+
+Batch = Mapping[str, Array]
+
+
+class Batched(Program):
+    """A subclass makes itself ready for ``place``, and then calls this constructor."""
+
+    #: For generation: each batch again, stopped after one new token.
+    first_token_calls: Sequence[Callable[[], object]] = ()
+
+    def __init__(self, inputs: Inputs) -> None:
+        self.placed = [self.place(arguments_in(batch)) for batch in inputs.batches]
+        self.batch_calls = [functools.partial(self.run, placed) for placed in self.placed]
+
+    @abstractmethod
+    def place(self, batch: Batch) -> Any:
+        """The batch as ``run`` takes it, on the device. Not timed."""
+
+    @abstractmethod
+    def run(self, placed: Any) -> Any:
+        """The work that is timed."""
+
+    @abstractmethod
+    def outputs_for(self, inputs: Inputs) -> Outputs:
+        """Of all batches together, since one row's only score may be too near 0 to compare."""
+
+    @abstractmethod
+    def answers(self, batch: Batch, given: Sequence[Any] | None) -> list[Any] | None:
+        """One for each row, or None if an output is not a number.
+
+        ``given`` begins with the reference's answers for these rows, where they are to be followed.
+        """
+
+    def call(self) -> None:
+        for call in self.batch_calls:
+            call()
+
+    def outputs(self, ids: Array) -> Outputs:
+        return self.outputs_for(Inputs(({"input_ids": ids},), len(ids)))
+
+
+def arguments_in(batch: Batch) -> Batch:
+    """What the model is given. Random ids get the mask that a tokeniser would give them."""
+    arguments = {name: array for name, array in batch.items() if name != SCORED}
+    if "input_ids" in batch:
+        arguments.setdefault("attention_mask", np.ones_like(batch["input_ids"]))
+    return arguments
+
+
+def are_numbers(*arrays: Array) -> bool:
+    """Minus infinity is how a choice is ruled out."""
+    return not any(np.isnan(array).any() or np.isposinf(array).any() for array in arrays)
