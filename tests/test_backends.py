@@ -33,7 +33,7 @@ def answers(tmp_path_factory):
         jobs |= {(model, "wide"): job(widened(SMALL[model]), "eager") for model in STUDY}
         jobs |= {
             "llama": job("llama", modes[0]),
-            "images": job({"model_type": "vit"}, modes[0]),
+            "video": job({"model_type": "videomae"}, modes[0]),
             "longest": job("roberta", modes[0], [(1, 32), (1, 33)]),
             "huge": job("xlnet", modes[0], [(1, 1_000_000)]),
         }
@@ -117,7 +117,7 @@ def test_gradients_are_recorded_only_on_request(answers):
 
 @pytest.mark.parametrize("framework", MODES)
 def test_what_transformers_lacks_is_unsupported(answers, framework):
-    assert answers[framework]["images"][0]["status"] == "unsupported"
+    assert answers[framework]["video"][0]["status"] == "unsupported"
     assert answers[framework]["llama"][0].get("status") == {"tf": "unsupported"}.get(framework)
 
 

@@ -12,6 +12,7 @@ from place import scripted
 from duelbench.config.planning import plan_sweep
 from duelbench.data import rows
 from duelbench.errors import BadInput
+from duelbench.keys import Workload
 from duelbench.measure import agreement
 from duelbench.measure.process import Failure
 from duelbench.results import Readings, Sample
@@ -77,7 +78,8 @@ def test_one_column_of_text_needs_no_setting_and_a_pair_keeps_its_order(here):
         ("a.csv", CLEAN, "columns=1 labels=text", "the same column"),
         ("a.csv", "a,a\nb,c\n", "columns=a", "several columns"),
         ("a.csv", CLEAN, "batch=5", "more than the 4 rows"),
-        ("a.csv", CLEAN, "task=forward", "takes no data"),
+        ("a.csv", CLEAN, "task=forward", "takes no texts"),
+        ("a.csv", CLEAN, "task=train", "takes no data"),
         ("a.csv", CLEAN, "data_digest=0123", "has changed"),
         ("a.csv", CLEAN.encode("cp1252"), "", "not UTF-8"),
         ("a.txt", "a\nb\n".encode("utf-16-le"), "", "not UTF-8"),
@@ -155,7 +157,7 @@ def test_the_timed_rows_fill_whole_batches_and_are_as_long_as_all(here, batches,
 def test_lengths_that_vary_are_neither_spread_nor_drift():
     samples = [Sample(0, turn, ms) for turn in range(40) for ms in (1.0, 1.0, 10.0)]
     readings = Readings(timed_rows=6, timed_tokens=60)
-    timing = passes.timing_of(samples, readings, batch=2)
+    timing = passes.timing_of(samples, readings, Workload(batch=2, new_tokens=None))
     assert (timing.latency_std_ms, latency.drift(passes.evened(samples, readings))) == (0, 0)
     assert (timing.latency_median_ms, timing.latency_mean_ms, timing.latency_p95_ms) == (1, 4, 10)
     assert (timing.items_per_s, timing.tokens_per_s) == pytest.approx((500, 5000))

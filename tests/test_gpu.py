@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import tiny_heads
+import tiny_media
 from probe import job, ok, run
 
 from duelbench.worker.digest import values_of
@@ -91,3 +92,24 @@ def test_heads_give_the_answers_on_the_card_that_they_give_on_the_cpu(framework,
             np.testing.assert_allclose(ok(answers)["answers"], expected[name], atol=2e-4)
         else:
             assert ok(answers)["answers"] == expected[name]
+
+
+def test_images_speech_and_generation_answer_on_the_card_as_on_the_cpu(framework, tmp_path):
+    expected = tiny_media.made_in(tmp_path)
+    # Reading clips takes soundfile, which a worker needs for nothing else. They are seeded here.
+    cases = {name: tiny_media.KINDS[name][2] for name in ("resnet", "gpt2")}
+    cases |= {"ctc": [], "whisper": []}
+    jobs = {
+        (name, mode, device): tiny_media.job(tmp_path, name, mode, [4], rows=rows, device=device)
+        for name, rows in cases.items()
+        for mode, device in (("eager", "cpu"), ("eager", "cuda"), (MODES[framework][-1], "cuda"))
+    }
+    on = {
+        device: run(framework, {key: one for key, one in jobs.items() if key[2] == device})
+        for device in ("cpu", "cuda")
+    }
+    for (name, *_), answers in on["cuda"].items():
+        assert ok(answers)["answers"] == expected[name][: len(cases[name])]
+        for key, theirs in ok(on["cpu"][name, "eager", "cpu"])["outputs"].items():
+            ours, theirs = values_of(ok(answers)["outputs"][key]), values_of(theirs)
+            assert np.linalg.norm(ours - theirs) < 1e-3 * np.linalg.norm(theirs), (name, key)

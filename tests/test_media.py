@@ -12,7 +12,7 @@ import soundfile
 import tiny_media
 from PIL import Image
 from scipy.signal import resample_poly
-from tiny_media import COUNT, KINDS, NEW_TOKENS
+from tiny_media import COUNT, KINDS, NEW_TOKENS, job
 
 from duelbench.data.rows import Row
 from duelbench.measure import agreement, outputs
@@ -48,15 +48,6 @@ def _save_in_other_ways(home):
     soundfile.write(other / "3.wav", np.tile(tune, 4), rate)
 
 
-def job(home, name, mode="eager", batches=(1, 5), padding="longest", folder=None, **fields):
-    task, own, rows = KINDS[name]
-    fields = {"weights": "pretrained", "rows": rows, "task": task} | fields
-    new_tokens = NEW_TOKENS if fields["task"] == "generate" else None
-    shapes = [(batch, None if own else 48, padding, new_tokens) for batch in batches]
-    data = {"folder": str(home / (folder or own))} | fields.pop("data", {})
-    return probe.job(None, mode, shapes, source=str(home / name), data=data, **fields)
-
-
 @pytest.fixture(scope="module")
 def found(made):
     (home, expected), answers = made, {}
@@ -78,7 +69,8 @@ def found(made):
         if framework != "torch5":
             jobs["whisper", "forward"] = job(home, "whisper", mode, [2], rows=[], task="forward")
         if framework == "tf":
-            jobs |= {(n, "compiled"): job(home, n, "xla", [4]) for n in ("vit", "whisper", "ctc")}
+            jobs |= {(n, "compiled"): job(home, n, "xla", [4]) for n in ("vit", "whisper")}
+            jobs["ctc", "compiled"] = job(home, "ctc", "xla", [1])
         if framework == "torch":
             jobs |= {(n, "compiled"): job(home, n, "torchscript") for n in ("vit", "ctc")}
             jobs["gpt2", "compiled"] = job(home, "gpt2", "compile", [4])

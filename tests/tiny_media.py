@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import probe
 from tiny_heads import TEXTS, WORDS
 
 COUNT, NEW_TOKENS = 12, 6
@@ -33,6 +34,15 @@ def made_in(folder, python=sys.executable):
     done = subprocess.run([python, __file__, folder], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     return json.loads(Path(folder, "expected.json").read_text())
+
+
+def job(home, name, mode="eager", batches=(1, 5), padding="longest", folder=None, **fields):
+    task, own, rows = KINDS[name]
+    fields = {"weights": "pretrained", "rows": rows, "task": task} | fields
+    new_tokens = NEW_TOKENS if fields["task"] == "generate" else None
+    shapes = [(batch, None if own else 48, padding, new_tokens) for batch in batches]
+    data = {"folder": str(home / (folder or own))} | fields.pop("data", {})
+    return probe.job(None, mode, shapes, source=str(home / name), data=data, **fields)
 
 
 def write_files(home):
@@ -132,7 +142,9 @@ def _whisper(home, hub):
         init_std=0.4, begin_suppress_tokens=None, **sizes, **special,
     )  # fmt: skip
     model = hub.WhisperForConditionalGeneration(config)
-    model.proj_out.weight.data[end] *= 2  # so that some transcripts end early
+    model.proj_out.weight.data[end] = (
+        1.1 * model.proj_out.weight.data[ids["Ġku"]]
+    )  # so that some transcripts end early
     model.generation_config = hub.GenerationConfig(
         lang_to_id={"<|en|>": en, "<|zh|>": zh}, is_multilingual=True,
         task_to_id={"translate": translate, "transcribe": transcribe},
@@ -170,7 +182,7 @@ def _t5(home, hub):
     tokenizer = hub.GPT2TokenizerFast.from_pretrained(home / "gpt2")
     config = hub.T5Config(
         vocab_size=len(tokenizer), d_model=32, d_kv=16, d_ff=48, num_layers=1, num_heads=2,
-        decoder_start_token_id=0, initializer_factor=3.0,
+        decoder_start_token_id=0, tie_word_embeddings=False,
     )  # fmt: skip
     return _written(home, "t5", hub.T5ForConditionalGeneration(config), tokenizer)
 

@@ -18,4 +18,6 @@ _SIGNS = {
 
 def medium_of(config: Mapping[str, Any]) -> str | None:
     """None where it does not tell, as a config that leaves its sizes at their defaults."""
+    if config.get("num_frames") and config.get("image_size"):
+        return None  # video
     return next((medium for medium, signs in _SIGNS.items() if any(map(config.get, signs))), None)

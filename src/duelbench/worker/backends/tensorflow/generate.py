@@ -47,7 +47,8 @@ class Generate(Functions, Generating):
         rules = [] if self._rules is None else [self._ruled]
         return TFGenerationMixin.generate(
             self.model,
-            **{name: one for name, one in placed.items() if name != "decoder_input_ids"},
+            placed[self.model.main_input_name],
+            attention_mask=placed.get("attention_mask"),
             generation_config=settings,
             logits_processor=TFLogitsProcessorList([*rules, *watchers]),
         )
