@@ -142,9 +142,8 @@ def _whisper(home, hub):
         init_std=0.4, begin_suppress_tokens=None, **sizes, **special,
     )  # fmt: skip
     model = hub.WhisperForConditionalGeneration(config)
-    model.proj_out.weight.data[end] = (
-        1.1 * model.proj_out.weight.data[ids["Ġku"]]
-    )  # so that some transcripts end early
+    words = model.proj_out.weight.data
+    words[end] = 1.1 * words[ids["Ġku"]]  # so that some transcripts end early
     model.generation_config = hub.GenerationConfig(
         lang_to_id={"<|en|>": en, "<|zh|>": zh}, is_multilingual=True,
         task_to_id={"translate": translate, "transcribe": transcribe},
@@ -163,8 +162,8 @@ def _written(home, name, model, tokenizer):
     for part in (model, tokenizer):
         part.save_pretrained(home / name)
     model.generation_config.eos_token_id = None
-    prompts = (tokenizer(text, return_tensors="pt").input_ids for (text,) in PROMPTS)
-    found = (model.eval().generate(ids, max_new_tokens=NEW_TOKENS) for ids in prompts)
+    prompts = (tokenizer(text, return_tensors="pt") for (text,) in PROMPTS)
+    found = (model.eval().generate(**one, max_new_tokens=NEW_TOKENS) for one in prompts)
     return [ids[0, -NEW_TOKENS:].tolist() for ids in found]
 
 

@@ -60,7 +60,8 @@ def labels_of(results: Iterable[Result]) -> list[str]:
 
 def sections_of(results: Sequence[Result]) -> list[Section]:
     """Sweeps are never merged into one section: their timings were not taken side by side."""
-    same = [key for key in _NAMED_IF_SEVERAL if len({r.params.get(key) for r in results}) < 2]
+    optional = _NAMED_IF_SEVERAL + ("padding",) * (not any(r.seq_len for r in results))
+    same = [key for key in optional if len({r.params.get(key) for r in results}) < 2]
     has_many_sweeps = len({result.sweep for result in results}) > 1
 
     races = grouped(results := in_order(results), lambda result: result.race)

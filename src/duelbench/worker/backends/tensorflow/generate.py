@@ -48,7 +48,7 @@ class Generate(Functions, Generating):
         return TFGenerationMixin.generate(
             self.model,
             placed[self.model.main_input_name],
-            attention_mask=placed.get("attention_mask"),
+            **{name: placed[name] for name in placed.keys() & {"attention_mask"}},
             generation_config=settings,
             logits_processor=TFLogitsProcessorList([*rules, *watchers]),
         )
