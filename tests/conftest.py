@@ -67,6 +67,12 @@ def _no_inherited_store(monkeypatch):
         monkeypatch.delenv(f"MLFLOW_{name}", raising=False)
 
 
+@pytest.fixture
+def offline(monkeypatch):
+    """Planning would ask the Hub what a made-up checkpoint takes."""
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
+
 @pytest.fixture(scope="session")
 def empty_store(tmp_path_factory):
     """Creating a store takes seconds, and copying one does not."""

@@ -14,6 +14,8 @@ from duelbench.config.planning import plan_sweep
 from duelbench.errors import BadInput
 from duelbench.report import answer
 
+pytestmark = pytest.mark.usefixtures("offline")
+
 
 def races(command):
     heats = heats_of(plan_sweep(command.split()).plan.cells)

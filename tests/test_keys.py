@@ -18,6 +18,8 @@ from duelbench.declare import as_text, keys_of
 from duelbench.keys import KEYS, SETUP_KEYS, Model, Setup
 from duelbench.store.folder import open_sweep
 
+pytestmark = pytest.mark.usefixtures("offline")
+
 # As the first release gave them. Stored runs are matched by these, so they never change.
 RELEASED = [
     ("", "2707ef3f2351a339", "torch-eager"),

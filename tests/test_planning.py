@@ -14,6 +14,8 @@ from duelbench.config.planning import plan_sweep
 from duelbench.errors import BadInput
 from duelbench.report import dry_run
 
+pytestmark = pytest.mark.usefixtures("offline")
+
 
 def plan(command, *config_dirs):
     arguments = command.split() if isinstance(command, str) else command

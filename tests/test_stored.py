@@ -100,3 +100,18 @@ def test_format_4_opens_whole_and_gives_its_speed_up_again_from_whole_passes(her
     assert "have 2 cells." in here("rerun", "--filter", "params.data = 'sample'", "--dry-run").out
     today = plan_sweep(shlex.split(stored["tags"]["command"])[1:]).plan.cells
     assert [cell.id for cell in today] == list(cells.cell_id)
+
+
+def test_format_4_opens_whole_without_a_seq_len(here):
+    folder = shutil.copytree(ROOT / "tests/stored/format-4-audio", here.folder / "old")
+    cells = duelbench.load_results(folder).set_index("contender")
+    assert cells.seq_len.isna().all() and cells.real_time_factor.notna().all()
+    for path in folder.glob("results/*/*/result.json"):
+        stored = json.loads(path.read_text())["metrics"]
+        assert {name: cells.loc[path.parent.name, name] for name in stored} == stored
+    assert "0 of 2 cells to measure" in here("resume", folder).err
+    again = ("rerun", "--filter", "metrics.batch = 2", "--dry-run")
+    assert " batch2 torch-eager" in here(*again).out
+    assert " 2x128 torch-eager" in here(*again, "model=tiny-bert", "weights=random").out
+    for form in ("markdown", "csv", "json"):
+        assert "whisper-tiny" in here("report", folder, "--format", form).out
