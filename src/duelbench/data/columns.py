@@ -41,7 +41,10 @@ class Columns:
                     "commas in a .csv and by tabs in a .tsv, or put one text a line in a .txt."
                 )
         if self._has_header and others and not any(others):
-            raise BadInput(f"its first row seems to be a title. {self._listed} Delete that row.")
+            raise BadInput(
+                f"its first row seems to be a title. {self._listed} Delete that row, or if it is "
+                "the header, name every column."
+            )
         for place, name in enumerate(self._names):
             if _NUMBER.fullmatch(name) and not self._holds_text(place):
                 raise BadInput(
