@@ -133,6 +133,25 @@ def test_a_stored_config_chooses_no_code_without_consent(here, tmp_path, change,
     assert named in refusal and "--trust" in refusal and len(here.sweeps()) == 1
 
 
+def test_planning_starts_no_stored_interpreter_without_consent(here):
+    python, started = here.folder / "python", here.folder / "started"
+    python.write_text(f"#!/bin/sh\ntouch {shlex.quote(str(started))}\n")
+    python.chmod(0o755)
+    here(*scripted())
+    (run,) = here.runs()
+    config = yaml.safe_load(here.artifact(run, "config.yaml"))
+    config["framework"] |= {"_target_": "duelbench.worker.backends.pytorch.TorchBackend"}
+    config["framework"]["path"], config["model"]["source"] = None, "org/name"
+    config |= {"checkpoint": "org/name", "python": str(python)}
+    MlflowClient(here.uri).log_text(run.info.run_id, yaml.safe_dump(config), "config.yaml")
+    again = ("rerun", run.info.run_id, "--dry-run")
+    for typed in ("seq_len=16", "checkpoint=org/other", "data=null"):
+        assert "--trust" in here(*again, typed, code=2).err
+        assert not started.exists(), typed
+    here(*again, "seq_len=16", "--trust")
+    assert started.exists()
+
+
 def test_stored_text_is_not_interpolated(here, monkeypatch):
     monkeypatch.setenv("SECRET", "hunter2")
     here(*scripted())

@@ -51,6 +51,10 @@ def plan_rerun(
         flats, secrets = without_secrets(flats)
         lengths, typed = Lengths(secrets), {axis.key for axis in axes}
         if typed & {"model", "checkpoint", "data", "seq_len"}:
+            if not trust:  # a checkpoint is looked up by its cell's interpreter, with its variables
+                pairs = zip(newest_first, flats, strict=True)
+                looked_up = (_cell(original, flat) for original, flat in pairs if not flat["data"])
+                stored.require_consent(looked_up, _chosen_now(axes))
             usual = None if "seq_len" in typed else today["seq_len"]
             flats = [lengths.applied(f | {"seq_len": f["seq_len"] or usual}) for f in flats]
         cells, dropped = with_own_options(list(map(_cell, newest_first, flats)))
