@@ -95,16 +95,20 @@ def digest_of(data: str) -> str:
         return _digest(path, (size, found.st_mtime_ns, found.st_ctime_ns))
 
 
-@functools.lru_cache(maxsize=8)
-def _digest(path: Path, _state: object) -> str:
+def _hash_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
 @functools.lru_cache(maxsize=8)
+def _digest(path: Path, _state: object) -> str:
+    return _hash_of(path)
+
+
+@functools.lru_cache(maxsize=8)
 def _folder_digest(folder: Path, listing: folders.Listing) -> str:
     """Of the names too, which give the order and the labels."""
-    pairs = [(name, _digest.__wrapped__(folder / name, None)) for name in listing.files]
+    pairs = [(name, _hash_of(folder / name)) for name in listing.files]
     return hashlib.sha256(json.dumps(pairs).encode()).hexdigest()[:16]
 
 

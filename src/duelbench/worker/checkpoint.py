@@ -109,9 +109,14 @@ class Checkpoint:
         """A decoder goes on from a row's last position."""
         return self.job.task == "generate" and self.kind == "decoder"
 
+    @property
+    def takes_bare_ids(self) -> bool:
+        """Whether, without data, one batch of token ids is all that its task needs."""
+        return self.job.task != "predict" and self.medium == TEXT
+
     def needs_batches(self, inputs: Inputs) -> bool:
         """Whether there is more to do than to run the released tasks on one batch of ids."""
-        return self.job.task == "predict" or self.medium != TEXT or inputs.is_data
+        return inputs.is_data or not self.takes_bare_ids
 
     @cached_property
     def head(self) -> Head:
@@ -157,8 +162,8 @@ class Checkpoint:
         """
         if self.job.task == "generate" and self.kind == "encoder":
             raise Unsupported(f"{self.model_type} is an encoder, and cannot generate")
-        is_whisper = self.model_type == "whisper"
-        if self.medium != TEXT and self.job.task in ("train", *["generate"] * (not is_whisper)):
+        lacking = ("train",) if self.model_type == "whisper" else ("train", "generate")
+        if self.medium != TEXT and self.job.task in lacking:
             raise Unsupported(f"task={self.job.task} is not built for {self.model_type}")
         head = self.head_suffix
         auto = getattr(transformers, name := f"{prefix}AutoModel{head}", None)

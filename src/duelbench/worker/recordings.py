@@ -164,12 +164,12 @@ class Clips(_Files):
     def preprocess(self, places: Sequence[int]) -> Any:
         """The processor says whether there is a mask: some models were trained without one."""
         is_fixed = self._padding == "max_length" or not self._checkpoint.has_lengths
-        padding = {"padding": "max_length", "max_length": self.longest} if is_fixed else {}
         return self._processor(
             list(map(self._decoded, places)),
             sampling_rate=self._rate,
             return_tensors="np",
-            **padding or {"padding": "longest"},
+            padding="max_length" if is_fixed else "longest",
+            max_length=self.longest if is_fixed else None,
         )
 
     def readings(self, places: Sequence[int], batches: Sequence[Any]) -> dict[str, float]:

@@ -35,7 +35,7 @@ class Texts:
     def __init__(
         self, checkpoint: Checkpoint, rows: Sequence[Sequence[str]], seq_len: int, padding: str
     ) -> None:
-        self._head, self._seed, self._seq_len = checkpoint.head, checkpoint.job.seed, seq_len
+        self._head, self._seed = checkpoint.head, checkpoint.job.seed
         self._tokenizer, self._padding = tokenizer_of(checkpoint), padding
         self.longest, self.classes, is_pair = seq_len, checkpoint.classes, len(rows[0]) == 2
         if self._head.kind == "generation":
@@ -70,7 +70,7 @@ class Texts:
             *map(list, zip(*(self._rows[place] for place in places), strict=True)),
             padding=padding,
             truncation=True,
-            max_length=self._seq_len,
+            max_length=self.longest,
             return_attention_mask=True,
             return_special_tokens_mask=self._head.is_per_token,
             return_token_type_ids=False if self._head.kind == "generation" else None,

@@ -51,10 +51,10 @@ def to_onnx(backend: TorchBackend, folder: str, shape: str = "") -> None:
     backend.load()
     structure, failure, has_loop = watching.structure_of(backend.model), "", False
     try:
-        if _takes_batches(backend):
-            _export_with_head(backend, Path(folder, "model.onnx"))
-        else:
+        if backend.checkpoint.takes_bare_ids:
             _export(backend, Path(folder, "model.onnx"), shape)
+        else:
+            _export_with_head(backend, Path(folder, "model.onnx"))
         if not shape and backend.checkpoint.medium == TEXT:
             # Such a graph may run at another length, skip part of the work, and be nearly right.
             longest = min(backend.architecture().longest or _LONGER, _LONGER)
@@ -67,7 +67,7 @@ def to_onnx(backend: TorchBackend, folder: str, shape: str = "") -> None:
             raise
         traceback.print_exc()
         failure = str(error).strip().partition("\n")[0]
-        if shape or _takes_batches(backend):
+        if shape or not backend.checkpoint.takes_bare_ids:
             kind = backend.checkpoint.model_type
             raise Unsupported(f"PyTorch cannot export {kind} to ONNX: {failure}") from None
     is_changed = watching.structure_of(backend.model) != structure
@@ -79,10 +79,6 @@ def to_onnx(backend: TorchBackend, folder: str, shape: str = "") -> None:
         "only_per_shape": bool(failure) or is_changed or has_loop,
     }
     Path(folder, "export.json").write_text(json.dumps(description))
-
-
-def _takes_batches(backend: TorchBackend) -> bool:
-    return backend.job.task == "predict" or backend.checkpoint.medium != TEXT
 
 
 def _ids(backend: TorchBackend, batch: int, seq_len: int, is_check: bool = False) -> torch.Tensor:

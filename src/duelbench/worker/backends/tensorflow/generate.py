@@ -30,13 +30,7 @@ class Generate(Functions, Generating):
         self._rules = None if self.rules is None else tensor_of(self.rules)
         self._whole = self.compiled(lambda placed: self._generate(placed, self.settings))
         one_step = self.checkpoint.greedy(1)
-        self._first = self.compiled(
-            lambda placed: (
-                self._generate(placed, one_step)
-                if self.job.mode == "eager"
-                else first_step(self.model, self.checkpoint, placed)
-            )
-        )
+        self._first = self.compiled(lambda placed: self._generate(placed, one_step))
 
     def _ruled(self, ids: Any, scores: Any, length: Any) -> Any:
         assert self._rules is not None
@@ -44,6 +38,8 @@ class Generate(Functions, Generating):
         return scores + tf.cast(rule, scores.dtype)
 
     def _generate(self, placed: Any, settings: Any, *watchers: Any) -> Any:
+        if settings.max_new_tokens == 1 and self.job.mode != "eager" and self._rules is None:
+            return first_step(self.model, self.checkpoint, placed, *watchers)
         rules = [] if self._rules is None else [self._ruled]
         return TFGenerationMixin.generate(
             self.model,
@@ -85,8 +81,6 @@ class Generate(Functions, Generating):
                 noted.scatter_nd_update([[step]], [tf.cast(scores, tf.float32)])
                 return tf.one_hot(tf.gather(tokens, step, axis=1), width, dtype=scores.dtype)
 
-            if steps == 1 and self.job.mode != "eager":
-                return first_step(self.model, self.checkpoint, placed, note)
             return self._generate(placed, self.checkpoint.greedy(steps), note)
 
         return self.compiled(twin), noted

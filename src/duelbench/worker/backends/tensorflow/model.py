@@ -87,10 +87,9 @@ def build(
                 with untimed():
                     array = _seeded(aliases[0], tuple(variable.shape), transpose, job.seed)
                 missing.append(name)
-            elif _STATISTICS.search(aliases[0]) and files:
-                missing.append(name)
-                continue
             else:
+                if _STATISTICS.search(aliases[0]):
+                    missing.append(name)
                 continue
             variable.assign(_fit(array, variable, transpose, name))
     notes = checkpoint.notes_on(missing, [key for _, key in unused.values()]) if files else []
