@@ -14,7 +14,11 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[torch,tf,ort,slurm,joblib,dev]'
+	$(INSTALL) --editable '.[torch,torchao,tf,ort,openvino,slurm,joblib,dev]'
+	touch $@ .venv/installed-for-bench
+
+.venv/installed-for-bench: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) --editable '.[torch,tf]'
 	touch $@
 
 # `===` refuses a "+cpu" build of the same version, which `==` would keep.
@@ -29,7 +33,7 @@ install-gpu: install .venv-tf/installed
 		'tensorflow[and-cuda]' tf-keras transformers
 	touch $@
 
-bench: install
+bench: .venv/installed-for-bench
 	$(BIN)/python run.py -m framework=torch,tf batch=1,2,4,8
 
 docs: install

@@ -1,6 +1,7 @@
 import importlib.util
 import os
 import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -20,7 +21,8 @@ os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 
 #: Longest first. They start frameworks, servers or many processes; `make test-quick` skips them.
 SLOW = (
-    *("media", "backends", "tasks", "launchers", "faults", "frameworks", "contract", "checkpoints"),
+    *("media", "int8", "backends", "tasks", "contract", "engines", "launchers", "faults"),
+    *("frameworks", "checkpoints"),
     *("odd_checkpoints", "predict", "hub", "moving", "servers", "interruptions", "cuda"),
     *(
         "browser",
@@ -37,6 +39,14 @@ SLOW = (
     ),
     *("hydra", "own_files", "python", "gpu"),
 )
+
+
+def pytest_configure(config):
+    """One graph cache for all the tests' processes, and not the user's."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(prefix="duelbench-tests-")
+        os.environ["XDG_CACHE_HOME"] = folder.name
+        config.add_cleanup(folder.cleanup)
 
 
 def pytest_ignore_collect(collection_path, config):

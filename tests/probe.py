@@ -18,6 +18,7 @@ BACKENDS = {
     "torch": "duelbench.worker.backends.pytorch.TorchBackend",
     "tf": "duelbench.worker.backends.tensorflow.TensorFlowBackend",
     "ort": "duelbench.worker.backends.ort.OrtBackend",
+    "openvino": "duelbench.worker.backends.openvino.OpenVinoBackend",
 }
 _BERT = {
     "hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 48,
@@ -56,7 +57,8 @@ def job(model, mode, shapes=((2, 8),), **fields):
 def run(framework, jobs, python=sys.executable, env=None):
     """Each job's answers by its key: a list with one entry per shape."""
     with tempfile.TemporaryDirectory() as folder:
-        common = {"backend": BACKENDS[framework]}
+        cache = os.path.join(os.environ.get("XDG_CACHE_HOME", folder), "duelbench")
+        common = {"backend": BACKENDS[framework], "cache_dir": cache}
         plan = [common | {"scratch": tempfile.mkdtemp(dir=folder)} | j for j in jobs.values()]
         Path(folder, "jobs.json").write_text(json.dumps(plan))
         paths = os.pathsep.join([str(Path(__file__).parents[1] / "src"), os.environ["PYTHONPATH"]])
@@ -150,12 +152,19 @@ def _input_files(opened, fields, masked, batch, seq_len, new_tokens=None):
         yield path
 
 
-def _predict(session, fields, given, *batching):
+def _encode(session, fields, given, *batching):
     """``batching`` is the batch, the length, the padding and any new tokens."""
-    names = ("rows.json", "timed.npz", "checked.npz", "all.npz")
+    names = ("rows.json", "timed.npz", "checked.npz", "all.npz", "calibration.npz")
     files = [str(Path(fields["scratch"], name)) for name in names]
-    Path(files[0]).write_text(json.dumps({"timed": list(range(4)), **given}))
-    encoded = session.encode(fields, batching, files)
+    every = list(range(len(given["rows"])))
+    calibrated = every if fields.get("dtype") == "int8_static" else []
+    places = {"timed": list(range(4)), "judged": every, "calibrated": calibrated}
+    Path(files[0]).write_text(json.dumps(places | given))
+    return files, session.encode(fields, batching, files)
+
+
+def _predict(session, fields, given, *batching):
+    files, encoded = _encode(session, fields, given, *batching)
     prepared = session.prepare(*files[1:3])
     led = given.get("led_by") and [given["led_by"][place] for place in encoded["order"]]
     answers = (
@@ -183,12 +192,15 @@ def _answer(
         opened = session.open(**fields)
         if slow_draws:
             _slow_down_draws()
-        loaded = opened | session.load()
+        given, calibration = {"medium": opened["medium"], "rows": rows, **(data or {})}, None
+        if fields.get("dtype") == "int8_static":
+            calibration = _encode(session, fields, given, *shapes[0])[0][-1]
+        loaded = opened | session.load(calibration)
         before = _weights(session) if fields.get("task") == "train" else None
         for shape in shapes:
             if rows is not None:
-                given = {"medium": opened["medium"], "rows": rows, **(data or {})}
-                answers.append(_predict(session, fields, given, *shape))
+                answer = _predict(session, fields, given, *shape)
+                answers.append(answer | {"facts": loaded["facts"] | answer["facts"]})
                 continue
             prepared = session.prepare(*_input_files(opened, fields, masked, *shape))
             answer = loaded | prepared | {"facts": loaded["facts"] | prepared["facts"]}

@@ -19,12 +19,14 @@ DECLARED = {
     for name, preset in sorted(YAMLS.items())
 }
 MODES = [(name, mode) for name, declared in DECLARED.items() for mode in declared.modes]
+WITH_CUDA_GRAPHS = ("reduce-overhead", "max-autotune")
 OPTIONS = [
-    (name, option, value)
+    (name, option, value, mode)
     for name, declared in DECLARED.items()
     for option, details in declared.options.items()
     for value in details.values
-    if "cpu" in details.devices
+    for mode in details.modes or [YAMLS[name]["modes"]["none"]]
+    if "cpu" in details.devices and value not in WITH_CUDA_GRAPHS
 ]
 SHAPES = [(2, 8), (3, 5)]
 every_backend = pytest.mark.parametrize("name", DECLARED)
@@ -37,8 +39,10 @@ def answers():
         plain = modes["none"]
         jobs = {mode: job("bert", mode, SHAPES) for mode in DECLARED[name].modes}
         jobs |= {
-            (option, value): job("bert", plain, options={option: value}, profile=name == "torch")
-            for own, option, value in OPTIONS
+            (option, value, mode): job(
+                "bert", mode, options={option: value}, profile=name == "torch"
+            )
+            for own, option, value, mode in OPTIONS
             if own == name
         }
         jobs |= {
@@ -52,6 +56,9 @@ def answers():
             jobs["traced decoder"] = job("gpt2", "torchscript", options={"attention": "eager"})
             jobs["decoder"] = job("gpt2", "eager")
             jobs["lacks sdpa"] = job("xlnet", "eager", options={"attention": "sdpa"})
+            jobs |= {m: job("bert", "compile", options={"compile_mode": m}) for m in WITH_CUDA_GRAPHS}
+            frozen = {"options": {"freezing": "true"}, "autograd": True}
+            jobs["frozen with gradients"] = job("bert", "compile", **frozen)
         own = {"backend": YAMLS[name]["_target_"], "backend_path": str(PRESETS), "modes": modes}
         return run("torch", {key: fields | own for key, fields in jobs.items()})
 
@@ -86,6 +93,7 @@ def test_it_describes_the_model_and_itself(answers, name):
     assert (answer["vocab_size"], answer["width"], answer["longest"]) == (200, 32, 32)
     assert answer["facts"]["compute_dtype"] == "float32"
     assert answer["facts"]["parameters"] == plain(answers, "torch")["facts"]["parameters"]
+    assert 1 <= answer["model_bytes"] / 4 / int(answer["facts"]["parameters"]) < 4
     assert {tag for tag in answer["facts"] if not is_own_name(tag)} <= {"prepared_by"}
     assert len(answer["modules"]) <= 1 and not {"hydra", "mlflow"} & set(answer["modules"])
 
@@ -107,20 +115,52 @@ def test_what_it_cannot_do_is_unsupported(answers, name, wish):
     assert [answer["status"] for answer in answers[name][wish]] == ["unsupported"]
 
 
-@pytest.mark.parametrize(("name", "option", "value"), OPTIONS)
-def test_each_option_is_confirmed_by_a_tag_and_changes_no_answer(answers, name, option, value):
-    answer = ok(answers[name][option, value])
+@pytest.mark.parametrize(("name", "option", "value", "mode"), OPTIONS)
+def test_each_option_is_confirmed_by_a_tag_and_changes_no_answer(answers, name, option, value, mode):
+    answer = ok(answers[name][option, value, mode])
+    assert all(map(is_own_name, answer["facts"]))
     assert answer["facts"][option] == value
     assert output_error(answer["outputs"], plain(answers, name)["outputs"]) < TOLERANCE["float32"]
 
 
 def test_pytorchs_own_profile_shows_the_attention_that_was_asked_for(answers):
     for value in ("eager", "sdpa"):
-        ran = ok(answers["torch"]["attention", value])["ran"]
+        ran = ok(answers["torch"]["attention", value, "eager"])["ran"]
         assert ("aten::scaled_dot_product_attention" in ran) == (value == "sdpa")
     traced, eager = (ok(answers["torch"][key])["outputs"] for key in ("traced decoder", "decoder"))
     assert output_error(traced, eager) < 1e-5
     assert answers["torch"]["lacks sdpa"][0]["status"] == "unsupported"
+
+
+def test_pytorchs_own_profile_shows_what_freezing_did(answers):
+    def ran(*key):
+        return ok(answers["torch"][key])["ran"]
+
+    assert "aten::addmm" in ran("freezing", "false", "compile")
+    assert "aten::addmm" not in ran("freezing", "true", "compile")  # its weights are packed
+
+
+@pytest.mark.parametrize("wish", [*WITH_CUDA_GRAPHS, "frozen with gradients"])
+def test_an_option_that_pytorch_would_skip_is_unsupported(answers, wish):
+    assert [answer["status"] for answer in answers["torch"][wish]] == ["unsupported"]
+
+
+def test_the_engines_own_profile_shows_each_option(answers):
+    def kernels(*key):
+        return ok(answers["ort"][*key, "graph"])["facts"]["engine_precision"]
+
+    fused = ok(answers["ort"]["fusions", "true", "graph"])["facts"]
+    assert "1 Attention" in fused["fused_operators"] and fused["onnx_exporter"] == "torchscript"
+    assert "Attention" in kernels("fusions", "true") and "Attention" not in kernels("fusions", "false")
+    assert "Fused" in kernels("graph_optimization", "all")
+    assert "Fused" not in kernels("graph_optimization", "disable")
+
+
+def test_the_current_exporter_writes_one_graph_for_all_of_a_sessions_settings(answers):
+    tags = [plain(answers, name)["facts"] for name in ("ort", "openvino")]
+    assert {facts["onnx_exporter"] for facts in tags} == {"dynamo"}
+    assert {ok(answers["ort"][key])["facts"]["graph_cache"] for key in answers["ort"]
+            if key[0] == "graph_optimization"} == {"warm"}  # fmt: skip
 
 
 def test_an_outside_backends_prepare_is_not_bypassed_by_its_parent(answers):

@@ -18,8 +18,8 @@ from duelbench.data.rows import Row
 from duelbench.measure import agreement, outputs
 
 NEWER_PYTHON = Path(__file__).parents[1] / ".venv-transformers5/bin/python"
-PLAIN = {"torch": "eager", "tf": "graph", "ort": "graph", "torch5": "eager"}
-EXPORTED = ("resnet", "ctc")
+PLAIN = {"torch": "eager", "tf": "graph", "ort": "graph", "openvino": "graph", "torch5": "eager"}
+ENGINES, EXPORTED = ("ort", "openvino"), ("resnet", "ctc")
 ROWS = [Row(number, (), None, 0) for number in range(COUNT)]
 
 
@@ -56,10 +56,10 @@ def found(made):
         return job(home, name, batches=[1], folder="other", rows=[[f] for f in files], **fields)
 
     for framework, mode in PLAIN.items():
-        names = EXPORTED if framework == "ort" else KINDS
+        names = EXPORTED if framework in ENGINES else KINDS
         jobs = {(name, "plain"): job(home, name, mode) for name in names}
         led = {"led_by": expected["gpt2"]}
-        if framework != "ort":
+        if framework not in ENGINES:
             jobs["gpt2", "led"] = job(home, "gpt2", mode, [4], "sorted", data=led)
             jobs["resnet", "forward"] = job(home, "resnet", mode, [4], task="forward")
             jobs["whisper", "seeded"] = job(home, "whisper", mode, [2], rows=[])
@@ -109,7 +109,7 @@ def agreement_of(ours, theirs):
 
 
 @pytest.mark.parametrize(
-    ("framework", "name"), [(f, n) for f in PLAIN for n in (EXPORTED if f == "ort" else KINDS)]
+    ("framework", "name"), [(f, n) for f in PLAIN for n in (EXPORTED if f in ENGINES else KINDS)]
 )
 def test_every_framework_answers_as_transformers_own_code_does(made, found, framework, name):
     probe.ok(shapes := found[framework, name, "plain"])
@@ -141,7 +141,8 @@ def test_a_compiler_answers_alike_and_says_which_shapes_it_takes(
     ("framework", "name", "case"),
     [("tf", "resnet", "damaged"), ("tf", "ctc", "damaged"), ("tf", "resnet", "forward"),
      ("tf", "whisper", "forward"), ("ort", "whisper", "forward"), ("tf", "whisper", "seeded"),
-     ("torch5", "whisper", "seeded"), ("torch5", "resnet", "forward")],
+     ("torch5", "whisper", "seeded"), ("torch5", "resnet", "forward"),
+     ("openvino", "whisper", "forward")],
 )  # fmt: skip
 def test_random_weights_seeded_inputs_and_forward_are_alike_everywhere(
     found, framework, name, case

@@ -15,9 +15,9 @@ from duelbench.data.rows import Row
 from duelbench.measure import agreement, outputs
 
 BATCHINGS = [(4, 24, "longest"), (1, 24, "longest"), (4, 24, "sorted"), (4, 24, "max_length")]
-PLAIN = {"torch": "eager", "tf": "graph", "ort": "graph"}
-COMPILED = {"torch": ("torchscript", "compile"), "tf": ("eager", "xla"), "ort": ()}
-#: An export is a process of its own, so ONNX Runtime gets one kind for each form of output.
+PLAIN = {"torch": "eager", "tf": "graph", "ort": "graph", "openvino": "graph"}
+COMPILED = {"torch": ("torchscript", "compile"), "tf": ("eager", "xla"), "ort": (), "openvino": ()}
+#: An export is a process of its own, so the engines get one kind for each form of output.
 EXPORTED = ("nli", "qa", "embedder")
 
 
@@ -36,7 +36,7 @@ def job(home, name, mode="eager", shapes=BATCHINGS, **fields):
 def found(made):
     home, answers = made[0], {}
     for framework, mode in PLAIN.items():
-        names = EXPORTED if framework == "ort" else KINDS
+        names = EXPORTED if framework in ("ort", "openvino") else KINDS
         jobs = {(name, mode): job(home, name, mode) for name in names}
         jobs |= {
             ("embedder", m): job(home, "embedder", m, BATCHINGS[:1]) for m in COMPILED[framework]
@@ -68,7 +68,7 @@ def test_every_framework_and_batching_answers_as_the_pipeline_does(made, found):
             assert outputs.output_error(shape["outputs"], reference["outputs"]) < 1e-4
             assert len(shape["latency_ms"]) == 2 * shape["timed_batches"]
             checked += 1
-    assert checked == 4 * (2 * len(KINDS) + len(EXPORTED)) + 4
+    assert checked == 4 * (2 * len(KINDS) + 2 * len(EXPORTED)) + 4
 
 
 def test_a_compiler_says_how_it_takes_lengths_that_vary(found):
@@ -79,6 +79,11 @@ def test_a_compiler_says_how_it_takes_lengths_that_vary(found):
     assert {shapes("torch", "compile"), shapes("tf", "graph"), shapes("ort", "graph")} == {
         "dynamic"
     }
+
+
+def test_openvino_compiles_for_one_shape_where_the_rows_have_one(found):
+    told = [shape["facts"]["shapes"] for shape in found["openvino", "nli", "graph"]]
+    assert told == ["dynamic", "dynamic", "dynamic", "fixed"]
 
 
 @pytest.mark.parametrize("name", KINDS)

@@ -9,6 +9,7 @@ BUILT_IN = {
     "torch-compile": "#E69F00",
     "ort-graph": "#009E73",
     "tf-eager": "#8A8A8A",
+    "openvino-graph": "#7E57C2",
 }
 _OTHERS = (
     "#9467BD", "#8CB020", "#E0457B", "#17A9B8", "#A9714B", "#6F7BF7", "#C9A800", "#2E9E3F",

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from duelbench.errors import nearest
-from duelbench.keys import Setup
+from duelbench.keys import FLOATS, INT8, Setup
 
 OWN_BACKENDS = "duelbench.worker.backends."
 #: Variables that set or cap a library's threads. ``threads`` takes the place of them all.
@@ -14,14 +14,26 @@ THREAD_COUNTS = (
 )  # fmt: skip
 
 
+_DEVICES, _FLAG = ("cpu", "cuda"), ("false", "true")
+
+
 @dataclass(frozen=True)
 class Option:
     """``options.NAME``. The backend proves it with a tag of that name, or the cell fails."""
 
     values: tuple[str, ...]
     default: str | None = None  # the value that is the same as leaving it out
-    devices: tuple[str, ...] = ("cpu", "cuda")
+    devices: tuple[str, ...] = _DEVICES
     tolerance: float = 0  # of the output check, where the option costs precision
+    modes: tuple[str, ...] = ()  # unless it applies to all
+
+    def needs(self, setup: Setup) -> str | None:
+        """What the setup would have to be for this option to apply."""
+        if setup.device not in self.devices:
+            return f"device={' or '.join(self.devices)}"
+        if self.modes and setup.mode not in self.modes:
+            return f"accelerator={' or '.join(self.modes)}"
+        return None
 
 
 @dataclass(frozen=True)
@@ -32,30 +44,62 @@ class Declaration:
     is_exported: bool = False
     #: Ends the name of the environment that it prefers on CUDA, beside the driver's.
     own_cuda_environment: str | None = None
+    dtypes: tuple[str, ...] = FLOATS
+    devices: tuple[str, ...] = _DEVICES
+    int8_devices: tuple[str, ...] = ("cpu",)
+
+    def dtypes_on(self, device: str) -> tuple[str, ...]:
+        usable = (*FLOATS, *INT8) if device in self.int8_devices else FLOATS
+        return tuple(d for d in self.dtypes if d in usable) if device in self.devices else ()
 
 
 #: It multiplies with float16's ten bits of mantissa, and so gets float16's tolerance.
-_TF32 = Option(("false", "true"), default="false", devices=("cuda",), tolerance=2e-2)
+_TF32 = Option(_FLAG, default="false", devices=("cuda",), tolerance=2e-2)
+_COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 #: By the backend's package.
 BUILT_IN = {
     "pytorch": Declaration(
         ("eager", "torchscript", "compile"),
-        {"attention": Option(("eager", "sdpa")), "tf32": _TF32},
+        {
+            "attention": Option(("eager", "sdpa")),
+            "compile_mode": Option(_COMPILE_MODES, "default", modes=("compile",)),
+            "dynamic": Option(_FLAG, modes=("compile",)),
+            "freezing": Option(_FLAG, "false", modes=("compile", "torchscript")),
+            "tf32": _TF32,
+        },
+        dtypes=(*FLOATS, "int8"),
     ),
     "tensorflow": Declaration(
         ("graph", "eager", "xla"), {"tf32": _TF32}, own_cuda_environment="tf"
     ),
-    "ort": Declaration(("graph",), {"tf32": _TF32}, is_exported=True),
+    "ort": Declaration(
+        ("graph",),
+        {
+            "fusions": Option(_FLAG, "false"),
+            "graph_optimization": Option(("disable", "basic", "extended", "all"), "all"),
+            "tf32": _TF32,
+        },
+        is_exported=True,
+        dtypes=(*FLOATS, *INT8),
+    ),
+    "openvino": Declaration(
+        ("graph",),
+        {"performance_hint": Option(("latency", "throughput"), "latency")},
+        is_exported=True,
+        dtypes=(*FLOATS, "int8_static"),
+        devices=("cpu",),
+    ),
 }
 
 
 def declaration_of(setup: Setup) -> Declaration:
-    """A backend outside the package has the modes and options of its YAML."""
+    """A backend outside the package has the modes, options and dtypes of its YAML."""
     for package, declaration in BUILT_IN.items():
         if setup.backend.startswith(f"{OWN_BACKENDS}{package}."):
             return declaration
     options = {name: Option(tuple(values)) for name, values in setup.offered_options.items()}
-    return Declaration(tuple(setup.modes.values()), options)
+    modes, dtypes = tuple(setup.modes.values()), setup.offered_dtypes or FLOATS
+    return Declaration(modes, options, dtypes=dtypes, int8_devices=_DEVICES)
 
 
 def refusal_of(setup: Setup) -> str | None:
@@ -63,9 +107,15 @@ def refusal_of(setup: Setup) -> str | None:
     declared, backend = declaration_of(setup), setup.backend.rpartition(".")[2]
     if setup.mode not in declared.modes:
         return f"{backend} has no mode {setup.mode}. Its modes are: {', '.join(declared.modes)}."
+    if not (dtypes := declared.dtypes_on(setup.device)):
+        return f"{backend} does not run on {setup.device}. Use device={declared.devices[0]}."
+    if setup.dtype not in dtypes:
+        return f"{backend} has no {setup.dtype} on {setup.device}. It has: {', '.join(dtypes)}."
     for name, value in setup.options.items():
         if not (option := declared.options.get(name)) or setup.device not in option.devices:
             return f"{backend} has no options.{name} on {setup.device}."
+        if needed := option.needs(setup):
+            return f"options.{name} needs {needed}."
         if value not in option.values:
             return (
                 f"options.{name}={value} is unknown to {backend}. {nearest(value, option.values)}"

@@ -1,5 +1,6 @@
 """What a model is fed. The driver makes it once per workload, and every setup gets the same."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,10 +27,17 @@ class Inputs:
     new_tokens: int | None = None
     #: Of the user's data: the length that no row exceeds, here or in later batches. 1 for images.
     longest: int | None = None
+    #: Of the user's data: all rows have one shape, here and in later batches.
+    is_uniform: bool = False
 
     @property
     def is_data(self) -> bool:
         return self.longest is not None
+
+    @property
+    def has_one_shape(self) -> bool:
+        """But for a last batch of data that has fewer rows."""
+        return self.is_uniform or (not self.is_data and len(self.batches) == 1)
 
     @property
     def token_ids(self) -> Array | None:
@@ -41,24 +49,32 @@ class Inputs:
     def first_row(self) -> dict[str, Array]:
         return {name: array[:1] for name, array in self.batches[0].items() if name != SCORED}
 
+    @property
+    def digest(self) -> str:
+        found = hashlib.sha256()
+        for name, array in (pair for batch in self.batches for pair in batch.items()):
+            found.update(f"{name}{array.dtype}{array.shape}".encode() + array.tobytes())
+        return found.hexdigest()[:16]
+
     def save(self, path: Path) -> None:
         """In NumPy's own format, since the worker may have another version of it."""
         arrays: dict[str, Any] = {
             f"{n}/{name}": a for n, batch in enumerate(self.batches) for name, a in batch.items()
         }
         counts = [len(self.batches), self.items, self.new_tokens or 0, self.longest or 0]
-        np.savez(path, counts=counts, **arrays)
+        np.savez(path, counts=[*counts, self.is_uniform], **arrays)
 
     @classmethod
     def load(cls, path: str, part: slice = slice(None)) -> "Inputs":
         """``part`` says which of its batches."""
         with np.load(path) as archive:
-            count, items, new_tokens, longest = archive["counts"].tolist()
+            count, items, new_tokens, longest, is_uniform = archive["counts"].tolist()
             batches: dict[int, dict[str, Array]] = {number: {} for number in range(count)[part]}
             for number, name in (key.split("/", 1) for key in archive if key != "counts"):
                 if int(number) in batches:
                     batches[int(number)][name] = archive[f"{number}/{name}"]
-        return cls(tuple(batches.values()), items, new_tokens or None, longest or None)
+        lengths = new_tokens or None, longest or None, bool(is_uniform)
+        return cls(tuple(batches.values()), items, *lengths)
 
 
 def random_ids(workload: Workload, vocab_size: int, pad_id: int | None, is_check: bool) -> Inputs:

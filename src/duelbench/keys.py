@@ -32,6 +32,7 @@ from duelbench.parsers import (
     word,
 )  # fmt: skip
 
+FLOATS, INT8 = ("float32", "bfloat16", "float16"), ("int8", "int8_static")
 _SHORT_DTYPES = {"float32": "", "bfloat16": "bf16", "float16": "fp16"}
 _options = partial(entries, r"[a-z][a-z0-9_]*", "Name it with small letters, digits and _.")
 _of_model = partial(released, across="model")
@@ -164,7 +165,11 @@ class Setup:
     """How it is computed. A label's parts come in the order of these fields."""
 
     framework: str = released(
-        "", word, "torch, tf or ort (ONNX Runtime)", name="framework.name", param="framework"
+        "",
+        word,
+        "torch, tf, ort (ONNX Runtime) or openvino",
+        name="framework.name",
+        param="framework",
     )
     backend: str = released("", text, name="framework._target_", param=None)
     #: Each accelerator that the framework has, and the mode that it runs as.
@@ -175,6 +180,10 @@ class Setup:
     offered_options: dict[str, list[str]] = key(
         {}, _options(choices), name="framework.options", param=None, in_id=False
     )
+    offered_dtypes: tuple[str, ...] = key(
+        (), some_of(*FLOATS, *INT8), name="framework.dtypes", param=None, in_id=False
+    )
+    has_lossy_backend: bool = key(False, flag, name="framework.lossy", param=None, in_id=False)
     accelerator: str = released(
         "",
         word,
@@ -196,10 +205,10 @@ class Setup:
     device_index: int = released(0, whole(0), "which card, counted from 0", name="device.index")
     dtype: str = released(
         "float32",
-        one_of(*_SHORT_DTYPES),
-        "float32, bfloat16 or float16",
-        "See [dtypes](methodology.md#dtypes).",
-        label=lambda setup: _SHORT_DTYPES[setup.dtype],
+        one_of(*FLOATS, *INT8),
+        "float32, bfloat16, float16, int8 or int8_static",
+        "See [dtypes](methodology.md#dtypes) and [int8](engines.md#race-int8).",
+        label=lambda setup: _SHORT_DTYPES.get(setup.dtype, setup.dtype),
     )
     threads: int | None = released(
         None,
@@ -245,6 +254,15 @@ class Setup:
         is_text=True,
         needs_trust=True,
     )
+
+    @property
+    def is_lossy(self) -> bool:
+        """It is meant to change some answers, so no tolerance on its outputs can judge it."""
+        return self.has_lossy_backend or self.dtype in INT8
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.dtype == "int8_static"
 
     @cached_property
     def id(self) -> str:
@@ -338,6 +356,15 @@ class Settings:
         "a folder for locks",
         "Sweeps that share it never time at once on one device. "
         "Containers on one host should mount the same folder.",
+    )
+    cache_dir: str | None = _unstored(
+        None,
+        optional(text),
+        "a folder for exported graphs; by default, ~/.cache/duelbench",
+        "`XDG_CACHE_HOME` changes the default. See [the cache](engines.md#the-graph-cache).",
+    )
+    cache_limit: int | None = _unstored(
+        None, optional(size), "the most that cache_dir keeps; by default, 20GB"
     )
     fail_fast: bool = _unstored(False, flag, "stop after the first race with a failure")
     tags: dict[str, str] = key(

@@ -11,6 +11,7 @@ Parser = Callable[[Any], Any]
 
 ALIASES = {
     "pytorch": "torch", "pt": "torch", "tensorflow": "tf", "onnxruntime": "ort", "onnx": "ort",
+    "ov": "openvino",
     "gpu": "cuda", "torch.compile": "compile", "fp32": "float32", "bf16": "bfloat16",
     "fp16": "float16", "half": "float16", "training": "train", "generation": "generate",
 }  # fmt: skip

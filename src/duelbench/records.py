@@ -34,6 +34,8 @@ _OTHER_TAGS = (
     "kind", "model_class", "model_commit", "model_digest", "model_type", "onednn", "os",
     "exported_for", "parameters", "quantization", "sweep_folder", "threads_basis",
     "prepare_calls", "result_id", "variables", "best_in_budget", "head", "shapes",
+    "engine_precision", "int8_share", "int8_products", "int8_weight_bits", "fused_operators",
+    "onnx_exporter", "graph_cache", "graph_id", "streams",
 )  # fmt: skip
 
 

@@ -1,5 +1,6 @@
 """What measuring a cell gives, and what analysis makes of it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -44,9 +45,12 @@ class Readings:
     facts: Mapping[str, str] = field(default_factory=dict)
     reference: str = ""  # the label of the setup that the outputs were checked against
     contended: bool | None = None
+    lossy: bool | None = None  # true or absent
+    model_size_mb: float | None = None
     # From the first process: later ones find the file and compile caches warm.
     load_s: float | None = None
     prepare_s: float | None = None
+    output_cosine: float | None = None  # of a lossy setup
     # The largest over all processes.
     output_error: float | None = None
     peak_memory_mb: float | None = None
@@ -58,7 +62,8 @@ class Readings:
     padding_share: float | None = None
     preprocess_ms: float | None = None  # for one batch
     cut_rows: float | None = None
-    # From the first process, on all rows that were drawn.
+    calibration_rows: float | None = None
+    # From the first process, on all rows that were drawn, less any that calibration took.
     agreement_measure: str = ""
     agreement_rows: float | None = None
     agreement: float | None = None
@@ -170,6 +175,13 @@ class Result(Readings):
     @property
     def is_reference(self) -> bool:
         return self.reference == self.label
+
+    @property
+    def agreement_mark(self) -> str:
+        """Rounded down, so that nothing short of all reads as 100%."""
+        if self.agreement is None:
+            return "quality not measured"
+        return f"{math.floor(self.agreement * 1e4 + 1e-6) / 100:.2f}% agreement"
 
     @property
     def label(self) -> str:

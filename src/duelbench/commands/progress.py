@@ -12,7 +12,7 @@ from duelbench.cells import Race
 from duelbench.commands.forecast import Forecast
 from duelbench.keys import Measure
 from duelbench.names import shape_name
-from duelbench.report import digits
+from duelbench.report import digits, quality
 from duelbench.report.terminal import console_for, printable
 from duelbench.results import Result
 
@@ -76,6 +76,7 @@ class Meter:
                     f"[{self._done}/{self._cells}] {result.model}{task} "
                     f"{shape_name(result.batch, result.seq_len)} {result.setup}: {result.status}"
                     + (f", mean {digits.mean_and_std(result.timing)} ms" if result.timing else "")
+                    + (f", {mark}" if (mark := quality.mark_of(result)) else "")
                     + (f" ({left})" if result is results[-1] and self._done < self._cells else "")
                 )
         self._bar.update(self._task, completed=self._done, description=left, refresh=True)

@@ -35,6 +35,26 @@ def check_keys(workload: Workload) -> None:
             raise BadInput(f"{name}={as_text(value)} needs data. Add data=FILE, or leave it out.")
 
 
+def check_calibration(cells: Iterable[Cell]) -> None:
+    for workload in {c.workload.id: c.workload for c in cells if c.setup.is_calibrated}.values():
+        if not workload.data:
+            raise BadInput(
+                "dtype=int8_static is calibrated on your rows, and so needs data. "
+                "Add task=predict data=FILE, or use dtype=int8, which needs none."
+            )
+        if (count := len((found := rows.rows_of(workload)).chosen)) < rows.FEWEST_TO_CALIBRATE:
+            raise BadInput(
+                f"data={workload.data} has {count} {_UNITS[found.medium]}{'s' * (count > 1)}, and "
+                f"dtype=int8_static needs {rows.FEWEST_TO_CALIBRATE} or more: some to calibrate "
+                "on, and the rest to judge it by."
+            )
+        if not found.judged(found.for_calibration(workload.seed)):
+            raise BadInput(
+                f"data={workload.data} repeats so few rows that none would be left to judge "
+                "dtype=int8_static by, after its calibration. Add different ones."
+            )
+
+
 def read(cells: Iterable[Cell]) -> list[str]:
     """Refuse data that cannot be measured, and say what was read, for the terminal alone."""
     lines = []

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from duelbench.cells import Cell, Plan, races_of
 from duelbench.config import baseline, data_keys, grid, hydra_node, schema
+from duelbench.config.fitting import with_own_dtypes, with_own_options
 from duelbench.config.launcher import Launcher, launcher_of
 from duelbench.config.lengths import Lengths
-from duelbench.config.options import with_own_options
 from duelbench.config.overrides import read_overrides
 from duelbench.config.paths import Locator
 from duelbench.config.presets import open_presets
@@ -65,6 +65,7 @@ def checked_plan(cells: Sequence[Cell], flat: Flat, secrets: Collection[str]) ->
     settings = schema.settings_of(flat)
     check_variables(cells, secrets)
     _check_tags(settings.tags, cells)
+    data_keys.check_calibration(cells)
     cells = [
         c if c.across == settings.across else replace(c, across=settings.across) for c in cells
     ]
@@ -76,8 +77,9 @@ def distinct_cells(configs: Sequence[tuple[Flat, int]]) -> tuple[list[Cell], lis
     """The cells that make sense, once each, and a line about the others."""
     found = [(flat, schema.cell_of(flat, interpreter)) for flat, interpreter in configs]
     pairs = (f"{f['framework.name']} with {f['accelerator.name']}" for f, c in found if not c)
-    senseless = ", ".join(dict.fromkeys(pairs))
-    sensible, dropped = with_own_options([cell for _, cell in found if cell])
+    paired, unpaired = with_own_dtypes([cell for _, cell in found if cell])
+    senseless = ", ".join(dict.fromkeys([*pairs, *unpaired]))
+    sensible, dropped = with_own_options(paired)
     if not sensible:
         modes = ", ".join(configs[0][0]["framework.modes"])
         raise BadInput(

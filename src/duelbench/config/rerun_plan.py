@@ -6,9 +6,9 @@ from typing import Any
 
 from duelbench.cells import Cell
 from duelbench.config import data_keys, grid, hydra_node, paths, schema, stored
+from duelbench.config.fitting import with_own_options
 from duelbench.config.launcher import launcher_of
 from duelbench.config.lengths import Lengths
-from duelbench.config.options import with_own_options
 from duelbench.config.overrides import Axis, Overrides, is_interpolated, read_overrides
 from duelbench.config.planning import Planned, checked_plan
 from duelbench.config.presets import Presets, open_presets

@@ -15,7 +15,7 @@ from duelbench.parsers import optional, text, whole
 
 #: The newest that is read. A file is written in the oldest format that can hold it, so that
 #: earlier releases can open it. docs/results.md describes each.
-FORMAT = 4
+FORMAT = 5
 _ALWAYS_STORED = {name for name, key in KEYS.items() if key.is_released and key.is_stored}
 
 
@@ -33,6 +33,8 @@ def dump_cell(cell: Cell, settings: Settings) -> dict[str, Any]:
         place["source_in_id"], version = cell.workload.other_source, 3
     if cell.workload.task == "predict" or cell.workload.data or not cell.workload.seq_len:
         version = 4
+    if cell.setup.is_lossy or cell.setup.offered_dtypes:
+        version = 5
     return {"format": version, "cell": place, **schema.nested(flat)}
 
 

@@ -29,6 +29,8 @@ _ROWS_TO_JUDGE_COLUMNS_BY = 1000
 #: Enough batches for a 95th percentile to be more than their maximum.
 _TIMED_BATCHES = 20
 _FEWEST_TIMED_ROWS = 48
+#: Calibration takes a quarter of the rows, up to this many.
+_MOST_CALIBRATED, FEWEST_TO_CALIBRATE = 100, 16
 
 
 class Row(NamedTuple):
@@ -56,6 +58,19 @@ class Rows:
         unit = math.lcm(*batches) if math.lcm(*batches) <= available else max(batches)
         wanted = max(_TIMED_BATCHES * max(batches), _FEWEST_TIMED_ROWS)
         count = min(math.ceil(wanted / unit), available // unit) * unit
+        return self._spread(count, seed)
+
+    def for_calibration(self, seed: int) -> list[int]:
+        """The same for any batch size, so that one calibration serves them all."""
+        return self._spread(min(len(self.chosen) // 4, _MOST_CALIBRATED), seed)
+
+    def judged(self, calibrated: Iterable[int]) -> list[int]:
+        """The places of the rows that calibration did not see, not even in a copy."""
+        seen = {self.chosen[place].inputs for place in calibrated}
+        return [place for place, row in enumerate(self.chosen) if row.inputs not in seen]
+
+    def _spread(self, count: int, seed: int) -> list[int]:
+        available = len(self.chosen)
         by_size = sorted(range(available), key=lambda place: self.chosen[place].size)
         places = [by_size[(2 * step + 1) * available // (2 * count)] for step in range(count)]
         random.Random(seed).shuffle(places)

@@ -1,14 +1,13 @@
 """Make a workload's inputs, once for all its setups."""
 
 import json
-from collections.abc import Collection
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from duelbench.cells import Cell
+from duelbench.cells import Cell, Race
 from duelbench.data.rows import Row, rows_of
 from duelbench.errors import BadInput, StoreError
 from duelbench.inputs import random_ids
@@ -16,12 +15,12 @@ from duelbench.measure import agreement
 from duelbench.measure.environment import environment_of, python_of, threads_of
 from duelbench.measure.pool import Pool
 from duelbench.measure.process import Failure, Process
-from duelbench.measure.worker import Worker
+from duelbench.measure.worker import Calibration, Worker
 from duelbench.media import TEXT
 from duelbench.worker.job import Job
 from duelbench.worker.replies import Encoded, Opened
 
-_FILES = ("timed.npz", "checked.npz", "all.npz", "rows.json")
+_FILES = ("timed.npz", "checked.npz", "all.npz", "calibration.npz", "rows.json")
 
 
 @dataclass(frozen=True)
@@ -29,9 +28,10 @@ class Feed:
     timed: Path
     checked: Path  # for the output check
     every_row: Path  # for agreement
+    calibrated: Path
     scratch: Path
     # Only with data, but for what was encoded of seeded images or audio
-    rows: tuple[Row, ...] = ()
+    rows: tuple[Row, ...] = ()  # those that are judged
     classes: list[int] | None = None
     encoded: Encoded | None = None
     #: By the names of ``Readings``.
@@ -41,26 +41,34 @@ class Feed:
     def calls_per_pass(self) -> int:
         return self.encoded["timed_batches"] if self.encoded else 1
 
+    @property
+    def calibration(self) -> Calibration | None:
+        digest = self.encoded and self.encoded["calibration"]
+        return Calibration(self.calibrated, digest) if digest else None
+
     def answers_from(self, worker: Worker, theirs: list[Any] | None = None) -> list[Any]:
         """In the order of the rows. A generator is led along the reference's text, ``theirs``."""
         assert self.encoded
-        order, is_led = self.encoded["order"], self.encoded["head"] == "generation"
+        order = np.argsort(np.argsort(self.encoded["order"]))  # among the judged rows
+        is_led = self.encoded["head"] == "generation"
         given = [theirs[place] for place in order] if theirs and is_led else None
         answers = worker.answers(self.every_row, self.encoded["batches"], given)
         return [answers[place] for place in np.argsort(order)]
 
     def delete(self) -> None:
-        for file in (self.timed, self.checked, self.every_row, self.scratch):
+        for file in (self.timed, self.checked, self.every_row, self.calibrated, self.scratch):
             file.unlink(missing_ok=True)
 
 
-def feed_for(cell: Cell, opened: Opened, batches: Collection[int], pool: Pool) -> Feed:
-    """``batches`` are all the batch sizes of its race, which must time the same rows."""
-    timed, checked, every_row, scratch = (pool.scratch / f"{cell.workload.id}-{n}" for n in _FILES)
-    feed = Feed(timed, checked, every_row, scratch)
+def feed_for(cell: Cell, opened: Opened, race: Race, pool: Pool) -> Feed:
+    """All cells of its ``race`` time the same rows, and are judged on the same rows."""
+    timed, checked, every_row, calibrated, scratch = (
+        pool.scratch / f"{cell.workload.id}-{name}" for name in _FILES
+    )
+    feed = Feed(timed, checked, every_row, calibrated, scratch)
     try:
         if cell.workload.data:
-            return _from_data(feed, cell, batches, pool)
+            return _from_data(feed, cell, race, pool)
         if opened["medium"] != TEXT:
             scratch.write_text(json.dumps({"medium": opened["medium"], "rows": []}))
             encoded = _encoded(feed, cell, pool)
@@ -75,34 +83,43 @@ def feed_for(cell: Cell, opened: Opened, batches: Collection[int], pool: Pool) -
     return feed
 
 
-def _from_data(feed: Feed, cell: Cell, batches: Collection[int], pool: Pool) -> Feed:
+def _from_data(feed: Feed, cell: Cell, race: Race, pool: Pool) -> Feed:
     workload = cell.workload
     try:
         rows = rows_of(workload)
     except BadInput as error:
         raise Failure("unavailable", str(error)) from None
-    timed = rows.timed(batches, workload.seed)
-    given = {"medium": rows.medium, "rows": [row.inputs for row in rows.chosen], "timed": timed}
+    timed = rows.timed({one.workload.batch for one in race}, workload.seed)
+    calibrates = any(one.setup.is_calibrated for one in race)
+    calibrated = rows.for_calibration(workload.seed) if calibrates else []
+    places = {"timed": timed, "calibrated": calibrated, "judged": rows.judged(calibrated)}
+    given = {"medium": rows.medium, "rows": [row.inputs for row in rows.chosen], **places}
     feed.scratch.write_text(json.dumps(given | {"folder": workload.data}))
+    judged = tuple(rows.chosen[place] for place in places["judged"])
     encoded = _encoded(feed, cell, pool)
     classes = None
     if workload.labels:
-        classes = agreement.classes_of(rows.chosen, encoded["head"], encoded["classes"])
-    readings = {"timed_rows": len(timed), **encoded["readings"]}
-    return replace(feed, rows=rows.chosen, classes=classes, encoded=encoded, readings=readings)
+        classes = agreement.classes_of(judged, encoded["head"], encoded["classes"])
+    readings: dict[str, Any] = {
+        "timed_rows": len(timed),
+        "calibration_rows": len(calibrated) or None,
+    }
+    readings |= encoded["readings"]
+    return replace(feed, rows=judged, classes=classes, encoded=encoded, readings=readings)
 
 
 def _encoded(feed: Feed, cell: Cell, pool: Pool) -> Encoded:
     """In a process of its own, so that the tokeniser weighs on no setup's memory."""
     setup, workload = cell.setup, cell.workload
     job = Job.of(workload, setup, threads=threads_of(setup), scratch=str(pool.scratch))
+    files = feed.scratch, feed.timed, feed.checked, feed.every_row, feed.calibrated
     process = Process(python_of(setup), environment_of(setup), pool.limits)
     try:
         process.send(
             "encode",
             job=asdict(job),
             batching=(workload.batch, workload.seq_len, workload.padding, workload.new_tokens),
-            files=[str(file) for file in (feed.scratch, feed.timed, feed.checked, feed.every_row)],
+            files=list(map(str, files)),
         )
         reply: Any = process.receive(0)
     finally:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from duelbench.cells import Cell, Heat, Race, grouped, heats_of
 from duelbench.declare import keys_of
+from duelbench.frameworks import declaration_of
 from duelbench.keys import Model, Settings
 from duelbench.measure import lock, machine
 from duelbench.measure.pool import Pool, temporary_folder
@@ -13,6 +14,7 @@ from duelbench.measure.process import Limits
 from duelbench.measure.race import Round
 from duelbench.measure.scoreboard import Scoreboard
 from duelbench.results import Measurement, Progress
+from duelbench.worker.cache import Cache, usual_home
 
 
 class Observer:
@@ -64,9 +66,11 @@ def measure(
 def _measure_races(
     boards: list[Scoreboard], settings: Settings, limits: Limits, observer: Observer, folder: Path
 ) -> Generator[list[Measurement], None, None]:
+    setups = [cell.setup for board in boards for cell in board.race]
+    cache = Cache(settings.cache_dir or usual_home(), settings.cache_limit)
     for process in range(min(board.sets_done for board in boards), settings.measure.processes):
         due = [board for board in boards if board.sets_done == process]
-        with contextlib.closing(Pool(limits, folder, observer.loaded)) as pool:
+        with contextlib.closing(Pool(limits, folder, observer.loaded, cache)) as pool:
             pool.start(due[0].race)
             observer.importing()
             while due:
@@ -81,6 +85,8 @@ def _measure_races(
                 else:
                     boards.remove(board)  # or its samples and logs would stay until the heat ends
                     yield board.close()
+    if any(declaration_of(setup).is_exported for setup in setups):
+        cache.trim()  # a worker had to spare the graphs that were in use
 
 
 def _sharing_workers(heat: Heat) -> list[list[Race]]:

@@ -1,6 +1,7 @@
 """Whether a setup computes what the reference does."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,11 +20,18 @@ TOLERANCE = {"float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
 #: Gradients gather more rounding: 2e-4 between frameworks for DistilGPT2, and 0.23 in bfloat16 for
 #: BERT on eight tokens. A model with frozen layers is still beyond every limit.
 TRAINING_TOLERANCE = {"float32": 1e-3, "float16": 1e-1, "bfloat16": 4e-1}
+#: A good int8 model is further from the reference than any tolerance could allow. This only keeps
+#: a broken one from being timed; agreement says how good the others are.
+LEAST_COSINE = 0.8
 
 
 def reference_for(cells: Sequence[Cell]) -> Cell:
     """A workload's first setup in full float32 without an accelerator, or a plain variant."""
-    original = [cell for cell in cells if not declaration_of(cell.setup).is_exported]
+    original = [
+        cell
+        for cell in cells
+        if not (declaration_of(cell.setup).is_exported or cell.setup.has_lossy_backend)
+    ]
     for cell in original:
         is_exact = cell.setup.dtype == "float32" and not option_tolerance(cell.setup)
         if is_exact and cell.setup.accelerator in ("none", "eager"):
@@ -37,9 +45,18 @@ def reference_for(cells: Sequence[Cell]) -> Cell:
 def _source_of(exported: Setup) -> Setup:
     """PyTorch as it exports: in the same environment, which may have it for the CPU only."""
     backend, modes = f"{OWN_BACKENDS}pytorch.TorchBackend", {"none": "eager"}
-    return replace(
-        exported, framework="torch", backend=backend, modes=modes, device="cpu", device_index=0
-    )
+    own = replace(exported, backend=backend, modes=modes, has_lossy_backend=False)
+    return replace(own, framework="torch", device="cpu", device_index=0)
+
+
+def check_alike(outputs: Packed, reference: Packed, cell: Cell, label: str) -> None:
+    """``label`` is the reference's."""
+    error = output_error(outputs, reference)
+    if not cell.setup.is_lossy:
+        check_close(error, cell, label)
+    elif (cosine := output_cosine(outputs, reference)) < LEAST_COSINE:
+        found = f"its outputs have a cosine of {math.floor(cosine * 100) / 100:g} with {label}'s"
+        raise Failure("mismatch", f"{found}; a lossy setup needs {LEAST_COSINE}")
 
 
 def check_close(error: float, cell: Cell, reference: str) -> None:
@@ -56,7 +73,7 @@ def check_close(error: float, cell: Cell, reference: str) -> None:
 def agree(outputs: Packed, reference: Packed, cell: Cell) -> bool:
     try:
         check_finite(outputs)
-        check_close(output_error(outputs, reference), cell, "")
+        check_alike(outputs, reference, cell, "")
     except Failure:
         return False
     return True
@@ -91,26 +108,58 @@ def _relative(values: Any, expected: Any) -> float:
     return float(np.linalg.norm(values - expected) / max(float(np.linalg.norm(expected)), 1e-30))
 
 
-def _generation_error(outputs: Packed, reference: Packed) -> float:
-    """After a near-tie two correct programs write different text, so tokens are not compared.
+def output_cosine(outputs: Packed, reference: Packed) -> float:
+    """That of the least alike output. The two have passed ``output_error``."""
+    if "tokens" in outputs:
+        return _generation_cosine(outputs, reference)
+    shared = outputs.keys() & reference.keys()
+    return min(_cosine(values_of(outputs[name]), values_of(reference[name])) for name in shared)
 
-    Up to and including the first step at which they part, both saw the same text. There the
-    best logits must agree, and the reference must have rated the other's choice almost as high
-    as its own.
+
+def _cosine(values: Any, expected: Any) -> float:
+    norms = float(np.linalg.norm(values) * np.linalg.norm(expected))
+    return min(float(values @ expected) / norms, 1) if norms else float(all(values == expected))
+
+
+def _shared_steps(outputs: Packed, reference: Packed) -> Iterator[list[dict[str, Any]]]:
+    """Each row on both sides, up to and including the first step at which they part.
+
+    After a near-tie two correct programs write different text. Until then, both saw the same.
     """
     ours, theirs = (
         {name: values_of(packed).reshape(packed["shape"]) for name, packed in side.items()}
         for side in (outputs, reference)
     )
-    errors = []
     for row, tokens in enumerate(ours["tokens"]):
         parted = np.flatnonzero(tokens != theirs["tokens"][row])
         shared = parted[0] + 1 if parted.size else len(tokens)
-        expected = theirs["top_logits"][row, :shared]
-        errors.append(_relative(ours["top_logits"][row, :shared], expected))
-        if parted.size:
-            logits = expected[-1]
-            rated = logits[theirs["top_ids"][row, shared - 1] == tokens[shared - 1]]
+        yield [{name: array[row, :shared] for name, array in s.items()} for s in (ours, theirs)]
+
+
+def _generation_error(outputs: Packed, reference: Packed) -> float:
+    """The best logits must agree. Where the two part, the reference must have rated the other's
+    choice almost as high as its own."""
+    errors = []
+    for ours, theirs in _shared_steps(outputs, reference):
+        errors.append(_relative(ours["top_logits"], theirs["top_logits"]))
+        if (chosen := ours["tokens"][-1]) != theirs["tokens"][-1]:
+            logits = theirs["top_logits"][-1]
+            rated = logits[theirs["top_ids"][-1] == chosen]
             gap = (logits[0] - rated[0]) / max(np.abs(logits).max(), 1e-30) if rated.size else 1.0
             errors.append(float(gap))
     return max(errors)
+
+
+def _generation_cosine(outputs: Packed, reference: Packed) -> float:
+    """Of how far each of the best tokens leads the last of them.
+
+    Sorted logits would not do: those of any two models have a cosine near 1.
+    """
+    leads: list[dict[tuple[int, int, float], float]] = [{}, {}]
+    for row, sides in enumerate(_shared_steps(outputs, reference)):
+        for found, side in zip(leads, sides, strict=True):
+            for (step, rank), token in np.ndenumerate(side["top_ids"]):
+                logits = side["top_logits"][step]
+                found[row, step, token] = logits[rank] - logits[-1]
+    places = sorted(leads[0].keys() | leads[1].keys())
+    return _cosine(*(np.array([side.get(place, 0) for place in places]) for side in leads))

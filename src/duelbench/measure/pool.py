@@ -11,6 +11,7 @@ from duelbench.errors import StoreError
 from duelbench.measure import machine
 from duelbench.measure.process import Limits
 from duelbench.measure.worker import Worker
+from duelbench.worker.cache import Cache
 
 _IMPORTS_BYTES = 10**9  # generous, for a framework and transformers without a model
 
@@ -28,8 +29,13 @@ class Pool:
     """Has one worker for each label, which serves that label's cell in race after race."""
 
     def __init__(
-        self, limits: Limits, scratch: Path, on_load: Callable[[Cell, Mapping[str, str]], None]
+        self,
+        limits: Limits,
+        scratch: Path,
+        on_load: Callable[[Cell, Mapping[str, str]], None],
+        cache: Cache | None = None,
     ) -> None:
+        self._cache = cache and {"cache_dir": str(cache.home), "cache_limit": cache.limit_bytes}
         self.limits, self.scratch, self._on_load = limits, scratch, on_load
         self._workers: dict[str, Worker] = {}
         self._folders = contextlib.ExitStack()
@@ -38,9 +44,9 @@ class Pool:
 
     def __getitem__(self, cell: Cell) -> Worker:
         if cell.label not in self._workers:
-            # It outlives a lost process, which spares the next one its export.
             folder = self._folders.enter_context(temporary_folder(self.scratch))
-            self._workers[cell.label] = Worker(cell, self.limits, folder, self._on_load)
+            folders = {"scratch": folder, **(self._cache or {})}
+            self._workers[cell.label] = Worker(cell, self.limits, folders, self._on_load)
         return self._workers[cell.label]
 
     def start(self, cells: Iterable[Cell]) -> None:

@@ -80,15 +80,16 @@ class Round:
             raise Failure("oom", reason, may_fit_alone=True)
 
     def _make_inputs(self, cell: Cell) -> None:
-        opened, batches = self._pool[cell].opened, {c.workload.batch for c in self._board.race}
+        opened = self._pool[cell].opened
         assert opened is not None
-        self._board.feeds[cell.workload.id] = feed_for(cell, opened, batches, self._pool)
+        self._board.feeds[cell.workload.id] = feed_for(cell, opened, self._board.race, self._pool)
 
     def _feed(self, cell: Cell) -> Feed:
         return self._board.feeds[cell.workload.id]
 
     def _prepare(self, cell: Cell) -> Prepared:
-        return self._pool[cell].prepare(self._feed(cell).timed, self._feed(cell).checked)
+        feed = self._feed(cell)
+        return self._pool[cell].prepare(feed.timed, feed.checked, feed.calibration)
 
     def _read_reference(self, reference: Cell) -> None:
         found = self._prepare(reference)["outputs"]
@@ -181,6 +182,7 @@ class Round:
                 cell,
                 load_s=worker.loaded["load_s"],
                 prepare_s=prepared["prepare_s"],
+                model_size_mb=(size := prepared["model_bytes"]) and size / 1e6,
                 facts=worker.loaded["facts"] | prepared["facts"],
                 notes=(*prepared["notes"], *(feed.encoded["notes"] if feed.encoded else ())),
                 **feed.readings,
@@ -192,7 +194,10 @@ class Round:
                 board.warn(cell, _LOSS_ONLY)
             error = outputs.output_error(prepared["outputs"], expected)
             board.note_peak(cell, output_error=error)
-            outputs.check_close(error, cell, board.references[cell.workload.id].label)
+            if cell.setup.is_lossy:
+                board.note(cell, output_cosine=outputs.output_cosine(prepared["outputs"], expected))
+            reference = board.references[cell.workload.id].label
+            outputs.check_alike(prepared["outputs"], expected, cell, reference)
         if feed.rows and not board[cell].agreement_rows and board[cell].accuracy is None:
             self._judge(cell, feed)
 

@@ -14,6 +14,7 @@ from duelbench.secrecy import without_passwords
 from duelbench.version import __version__
 
 _CONTENDED = "Other programs used the CPU during timing. Stop them, and run the cell again."
+_UNJUDGED = "quality not measured: lossy setups change answers, and only data= shows how many"
 
 
 class Scoreboard:
@@ -60,6 +61,7 @@ class Scoreboard:
             notes=found.notes,
             facts=found.facts,
             output_error=found.output_error if failure.status == "mismatch" else None,
+            output_cosine=found.output_cosine if failure.status == "mismatch" else None,
             log=failure.log or found.log,
         )
 
@@ -82,10 +84,13 @@ class Scoreboard:
         facts = {**found.facts, **machine.facts(), "version.duelbench": __version__}
         if found.status == "ok":
             found = replace(found, warnings=self._warnings(found, self[reference]))
+        is_unjudged = setup.is_lossy and found.status == "ok" and not found.cell.workload.data
+        unjudged = [_UNJUDGED] * is_unjudged
         return replace(
             found,
             facts=facts | environment.facts_of(setup),
-            notes=tuple(dict.fromkeys([*found.notes, *environment.notes_on(setup)])),
+            lossy=setup.is_lossy or None,
+            notes=tuple(dict.fromkeys([*unjudged, *found.notes, *environment.notes_on(setup)])),
             reason=without_passwords(found.reason),
             log=without_passwords(found.log),
             reference="" if found.output_error is None else reference.label,

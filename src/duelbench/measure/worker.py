@@ -49,15 +49,21 @@ class Peaks(NamedTuple):
     log: str
 
 
+class Calibration(NamedTuple):
+    file: Path
+    digest: str
+
+
 class Worker:
     def __init__(
         self,
         cell: Cell,
         limits: Limits,
-        scratch: str,
+        folders: Mapping[str, Any],
         on_load: Callable[[Cell, Mapping[str, str]], None],
     ) -> None:
-        self._cell, self._limits, self._scratch, self._on_load = cell, limits, scratch, on_load
+        """``folders`` are the fields of its ``Job`` that say where it may write."""
+        self._cell, self._limits, self._folders, self._on_load = cell, limits, folders, on_load
         self.state = State.STOPPED
         # Of the present process
         self.process: Process | None = None
@@ -65,6 +71,7 @@ class Worker:
         self._load_log = ""
         self._prepared: tuple[Path, Prepared] | None = None
         self._first_resting_bytes = 0
+        self._calibrated_on: str | None = None
         # Learned from any process, and true of the next
         self.opened: Opened | None = None
         self.loaded: Loaded | None = None
@@ -81,7 +88,7 @@ class Worker:
         except Failure as failure:
             self._cannot_load = failure
             return
-        job = Job.of(self._cell.workload, setup, threads=threads_of(setup), scratch=self._scratch)
+        job = Job.of(self._cell.workload, setup, threads=threads_of(setup), **self._folders)
         self.process.send("open", **asdict(job))
         self.state, self._load_log = State.IMPORTING, ""
 
@@ -94,16 +101,21 @@ class Worker:
         assert self.opened is not None
         return self.opened
 
-    def prepare(self, timed: Path, checked: Path) -> Prepared:
+    def prepare(self, timed: Path, checked: Path, given: Calibration | None = None) -> Prepared:
         """Get to PREPARED for the inputs in these files, from any state."""
         if self._prepared and self._prepared[0] == timed:
             return self._prepared[1]
         if self.state is State.PREPARED:
             self.finish()
+        calibration = given if self._cell.setup.is_calibrated else None
+        if calibration and self.state is State.LOADED and calibration.digest != self._calibrated_on:
+            self.end()
         self.open()
         assert self.process is not None
         if self.state is State.OPEN:
-            loaded = self.loaded = self._ask("load")
+            rows = {"calibration": str(calibration.file)} if calibration else {}
+            loaded = self.loaded = self._ask("load", 0, True, **rows)
+            self._calibrated_on = calibration.digest if calibration else None
             self.state, self.loaded_bytes = State.LOADED, max(self.process.resident_bytes(), 1)
             self._load_log = self.process.log.text()
             self._on_load(self._cell, loaded["facts"])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from duelbench.cells import grouped
-from duelbench.report import digits, wording
+from duelbench.report import digits, quality, wording
 from duelbench.report.outcome import Outcome, outcomes_of
 from duelbench.report.sections import in_order, sections_of
 from duelbench.results import Estimate, Result
@@ -29,6 +29,8 @@ class Overall:
     baseline_mean_s: float | None = None
     output_error: float | None = None
     basis: str = ""
+    #: The two labels, with their agreement if they are lossy.
+    marked: tuple[str, str] = ("", "")
 
     @property
     def paired_speedup(self) -> Estimate | None:
@@ -81,6 +83,7 @@ def _overall(
         _mean_s([baselines.get(result.race) for result, _ in used]),
         max(errors, default=None),
         members[0].speedup_basis,
+        (quality.marked(label, members), quality.marked(baseline, baselines.values())),
     )
 
 
@@ -122,7 +125,8 @@ def tally(results: Sequence[Result]) -> str:
 def _latency_range(finished: Sequence[Result]) -> str:
     medians = [result.timed.latency_median_ms for result in finished]
     span = " to ".join(dict.fromkeys(map(digits.significant, (min(medians), max(medians)))))
-    return f"A call takes {span} ms (median)."
+    mark = quality.mark_of(*finished)
+    return f"A call takes {span} ms (median){f', with {mark}' * bool(mark)}."
 
 
 def _best_throughput(finished: Sequence[Result]) -> str:
@@ -135,6 +139,8 @@ def _best_throughput(finished: Sequence[Result]) -> str:
     where += f" and length {best.seq_len}" if best.seq_len else ""
     if factor := best.timed.real_time_factor:
         where += f" (real-time factor {digits.significant(factor)})"
+    if mark := quality.mark_of(best):
+        where += f", with {mark}"
     return f"The best throughput is {rate}, from {where}."
 
 
@@ -153,10 +159,10 @@ _CLAIMS = {
 def _comparison(overall: Overall, has_others: bool, is_busy: bool) -> str:
     speedup = overall.speedup
     assert speedup is not None
-    factor = digits.factor(speedup)
+    factor, (label, baseline) = digits.factor(speedup), overall.marked
     claim = _CLAIMS[wording.finding(overall.paired_speedup, overall.margin)].format(
-        who=f"{overall.label}, the best challenger," if has_others else overall.label,
-        baseline=overall.baseline,
+        who=f"{label}, the best challenger," if has_others else label,
+        baseline=baseline,
         factor=factor,
         gap=f"{factor} {'faster' if speedup.value >= 1 else 'slower'}",
     )
@@ -170,7 +176,11 @@ def _comparison(overall: Overall, has_others: bool, is_busy: bool) -> str:
 
 
 def _winners(finished: Sequence[Result], outcomes: Sequence[Outcome]) -> str:
-    contested = [(one, one.leader.label) for one in outcomes if one.leader and one.is_contested]
+    contested = [
+        (one, quality.marked(one.leader.label, finished))
+        for one in outcomes
+        if one.leader and one.is_contested
+    ]
     if not contested or (len(contested) < 2 and len({result.label for result in finished}) < 3):
         return ""
     verbs = {"winner": "wins", wording.PROBABLY_FASTER: "probably wins"}

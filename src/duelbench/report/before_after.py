@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from duelbench.report import digits
+from duelbench.report import digits, quality
 from duelbench.report.listing import Listing
 from duelbench.report.sections import Section, sections_of, shape_of
 from duelbench.results import Result
@@ -28,7 +28,7 @@ def _row(new: Result) -> tuple[str, ...]:
         str(shape_of(new)),
         " -> ".join(dict.fromkeys([new.original_setup, new.setup])),
         digits.significant(old_ms) if old_ms else new.original_status,
-        digits.median_or_status(new),
+        "\n".join(filter(None, (digits.median_or_status(new), quality.mark_of(new)))),
         "" if change is None else _in_words(change),
     )
 

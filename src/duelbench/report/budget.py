@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from duelbench.cells import grouped
-from duelbench.report import digits, wording
+from duelbench.report import digits, quality, wording
 from duelbench.report.listing import Listing
 from duelbench.report.outcome import Outcome, outcomes_of
 from duelbench.report.sections import Section, sections_of
@@ -102,9 +102,10 @@ def _doubts(best: Result, outcome: Outcome, budget: Budget) -> set[str]:
 def _row(best: Result, doubts: set[str]) -> tuple[str, ...]:
     timing = best.timed
     doubt = "tied" if doubts <= {wording.TIE, wording.CLOSE} else "unproven"
+    said = doubt * bool(doubts), quality.mark_of(best)
     return (
         str(best.seq_len or "-"),
-        best.series + f"\n({doubt})" * bool(doubts),
+        best.series + "".join(f"\n({word})" for word in said if word),
         str(best.batch),
         digits.significant(timing.throughput, 2),
         *map(digits.if_known, (timing.latency_median_ms, timing.latency_p95_ms, best.memory_mb)),

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from duelbench.colours import colour_of
+from duelbench.report import quality
 from duelbench.report.answer import Overall
 from duelbench.report.sections import Section, Shape
 from duelbench.results import Result
@@ -127,8 +128,8 @@ def _lines(
     x_name, panel_name = _AXES[axis]
     every = sorted({getattr(shape, other) for shape in shapes})
     panels = _spread(every, _MOST_PANELS)
-    names = list(map(_wrapped, section.labels))
-    columns = 2 if max(map(len, section.labels)) < _LETTERS / 2 - 2 else 1
+    names = [_wrapped(quality.marked(label, section.results)) for label in section.labels]
+    columns = 2 if max(map(len, names)) < _LETTERS / 2 - 2 else 1
     legend = 0.15 + _LINE * math.ceil(sum(name.count("\n") + 1 for name in names) / columns)
     height = legend + _PANEL * len(panels)
     figure = Figure((_WIDTH, height))
@@ -199,7 +200,8 @@ def _ladder(names: Sequence[str], unit: str) -> tuple[Figure, Any]:
 
 def _bars(section: Section) -> Chart:
     finished = [result for result in section.results if result.status == "ok"]
-    figure, panel = _ladder([result.series for result in finished], "mean ms per call")
+    names = [quality.marked(result.series, [result]) for result in finished]
+    figure, panel = _ladder(names, "mean ms per call")
     for place, result in enumerate(finished):
         mean, std = result.timed.latency_mean_ms, result.timed.latency_std_ms
         panel.barh(place, mean, 0.3, xerr=std, color=colour_of(result.series), ecolor=_INK)
@@ -213,7 +215,7 @@ def speedup_chart(overalls: Sequence[Overall], palette: Palette) -> Iterator[Cha
     if not shown:
         return
     has_many = len({overall.baseline for overall, _ in shown}) > 1
-    names = [one.label + f" against {one.baseline}" * has_many for one, _ in shown]
+    names = [one.marked[0] + f" against {one.baseline}" * has_many for one, _ in shown]
     with matplotlib.rc_context(_STYLE):
         figure, panel = _ladder(names, "← slower than the baseline · faster →")
         panel.axvline(0, color=_INK, linewidth=1, alpha=0.5)

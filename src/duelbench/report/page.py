@@ -39,6 +39,7 @@ class Tile:
     leader: str
     doubts: list[str]
     failures: list[tuple[str, str]]  # who failed and how; why
+    mark: str = ""  # of a lossy leader
 
 
 def _tiles(section: Section) -> list[list[Tile]]:
@@ -48,7 +49,16 @@ def _tiles(section: Section) -> list[list[Tile]]:
         cells = list(row.values())
         outcome, failures = outcomes[cells[0].race], _failures(cells)
         if outcome.leader and any(cell is outcome.leader for cell in cells):
-            tiles.append(Tile(shape, outcome.kind, outcome.leader.series, outcome.doubts, failures))
+            tiles.append(
+                Tile(
+                    shape,
+                    outcome.kind,
+                    outcome.leader.series,
+                    outcome.doubts,
+                    failures,
+                    quality.mark_of(outcome.leader),
+                )
+            )
         else:
             kind = "elsewhere" if any(cell.timing for cell in cells) else "none"
             tiles.append(Tile(shape, kind, "", [], failures))

@@ -1,7 +1,7 @@
 """Speed beside agreement, for cells that ran on the user's data."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from duelbench.report import digits, wording
 from duelbench.report.listing import Listing
@@ -12,6 +12,18 @@ from duelbench.results import Result
 def _share(value: float, decimals: int = 2) -> str:
     """Rounded down, so that nothing short of all reads as 100%."""
     return f"{math.floor(value * 10 ** (decimals + 2) + 1e-6) / 10**decimals:.{decimals}f}"
+
+
+def mark_of(*results: Result) -> str:
+    """What stands beside a lossy setup's speed. Of several cells, it is the worst one's."""
+    lossy = [result for result in results if result.lossy and result.timing]
+    return min(lossy, key=lambda result: result.agreement or -1).agreement_mark if lossy else ""
+
+
+def marked(label: str, results: Iterable[Result]) -> str:
+    """The label of a setup or a series, and its mark if it is lossy."""
+    mark = mark_of(*(result for result in results if label in (result.label, result.series)))
+    return f"{label} ({mark})" if mark else label
 
 
 def _agreement(result: Result) -> str:
@@ -41,6 +53,12 @@ def _notes(results: list[Result]) -> list[str]:
         f"{r.agreement_measure}, on {r.agreement_rows:,.0f} {_units(r)}, with its 95% interval."
         for r in results
         if r.agreement_rows and not r.is_reference
+    ]
+    notes += [
+        f"That leaves out the {r.calibration_rows:,.0f} {_units(r)} that int8_static was "
+        "calibrated on, for every setup."
+        for r in results
+        if r.calibration_rows and r.agreement_rows
     ]
     if any(result.accuracy_change is not None for result in results):
         notes.append("Below an accuracy stands its difference from the reference's, in points.")

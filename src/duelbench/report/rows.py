@@ -21,7 +21,7 @@ COLUMNS = (
 _TYPES = {key.param: key.type for key in (*WORKLOAD_KEYS, *SETUP_KEYS)}
 _WHOLE = {"samples", "oom", "position", "parameters"}
 _WHOLE |= {name for name, kind in _TYPES.items() if name and kind in (int, int | None)}
-_FLAGS = {"paired", "contended", *(name for name, kind in _TYPES.items() if kind is bool)}
+_FLAGS = {"paired", "contended", "lossy", *(name for name, kind in _TYPES.items() if kind is bool)}
 #: Known to MLflow but not to the folder, or the same in every row.
 _LEFT_OUT = frozenset({"run_id", "result_id", "command"})
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from duelbench.report import digits, wording
+from duelbench.report import digits, quality, wording
 from duelbench.report.answer import Overall
 from duelbench.report.budget import P95_NEEDS
 from duelbench.report.listing import Listing
@@ -32,7 +32,7 @@ _ON_OVERALL = (
 
 def overall_listing(overalls: Sequence[Overall]) -> Listing:
     rows = [
-        (one.label, one.baseline, *_overall_figures(one))
+        (*one.marked, *_overall_figures(one))
         if one.speedup
         else (one.label, one.baseline, f"No workload that both finished: {one.why_left_out}.")
         for one in overalls
@@ -68,10 +68,9 @@ def _cell_figures(result: Result) -> tuple[str, ...]:
         return (": ".join(filter(None, (result.status, reason_of(result)))),)
     said, speedup = wording.against_baseline(result) or "-", wording.paired_speedup(result)
     tokens = f"\n{digits.token_times(timing)}" if timing.first_token_ms else ""
+    ends = digits.interval(speedup) if speedup and wording.is_challenger(result) else ""
     return (
-        f"{said}\n{digits.interval(speedup)}"
-        if speedup and wording.is_challenger(result)
-        else said,
+        "\n".join(filter(None, (said, ends, quality.mark_of(result)))),
         digits.mean_and_std(timing),
         digits.significant(timing.latency_median_ms) + tokens,
         digits.if_known(timing.latency_p95_ms),

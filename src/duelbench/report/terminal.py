@@ -1,5 +1,6 @@
 """Results for a terminal of 80 columns, with or without colour."""
 
+import functools
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -18,7 +19,7 @@ from duelbench.report.sections import Section, sections_of, shape_of
 from duelbench.results import Result
 
 _STYLES = {"faster": "bold", "unsure": "dim", "baseline": "dim"}
-_GAP = 3
+_GAP, _WIDEST_WORD = 3, 20
 
 
 def console_for(file: TextIO | None = None, *, stderr: bool = False) -> Console:
@@ -54,20 +55,27 @@ def _print_table(
     console.print(table, crop=False)
 
 
+def _folded(text: str) -> str:
+    """A long label goes on in the next line, after one of its hyphens."""
+    fold = functools.partial(textwrap.fill, width=_WIDEST_WORD, break_long_words=False)
+    return re.sub(rf"\S{{{_WIDEST_WORD + 1},}}", lambda word: fold(word[0]), text)
+
+
 def print_listing(console: Console, listing: Listing) -> None:
     say(console, f"\n{listing.title}", "bold")
-    rows = [[Text(printable(text)) for text in row] for row in listing.padded_rows]
+    rows = [[Text(_folded(printable(text))) for text in row] for row in listing.padded_rows]
     _print_table(console, listing.header, rows, listing.left)
     for note in listing.notes:
         say(console, note)
 
 
 def cell_lines(result: Result | None) -> list[str]:
-    """Latency or status, then the comparison and the tail, where there are any."""
+    """Latency or status, then the comparison, the quality and the tail, where there are any."""
     if result is None or not result.timing:
         return [result.status if result else "-"]
     p95_ms = result.timing.latency_p95_ms
-    more = wording.against_baseline(result), f"p95 {digits.significant(p95_ms)}" if p95_ms else ""
+    tail = f"p95 {digits.significant(p95_ms)}" if p95_ms else ""
+    more = wording.against_baseline(result), quality.mark_of(result), tail
     return [digits.mean_and_std(result.timing), *filter(None, more)]
 
 

@@ -26,6 +26,8 @@ def of_cell(result: Result, run_id: str, uri: str, links: Links) -> str:
             f"{ms:,.2f} ms" for ms in (timing.latency_mean_ms, timing.latency_median_ms)
         )
         said = f"A call takes {mean} (mean), or {median} (median)."
+        if result.lossy:
+            said += f" It is lossy, with {result.agreement_mark}."
     else:
         said = f"Not timed: {result.status}. {result.reason.partition(chr(10))[0][:300]}"
     places = [f"[its sweep]({links.to_sweep(result.sweep)})"]

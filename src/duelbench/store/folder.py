@@ -268,6 +268,9 @@ def create_sweep(
         "tracking": vars(plan.tracking),
         "lock_dir": plan.settings.lock_dir,
         "fail_fast": plan.settings.fail_fast,
+        "cache_dir": (cache := plan.settings.cache_dir)
+        and os.path.abspath(os.path.expanduser(cache)),
+        "cache_limit": plan.settings.cache_limit,
         "cells": cells,
     }
     if originals:
@@ -318,8 +321,8 @@ def open_sweep(folder: str | Path) -> Sweep:
         store = address.sqlite_path(tracking.uri or "") if origin.store_is_default else None
         project = document.get("project") or (str(store.parent) if store else None)
         moves = moving.move_of(project, origin.folder, path.parent)
-        document["lock_dir"] = moving.followed(document["lock_dir"], moves)
-        own = {key: schema.parse(key, document[key]) for key in ("lock_dir", "fail_fast")}
+        names = ("lock_dir", "fail_fast", *document.keys() & {"cache_dir", "cache_limit"})
+        own = {key: schema.parse(key, moving.followed(document[key], moves)) for key in names}
         plan = Plan(
             tuple(stored.load_cell(moving.followed_config(c, moves)) for c in document["cells"]),
             schema.settings_of(stored.load_flat(document["cells"][0]) | own),

@@ -61,7 +61,10 @@ def views_of(sweep_id: str, results: Sequence[Result], is_numbered: bool = True)
     swept = [f"params.{name}" for name in _varying(keys, results) if name not in _SAID_ANYWAY]
     order = "metrics.`position`" if is_numbered else "attributes.start_time"
     is_short = max(len(result.model) for result in results) <= _SHORT_MODEL
-    middle = [_MODEL, *swept, *_FIGURES] if is_short else [*swept, *_FIGURES, _MODEL]
+    lossy = [result for result in results if result.lossy]
+    quality = "metrics.agreement" if any(r.agreement_rows for r in lossy) else "tags.notes"
+    figures = [*_FIGURES[:-1], *[quality] * bool(lossy), _FIGURES[-1]]
+    middle = [_MODEL, *swept, *figures] if is_short else [*swept, *figures, _MODEL]
     listed = _table([*_HOW, *middle, *_MORE], results)
     listed |= {"searchFilter": of_sweep(sweep_id), "orderByKey": order, "orderByAsc": True}
     views = [View("Runs", key_of(sweep_id, "runs"), listed)]
@@ -92,7 +95,9 @@ def _table(columns: Sequence[str], results: Sequence[Result]) -> dict[str, Any]:
         least = {"model": 0 if results else 23, "mode": 11, "baseline": 14, "status": 8}.get(
             name, 0
         )
-        letters = 50 if name in ("reason", "rerun_changes") else max([least, *map(len, texts)])
+        letters = (
+            50 if name in ("reason", "rerun_changes", "notes") else max([least, *map(len, texts)])
+        )
         widths[f"{kind}.`{name}`"] = min(max(7 * len(name) + 28, 7 * letters + 24), 440)
     # Neither can be hidden. The first has a green tick for every answer, `oom` too, which its
     # least width cuts off. The second would be taken for a latency.

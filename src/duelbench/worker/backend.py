@@ -74,6 +74,8 @@ class Backend(ABC):
     is_loaded = True
     #: Set by a backend whose ``prepare_inputs`` runs ``task=predict``, with the model's head.
     can_predict = False
+    #: For ``dtype=int8_static``, from before ``fetch``: the rows to calibrate on, one in a batch.
+    calibration: Inputs | None = None
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -119,6 +121,10 @@ class Backend(ABC):
     @abstractmethod
     def facts(self) -> dict[str, str]:
         """Tags of the loaded model: ``version.*``, ``hardware.*``, attention and so on."""
+
+    def model_bytes(self) -> int | None:
+        """The size of the weights as they would be deployed. Asked once a shape is prepared."""
+        return None
 
     def reconsider(self, timed: Inputs, checked: Inputs, error: Exception | None) -> bool:
         """The program for these inputs raised ``error``, or else differs from the reference.

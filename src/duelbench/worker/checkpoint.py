@@ -1,13 +1,9 @@
 """What a model is and which class builds it, through transformers but without a framework."""
 
-import importlib.util
+import importlib
 import inspect
-import json
 import re
-import subprocess
-import sys
 from collections.abc import Callable, Iterable
-from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,7 +11,6 @@ from typing import Any
 import transformers
 
 from duelbench import positions
-from duelbench.booting import boot_command
 from duelbench.inputs import Inputs
 from duelbench.media import AUDIO, MAIN_INPUTS, TEXT, medium_of
 from duelbench.worker.backend import Architecture, Unavailable, Unsupported
@@ -289,22 +284,3 @@ def tensors_of(output: Any, tensor_type: type) -> dict[str, Any]:
 
 def _layer_of(weight_name: str) -> str:
     return ".".join(weight_name.split(".")[:-1][:2]) or weight_name
-
-
-def with_pytorch(function: str, job: Job, *arguments: str) -> None:
-    """Convert weights in a process of its own, so that PyTorch never enters this one."""
-    module = "duelbench.worker.backends.pytorch.convert"
-    python = job.driver_python if not importlib.util.find_spec("torch") else sys.executable
-    command = boot_command(python, module, "main", function, json.dumps(asdict(job)))
-    verdict = Path(job.scratch) / "failure.json"
-    verdict.unlink(missing_ok=True)
-    done = subprocess.run([*command, *arguments], stderr=subprocess.PIPE, errors="replace")
-    print(done.stderr, end="", file=sys.stderr)
-    if verdict.exists():
-        failure = json.loads(verdict.read_text())
-        kinds = {"oom": MemoryError, "unsupported": Unsupported, "unavailable": Unavailable}
-        raise kinds.get(failure["status"], RuntimeError)(failure["reason"])
-    if "No module named 'torch'" in done.stderr:
-        raise Unavailable(f"converting this model needs PyTorch; install it for {python}")
-    if done.returncode:
-        raise RuntimeError(f"{function} ended with {done.returncode}; see the worker's log")

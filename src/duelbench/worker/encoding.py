@@ -1,4 +1,4 @@
-"""Turn the user's rows into the three sets of batches that every setup is given."""
+"""Turn the user's rows into the sets of batches that every setup is given."""
 
 import json
 import statistics
@@ -56,18 +56,20 @@ def _seeded(checkpoint: Checkpoint, asked: Batching, timed: Path, checked: Path)
         "order": [],
         "batches": 0,
         "timed_batches": 1,
+        "calibration": "",
         "readings": {"timed_audio_s": asked.batch * seconds} if seconds else {},
         "notes": [f"without data, the inputs are seeded {what}"],
     }
 
 
 def encode(job: Job, asked: Batching, files: Sequence[str]) -> Encoded:
-    rows_file, timed_file, checked_file, all_file = map(Path, files)
+    rows_file, timed_file, checked_file, all_file, calibration_file = map(Path, files)
     given, checkpoint, batch = json.loads(rows_file.read_bytes()), Checkpoint(job), asked.batch
     head = checkpoint.head.kind
     if not given["rows"]:
         return _seeded(checkpoint, asked, timed_file, checked_file)
     source = _source(checkpoint, given, asked)
+    is_uniform = asked.padding == "max_length" or len(set(source.lengths)) == 1
 
     def batched(places: Sequence[int]) -> list[Sequence[int]]:
         if asked.padding == "sorted":
@@ -76,7 +78,7 @@ def encode(job: Job, asked: Batching, files: Sequence[str]) -> Encoded:
 
     def saved(groups: Sequence[Sequence[int]], file: Path) -> Inputs:
         batches, items = tuple(map(source.batch, groups)), sum(map(len, groups))
-        (inputs := Inputs(batches, items, asked.new_tokens, source.longest)).save(file)
+        (inputs := Inputs(batches, items, asked.new_tokens, source.longest, is_uniform)).save(file)
         return inputs
 
     def preprocess_ms() -> float:
@@ -85,7 +87,9 @@ def encode(job: Job, asked: Batching, files: Sequence[str]) -> Encoded:
             source.preprocess(group)
         return (perf_counter() - started) * 1000 / len(timed)
 
-    timed, every_row = batched(given["timed"]), batched(range(len(given["rows"])))
+    timed, every_row = batched(given["timed"]), batched(given["judged"])
+    # One row at a time, so that the calibration is the same for any batch size.
+    alone = [[place] for place in given["calibrated"]]
     readings = source.readings(given["timed"], saved(timed, timed_file).batches)
     saved(every_row, all_file)
     # From the shortest batch to the longest, since a trace may hold for one length only.
@@ -101,6 +105,7 @@ def encode(job: Job, asked: Batching, files: Sequence[str]) -> Encoded:
         "order": [place for group in every_row for place in group],
         "batches": len(every_row),
         "timed_batches": len(timed),
+        "calibration": saved(alone, calibration_file).digest if alone else "",
         "readings": readings | {"preprocess_ms": statistics.median(times_ms)},
         "notes": source.notes,
     }

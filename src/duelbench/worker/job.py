@@ -18,6 +18,9 @@ class Job(Model, Setup):
     threads: int = field(default=1, kw_only=True)
     #: Converts weights for a worker whose own environment has no PyTorch.
     driver_python: str = field(default=sys.executable, kw_only=True)
+    #: Without one, graphs last as long as ``scratch``.
+    cache_dir: str | None = field(default=None, kw_only=True)
+    cache_limit: int | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, model: Model, setup: Setup, **resolved: Any) -> "Job":

@@ -14,9 +14,10 @@ class Opened(TypedDict):
 class Encoded(TypedDict):
     head: str
     classes: list[str]  # for speech, the piece of text of each id
-    order: list[int]  # the places of all rows, as they stand in their batches
+    order: list[int]  # the places of the judged rows, as they stand in their batches
     batches: int
     timed_batches: int
+    calibration: str  # the digest of its inputs, if there are any
     readings: dict[str, float]
     notes: list[str]
 
@@ -29,6 +30,7 @@ class Loaded(TypedDict):
 
 class Prepared(TypedDict):
     prepare_s: float
+    model_bytes: int | None
     outputs: dict[str, Any]
     facts: dict[str, str]
     notes: list[str]

@@ -13,6 +13,7 @@ import numpy as np
 
 from duelbench.frameworks import refusal_of
 from duelbench.inputs import Inputs
+from duelbench.keys import INT8
 from duelbench.secrecy import HIDDEN
 from duelbench.worker import digest, memory
 from duelbench.worker.backend import Backend, Program, Unavailable, Unsupported
@@ -35,6 +36,7 @@ from duelbench.worker.serve import is_unexplained
 _NO_CALLS_HOME = {
     "DISABLE_SAFETENSORS_CONVERSION": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
     "ORT_DISABLE_TELEMETRY": "1",
 }
 
@@ -74,8 +76,9 @@ class Session:
             medium=found.medium,
         )
 
-    def load(self) -> Loaded:
+    def load(self, calibration: str | None = None) -> Loaded:
         backend = self.backend
+        backend.calibration = Inputs.load(calibration) if calibration else None
         backend.fetch()
         gc.freeze()  # or a collection over the libraries' million objects may fall into load_s
         started = perf_counter()
@@ -133,6 +136,7 @@ class Session:
         self._settle()
         return {
             "prepare_s": prepare_s,
+            "model_bytes": self.backend.model_bytes(),
             "outputs": outputs,
             "facts": facts,
             "notes": self.backend.notes,
@@ -214,6 +218,9 @@ def _call_nobody(job: Job) -> None:
 
 
 def _check_applied(job: Job, facts: dict[str, str]) -> None:
+    if job.dtype in INT8 and not float(facts.get("int8_share", 0)) > 0:
+        told = facts.get("engine_precision") or "the backend has no tag int8_share above 0"
+        raise RuntimeError(f"dtype={job.dtype}, but no matrix product ran in int8 ({told})")
     for name, value in job.options.items():
         if (told := facts.get(name, "missing")).lower() != value:
             raise RuntimeError(f"options.{name}={value}, but the backend's tag {name} is {told}")

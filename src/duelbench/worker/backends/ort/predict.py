@@ -2,22 +2,18 @@
 
 from typing import Any
 
-import numpy as np
 import onnxruntime as ort
 
 from duelbench.inputs import Inputs
+from duelbench.worker import exported
 from duelbench.worker.backend import Outputs
-from duelbench.worker.batched import Batch, arguments_in
+from duelbench.worker.batched import Batch
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.predicting import Predicting
 
 
 def feed_of(session: Any, batch: Batch) -> Batch:
-    """An export drops an input that its model ignores. Random ids have no token types."""
-    given = dict(arguments_in(batch))
-    if "input_ids" in batch:
-        given.setdefault("token_type_ids", np.zeros_like(batch["input_ids"]))
-    return {one.name: given[one.name] for one in session.get_inputs()}
+    return exported.feed_of((one.name for one in session.get_inputs()), batch)
 
 
 class Predict(Predicting):

@@ -5,9 +5,17 @@ from typing import Any
 import torch
 
 from duelbench.inputs import Inputs
-from duelbench.worker import nvidia
+from duelbench.worker import nvidia, precision
 from duelbench.worker.backend import Architecture, Array, Backend, Program, Unavailable, Unsupported
-from duelbench.worker.backends.pytorch import generate, model, predict, programs, watching
+from duelbench.worker.backends.pytorch import (
+    compiling,
+    generate,
+    int8,
+    model,
+    predict,
+    programs,
+    watching,
+)
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.job import Job
 
@@ -23,7 +31,7 @@ class TorchBackend(Backend):
     can_predict = True
     model: Any
     _structure: list[object] | None = None
-    _compute_dtype: str | None = None
+    _observed: dict[str, str] | None = None
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -46,6 +54,7 @@ class TorchBackend(Backend):
             allows_tf32 = job.options.get("tf32") == "true"
             torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allows_tf32
         self.checkpoint = Checkpoint(job)
+        self._int8_facts: dict[str, str] = {}
 
     def architecture(self) -> Architecture:
         return self.checkpoint.architecture()
@@ -53,17 +62,24 @@ class TorchBackend(Backend):
     def fetch(self) -> None:
         if self.job.mode == "torchscript" and self.job.task not in ("forward", "predict"):
             raise Unsupported(f"a TorchScript trace cannot hold task={self.job.task}")
+        compiling.check_options(self.job)
+        if self.job.dtype == "int8":
+            int8.fetch(self.checkpoint)
         model.fetch(self.checkpoint)
 
     def load(self) -> None:
         built, notes = model.build(self.checkpoint, self.untimed)
         self.model, self.notes = built.to(self.device), [*self.checkpoint.notes, *notes]
+        if self.job.dtype == "int8":
+            self._int8_facts, advice = int8.quantize(self.model, self.checkpoint)
+            self.notes += advice
 
     def observe(self, inputs: Inputs) -> dict[str, str]:
-        if self._compute_dtype is None:
+        if self._observed is None:
             self._structure = watching.structure_of(self.model)
-            self._compute_dtype = self._try_on(self._trial(inputs))
-        return {"compute_dtype": self._compute_dtype}
+            self._observed = self._try_on(self._trial(inputs))
+            self.notes += precision.notes_on(self._observed, self.job)
+        return self._observed
 
     def prepare(self, ids: Array, new_tokens: int | None) -> Program:
         return _PROGRAMS[self.job.task](self.model, self.checkpoint, ids, new_tokens)
@@ -87,30 +103,33 @@ class TorchBackend(Backend):
             name = torch.cuda.get_device_name(self.device)
             allows_tf32 = torch.backends.cuda.matmul.allow_tf32
             facts |= nvidia.facts(self.device.index, name, allows_tf32, torch.version.cuda)
-        return facts
+        return facts | self._int8_facts
+
+    def model_bytes(self) -> int:
+        return model.bytes_of(self.model)
 
     def _trial(self, inputs: Inputs) -> dict[str, torch.Tensor]:
         return predict.tensors_for(self.model, self.checkpoint.trial(inputs))
 
-    def _try_on(self, row: dict[str, torch.Tensor]) -> str:
-        """Refuse what it cannot do, and return the dtypes that it really multiplies in."""
+    def _try_on(self, row: dict[str, torch.Tensor]) -> dict[str, str]:
+        """Refuse what it cannot do, and return tags on what it really multiplies in."""
         checkpoint, job = self.checkpoint, self.job
         try:
             with programs.autocast(job):
-                dtypes = watching.work_of(self.model, row).dtypes
+                products = watching.work_of(self.model, row).products
         except Exception as error:
             raise checkpoint.explain_first_call(error, self.model.forward)  # noqa: B904
-        seen = "+".join(sorted(dtypes))
-        if job.dtype not in dtypes and not checkpoint.quantization:
-            raise RuntimeError(f"dtype={job.dtype}, but the model multiplies in {seen}")
+        seen = precision.dtypes_of(products)
+        if job.dtype not in seen and not (checkpoint.quantization or job.is_lossy):
+            raise RuntimeError(f"dtype={job.dtype}, but the model multiplies in {'+'.join(seen)}")
         if job.task == "generate" and "input_ids" in row:
             self.model.generation_config = two_tokens = checkpoint.greedy(2)
             if not watching.uses_cache(self.model, row["input_ids"], two_tokens, [*row][-1]):
                 raise Unsupported(f"{checkpoint.model_type} has no KV cache to generate with")
-        return seen
+        return precision.facts_of(products, job)
 
     def reconsider(self, timed: Inputs, checked: Inputs, error: Exception | None) -> bool:
-        if self.job.mode == "torchscript" and self._compute_dtype is not None:
+        if self.job.mode == "torchscript" and self._observed is not None:
             if timed.token_ids is None:  # its batches differ in more than their ids
                 return False
             inputs = (self.checkpoint.inputs(self._tensor(i.token_ids)) for i in (timed, checked))

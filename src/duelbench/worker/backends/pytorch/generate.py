@@ -28,10 +28,8 @@ class Generate(Generating):
         self._one_step = self.checkpoint.greedy(1)
         device = self.model.device
         self._rules = None if self.rules is None else torch.from_numpy(self.rules).to(device)
-        self.forward = type(self.model).forward.__get__(self.model)
-        if self.job.mode == "compile":
-            compiling.begin()
-            self.forward = torch.compile(self.forward, dynamic=True)
+        forward = type(self.model).forward.__get__(self.model)
+        self.forward = compiling.compiled(forward, self.job, has_lengths=True)
 
     def _ruled(self, ids: Any, scores: Any) -> Any:
         assert self._rules is not None

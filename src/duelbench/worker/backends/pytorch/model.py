@@ -5,7 +5,9 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
+from duelbench.keys import INT8
 from duelbench.worker import seeded
 from duelbench.worker.backend import Unavailable, Unsupported
 from duelbench.worker.backends.pytorch import quirks
@@ -27,7 +29,8 @@ def build(
     builder = checkpoint.model_class("", "PyTorch")
     is_auto = not hasattr(builder, "_from_config")
     # Training keeps float32 weights under autocast: AdamW's small steps vanish in 16 bits.
-    dtype = torch.float32 if job.task == "train" else getattr(torch, job.dtype)
+    # int8 is made from them.
+    dtype = torch.float32 if job.task == "train" or job.dtype in INT8 else getattr(torch, job.dtype)
     options = {"dtype": dtype} | ({"trust_remote_code": job.trust_remote_code} if is_auto else {})
     if attention := job.options.get("attention"):
         options["attn_implementation"] = attention
@@ -55,6 +58,17 @@ def build(
         model = quirks.without_head(model)
     quirks.mend(model, dtype)
     return model.eval(), notes
+
+
+def bytes_of(model: Any) -> int:
+    """Of what ``state_dict`` would save, with tied weights counted once."""
+    sizes, tensors = {}, tree_leaves(dict(model.state_dict()))
+    while tensors:
+        if hasattr(one := tensors.pop(), "__tensor_flatten__"):  # such as int8 with its scales
+            tensors += (getattr(one, name) for name in one.__tensor_flatten__()[0])
+        elif isinstance(one, torch.Tensor):
+            sizes[one.data_ptr()] = one.numel() * one.element_size()
+    return sum(sizes.values())
 
 
 def short_name(model: Any, name: str) -> str:

@@ -78,13 +78,13 @@ class Predict(Predicting):
         self.model, self.job = model, checkpoint.job
         example = arguments_in(inputs.batches[0])
         self._is_dynamic = inputs.is_data and checkpoint.has_lengths
+        if self.job.options.get("dynamic") == "false" and inputs.is_uniform:
+            self._is_dynamic = False
         self.function: Any = Headed(model, checkpoint.head, list(example))
         if self.job.mode == "torchscript":
-            self.function = compiling.traced(self.function, self.place(example))
+            self.function = compiling.traced(self.function, self.place(example), self.job)
             self.compile_calls = 2  # the first call profiles, the second optimises
-        if self.job.mode == "compile":
-            compiling.begin()
-            self.function = torch.compile(self.function, dynamic=self._is_dynamic)
+        self.function = compiling.compiled(self.function, self.job, self._is_dynamic)
         super().__init__(checkpoint, inputs)
 
     def place(self, batch: Batch) -> tuple[torch.Tensor, ...]:
@@ -100,5 +100,8 @@ class Predict(Predicting):
         return compiling.count(self.job)
 
     def facts(self) -> dict[str, str]:
-        shapes = {"shapes": "dynamic" if self._is_dynamic else "fixed"}
-        return compiling.facts(self.job) | (shapes if self.job.mode != "eager" else {})
+        is_dynamic = self._is_dynamic or self.job.options.get("dynamic") == "true"
+        shapes = {"shapes": "dynamic" if is_dynamic else "fixed"}
+        return compiling.facts(self.job, self.function) | (
+            shapes if self.job.mode != "eager" else {}
+        )

@@ -32,12 +32,12 @@ class Headless(torch.nn.Module):
 
 
 class TorchProgram(Program):
+    function: Any = None
+
     def __init__(self, model: Any, checkpoint: Checkpoint, ids: Array, new_tokens: int | None):
         self.model, self.checkpoint, self.job = model, checkpoint, checkpoint.job
         self.new_tokens = new_tokens
         self.ids = self.tensor(ids)
-        if self.job.mode == "compile":
-            compiling.begin()
         self.build(ids)
 
     def build(self, ids: Array) -> None:
@@ -47,20 +47,20 @@ class TorchProgram(Program):
         return torch.from_numpy(ids).to(self.model.device)
 
     def compiled(self, function: Any) -> Any:
-        return torch.compile(function, dynamic=False) if self.job.mode == "compile" else function
+        return compiling.compiled(function, self.job)
 
     def compilations(self) -> int:
         return compiling.count(self.job)
 
     def facts(self) -> dict[str, str]:
-        return compiling.facts(self.job)
+        return compiling.facts(self.job, self.function)
 
 
 class Forward(TorchProgram):
     def build(self, ids: Array) -> None:
-        self.function: Any = Headless(self.model, self.checkpoint).eval()
+        self.function = Headless(self.model, self.checkpoint).eval()
         if self.job.mode == "torchscript":
-            self.function = compiling.traced(self.function, self.ids)
+            self.function = compiling.traced(self.function, self.ids, self.job)
             self.compile_calls = 2  # the first call profiles, the second optimises
         self.function = self.compiled(self.function)
         self.inputs = self.checkpoint.inputs(self.ids)

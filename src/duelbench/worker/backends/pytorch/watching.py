@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-_MATRIX_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "convolution")
+from duelbench.worker.precision import Product
+
+_MATRIX_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "convolution", "_int_mm")
 FIXED_ROUTING = (
     "which of its layers run, or on how many tokens, depends on the token ids, as when a router "
     "picks experts"
@@ -18,7 +20,7 @@ class Work(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.dtypes: set[str] = set()  # of the matrix products
+        self.products: list[Product] = []
         self.steps: list[tuple[object, ...]] = []
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -29,7 +31,8 @@ class Work(TorchDispatchMode):
         indices = [one for one in args if isinstance(one, int)]
         self.steps.append((name, getattr(result, "shape", None), weights, indices))
         if name in _MATRIX_PRODUCTS:
-            self.dtypes.add(str(result.dtype).removeprefix("torch."))
+            dtype = "int8" if name == "_int_mm" else str(result.dtype).removeprefix("torch.")
+            self.products.append(Product(name, dtype, int(not name.endswith("bmm"))))
         return result
 
 

@@ -125,6 +125,9 @@ class TensorFlowBackend(Backend):
             facts |= nvidia.facts(self.job.device_index, name, allows_tf32, _CUDA)
         return facts
 
+    def model_bytes(self) -> int:
+        return sum(w.shape.num_elements() * w.dtype.size for w in self.model.weights)
+
     def _dtypes_for(self, row: dict[str, Array]) -> str:
         """The dtypes of the products in a traced call, since a layer may ignore the policy."""
         if self.job.dtype == "float32":

@@ -18,7 +18,8 @@ from transformers.modeling_tf_pytorch_utils import (
 
 from duelbench.worker import seeded
 from duelbench.worker.backend import Array, Unsupported
-from duelbench.worker.checkpoint import Checkpoint, is_computed, with_pytorch
+from duelbench.worker.checkpoint import Checkpoint, is_computed
+from duelbench.worker.helpers import with_pytorch
 
 #: Their positions count from the pad id, which PyTorch's classes read from the config.
 _ASSUME_PAD_ID_1 = ("camembert", "longformer", "roberta", "roberta-prelayernorm", "xlm-roberta")

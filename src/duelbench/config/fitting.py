@@ -1,4 +1,4 @@
-"""Give each setup those of the ``options.*`` that its backend declares."""
+"""Fit each setup to what its backend declares: devices, dtypes and ``options.*``."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,6 +6,26 @@ from dataclasses import replace
 from duelbench.cells import Cell
 from duelbench.errors import BadInput, nearest
 from duelbench.frameworks import declaration_of, refusal_of
+from duelbench.keys import Setup
+
+
+def with_own_dtypes(cells: Sequence[Cell]) -> tuple[list[Cell], list[str]]:
+    """Also the pairings that were dropped. A dtype or device that no backend has is bad input."""
+    kept: list[Cell] = []
+    dropped: dict[str, Setup] = {}
+    for cell in cells:
+        setup, declared = cell.setup, declaration_of(cell.setup)
+        if setup.dtype in (dtypes := declared.dtypes_on(setup.device)):
+            kept.append(cell)
+        else:
+            what = f" with {setup.dtype}" * bool(dtypes)
+            where = f" on {setup.device}" * (not dtypes or setup.dtype in declared.dtypes)
+            dropped[setup.framework + what + where] = setup
+    dtypes_left, devices_left = {c.setup.dtype for c in kept}, {c.setup.device for c in kept}
+    for setup in dropped.values():
+        if setup.dtype not in dtypes_left or setup.device not in devices_left:
+            raise BadInput(f"framework={setup.framework}: {refusal_of(setup)}")
+    return kept, list(dropped)
 
 
 def with_own_options(cells: Sequence[Cell]) -> tuple[list[Cell], list[str]]:
@@ -19,13 +39,15 @@ def with_own_options(cells: Sequence[Cell]) -> tuple[list[Cell], list[str]]:
         offered |= declared.keys()
         for name, value in setup.options.items():
             option = declared.get(name)
-            if option and (value == option.default or setup.device in option.devices):
+            if option and (value == option.default or not option.needs(setup)):
                 taken.add((name, value))
                 kept |= {} if value == option.default else {name: value}
             else:
-                where = f"{setup.framework} on {setup.device}" if option else setup.framework
-                needs = option and f"It needs device={' or '.join(option.devices)}."
-                dropped[name, value, where] = needs or ""
+                where = setup.framework
+                if option:
+                    is_of_the_mode = setup.device in option.devices
+                    where += f"-{setup.mode}" if is_of_the_mode else f" on {setup.device}"
+                dropped[name, value, where] = f"It needs {option.needs(setup)}." if option else ""
         if kept != setup.options:
             cell = replace(cell, setup=replace(setup, options=kept))
         if refusal := refusal_of(cell.setup):

@@ -1,0 +1,46 @@
+"""Linear layers in int8, by torchao: one scale for each output channel, and one for each token."""
+
+from typing import Any
+
+import torch
+from transformers.pytorch_utils import Conv1D
+
+from duelbench.worker import precision
+from duelbench.worker.backend import Unsupported
+from duelbench.worker.checkpoint import Checkpoint
+
+_UNTUNED = "PyTorch's int8 is fastest with accelerator=compile options.freezing=true"
+
+
+def fetch(checkpoint: Checkpoint) -> None:
+    """Refuse what cannot run, and import torchao, which is no part of loading."""
+    job = checkpoint.job
+    if job.task == "train" or job.autograd:
+        raise Unsupported("dtype=int8 has no gradients, so neither task=train nor autograd=true")
+    checkpoint.refuse_quantized("dtype=int8")
+    import torchao.quantization  # noqa: F401
+
+
+def quantize(model: Any, checkpoint: Checkpoint) -> tuple[dict[str, str], list[str]]:
+    """In place. Returns tags and notes."""
+    import torchao
+    from torchao.quantization import Int8DynamicActivationInt8WeightConfig, quantize_
+
+    for owner in list(model.modules()):
+        for name, layer in owner.named_children():
+            if isinstance(layer, Conv1D):
+                setattr(owner, name, _as_linear(layer))
+    bits, job = precision.weight_bits(), checkpoint.job
+    # Its settings for the compiler are for GPUs, and would allow TF32 in the other products.
+    how = Int8DynamicActivationInt8WeightConfig(set_inductor_config=False, reduce_range=bits < 8)
+    quantize_(model, how)
+    is_tuned = job.mode == "compile" and job.options.get("freezing") == "true"
+    facts = {"version.torchao": torchao.__version__, "int8_weight_bits": str(bits)}
+    return facts, [] if is_tuned else [_UNTUNED]
+
+
+def _as_linear(layer: Any) -> Any:
+    """GPT-2's layers are linear ones with transposed weights, which torchao would skip."""
+    linear = torch.nn.Linear(*layer.weight.shape, device="meta")
+    linear.weight, linear.bias = torch.nn.Parameter(layer.weight.T.contiguous()), layer.bias
+    return linear.eval()

@@ -1,0 +1,152 @@
+"""A checkpoint's exported graphs, and what engines make of them, from the cache."""
+
+import hashlib
+import json
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from duelbench.inputs import Array, Inputs
+from duelbench.worker import helpers
+from duelbench.worker.cache import Cache, Entry
+from duelbench.worker.checkpoint import Checkpoint
+
+ONNX, DESCRIPTION, PROBE = "model.onnx", "export.json", "probe.npz"
+#: One ONNX file holds less than 2 GiB. A larger model has its weights beside it.
+MOST_INLINE_BYTES = 1_900_000_000
+_EXPORTING = ("torch", "transformers", "onnx", "onnxscript", "onnx_ir", "numpy")
+#: Variables that begin so could change what those libraries write.
+_READ_BY_THEM = ("PYTHON", "TORCH", "PYTORCH", "TRANSFORMERS", "ONNX", "NNCF")
+_MOST_PROBE_ERROR = 1e-3
+
+
+class Export(NamedTuple):
+    dtype: str
+    is_traced: bool = False  # by PyTorch's older exporter
+    shape: str = ""  # BATCHxLENGTH, or empty for any
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """``function(job, source, target, calibration, settings)`` runs in a process of its own.
+
+    It is given two folders and the path of the calibration's inputs, and returns tags.
+    """
+
+    kind: str
+    function: str
+    libraries: tuple[str, ...]
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Graph(NamedTuple):
+    entry: Entry
+    description: dict[str, Any]
+    facts: dict[str, str]
+
+    @property
+    def model_bytes(self) -> int:
+        files = self.entry.folder.iterdir()
+        return sum(file.stat().st_size for file in files if file.suffix not in (".json", ".npz"))
+
+
+class Graphs:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint, self._job = checkpoint, (job := checkpoint.job)
+        # No key could cover a checkpoint's own Python, which may import anything.
+        is_kept = job.cache_dir and not job.trust_remote_code
+        self._cache = Cache(str(job.cache_dir) if is_kept else job.scratch, job.cache_limit)
+
+    def get(self, export: Export, how: Conversion | None, calibration: Inputs | None) -> Graph:
+        job, key = self._job, {"model": self._model_key, "export": export}
+        entries: list[Entry] = []
+
+        def exported() -> Entry:
+            def write(target: Path) -> None:
+                helpers.with_pytorch("to_onnx", job, str(target), *export)
+
+            entries.append(self._cache.entry("onnx", key, write))
+            return entries[-1]
+
+        def convert(target: Path) -> None:
+            assert how
+            source, rows = exported(), Path(job.scratch, "calibration.npz")
+            description = json.loads((source.folder / DESCRIPTION).read_text())
+            if calibration:
+                calibration.save(rows)
+            if description["only_per_shape"]:
+                description["has_graph"] = False
+            else:
+                paths = map(str, (source.folder, target, rows))
+                told = helpers.call(sys.executable, how.function, job, *paths, how.settings)
+                description["facts"] |= told
+            (target / DESCRIPTION).write_text(json.dumps(description))
+            source.release()
+
+        if how:
+            versions = helpers.versions_of(job, how.libraries)
+            more = {"how": vars(how), "with": versions, "on": calibration and calibration.digest}
+            entries.append(self._cache.entry(how.kind, key | more, convert))
+        else:
+            exported()
+        built, entry = [one.was_built for one in entries], entries[-1]
+        description = json.loads((entry.folder / DESCRIPTION).read_text())
+        state = "cold" if all(built) else "partly warm" if any(built) else "warm"
+        own = {"graph_cache": state, "graph_id": entry.folder.name}
+        return Graph(entry, description, description["facts"] | own)
+
+    @cached_property
+    def _model_key(self) -> dict[str, Any]:
+        job, python = self._job, helpers.python_with_pytorch(self._job)
+        return {
+            "files": self._checkpoint.files.facts.get("model_commit") or _digest(self._files()),
+            "model": [job.config, job.weights, job.seed, job.task],
+            "variables": {n: v for n, v in job.env.items() if n.startswith(_READ_BY_THEM)},
+            "libraries": helpers.versions_of(job, _EXPORTING)
+            if python == sys.executable
+            else helpers.call(python, f"{helpers.__name__}.versions_of", job, _EXPORTING),
+            "duelbench": _digest(sorted(Path(__file__).parent.rglob("*.py"))),
+        }
+
+    def _files(self) -> list[Path]:
+        """Of a folder, by what they hold: training may write new weights under the same name."""
+        checkpoint, job = self._checkpoint, self._job
+        if job.config:
+            return []
+        folder, steps = Path(str(job.source)), checkpoint.head.steps
+        settings = (path for level in ("*", "[0-9]_*/*") for path in folder.glob(f"{level}.json"))
+        weights = checkpoint.weight_files() if job.weights == "pretrained" else []
+        return [*sorted(settings), *weights, *(step.weights for step in steps if step.weights)]
+
+
+def _digest(files: Iterable[Path]) -> str:
+    found = hashlib.sha256()
+    for path in files:
+        with path.open("rb") as file:
+            found.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
+    return found.hexdigest()
+
+
+def save_probe(folder: Path, feed: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
+    """PyTorch's answer to inputs that the exporter did not see."""
+    Inputs((feed, outputs), 1).save(folder / PROBE)
+
+
+def probe_in(folder: Path) -> tuple[Mapping[str, Array], Mapping[str, Array]]:
+    feed, outputs = Inputs.load(str(folder / PROBE)).batches
+    return feed, outputs
+
+
+def check_probe(found: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
+    """Before quantising. Afterwards, a graph that is a little wrong would pass for a lossy one."""
+    for name, array in expected.items():
+        gap = np.linalg.norm(found[name] - array) if found[name].shape == array.shape else np.inf
+        if not gap <= _MOST_PROBE_ERROR * np.linalg.norm(array):
+            raise RuntimeError(
+                f"the float graph's {name} is not PyTorch's, so it was not quantised"
+            )

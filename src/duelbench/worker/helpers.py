@@ -1,0 +1,68 @@
+"""Short-lived processes that convert a model, so that their libraries never enter a worker."""
+
+import importlib
+import importlib.metadata
+import importlib.util
+import json
+import signal
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from duelbench.booting import boot_command
+from duelbench.worker.backend import Unavailable, Unsupported
+from duelbench.worker.job import Job
+from duelbench.worker.serve import describe
+
+_ERRORS = {"oom": MemoryError, "unsupported": Unsupported, "unavailable": Unavailable}
+
+
+def call(python: str, function: str, job: Job, *arguments: Any) -> Any:
+    """What ``function(job, *arguments)``, named with its module, returns under that Python."""
+    verdict = Path(job.scratch) / "helper.json"
+    verdict.unlink(missing_ok=True)
+    asked = json.dumps([function, asdict(job), arguments])
+    code = subprocess.run(boot_command(python, __name__, "main", asked)).returncode
+    if code == -signal.SIGKILL:
+        raise MemoryError("the process that converts the model was killed, as for lack of memory")
+    if not verdict.exists():
+        raise RuntimeError(f"{function} ended with {code}; see the worker's log")
+    told = json.loads(verdict.read_text())
+    if told.get("missing") == "package":
+        raise Unavailable(f"{told['reason']}; {job.install or 'install it'} adds it")
+    if "status" in told:
+        raise _ERRORS.get(told["status"], RuntimeError)(told["reason"])
+    return told["returned"]
+
+
+def python_with_pytorch(job: Job) -> str:
+    return sys.executable if importlib.util.find_spec("torch") else job.driver_python
+
+
+def with_pytorch(function: str, job: Job, *arguments: Any) -> Any:
+    converter = "duelbench.worker.backends.pytorch.convert.main"
+    return call(python_with_pytorch(job), converter, job, function, *arguments)
+
+
+def versions_of(job: Job, libraries: Sequence[str]) -> dict[str, str]:
+    """Of those that are installed, without importing them."""
+    found = (one for name in libraries for one in importlib.metadata.distributions(name=name))
+    return {one.name: one.version for one in reversed(list(found))}
+
+
+def main(asked: str) -> None:
+    function, fields, arguments = json.loads(asked)
+    job, (module, _, name) = Job(**fields), function.rpartition(".")
+    tempfile.tempdir = job.scratch  # which the driver removes, even if this process is killed
+    told: dict[str, Any]
+    try:
+        told = {"returned": getattr(importlib.import_module(module), name)(job, *arguments)}
+    except Exception as error:
+        traceback.print_exc()
+        told = describe(error, None)
+    (Path(job.scratch) / "helper.json").write_text(json.dumps(told))

@@ -1,0 +1,58 @@
+"""Which int8 is safe on this processor, and the tags on what an engine multiplied in."""
+
+import os
+import platform
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from duelbench.keys import INT8
+from duelbench.worker.job import Job
+
+#: Values of oneDNN's cap on instructions that leave no VNNI. OpenVINO and PyTorch obey it.
+_CAPS = ("SSE41", "AVX", "AVX2", "AVX512_CORE")
+
+
+class Product(NamedTuple):
+    """A kernel that multiplies matrices, as the engine reports it."""
+
+    kernel: str
+    dtype: str
+    #: The linear layers or convolutions that it stands for. 0 if it multiplies two activations.
+    layers: int
+
+
+def weight_bits() -> int:
+    """Without VNNI, x86 adds pairs of products in 16 bits, which weights of 8 bits overflow."""
+    if platform.machine().lower() not in ("x86_64", "amd64"):
+        return 8
+    flags = "".join(file.read_text() for file in Path("/proc").glob("cpuinfo"))
+    caps = (os.environ.get(f"{name}_MAX_CPU_ISA", "").upper() for name in ("ONEDNN", "DNNL"))
+    return 8 if re.search(r"\bavx(512)?_vnni\b", flags) and not {*caps} & {*_CAPS} else 7
+
+
+def dtypes_of(products: Sequence[Product]) -> list[str]:
+    return sorted({product.dtype for product in products})
+
+
+def facts_of(products: Sequence[Product], job: Job) -> dict[str, str]:
+    kernels = Counter((product.kernel, product.dtype) for product in products).most_common()
+    facts = {
+        "compute_dtype": "+".join(dtypes_of(products)),
+        "engine_precision": ", ".join(f"{n} {name} in {dtype}" for (name, dtype), n in kernels),
+    }
+    if job.dtype in INT8:
+        in_int8 = [one.dtype == "int8" for one in products for _ in range(one.layers)]
+        facts["int8_share"] = f"{sum(in_int8) / max(len(in_int8), 1):.3g}"
+        facts["int8_products"] = f"{sum(in_int8)} of {len(in_int8)}"
+    return facts
+
+
+def notes_on(facts: dict[str, str], job: Job) -> list[str]:
+    if not 0 < float(facts.get("int8_share", 1)) < 0.5:
+        return []
+    cure = "; convolutions need dtype=int8_static" * (job.dtype == "int8")
+    share = f"{facts['int8_products']} products with weights"
+    return [f"{job.framework or 'the engine'} ran only {share} in int8{cure}"]
