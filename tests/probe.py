@@ -14,6 +14,7 @@ import time
 import traceback
 from pathlib import Path
 
+SOURCE = Path(__file__).parents[1] / "src"
 BACKENDS = {
     "torch": "duelbench.worker.backends.pytorch.TorchBackend",
     "tf": "duelbench.worker.backends.tensorflow.TensorFlowBackend",
@@ -61,7 +62,7 @@ def run(framework, jobs, python=sys.executable, env=None):
         common = {"backend": BACKENDS[framework], "cache_dir": cache}
         plan = [common | {"scratch": tempfile.mkdtemp(dir=folder)} | j for j in jobs.values()]
         Path(folder, "jobs.json").write_text(json.dumps(plan))
-        paths = os.pathsep.join([str(Path(__file__).parents[1] / "src"), os.environ["PYTHONPATH"]])
+        paths = os.pathsep.join([str(SOURCE), os.environ["PYTHONPATH"]])
         done = subprocess.run(
             [python, __file__, folder],
             env=os.environ | {"PYTHONPATH": paths} | (env or {}),

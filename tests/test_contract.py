@@ -56,7 +56,9 @@ def answers():
             jobs["traced decoder"] = job("gpt2", "torchscript", options={"attention": "eager"})
             jobs["decoder"] = job("gpt2", "eager")
             jobs["lacks sdpa"] = job("xlnet", "eager", options={"attention": "sdpa"})
-            jobs |= {m: job("bert", "compile", options={"compile_mode": m}) for m in WITH_CUDA_GRAPHS}
+            jobs |= {
+                m: job("bert", "compile", options={"compile_mode": m}) for m in WITH_CUDA_GRAPHS
+            }
             frozen = {"options": {"freezing": "true"}, "autograd": True}
             jobs["frozen with gradients"] = job("bert", "compile", **frozen)
         own = {"backend": YAMLS[name]["_target_"], "backend_path": str(PRESETS), "modes": modes}
@@ -116,7 +118,9 @@ def test_what_it_cannot_do_is_unsupported(answers, name, wish):
 
 
 @pytest.mark.parametrize(("name", "option", "value", "mode"), OPTIONS)
-def test_each_option_is_confirmed_by_a_tag_and_changes_no_answer(answers, name, option, value, mode):
+def test_each_option_is_confirmed_by_a_tag_and_changes_no_answer(
+    answers, name, option, value, mode
+):
     answer = ok(answers[name][option, value, mode])
     assert all(map(is_own_name, answer["facts"]))
     assert answer["facts"][option] == value
@@ -151,7 +155,9 @@ def test_the_engines_own_profile_shows_each_option(answers):
 
     fused = ok(answers["ort"]["fusions", "true", "graph"])["facts"]
     assert "1 Attention" in fused["fused_operators"] and fused["onnx_exporter"] == "torchscript"
-    assert "Attention" in kernels("fusions", "true") and "Attention" not in kernels("fusions", "false")
+    assert "Attention" in kernels("fusions", "true") and "Attention" not in kernels(
+        "fusions", "false"
+    )
     assert "Fused" in kernels("graph_optimization", "all")
     assert "Fused" not in kernels("graph_optimization", "disable")
 

@@ -1,6 +1,7 @@
 """Images, speech and generation on tiny checkpoints: their answers, and sweeps from end to end."""
 
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -63,6 +64,8 @@ def found(made):
             jobs["gpt2", "led"] = job(home, "gpt2", mode, [4], "sorted", data=led)
             jobs["resnet", "forward"] = job(home, "resnet", mode, [4], task="forward")
             jobs["whisper", "seeded"] = job(home, "whisper", mode, [2], rows=[])
+        if framework in ENGINES:
+            jobs |= {(n, "int8"): job(home, n, mode, [4], dtype="int8_static") for n in names}
         if framework in ("torch", "tf"):
             for name in ("resnet", "ctc"):
                 jobs[name, "damaged"] = job(home, name, mode, [1], weights="random")
@@ -123,6 +126,14 @@ def test_every_framework_answers_as_transformers_own_code_does(made, found, fram
         calls = 2 * shape["timed_batches"]
         assert len(shape["latency_ms"]) == calls
         assert len(shape["first_token_ms"]) == calls * (name in ("gpt2", "t5"))
+
+
+@pytest.mark.parametrize("name", EXPORTED)
+@pytest.mark.parametrize("framework", ENGINES)
+def test_calibration_takes_images_and_clips_and_their_convolutions(found, framework, name):
+    facts = probe.ok(found[framework, name, "int8"])["facts"]
+    assert re.search(r"Conv\w* in int8", facts["engine_precision"])
+    assert float(facts["int8_share"]) > 0.7
 
 
 @pytest.mark.parametrize(

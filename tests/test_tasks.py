@@ -28,6 +28,7 @@ RUNS = [
     ("tf", "bert", "forward", BF16, "graph"),
     ("tf", "gpt2", "train", F16, "graph"),
     *(("ort", model, "forward", F32, "graph") for model in ("bert", "gpt2")),
+    ("openvino", "gpt2", "forward", F32, "graph"),
     *(("ort5", model, "forward", F32, "graph") for model in ("bert", "gpt2", "llama")),
     *(("torch5", m, "forward", F32, "torchscript") for m in ("bert", "gpt2")),
     ("torch5", "bert", "forward", F32, "eager"),
@@ -46,6 +47,7 @@ UNSUPPORTED = {
     ("tf", "transfo-xl", "forward", F16, "graph"): "float16 cannot hold",
     ("tf", "transfo-xl", "train", F32, "graph"): "another model",
     ("ort", "gpt2", "train", F32, "graph"): "task=forward and predict only",
+    ("openvino", "gpt2", "generate", F32, "graph"): "task=forward and predict only",
     ("ort", "transfo-xl", "forward", F32, "graph"): "cannot export",
     ("ort", "bert", "forward", BF16, "graph"): "bfloat16",
     ("torch5", "transfo-xl", "forward", F32, "eager"): "has no transfo-xl",
@@ -72,7 +74,7 @@ def answers():
         return run(framework[:-1], jobs, TRANSFORMERS_5) if TRANSFORMERS_5.exists() else {}
 
     with ThreadPoolExecutor(2) as pool:
-        parts = list(pool.map(of, ("torch", "tf", "torch5", "ort", "ort5")))
+        parts = list(pool.map(of, ("torch", "tf", "torch5", "ort", "ort5", "openvino")))
     found = {key: answer for part in parts for key, answer in part.items()}
     return lambda key: found[key] if key in found else pytest.skip("`make test` builds this")
 

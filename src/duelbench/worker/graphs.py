@@ -7,14 +7,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from duelbench.inputs import Array, Inputs
 from duelbench.worker import helpers
 from duelbench.worker.cache import Cache, Entry
-from duelbench.worker.checkpoint import Checkpoint
+
+if TYPE_CHECKING:
+    from duelbench.worker.checkpoint import Checkpoint
 
 ONNX, DESCRIPTION, PROBE = "model.onnx", "export.json", "probe.npz"
 #: One ONNX file holds less than 2 GiB. A larger model has its weights beside it.
@@ -56,7 +58,7 @@ class Graph(NamedTuple):
 
 
 class Graphs:
-    def __init__(self, checkpoint: Checkpoint) -> None:
+    def __init__(self, checkpoint: "Checkpoint") -> None:
         self._checkpoint, self._job = checkpoint, (job := checkpoint.job)
         # No key could cover a checkpoint's own Python, which may import anything.
         is_kept = job.cache_dir and not job.trust_remote_code

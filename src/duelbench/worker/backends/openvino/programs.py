@@ -26,7 +26,8 @@ class Streams:
     def __init__(self, compiled: Any, count: int, facts: dict[str, str]) -> None:
         self.facts, self._outputs = facts, compiled.outputs
         self._inputs = [one.node.friendly_name for one in compiled.inputs]
-        self._requests = [compiled.create_infer_request() for _ in range(count)]
+        self._compiled, self._count = compiled, count
+        self._requests: list[Any] = []
         rows = compiled.inputs[0].partial_shape[0]
         self._fixed_rows = rows.get_length() if rows.is_static else None
 
@@ -34,9 +35,12 @@ class Streams:
         """Where the shape is fixed, the last row fills what a batch lacks."""
         arrays = list(feed_of(self._inputs, batch).values())
         rows = len(arrays[0])
-        each = self._fixed_rows or math.ceil(rows / len(self._requests))
+        each = self._fixed_rows or math.ceil(rows / self._count)
         places = np.arange(math.ceil(rows / each) * each if self._fixed_rows else rows)
         parts = np.split(np.minimum(places, rows - 1), range(each, rows, each))
+        self._requests += (
+            self._compiled.create_infer_request() for _ in parts[len(self._requests) :]
+        )
         return Placed([[ov.Tensor(array[part]) for array in arrays] for part in parts], rows)
 
     def run(self, placed: Placed) -> Placed:
@@ -53,12 +57,8 @@ class Streams:
     def read(self, ran: Placed, names: tuple[str, ...]) -> Outputs:
         requests = self._requests[: len(ran.tensors)]
         ports = {name: port for port in self._outputs for name in names if name in port.names}
-        return {
-            name: np.concatenate([request.get_tensor(port).data for request in requests])[
-                : ran.rows
-            ]
-            for name, port in ports.items()
-        }
+        found = {n: [one.get_tensor(port).data for one in requests] for n, port in ports.items()}
+        return {name: np.concatenate(parts)[: ran.rows] for name, parts in found.items()}
 
 
 class Forward(Program):

@@ -17,6 +17,8 @@ def fetch(checkpoint: Checkpoint) -> None:
     job = checkpoint.job
     if job.task == "train" or job.autograd:
         raise Unsupported("dtype=int8 has no gradients, so neither task=train nor autograd=true")
+    if job.mode == "torchscript":
+        raise Unsupported("TorchScript cannot trace torchao's int8; use accelerator=compile")
     checkpoint.refuse_quantized("dtype=int8")
     import torchao.quantization  # noqa: F401
 
