@@ -220,6 +220,8 @@ def _answer(
             answer["modules"] = [
                 m for m in ("torch", "tensorflow", "hydra", "mlflow") if m in sys.modules
             ]
+            answer["has_torchao"] = "torchao" in sys.modules
+            answer["switches"] = {n: v for n, v in os.environ.items() if "TELEMETRY" in n}
             answers.append(answer | session.finish())
     except Exception as error:
         failure = describe(error, getattr(session, "backend", None))

@@ -28,6 +28,7 @@ OPTIONS = [
     for mode in details.modes or [YAMLS[name]["modes"]["none"]]
     if "cpu" in details.devices and value not in WITH_CUDA_GRAPHS
 ]
+SWITCHES = ("HF_HUB_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT", "ORT_DISABLE_TELEMETRY")
 SHAPES = [(2, 8), (3, 5)]
 every_backend = pytest.mark.parametrize("name", DECLARED)
 
@@ -98,6 +99,13 @@ def test_it_describes_the_model_and_itself(answers, name):
     assert 1 <= answer["model_bytes"] / 4 / int(answer["facts"]["parameters"]) < 4
     assert {tag for tag in answer["facts"] if not is_own_name(tag)} <= {"prepared_by"}
     assert len(answer["modules"]) <= 1 and not {"hydra", "mlflow"} & set(answer["modules"])
+
+
+@every_backend
+def test_it_calls_nobody_and_carries_no_quantiser_that_it_does_not_use(answers, name):
+    answer = plain(answers, name)
+    assert name == "outside" or not answer["has_torchao"]
+    assert {answer["switches"][switch] for switch in SWITCHES} == {"1"}
 
 
 @every_backend

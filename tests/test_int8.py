@@ -8,6 +8,7 @@ import numpy as np
 import probe
 import pytest
 import tiny_heads
+from place import PRESETS
 from safetensors.numpy import load_file, save_file
 from tiny_heads import KINDS, TEXTS
 
@@ -25,6 +26,7 @@ SETUPS = {
     ("openvino", "static"): ("graph", "int8_static", {}),
     ("openvino", "streams"): ("graph", "int8_static", {"performance_hint": "throughput"}),
 }
+LONGFORMER = probe.SMALL["llama"] | {"model_type": "longformer", "attention_window": 4}
 #: Weights beside the graph, as they are past 2 GB.
 AS_IF_LARGE = "import duelbench.worker.graphs as graphs; graphs.MOST_INLINE_BYTES = 0"
 
@@ -61,6 +63,13 @@ def found(home):
     jobs["ort"]["unoptimised"] = job(
         home, "graph", "int8_static", {"graph_optimization": "disable"}
     )
+    outside = {"backend": "outside_ort.Quantized", "backend_path": str(PRESETS)}
+    jobs["ort"] |= {
+        "outside": job(home, "graph", has_lossy_backend=True, modes={"none": "graph"}, **outside),
+        "after it": job(home, "graph", options=FUSED),
+        "by shape": probe.job(LONGFORMER, "graph", [(1, 64)], dtype="int8"),
+    }
+    jobs["torch"]["longformer"] = probe.job(LONGFORMER, "eager", [(1, 64)])
     streams = {"options": {"performance_hint": "throughput"}}
     jobs["openvino"] |= {
         "float streams": job(home, "graph", **streams),
@@ -80,6 +89,18 @@ def test_it_multiplies_in_int8_and_stays_near_the_floats(found, key):
     assert facts["int8_products"] == ("5 of 8" if key[1] == "fused static" else "8 of 8")
     assert outputs.output_error(*sides) > 1e-3 and outputs.output_cosine(*sides) > 0.9
     assert np.mean(np.equal(ours["answers"], theirs["answers"])) >= 0.8
+
+
+def test_a_subclass_changes_its_own_copy_of_the_graph_and_never_the_cached_one(found):
+    outside, later = (probe.ok(found["ort", name]) for name in ("outside", "after it"))
+    assert "in int8" in outside["facts"]["engine_precision"]
+    assert outputs.output_error(later["outputs"], found["torch", "float"][0]["outputs"]) < 1e-4
+
+
+def test_a_model_that_needs_a_graph_for_each_shape_has_it_quantised(found):
+    ours, theirs = probe.ok(found["ort", "by shape"]), probe.ok(found["torch", "longformer"])
+    assert ours["facts"]["exported_for"] == "1x64" and float(ours["facts"]["int8_share"]) > 0.9
+    assert outputs.output_cosine(ours["outputs"], theirs["outputs"]) > 0.99
 
 
 def test_pytorchs_weights_shrink(found):

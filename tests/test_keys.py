@@ -56,6 +56,9 @@ def examples(folder):
         "framework.options": ("{level:[1,2]}", {"level": ["1", "2"]}),
         "accelerator.name": ("fast", "fast"),
         "measure.samples": ("3", 3),
+        "framework.dtypes": ("[bf16,fp32]", ("float32", "bfloat16")),
+        "cache_dir": (f"{folder}/graphs", f"{folder}/graphs"),
+        "cache_limit": ("1GB", 10**9),
         "lock_dir": (f"{folder}/locks", f"{folder}/locks"),
     }
     first = backend | {
@@ -91,6 +94,7 @@ def examples(folder):
     second = backend | {
         "checkpoint": ("org/name", "org/name"),
         "revision": ("1e5", "1e5"),
+        "framework.lossy": ("true", True),
         "trust_remote_code": ("true", True),
         "weights": ("pretrained", "pretrained"),
         "task": ("generate", "generate"),

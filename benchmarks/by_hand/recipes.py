@@ -71,9 +71,11 @@ def make(checkpoint, texts, folder):
         def get_next(self):
             return next(self.left, None)
 
+    # With the default format, the session runs these products in floats, and far slower.
     quantization.quantize_static(
         "prepared.onnx", "ort_static.onnx", Rows(), op_types_to_quantize=["MatMul", "Gemm"],
-        per_channel=True, extra_options={"MatMulConstBOnly": True},
+        quant_format=quantization.QuantFormat.QOperator, per_channel=True,
+        activation_type=quantization.QuantType.QUInt8, extra_options={"MatMulConstBOnly": True},
     )  # fmt: skip
 
     converted = ov.convert_model(model, example_input=dict(zip(NAMES, example, strict=True)))

@@ -9,7 +9,7 @@ from dataclasses import replace
 from duelbench import equipment
 from duelbench.commands.arguments import parsed, split_overrides, store_named
 from duelbench.errors import BadInput
-from duelbench.report import digits, regression, terminal, wording
+from duelbench.report import digits, quality, regression, terminal, wording
 from duelbench.report.listing import Listing
 from duelbench.report.regression import CANNOT_TELL, FAIL, PASS, Change
 from duelbench.report.sections import sections_of, shape_of
@@ -84,11 +84,11 @@ def _listings(changes: Sequence[Change], threshold: float | None) -> Iterator[Li
 
 
 def _row(change: Change, threshold: float | None) -> list[str]:
-    said, result = change.kind, change.result
+    said, result, mark = change.kind, change.result, quality.mark_of(change.result)
     if speedup := change.slowdown and change.slowdown.inverse:
         said = f"{wording.phrase(speedup, result.margin)}\n({digits.interval(speedup)})"
     return [
-        f"{shape_of(result)} {result.setup}",
+        f"{shape_of(result)} {result.setup}" + (f"\n({mark})" if mark else ""),
         *map(digits.median_or_status, (change.old, change.new)),
         said,
         *([] if threshold is None else [_OUTCOMES[change.outcome(threshold)]]),

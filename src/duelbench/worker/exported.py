@@ -4,6 +4,7 @@ One graph has free batch and length axes, as such models are usually deployed. W
 compute a shape rightly, the older exporter gets a try, and token ids get a graph for each shape.
 """
 
+import shutil
 import traceback
 from abc import abstractmethod
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from duelbench.frameworks import OWN_BACKENDS
 from duelbench.inputs import Inputs
 from duelbench.keys import INT8
 from duelbench.worker import precision
@@ -40,6 +42,7 @@ class ExportedBackend(Backend):
     error_signs: tuple[str, ...]
     #: The description of the present graph.
     export: dict[str, Any]
+    graph_folder: Path
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -47,6 +50,8 @@ class ExportedBackend(Backend):
         self.folder = Path(job.scratch)
         self.graph: Graph | None = None
         self.is_per_shape = False
+        #: A user's subclass, which may change the graph, and so gets a copy in ``folder``.
+        self.is_outside = not type(self).__module__.startswith(OWN_BACKENDS)
         self._graphs, self._wanted = Graphs(self.checkpoint), self.wanted_export()
         self._is_open = False
         self._observed: dict[str, str] = {}  # of the open graph
@@ -56,10 +61,10 @@ class ExportedBackend(Backend):
 
     @abstractmethod
     def conversion(self) -> Conversion | None:
-        """What turns the export into the files that ``open`` takes."""
+        """What turns the export into the files that ``_open`` takes."""
 
     @abstractmethod
-    def open(self, folder: Path) -> None:
+    def _open(self, folder: Path) -> None:
         """In place of any graph that is open."""
 
     @abstractmethod
@@ -83,15 +88,39 @@ class ExportedBackend(Backend):
         except Exception as error:
             if not self._gives_way(error):
                 raise
-            self._get(self._wanted._replace(is_traced=True))
+            if self.checkpoint.takes_bare_ids:
+                self._take(self._graphs.get(self._wanted, None, None))
+                self.export |= {"has_graph": False, "only_per_shape": True}
+            else:
+                self._get(self._wanted._replace(is_traced=True))
         self.is_per_shape = self.export["only_per_shape"]
 
     def _get(self, export: Export) -> None:
-        graph = self._graphs.get(export, self.conversion(), self.calibration)
+        try:
+            self._take(self._graphs.get(export, self.conversion(), self.calibration))
+        except RuntimeError as error:
+            is_last_try = export.shape or (export.is_traced and not self.checkpoint.takes_bare_ids)
+            if is_last_try and self._is_of_the_engine(error):
+                raise self._cannot_run(error) from error
+            raise
+
+    def _is_of_the_engine(self, error: Exception) -> bool:
+        return is_unexplained(error, self) and any(sign in str(error) for sign in self.error_signs)
+
+    def _cannot_run(self, error: Exception) -> Unsupported:
+        lines = str(error).rpartition(" : ")[2].splitlines()
+        cause = " ".join(line.strip() for line in lines if " src/" not in line).strip()[:300]
+        even = ", even one for this very shape" * self.is_per_shape
+        kind = self.checkpoint.model_type
+        return Unsupported(f"{self.engine} cannot run PyTorch's export of {kind}{even} ({cause})")
+
+    def _take(self, graph: Graph) -> None:
         if self.graph:
             self.graph.entry.release()
         self.graph, self.export = graph, graph.description
-        self.notes = list(self.export["notes"])
+        self.graph_folder, self.notes = graph.entry.folder, list(self.export["notes"])
+        if self.is_outside:
+            self.graph_folder = shutil.copytree(self.graph_folder, self.folder, dirs_exist_ok=True)
         self._is_open, self._observed = False, {}
 
     def _gives_way(self, error: Exception) -> bool:
@@ -101,16 +130,15 @@ class ExportedBackend(Backend):
         traceback.print_exc()
         return self.checkpoint.takes_bare_ids or not self._wanted.is_traced
 
-    def _open(self) -> None:
-        assert self.graph
-        self.open(self.graph.entry.folder)
+    def _open_graph(self) -> None:
+        self._open(self.graph_folder)
         self._is_open = True
 
     def load(self) -> None:
         self.is_loaded = self.export["has_graph"]
         try:
             if self.is_loaded:
-                self._open()
+                self._open_graph()
         except Exception as error:
             if not (self._gives_way(error) and self._step_down()):
                 raise
@@ -134,7 +162,7 @@ class ExportedBackend(Backend):
         shape = "x".join(map(str, batch["input_ids"].shape)) if self.is_per_shape else ""
         if shape or not self._is_open:
             self._get(self._wanted._replace(is_traced=True, shape=shape))
-            self._open()
+            self._open_graph()
             self.notes += [_PER_SHAPE.format(kind)] * bool(shape)
         if not self._observed:
             assert self.graph
@@ -147,14 +175,10 @@ class ExportedBackend(Backend):
         """An export may have fixed the length that it saw, as a loop over the tokens does."""
         if error is None and self.job.dtype in INT8:  # its float graph was checked
             return False
-        if error is not None and not any(sign in str(error) for sign in self.error_signs):
+        if error is not None and not self._is_of_the_engine(error):
             return False
         if self.is_per_shape and error is not None:
-            cause = str(error).strip().rpartition(" : ")[2].rpartition("\n")[2].strip()[:300]
-            raise Unsupported(
-                f"{self.engine} cannot run PyTorch's export of {self.checkpoint.model_type}, even "
-                f"one for this very shape ({cause})"
-            ) from error
+            raise self._cannot_run(error) from error
         return self._step_down()
 
     def is_as_loaded(self) -> bool:
@@ -165,4 +189,5 @@ class ExportedBackend(Backend):
         return self.checkpoint.facts() | self.graph.facts | {"attention": "exported"}
 
     def model_bytes(self) -> int | None:
-        return self.graph.model_bytes if self.graph else None
+        """Unknown for a subclass, which may run any file that it made."""
+        return self.graph.model_bytes if self.graph and not self.is_outside else None

@@ -34,9 +34,10 @@ def call(python: str, function: str, job: Job, *arguments: Any) -> Any:
         raise RuntimeError(f"{function} ended with {code}; see the worker's log")
     told = json.loads(verdict.read_text())
     if told.get("missing") == "package":
-        raise Unavailable(f"{told['reason']}; {job.install or 'install it'} adds it")
+        raise Unavailable(f"{told['reason']}, which converting this model needs; install it there")
     if "status" in told:
-        raise _ERRORS.get(told["status"], RuntimeError)(told["reason"])
+        reason = told["reason"].removeprefix("RuntimeError: ")
+        raise _ERRORS.get(told["status"], RuntimeError)(reason)
     return told["returned"]
 
 

@@ -43,7 +43,7 @@ class OpenVinoBackend(ExportedBackend):
         libraries = ("openvino", "nncf") if bits else ("openvino",)
         return Conversion(kind, f"{convert.__name__}.main", libraries, {"weight_bits": bits})
 
-    def open(self, folder: Path) -> None:
+    def _open(self, folder: Path) -> None:
         self._file = folder / convert.MODEL
         self._compile(None)
 

@@ -51,8 +51,9 @@ class OrtBackend(ExportedBackend):
         super().__init__(job)
 
     def wanted_export(self) -> Export:
-        """The fusion of attention matches only what the older exporter writes."""
-        return Export("float32" if self.job.dtype in INT8 else self.job.dtype, self._fuses)
+        """Fusions, a subclass's too, find attention only in what the older exporter writes."""
+        is_traced = self._fuses or self.is_outside
+        return Export("float32" if self.job.dtype in INT8 else self.job.dtype, is_traced)
 
     def conversion(self) -> Conversion | None:
         int8 = self.job.dtype if self.job.dtype in INT8 else None
@@ -66,7 +67,7 @@ class OrtBackend(ExportedBackend):
         kind = "_".join(filter(None, ["ort", "fused" * self._fuses, int8]))
         return Conversion(kind, f"{__package__}.convert.main", ("onnxruntime", "onnx"), settings)
 
-    def open(self, folder: Path) -> None:
+    def _open(self, folder: Path) -> None:
         self.session, options = None, ort.SessionOptions()
         options.intra_op_num_threads = self.job.threads
         options.graph_optimization_level = _LEVELS[
@@ -100,7 +101,7 @@ class OrtBackend(ExportedBackend):
                 f"not on {self.job.device}"
             )
         products = list(map(_product_of, kernels))
-        if self.job.dtype not in (*INT8, *(seen := precision.dtypes_of(products))):
+        if self.job.dtype not in (seen := precision.dtypes_of(products)) and not self.job.is_lossy:
             raise Unsupported(
                 f"ONNX Runtime has no {self.job.dtype} matrix product on this {self.job.device}, "
                 f"and would compute in {', '.join(seen)}"

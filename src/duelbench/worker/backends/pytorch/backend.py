@@ -14,6 +14,7 @@ from duelbench.worker.backends.pytorch import (
     model,
     predict,
     programs,
+    quirks,
     watching,
 )
 from duelbench.worker.checkpoint import Checkpoint
@@ -55,6 +56,8 @@ class TorchBackend(Backend):
             torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allows_tf32
         self.checkpoint = Checkpoint(job)
         self._int8_facts: dict[str, str] = {}
+        if type(self) is TorchBackend and not self.checkpoint.quantization:
+            quirks.import_without_torchao()
 
     def architecture(self) -> Architecture:
         return self.checkpoint.architecture()

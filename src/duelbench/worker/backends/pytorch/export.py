@@ -1,6 +1,7 @@
 """A PyTorch model as an ONNX graph."""
 
 import contextlib
+import importlib.util
 import json
 import traceback
 from dataclasses import dataclass, replace
@@ -190,7 +191,7 @@ def _write(backend: TorchBackend, subject: _Subject, folder: Path, is_traced: bo
     given = subject.module, tuple(subject.example.values()), str(folder / graphs.ONNX)
     names = {"input_names": list(subject.example), "output_names": subject.outputs}
     with quirks.exportable_masks():
-        if not is_traced and subject.axes:
+        if not is_traced and subject.axes and importlib.util.find_spec("onnxscript"):
             free = tuple(subject.axes[name] for name in subject.example)
             shapes = free if isinstance(subject.module, Headless) else (free,)
             is_large = backend.model_bytes() > graphs.MOST_INLINE_BYTES

@@ -1,12 +1,13 @@
 """Linear layers in int8, by torchao: one scale for each output channel, and one for each token."""
 
+import importlib.util
 from typing import Any
 
 import torch
 from transformers.pytorch_utils import Conv1D
 
 from duelbench.worker import precision
-from duelbench.worker.backend import Unsupported
+from duelbench.worker.backend import Unavailable, Unsupported
 from duelbench.worker.checkpoint import Checkpoint
 
 _UNTUNED = "PyTorch's int8 is fastest with accelerator=compile options.freezing=true"
@@ -20,7 +21,11 @@ def fetch(checkpoint: Checkpoint) -> None:
     if job.mode == "torchscript":
         raise Unsupported("TorchScript cannot trace torchao's int8; use accelerator=compile")
     checkpoint.refuse_quantized("dtype=int8")
-    import torchao.quantization  # noqa: F401
+    if not importlib.util.find_spec("torchao"):
+        raise Unavailable(
+            "dtype=int8 needs torchao; in duelbench's checkout run: pip install '.[torchao]'"
+        )
+    importlib.import_module("torchao.quantization")
 
 
 def quantize(model: Any, checkpoint: Checkpoint) -> tuple[dict[str, str], list[str]]:

@@ -22,6 +22,12 @@ def no_init_weights() -> Any:
     return importlib.import_module(home).no_init_weights()
 
 
+def import_without_torchao() -> None:
+    """transformers imports it wherever it is installed, which would add to every peak."""
+    with mock.patch("transformers.utils.is_torchao_available", return_value=False):
+        importlib.import_module("transformers.quantizers")
+
+
 def mend(model: Any, dtype: torch.dtype) -> None:
     if model.config.model_type == "transfo-xl":
         _mend_transformer_xl(model.base_model)
