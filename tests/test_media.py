@@ -133,7 +133,7 @@ def test_every_framework_answers_as_transformers_own_code_does(made, found, fram
 def test_calibration_takes_images_and_clips_and_their_convolutions(found, framework, name):
     facts = probe.ok(found[framework, name, "int8"])["facts"]
     assert re.search(r"Conv\w* in int8", facts["engine_precision"])
-    assert float(facts["int8_share"]) > 0.7
+    assert float(facts["int8_share"]) > 0.7 and facts["onnx_exporter"] == "dynamo"
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,14 @@ def test_a_compiler_says_how_it_takes_lengths_that_vary(found):
     }
 
 
+@pytest.mark.parametrize("name", EXPORTED)
+@pytest.mark.parametrize("framework", ["ort", "openvino"])
+def test_the_current_exporters_graph_of_each_head_is_the_one_that_runs(found, framework, name):
+    assert {shape["facts"]["onnx_exporter"] for shape in found[framework, name, "graph"]} == {
+        "dynamo"
+    }
+
+
 def test_openvino_compiles_for_one_shape_where_the_rows_have_one(found):
     told = [shape["facts"]["shapes"] for shape in found["openvino", "nli", "graph"]]
     assert told == ["dynamic", "dynamic", "dynamic", "fixed"]

@@ -129,9 +129,10 @@ def test_the_check_sees_frozen_layers_and_wrong_logits_in_the_timed_code(answers
     assert output_error(ok(found)["outputs"], ok(reference)["outputs"]) > TRAINING_TOLERANCE[BF16]
 
 
-@cases([key for key in RUNS if key[0].startswith("ort")])
+@cases([key for key in RUNS if key[0].startswith(("ort", "openvino"))])
 def test_an_ordinary_model_has_one_onnx_graph_for_every_shape(answers, key):
     assert {answer["facts"]["exported_for"] for answer in answers(key)} == {"any shape"}
+    assert {answer["facts"]["onnx_exporter"] for answer in answers(key)} == {"dynamo"}
 
 
 def test_each_worker_has_its_own_libraries(answers):

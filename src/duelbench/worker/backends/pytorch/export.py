@@ -188,23 +188,31 @@ def _with_head(backend: TorchBackend) -> _Subject:
 
 def _write(backend: TorchBackend, subject: _Subject, folder: Path, is_traced: bool) -> str:
     """The name of the exporter that did it."""
-    given = subject.module, tuple(subject.example.values()), str(folder / graphs.ONNX)
+    given, file = (subject.module, tuple(subject.example.values())), str(folder / graphs.ONNX)
     names = {"input_names": list(subject.example), "output_names": subject.outputs}
     with quirks.exportable_masks():
         if not is_traced and subject.axes and importlib.util.find_spec("onnxscript"):
             free = tuple(subject.axes[name] for name in subject.example)
             shapes = free if isinstance(subject.module, Headless) else (free,)
-            is_large = backend.model_bytes() > graphs.MOST_INLINE_BYTES
             try:
-                torch.onnx.export(
-                    *given, **names, dynamic_shapes=shapes, external_data=is_large, dynamo=True
+                program = torch.onnx.export(
+                    *given, **names, dynamic_shapes=shapes, dynamo=True, verbose=False
                 )
+                _rename_namesakes(program.model.graph, subject.outputs)
+                program.save(file, external_data=backend.model_bytes() > graphs.MOST_INLINE_BYTES)
                 return "dynamo"
             except Exception as error:
                 if not is_unexplained(error, backend):
                     raise
                 traceback.print_exc()
         torch.onnx.export(
-            *given, **names, dynamic_axes=subject.axes, opset_version=17, dynamo=False
+            *given, file, **names, dynamic_axes=subject.axes, opset_version=17, dynamo=False
         )
     return "torchscript"
+
+
+def _rename_namesakes(graph: Any, outputs: list[str]) -> None:
+    """It names tensors after operators, so an output called ``embedding`` would be there twice."""
+    for value in (value for node in graph for value in node.outputs):
+        if value.name in outputs and not value.is_graph_output():
+            value.name = f"inner_{value.name}"
