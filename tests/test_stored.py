@@ -115,3 +115,18 @@ def test_format_4_opens_whole_without_a_seq_len(here):
     assert " 2x128 torch-eager" in here(*again, "model=tiny-bert", "weights=random").out
     for form in ("markdown", "csv", "json"):
         assert "whisper-tiny" in here("report", folder, "--format", form).out
+
+
+def test_format_5_opens_whole_with_its_lossy_setup_marked(here):
+    folder = shutil.copytree(ROOT / "tests/stored/format-5", here.folder / "old")
+    cells = duelbench.load_results(folder).set_index("setup")
+    assert list(cells.index) == ["openvino-graph", "openvino-graph-int8_static"]
+    assert set(cells.calibration_rows) == {12} and cells.lossy.iloc[1]
+    for path in folder.glob("results/*/*/result.json"):
+        stored = json.loads(path.read_text())
+        assert {n: cells.loc[path.parent.name, n] for n in stored["metrics"]} == stored["metrics"]
+    assert "% agreement" in here("report", folder).text
+    assert "0 of 2 cells to measure" in here("resume", folder).err
+    assert "have 2 cells." in here("rerun", "--filter", "params.data = 'sample'", "--dry-run").out
+    today = plan_sweep(shlex.split(stored["tags"]["command"])[1:]).plan.cells
+    assert [cell.id for cell in today] == list(cells.cell_id)
