@@ -29,8 +29,12 @@ class Overall:
     baseline_mean_s: float | None = None
     output_error: float | None = None
     basis: str = ""
-    #: The two labels, with their agreement if they are lossy.
-    marked: tuple[str, str] = ("", "")
+    #: The agreement of the setup and of the baseline, each only if it is lossy.
+    marks: tuple[str, str] = ("", "")
+
+    @property
+    def marked(self) -> list[str]:
+        return list(map(quality.with_mark, (self.label, self.baseline), self.marks))
 
     @property
     def paired_speedup(self) -> Estimate | None:
@@ -70,6 +74,7 @@ def _overall(
     speedup = overall_speedup([[estimate for _, estimate in heat] for heat in heats])
     # A reference is checked against nothing, and its 0 would read as agreeing with the baseline.
     checked = (result for result, _ in used if not result.is_reference)
+    their_cells = [baselines.get(result.race) for result, _ in used]
     errors = [result.output_error for result in checked if result.output_error is not None]
     return Overall(
         label,
@@ -80,10 +85,10 @@ def _overall(
         max(result.margin for result, _ in used),
         all(result.paired for result, _ in used),
         _mean_s([result for result, _ in used]),
-        _mean_s([baselines.get(result.race) for result, _ in used]),
+        _mean_s(their_cells),
         max(errors, default=None),
         members[0].speedup_basis,
-        (quality.marked(label, members), quality.marked(baseline, baselines.values())),
+        (quality.mark_of(*members), quality.mark_of(*filter(None, their_cells))),
     )
 
 

@@ -22,7 +22,10 @@ def mark_of(*results: Result) -> str:
 
 def marked(label: str, results: Iterable[Result]) -> str:
     """The label of a setup or a series, and its mark if it is lossy."""
-    mark = mark_of(*(result for result in results if label in (result.label, result.series)))
+    return with_mark(label, mark_of(*(r for r in results if label in (r.label, r.series))))
+
+
+def with_mark(label: str, mark: str) -> str:
     return f"{label} ({mark})" if mark else label
 
 

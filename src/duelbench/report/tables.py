@@ -32,7 +32,7 @@ _ON_OVERALL = (
 
 def overall_listing(overalls: Sequence[Overall]) -> Listing:
     rows = [
-        (*one.marked, *_overall_figures(one))
+        (one.label, one.baseline, *_overall_figures(one))
         if one.speedup
         else (one.label, one.baseline, f"No workload that both finished: {one.why_left_out}.")
         for one in overalls
@@ -44,8 +44,10 @@ def _overall_figures(overall: Overall) -> tuple[str, ...]:
     speedup = overall.paired_speedup
     said = wording.phrase(speedup, overall.margin)
     per_item = " per item" if overall.basis else ""
+    said = f"{said}{per_item}\n{digits.interval(speedup)}" if speedup else said
+    own, theirs = overall.marks
     return (
-        f"{said}{per_item}\n{digits.interval(speedup)}" if speedup else said,
+        "\n".join(filter(None, (said, own, theirs and f"baseline: {theirs}"))),
         f"{overall.workloads}" + (f"\nleft out: {overall.why_left_out}" * bool(overall.left_out)),
         digits.error(overall.output_error),
         *map(digits.if_known, (overall.mean_s, overall.baseline_mean_s)),
