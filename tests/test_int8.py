@@ -165,6 +165,7 @@ def test_weights_beside_the_graph_and_weights_of_7_bits_give_the_same_answers(
         wish = job(home, *SETUPS[framework, name], **own)
         answer = probe.ok(probe.run(framework, {"": wish}, env=env)[""])
         assert answer["facts"]["int8_weight_bits"] == "7"
+        assert ("maps weights" in " ".join(answer["notes"])) == (framework == "ort")
         assert outputs.output_cosine(answer["outputs"], found["torch", "float"][0]["outputs"]) > 0.9
     assert len(list(tmp_path.glob("graphs/*/model.onnx.data"))) == 2
 

@@ -14,7 +14,7 @@ from duelbench.worker.backend import Array, Outputs, Program, Unavailable, Unsup
 from duelbench.worker.backends.ort import predict
 from duelbench.worker.batched import Batch
 from duelbench.worker.exported import ExportedBackend
-from duelbench.worker.graphs import ONNX, Conversion, Export
+from duelbench.worker.graphs import MOST_INLINE_BYTES, ONNX, Conversion, Export
 from duelbench.worker.heads import COMPARED
 from duelbench.worker.job import Job
 
@@ -31,6 +31,7 @@ _PRODUCTS = re.compile("MatMul|Gemm|Conv|Attention")
 #: By name, since some take floats and quantise them themselves.
 _IN_INT8 = re.compile("Integer|^DynamicQuantize|^Q(Linear|Gemm|Attention)")
 _UNFUSED_ATTENTION = "options.fusions matched no attention of {}, which has most to gain"
+_MAPPED = "ONNX Runtime maps weights this large, so its peak memory counts only those that it read"
 
 
 class OrtBackend(ExportedBackend):
@@ -108,6 +109,8 @@ class OrtBackend(ExportedBackend):
             )
         if self._fuses and not any("Attention" in product.kernel for product in products):
             self.notes.append(_UNFUSED_ATTENTION.format(self.checkpoint.model_type))
+        if (self.model_bytes() or 0) > MOST_INLINE_BYTES:
+            self.notes.append(_MAPPED)
         level = self.session.get_session_options().graph_optimization_level
         facts = precision.facts_of(products, self.job)
         facts["graph_optimization"] = next(name for name in _LEVELS if _LEVELS[name] == level)
