@@ -139,7 +139,7 @@ def test_every_key_travels_to_the_worker_the_folder_mlflow_and_a_rerun(here, mon
             key = KEYS[name]
             assert planned[name] == value
             if key in (*keys_of(Model), *SETUP_KEYS):
-                assert job[key.attribute] == value
+                assert job[key.attribute] == json.loads(json.dumps(value))
             if key.is_stored:
                 assert in_folder[name] == schema.parse(name, in_mlflow[name]) == value
             if key.param and isinstance(value, dict):

@@ -125,7 +125,7 @@ def test_weights_lose_a_bit_only_where_products_would_overflow(
 
 
 def test_an_outside_backend_that_says_it_is_lossy_is_timed_and_marked_everywhere(here):
-    slow_and_rough = {"call_ms_own": 20, "scale_rough": 1.5}
+    slow_and_rough = {"call_ms_eager": 20, "scale_rough": 1.5}
     done = here(*scripted("framework=scripted,rough", "batch=1,2", **slow_and_rough))
     exact, rough = (run.data for run in here.runs()[:2] if run.data.params["batch"] == "1")
     assert rough.tags["status"] == "ok" and rough.tags["reference"] == exact.tags["setup"]

@@ -1,6 +1,5 @@
 """Results for a terminal of 80 columns, with or without colour."""
 
-import functools
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -19,7 +18,7 @@ from duelbench.report.sections import Section, sections_of, shape_of
 from duelbench.results import Result
 
 _STYLES = {"faster": "bold", "unsure": "dim", "baseline": "dim"}
-_GAP, _WIDEST_WORD = 3, 20
+_GAP = 3
 
 
 def console_for(file: TextIO | None = None, *, stderr: bool = False) -> Console:
@@ -55,15 +54,9 @@ def _print_table(
     console.print(table, crop=False)
 
 
-def _folded(text: str) -> str:
-    """A long label goes on in the next line, after one of its hyphens."""
-    fold = functools.partial(textwrap.fill, width=_WIDEST_WORD, break_long_words=False)
-    return re.sub(rf"\S{{{_WIDEST_WORD + 1},}}", lambda word: fold(word[0]), text)
-
-
 def print_listing(console: Console, listing: Listing) -> None:
     say(console, f"\n{listing.title}", "bold")
-    rows = [[Text(_folded(printable(text))) for text in row] for row in listing.padded_rows]
+    rows = [[Text(printable(text)) for text in row] for row in listing.padded_rows]
     _print_table(console, listing.header, rows, listing.left)
     for note in listing.notes:
         say(console, note)
