@@ -178,10 +178,9 @@ class Result(Readings):
 
     @property
     def agreement_mark(self) -> str:
-        """Rounded down, so that nothing short of all reads as 100%."""
         if self.agreement is None:
             return "quality not measured"
-        return f"{math.floor(self.agreement * 1e4 + 1e-6) / 100:.2f}% agreement"
+        return f"{percent_of(self.agreement)}% agreement"
 
     @property
     def label(self) -> str:
@@ -227,6 +226,11 @@ class Result(Readings):
         """The peak where the model lives: on the card for CUDA, else on the host."""
         is_cuda = self.params["device"] == "cuda"
         return self.peak_device_memory_mb if is_cuda else self.peak_memory_mb
+
+
+def percent_of(share: float, decimals: int = 2) -> str:
+    """Rounded down, so that nothing short of all reads as 100%."""
+    return f"{math.floor(share * 10 ** (decimals + 2) + 1e-6) / 10**decimals:.{decimals}f}"
 
 
 def time_of(epoch_ms: int | None) -> datetime | None:

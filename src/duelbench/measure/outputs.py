@@ -49,12 +49,17 @@ def _source_of(exported: Setup) -> Setup:
     return replace(own, framework="torch", device="cpu", device_index=0)
 
 
-def check_alike(outputs: Packed, reference: Packed, cell: Cell, label: str) -> None:
-    """``label`` is the reference's."""
+def distance_of(outputs: Packed, reference: Packed, cell: Cell) -> tuple[float, float | None]:
+    """The error, and for a lossy setup the cosine."""
     error = output_error(outputs, reference)
-    if not cell.setup.is_lossy:
+    return error, output_cosine(outputs, reference) if cell.setup.is_lossy else None
+
+
+def check_alike(error: float, cosine: float | None, cell: Cell, label: str) -> None:
+    """``label`` is the reference's."""
+    if cosine is None:
         check_close(error, cell, label)
-    elif (cosine := output_cosine(outputs, reference)) < LEAST_COSINE:
+    elif cosine < LEAST_COSINE:
         found = f"its outputs have a cosine of {math.floor(cosine * 100) / 100:g} with {label}'s"
         raise Failure("mismatch", f"{found}; a lossy setup needs {LEAST_COSINE}")
 
@@ -73,7 +78,7 @@ def check_close(error: float, cell: Cell, reference: str) -> None:
 def agree(outputs: Packed, reference: Packed, cell: Cell) -> bool:
     try:
         check_finite(outputs)
-        check_alike(outputs, reference, cell, "")
+        check_alike(*distance_of(outputs, reference, cell), cell, "")
     except Failure:
         return False
     return True

@@ -192,12 +192,10 @@ class Round:
         if expected:
             if outputs.lacks_gradients(prepared["outputs"], expected):
                 board.warn(cell, _LOSS_ONLY)
-            error = outputs.output_error(prepared["outputs"], expected)
+            error, cosine = outputs.distance_of(prepared["outputs"], expected, cell)
             board.note_peak(cell, output_error=error)
-            if cell.setup.is_lossy:
-                board.note(cell, output_cosine=outputs.output_cosine(prepared["outputs"], expected))
-            reference = board.references[cell.workload.id].label
-            outputs.check_alike(prepared["outputs"], expected, cell, reference)
+            board.note(cell, output_cosine=cosine)
+            outputs.check_alike(error, cosine, cell, board.references[cell.workload.id].label)
         if feed.rows and not board[cell].agreement_rows and board[cell].accuracy is None:
             self._judge(cell, feed)
 

@@ -1,17 +1,11 @@
 """Speed beside agreement, for cells that ran on the user's data."""
 
-import math
 from collections.abc import Callable, Iterable
 
 from duelbench.report import digits, wording
 from duelbench.report.listing import Listing
 from duelbench.report.sections import Section, shape_of
-from duelbench.results import Result
-
-
-def _share(value: float, decimals: int = 2) -> str:
-    """Rounded down, so that nothing short of all reads as 100%."""
-    return f"{math.floor(value * 10 ** (decimals + 2) + 1e-6) / 10**decimals:.{decimals}f}"
+from duelbench.results import Result, percent_of
 
 
 def mark_of(*results: Result) -> str:
@@ -35,8 +29,8 @@ def _agreement(result: Result) -> str:
     if result.agreement is None:
         return "not measured"
     low, high = result.agreement_low, result.agreement_high
-    ends = "" if low is None or high is None else f"\n{_share(low, 1)} to {high * 100:.1f}"
-    return f"{_share(result.agreement)}%{ends}"
+    ends = "" if low is None or high is None else f"\n{percent_of(low, 1)} to {high * 100:.1f}"
+    return f"{percent_of(result.agreement)}%{ends}"
 
 
 def _accuracy(result: Result) -> str:

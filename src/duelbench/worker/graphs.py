@@ -70,7 +70,7 @@ class Graphs:
 
         def exported() -> Entry:
             def write(target: Path) -> None:
-                helpers.with_pytorch("to_onnx", job, str(target), *export)
+                helpers.with_pytorch("export.to_onnx", job, str(target), *export)
 
             entries.append(self._cache.entry("onnx", key, write))
             return entries[-1]

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from duelbench.booting import boot_command
+from duelbench.frameworks import OWN_BACKENDS
 from duelbench.worker.backend import Unavailable, Unsupported
 from duelbench.worker.job import Job
 from duelbench.worker.serve import describe
@@ -46,8 +47,8 @@ def python_with_pytorch(job: Job) -> str:
 
 
 def with_pytorch(function: str, job: Job, *arguments: Any) -> Any:
-    converter = "duelbench.worker.backends.pytorch.convert.main"
-    return call(python_with_pytorch(job), converter, job, function, *arguments)
+    """``function`` is named from within PyTorch's backend, as ``export.to_onnx``."""
+    return call(python_with_pytorch(job), f"{OWN_BACKENDS}pytorch.{function}", job, *arguments)
 
 
 def versions_of(job: Job, libraries: Sequence[str]) -> dict[str, str]:

@@ -105,7 +105,7 @@ class OpenVinoBackend(ExportedBackend):
 
     def _streams_for(self, inputs: Inputs) -> programs.Streams:
         """Inputs of one shape get a model compiled for it, which is quicker on short calls."""
-        names = [one.node.friendly_name for one in self.compiled.inputs]
+        names = convert.input_names(self.compiled)
         arrays, count = feed_of(names, inputs.batches[0]).values(), self._streams
         shapes = [[math.ceil(len(array) / count), *array.shape[1:]] for array in arrays]
         if (wanted := shapes if inputs.has_one_shape else None) != self._shapes:

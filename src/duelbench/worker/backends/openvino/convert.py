@@ -27,22 +27,20 @@ def main(job: Job, source: str, target: str, rows: str, settings: dict[str, Any]
 def _check(model: Any, export: Path) -> None:
     feed, expected = graphs.probe_in(export)
     compiled = ov.Core().compile_model(model, "CPU", _EXACT)
-    found = compiled({name: feed[name] for name in input_names(model, feed)})
+    found = compiled({name: feed[name] for name in input_names(model)})
     graphs.check_probe({name: found[name] for name in expected}, expected)
 
 
-def input_names(model: Any, known: Any) -> list[str]:
-    """An input also has the name of each tensor that is a plain copy of it."""
-    return [next(name for name in known if name in one.names) for one in model.inputs]
+def input_names(model: Any) -> list[str]:
+    return [one.node.friendly_name for one in model.inputs]
 
 
 def _quantized(model: Any, calibration: Inputs, weight_bits: int) -> tuple[Any, str]:
     import nncf
 
-    names = [one.node.friendly_name for one in model.inputs]
-    feeds = [feed_of(names, batch) for batch in calibration.batches]
+    feeds = [feed_of(input_names(model), batch) for batch in calibration.batches]
     # Its recipe for Transformers leaves the normalisations and the residual sums in floats, and
-    # moves outliers into the weights. A convolutional network is faster and closer without it.
+    # moves outliers into the weights. Other models get its default recipe.
     has_attention = any(op.get_type_name() == "Softmax" for op in model.get_ops())
     narrowing = nncf.OverflowFix.ENABLE if weight_bits < 8 else nncf.OverflowFix.DISABLE
     quantized = nncf.quantize(

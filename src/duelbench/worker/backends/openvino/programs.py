@@ -8,6 +8,7 @@ import openvino as ov
 
 from duelbench.inputs import Inputs
 from duelbench.worker.backend import Array, Outputs, Program
+from duelbench.worker.backends.openvino.convert import input_names
 from duelbench.worker.batched import Batch
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.exported import feed_of
@@ -25,7 +26,7 @@ class Streams:
 
     def __init__(self, compiled: Any, count: int, facts: dict[str, str]) -> None:
         self.facts, self._outputs = facts, compiled.outputs
-        self._inputs = [one.node.friendly_name for one in compiled.inputs]
+        self._inputs = input_names(compiled)
         self._compiled, self._count = compiled, count
         self._requests: list[Any] = []
         rows = compiled.inputs[0].partial_shape[0]

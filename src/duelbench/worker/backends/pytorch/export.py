@@ -57,7 +57,8 @@ def to_onnx(job: Job, folder: str, dtype: str, is_traced: bool, shape: str) -> N
     A graph for any shape comes from one small input. Where that cannot speak for others, the
     description says ``only_per_shape``, and there may be no graph.
     """
-    backend = TorchBackend(replace(job, dtype=dtype))
+    plain = replace(job, device="cpu", mode="eager", dtype=dtype, options={}, autograd=False)
+    backend = TorchBackend(plain)
     try:
         _export(backend, Path(folder), is_traced, shape)
     except Exception as error:
@@ -148,14 +149,20 @@ def _on_ids(backend: TorchBackend, shape: str) -> _Subject:
     return _Subject(module, {"ids": ids}, {"ids": probe}, names, None if shape else axes)
 
 
-def _texts(backend: TorchBackend, length: int) -> Tensors:
-    checkpoint, ids = backend.checkpoint, _row_ids(backend, length)
+def _has_token_types(backend: TorchBackend) -> bool:
+    with contextlib.suppress(Unavailable):  # random ids need no tokeniser
+        if not backend.job.config:
+            return "token_type_ids" in tokenizer_of(backend.checkpoint)("a", "b")
+    return False
+
+
+def _texts(backend: TorchBackend, length: int, has_types: bool) -> Tensors:
+    ids = _row_ids(backend, length)
     # With some padding, or the export may take the way on which the mask is left out.
     example = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
     example["attention_mask"][1, -1] = 0
-    with contextlib.suppress(Unavailable):  # random ids need no tokeniser
-        if not backend.job.config and "token_type_ids" in tokenizer_of(checkpoint)("a", "b"):
-            example["token_type_ids"] = torch.zeros_like(ids)
+    if has_types:
+        example["token_type_ids"] = torch.zeros_like(ids)
     return example
 
 
@@ -172,7 +179,8 @@ def _recordings(backend: TorchBackend, is_probe: bool) -> Tensors:
 def _with_head(backend: TorchBackend) -> _Subject:
     checkpoint = backend.checkpoint
     if checkpoint.medium == TEXT:
-        example, other = _texts(backend, _SHORT), _texts(backend, _PROBED)
+        has_types = _has_token_types(backend)
+        example, other = (_texts(backend, length, has_types) for length in (_SHORT, _PROBED))
     else:
         example, other = _recordings(backend, False), _recordings(backend, True)
     module = _ExportedWithHead(backend.model, checkpoint.head, [*example])

@@ -43,7 +43,7 @@ def fetch(checkpoint: Checkpoint) -> list[Path]:
     for index, file in enumerate(files):
         if file.suffix == ".bin":  # a pickle that only PyTorch reads
             files[index] = Path(checkpoint.job.scratch) / f"{index}.safetensors"
-            with_pytorch("to_safetensors", checkpoint.job, str(file), str(files[index]))
+            with_pytorch("convert.to_safetensors", checkpoint.job, str(file), str(files[index]))
     return files
 
 
