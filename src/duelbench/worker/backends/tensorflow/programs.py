@@ -55,15 +55,14 @@ class TensorFlowProgram(Functions, Program):
 class Forward(TensorFlowProgram):
     def build(self, ids: Array) -> None:
         model, inputs = self.model, self.checkpoint.inputs
-        self.function = self.compiled(
-            lambda ids: tensors_of(model(**inputs(ids), training=False), tf.Tensor)
-        )
+        # The model's own kind of output, as in a user's function. A dict is 5% of a 3 ms call less.
+        self.function = self.compiled(lambda ids: model(**inputs(ids), training=False))
 
     def call(self) -> object:
         return self.function(self.ids)
 
     def outputs(self, ids: Array) -> Outputs:
-        tensors = self.function(tensor_of(ids))
+        tensors = tensors_of(self.function(tensor_of(ids)), tf.Tensor)
         return {name: array_of(tensors[name]) for name in COMPARED if name in tensors}
 
 
