@@ -7,6 +7,7 @@ from dataclasses import replace
 from duelbench.analysis import results_of
 from duelbench.cells import races_of
 from duelbench.config.planning import plan_sweep
+from duelbench.measure.stopping import readings_for
 from duelbench.results import Measurement, Sample
 from duelbench.store.folder import Origin, create_sweep
 
@@ -61,6 +62,7 @@ def measurements_for(command, latency=plausible, noise=0.02, offset=0.0, seed=0)
             prepare_s={"xla": 3.0, "torchscript": 1.0}.get(cell.setup.mode, 0) + calls_ms[0] / 1000,
             peak_memory_mb=500.0 + cell.workload.batch * cell.workload.seq_len,
             output_error=1e-6,
+            **readings_for(cell, plan.settings.measure),
         )
 
     return plan, [list(map(measured, race)) for race in races_of(plan.cells)]

@@ -16,7 +16,7 @@ from duelbench.keys import Workload
 from duelbench.measure import agreement
 from duelbench.measure.process import Failure
 from duelbench.results import Readings, Sample
-from duelbench.stats import latency, passes, shares
+from duelbench.stats import drift, passes, shares
 
 TEXTS = ["NA", "null", "007", 'é, "so"\nit goes']
 CLEAN = 'text,label\nNA,0\nnull,1\n007,0\n"é, ""so""\nit goes",1\n'
@@ -158,7 +158,7 @@ def test_lengths_that_vary_are_neither_spread_nor_drift():
     samples = [Sample(0, turn, ms) for turn in range(40) for ms in (1.0, 1.0, 10.0)]
     readings = Readings(timed_rows=6, timed_tokens=60)
     timing = passes.timing_of(samples, readings, Workload(batch=2, new_tokens=None))
-    assert (timing.latency_std_ms, latency.drift(passes.evened(samples, readings))) == (0, 0)
+    assert (timing.latency_std_ms, drift.of_latency(passes.evened(samples, readings))) == (0, 0)
     assert (timing.latency_median_ms, timing.latency_mean_ms, timing.latency_p95_ms) == (1, 4, 10)
     assert (timing.items_per_s, timing.tokens_per_s) == pytest.approx((500, 5000))
 

@@ -9,6 +9,7 @@ import signal
 import socket
 import threading
 
+import psutil
 import pytest
 from place import Place, Server, free_port, is_alive, scripted, wait_until
 
@@ -34,9 +35,11 @@ def assert_one_finished_run_each(here, cells, uri=None):
         ("hang_at_exit", 1, "ok", "", ""),
     ],
 )
-def test_a_workers_fault_costs_one_cell(here, tmp_path, fault, at_call, status, reason, in_log):
-    (pids := tmp_path / "pids").mkdir()
+@pytest.mark.parametrize("framework", ["scripted", "forked"])
+def test_a_workers_fault_costs_one_cell(here, framework, fault, at_call, status, reason, in_log):
+    (pids := here.folder / "pids").mkdir()
     grid = "accelerator=none,xla,compile", "batch=1,2,3", "measure.timeout=5", "measure.samples=6"
+    grid += (f"framework={framework}",)
     arguments = scripted(*grid, fault_xla=fault, at_call=at_call, pids=pids, call_ms=10)
     done = here(*arguments, code=status != "ok")
     hit, beside = here.runs()[4:6]
@@ -59,14 +62,16 @@ def test_fail_fast_stops_at_the_first_failure_and_resume_goes_past_it(here):
 def test_a_stopped_driver_leaves_no_worker_and_resume_completes(here, tmp_path, number):
     (pids := tmp_path / "pids").mkdir()
     driver = here.start(
-        *scripted("replica=0,1", "batch=1,2,3", pids=pids, call_ms=30),
+        *scripted("framework=scripted,forked", "batch=1,2,3", pids=pids, call_ms=30),
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     kept = {path: path.read_bytes() for path in wait_until(here.results)}
+    family = psutil.Process(driver.pid).children(recursive=True)
     driver.send_signal(number)
     output, _ = driver.communicate()
     assert driver.returncode in (128 + number, -signal.SIGKILL) and "Traceback" not in output
-    wait_until(lambda: not any(is_alive(int(pid.name)) for pid in pids.iterdir()), 10)
+    started = [*(int(pid.name) for pid in pids.iterdir()), *(one.pid for one in family)]
+    wait_until(lambda: not any(map(is_alive, started)), 10)
     assert len(here.results()) in (2, 4)
     here("resume", "--trust")
     assert_one_finished_run_each(here, 6)

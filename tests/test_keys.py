@@ -55,7 +55,6 @@ def examples(folder):
         "framework.install": ("'make mine'", "make mine"),
         "framework.options": ("{level:[1,2]}", {"level": ["1", "2"]}),
         "accelerator.name": ("fast", "fast"),
-        "measure.samples": ("3", 3),
         "framework.dtypes": ("[bf16,fp32]", ("float32", "bfloat16")),
         "cache_dir": (f"{folder}/graphs", f"{folder}/graphs"),
         "cache_limit": ("1GB", 10**9),
@@ -80,6 +79,7 @@ def examples(folder):
         "memory_limit": ("2GB", 2 * 10**9),
         "baseline": ("quick", "quick"),
         "fail_fast": ("true", True),
+        "measure.samples": ("3", 3),
         "measure.warmup": ("2", 2),
         "measure.max_seconds": ("4", 4.0),
         "measure.precision": ("5%", 0.05),
@@ -92,6 +92,7 @@ def examples(folder):
         "mlflow.experiment": ("mine", "mine"),
     }
     second = backend | {
+        "measure.until": ("verdict", "verdict"),
         "checkpoint": ("org/name", "org/name"),
         "revision": ("1e5", "1e5"),
         "framework.lossy": ("true", True),

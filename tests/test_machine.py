@@ -135,5 +135,7 @@ def test_under_a_quota_only_load_that_takes_our_share_is_contention(
     monkeypatch.setattr(machine, "_own_cgroups", lambda controller: [tmp_path])
     after(0)
     watch = pool.LoadWatch(pool.Pool(None, tmp_path, print))
+    watch.start()
     after(10)
+    watch.stop()
     assert watch.saw_other_load() == is_contended

@@ -227,3 +227,36 @@ def test_a_setup_that_was_checked_against_no_other_has_no_output_error(race):
     assert [overall.output_error for overall in answer.overalls(results)] == [None]
     checked = results_for("framework=torch,tf")
     assert [overall.output_error for overall in answer.overalls(checked)] == [1e-6]
+
+
+def drifting(**growth):
+    """Each mode's calls grow by that share over 30 turns."""
+
+    def calls(cell):
+        return [10 * (1 + growth[cell.setup.mode] * turn / 29) for turn in range(30)]
+
+    return results_for("framework=torch,tf batch=1,2,4", calls, noise=0.001)
+
+
+def test_drift_that_all_share_is_said_once_and_warns_no_cell():
+    results = drifting(eager=0.5, graph=0.5)
+    assert [result.warnings for result in results] == [()] * 6
+    assert " ".join(printed(results).split()).count("drifted by up to 32%") == 1
+    assert "drifted" not in printed(drifting(eager=0, graph=0))
+
+
+def test_drift_in_a_speed_up_warns_its_cell():
+    results = drifting(eager=0, graph=0.5)
+    assert [len(result.warnings) for result in results] == [0, 1] * 3
+    assert "Warning (3 cells): The speed-up drifted" in printed(results)
+
+
+@pytest.mark.parametrize(("setups", "standing"), [(2, "winner"), (3, "winner"), (8, "tie")])
+def test_a_winner_among_many_needs_more_evidence_than_one_of_two(setups, standing):
+    def calls(cell):
+        return [20 if cell.setup.replica else 10] * 6
+
+    results = results_for(f"replica=range({setups})", calls)
+    assert {result.verdict for result in results[1:]} == {"slower"}
+    assert results[0].standing == standing
+    assert ("torch-eager probably wins" in printed(results)) == (standing == "tie")

@@ -8,7 +8,7 @@ from scipy import stats
 
 from duelbench.keys import Workload
 from duelbench.results import Estimate, Sample
-from duelbench.stats import latency, paired
+from duelbench.stats import drift, latency, paired
 from duelbench.stats.intervals import median_of
 from duelbench.stats.overall import overall_speedup
 
@@ -96,8 +96,49 @@ def test_one_sample_has_no_deviation():
 
 
 def test_drift_is_a_trend_within_a_process():
-    assert latency.drift(samples([10] * 6 + [12] * 6)) == pytest.approx(0.2)
-    assert latency.drift(samples([10] * 12, [20] * 12)) == 0
+    assert drift.of_latency(samples([10] * 6 + [12] * 6)) == pytest.approx(0.2)
+    assert drift.of_latency(samples([10] * 12, [20] * 12)) == 0
+    assert drift.of_latency(samples([10] * 5 + [20] * 6)) is None
+
+
+def test_only_drift_that_is_not_shared_and_is_no_noise_is_in_the_ratio():
+    steady, slowing = samples([10] * 30), samples(np.linspace(10, 20, 30))
+    assert drift.is_in_ratio(steady, slowing) and not drift.is_in_ratio(slowing, slowing)
+    noise = np.random.default_rng(0).lognormal(sigma=0.3, size=(100, 30))
+    assert sum(drift.is_in_ratio(steady, samples(turns)) for turns in noise) <= 2
+
+
+def test_an_anytime_interval_holds_at_every_look_where_a_fixed_one_does_not():
+    missed = {False: 0, True: 0}
+    for values in np.random.default_rng(0).standard_cauchy((300, 80)).tolist():
+        for is_anytime in missed:
+            looks = (median_of(values[:n], is_anytime=is_anytime) for n in range(8, 81))
+            missed[is_anytime] += any(not one.low <= 0 <= one.high for one in looks)
+    assert missed[True] <= 15 and missed[False] > 45
+
+
+def with_workers(*stints):
+    turns = [(worker, ms) for worker, stint in enumerate(stints) for ms in stint]
+    return [Sample(0, turn, ms, worker=worker) for turn, (worker, ms) in enumerate(turns)]
+
+
+def test_the_allowance_shrinks_only_with_fresh_workers():
+    one, four = with_workers([1] * 40), with_workers(*[[1] * 10] * 4)
+    pairs = (one, one), (one, four), (four, four)
+    highs = [paired.speedup(*pair, paired.Method(paired.FIXED, 0.04)).high for pair in pairs]
+    assert highs == pytest.approx([1.04, 1.04 ** (0.625**0.5), 1.04**0.5])
+
+
+def test_workers_that_differ_by_more_than_the_allowance_widen_the_interval():
+    steady = with_workers(*[[1] * 50] * 5)
+    uneven = with_workers(*([ms] * 50 for ms in (0.8, 1, 1, 1, 1.25)))
+    assert paired.speedup(steady, uneven) == (1, 1, 1)
+    assert paired.speedup(steady, uneven, paired.Method(paired.FIXED, 0.02)).high > 1.14
+
+
+def test_the_leader_is_found_in_turns_taken_after_the_baseline_left():
+    baseline, early, late = samples([9] * 8), samples([4] * 40), samples([5] * 8 + [3] * 32)
+    assert paired.leader_of([baseline, early, late]) == 2
 
 
 def test_further_tokens_are_timed_apart_from_the_first():

@@ -9,6 +9,7 @@ from place import ROOT
 
 import duelbench
 from duelbench.config.planning import plan_sweep
+from duelbench.measure import stopping
 
 
 @pytest.fixture
@@ -130,3 +131,24 @@ def test_format_5_opens_whole_with_its_lossy_setup_marked(here):
     assert "have 2 cells." in here("rerun", "--filter", "params.data = 'sample'", "--dry-run").out
     today = plan_sweep(shlex.split(stored["tags"]["command"])[1:]).plan.cells
     assert [cell.id for cell in today] == list(cells.cell_id)
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "workers"),
+    [("format-6", "anytime+workers", 1), ("format-6-renewed", "turns+workers", 2)],
+)
+def test_format_6_opens_whole_and_keeps_its_intervals_whatever_the_allowance_becomes(
+    here, monkeypatch, name, method, workers
+):
+    monkeypatch.setattr(stopping, "ALLOWANCE", 0.5)
+    folder = shutil.copytree(ROOT / "tests/stored" / name, here.folder / "old")
+    for baseline in (None, "torch-eager"):
+        cells = duelbench.load_results(folder, baseline=baseline).set_index("setup")
+        assert set(cells.interval_method) == {method} and cells.timed_workers.min() == workers
+        for path in folder.glob("results/*/*/result.json"):
+            stored, row = json.loads(path.read_text()), cells.loc[path.parent.name]
+            assert (stored["format"], row.verdict) == (6, stored["tags"]["verdict"])
+            assert {key: row[key] for key in stored["metrics"]} == pytest.approx(stored["metrics"])
+    assert f"0 of {len(cells)} cells to measure" in here("resume", folder).err
+    again = here("rerun", "--filter", "tags.status = 'ok'", "--dry-run")
+    assert f"have {len(cells)} cells." in again.out

@@ -7,22 +7,32 @@ from collections import Counter
 import pytest
 
 from duelbench.keys import Measure
-from duelbench.measure import turns
+from duelbench.measure import stopping, turns
 from duelbench.results import Estimate
-from duelbench.stats.intervals import is_within, median_of
+from duelbench.stats import paired
+from duelbench.stats.intervals import is_within
 from duelbench.stats.paired import verdict
 
 
-def runner(latencies, diary=None, name=None):
-    """``latencies`` is one number, or an iterable with one per call."""
+def runner(latencies, diary=None, name=None, offsets=None, renewal_ms=500):
+    """``latencies`` is one number, or an iterable with one per call.
+
+    With ``offsets`` it can be renewed, and each worker's calls are scaled by the next of them.
+    """
     calls = itertools.repeat(latencies) if isinstance(latencies, int | float) else iter(latencies)
+    offset = [next(offsets) if offsets else 1]
 
     def take(count, lead_in, expected_s):
         if diary is not None:
             diary.append((name, count, lead_in))
-        return turns.Turn(list(itertools.islice(calls, lead_in, lead_in + count)), [])
+        taken = itertools.islice(calls, lead_in, lead_in + count)
+        return turns.Turn([ms * offset[0] for ms in taken], [])
 
-    return turns.Runner(take)
+    def renew():
+        offset[0] = next(offsets)
+        return renewal_ms
+
+    return turns.Runner(take, renew=renew if offsets else None, renewal_ms=renewal_ms)
 
 
 def noisy(ms, spread, seed):
@@ -35,8 +45,8 @@ def timed(one):
     return [ms for turn in one.turns for ms in turn.latency_ms]
 
 
-def ratio(a, b):
-    return median_of([x / y for x, y in zip(a.medians_ms, b.medians_ms, strict=True)])
+def ratio(a, b, method=None):
+    return paired.speedup(a.summaries, b.summaries, method)
 
 
 @pytest.mark.parametrize("count", range(2, 8))
@@ -116,8 +126,9 @@ def test_only_short_calls_that_were_paused_get_a_lead_in():
     diary = []
     turns.race([runner(1, diary, "short"), runner(500, diary, "long")], Measure(warmup=2))
     turns.race([runner(1, diary, "alone")], Measure(warmup=2))
-    last = {name: lead_in for name, _, lead_in in diary}
-    assert last == {"short": turns.LEAD_IN_MS, "long": 0, "alone": 0}
+    steps = itertools.pairwise(diary[4:])  # after the warm-ups
+    found = {(before[0], name, lead_in) for before, (name, _, lead_in) in steps}
+    assert {step for step in found if step[2]} == {("long", "short", 40), ("short", "short", 20)}
 
 
 def test_simulated_twins_rarely_win_and_a_tenth_is_named():
@@ -133,3 +144,96 @@ def test_simulated_twins_rarely_win_and_a_tenth_is_named():
     assert twins["faster"] + twins["slower"] <= 2
     assert twins["same"] > 100
     assert verdicts(1.1)["faster"] >= 195
+
+
+def workers_of(one):
+    return Counter(turn.worker for turn in one.summaries)
+
+
+def test_only_workers_that_are_quick_to_renew_are_renewed_and_never_for_a_few_last_turns():
+    quick, dear = (
+        runner(noisy(100, 0.3, ms), offsets=itertools.repeat(1), renewal_ms=ms)
+        for ms in (500, 5000)
+    )
+    turns.race([quick, dear, unforked := runner(noisy(100, 0.3, 1))], Measure())
+    assert len(workers_of(quick)) > 5 and min(workers_of(quick).values()) >= 6
+    assert len(workers_of(dear)) == len(workers_of(unforked)) == 1
+
+
+@pytest.mark.parametrize(("rivals", "sets"), [(1, 1), (2, 3)])
+def test_a_lone_cell_and_repeated_sets_keep_their_workers(rivals, sets):
+    runners = [runner(noisy(100, 0.3, n), offsets=itertools.repeat(1)) for n in range(rivals)]
+    turns.race(runners, Measure(processes=sets))
+    assert len(runners[0].turns) > 50 and len(workers_of(runners[0])) == 1
+
+
+def test_a_renewed_worker_warms_up_again_and_a_fixed_count_stays_exact():
+    diary = []
+    runners = [runner(200, diary, n, itertools.repeat(1), renewal_ms=100) for n in range(2)]
+    turns.race(runners, Measure(samples=30, warmup=1))
+    assert len(timed(runners[0])) == 30 and len(workers_of(runners[0])) == 5
+    assert sum(calls for name, calls, _ in diary if name == 0) == 30 + 5
+
+
+def simulated(measure, slowdowns, races=200, offset=0.01, renewal_ms=500):
+    """Turns scatter by 5%, and each worker keeps an offset for life."""
+    for seed in range(races):
+        runners = [
+            runner(
+                noisy(100 * slowdown, 0.035, f"calls {seed} {place}"),
+                offsets=noisy(1, offset, f"workers {seed} {place}"),
+                renewal_ms=renewal_ms,
+            )
+            for place, slowdown in enumerate(slowdowns)
+        ]
+        turns.race(runners, measure)
+        yield runners
+
+
+@pytest.mark.parametrize("until", ["precision", "verdict"])
+@pytest.mark.parametrize(
+    ("offset", "renewal_ms"),
+    [(0.01, 500), (0.01, 10**6), (0.02, 500)],
+    ids=["fresh", "dear", "wide"],
+)
+def test_the_interval_at_the_stop_covers_the_workers_offsets(until, offset, renewal_ms):
+    measure = Measure(until=until, max_seconds=6)
+    races = list(simulated(measure, (1, 1), 150, offset, renewal_ms))
+    found = [ratio(*pair, stopping.method_for(measure)) for pair in races]
+    assert sum(one.low <= 1 <= one.high for one in found) >= 0.9 * len(races)
+    assert sum(verdict(one, 0.03) in ("faster", "slower") for one in found) <= 2
+    if until == "precision" and (offset, renewal_ms) != (0.01, 500):  # the turns alone would not
+        assert sum(s.low <= 1 <= s.high for s in itertools.starmap(ratio, races)) < 0.9 * len(races)
+
+
+def test_looking_at_every_turn_does_not_breed_winners_at_the_margin():
+    measure = Measure(until="verdict")
+    races = simulated(measure, (1.03, 1), 100)
+    found = Counter(verdict(ratio(*pair, stopping.method_for(measure)), 0.03) for pair in races)
+    assert found["faster"] <= 2 and found["same"] <= 2
+
+
+def test_a_tenth_is_settled_in_a_fraction_of_the_budget():
+    measure = Measure(until="verdict")
+    races = list(simulated(measure, (1.1, 1), 100))
+    found = Counter(verdict(ratio(*pair, stopping.method_for(measure)), 0.03) for pair in races)
+    assert found == {"faster": 100}
+    assert sum(pair[0].spent_ms for pair in races) / 100 < 3000
+
+
+def test_settled_losers_leave_and_the_leaders_race_on_until_one_wins():
+    for baseline, slow, second, best in simulated(Measure(until="verdict"), (2, 3, 1.08, 1), 20):
+        assert len(slow.turns) == len(baseline.turns) <= 12
+        assert len(best.turns) == len(second.turns) >= len(slow.turns)
+        among_all = stopping.method_for(Measure(until="verdict")).among(4)
+        assert verdict(ratio(second, best, among_all), 0.03) == "faster" or best.spent_ms >= 9000
+
+
+@pytest.mark.parametrize("until", ["precision", "verdict"])
+@pytest.mark.parametrize("count", [2, 4, 12])
+def test_slow_calls_get_the_turns_that_a_winner_among_all_needs(until, count):
+    runners = [runner(60_000 * (place + 1)) for place in range(count)]
+    turns.race(runners, measure := Measure(until=until))
+    among_all = stopping.method_for(measure).among(count)
+    assert verdict(ratio(runners[1], runners[0], among_all), 0.03) == "faster"
+    assert len(runners[0].turns) <= 12

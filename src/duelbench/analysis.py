@@ -7,19 +7,20 @@ from dataclasses import fields, replace
 from duelbench.declare import params_of
 from duelbench.keys import Settings
 from duelbench.results import Estimate, Measurement, Readings, Result, Sample, Timing
-from duelbench.stats import latency, paired, passes
+from duelbench.stats import drift, latency, paired, passes
+from duelbench.stats.paired import Method
 
 #: By the cell's id.
 Samples = Mapping[str, Sequence[Sample]]
 
 _PER_ITEM = "time per item"
-_DRIFT = 0.10
 _DRIFTED = (
-    f"Latency drifted by over {_DRIFT:.0%} during timing. Rely on the speed-up rather than on the "
-    "milliseconds, or raise measure.warmup."
+    f"The speed-up drifted by over {drift.NOTABLE:.0%} during timing. Raise measure.warmup, or "
+    "measure again when the machine is quiet."
 )
 _NO_BASELINE = "No speed-up: the baseline, {}, did not run. Choose another with baseline=."
 _APART = "Measured apart from the baseline, as both did not fit in memory. Free some for a verdict."
+_OF_A_COMPARISON = (_APART, _DRIFTED, _NO_BASELINE[:12])
 
 
 def results_of(race: Sequence[Measurement], settings: Settings) -> list[Result]:
@@ -55,7 +56,9 @@ def _by_itself(measured: Measurement, settings: Settings) -> Result:
     return replace(
         result,
         timing=_timing_of(measured),
-        warnings=measured.warnings + (_DRIFTED,) * (abs(latency.drift(samples)) > _DRIFT),
+        warnings=measured.warnings,
+        timed_workers=len({(sample.process, sample.worker) for sample in samples}),
+        latency_drift=drift.of_latency(samples),
     )
 
 
@@ -75,7 +78,7 @@ def compared(race: Sequence[Result], samples: Samples, label: str) -> list[Resul
     baseline = next((result for result in race if result.label == label and result.timing), None)
     samples, results = _comparable(race, samples), []
     for result in race:
-        kept = (w for w in result.warnings if w != _APART and not w.startswith(_NO_BASELINE[:12]))
+        kept = (w for w in result.warnings if not w.startswith(_OF_A_COMPARISON))
         result = replace(
             result, baseline=label, speedup=None, process_speedups=None, warnings=tuple(kept)
         )
@@ -87,7 +90,7 @@ def _comparable(race: Sequence[Result], samples: Samples) -> Samples:
     """Calls on batches of different sizes are compared by what each item costs."""
     found = {r.cell_id: passes.evened(samples[r.cell_id], r) for r in race if r.cell_id in samples}
     for r in race if race[0].speedup_basis == _PER_ITEM else ():
-        items = (r.timed_rows or r.batch) / passes.calls_per_pass(r, r.batch)
+        items = passes.items_per_call(r, r.batch)
         found[r.cell_id] = [s._replace(latency_ms=s.latency_ms / items) for s in found[r.cell_id]]
     return found
 
@@ -104,13 +107,14 @@ def _against(
         is_paired = any(paired.ratios_by_process(ours, rival) for rival in rivals)
         return replace(result, speedup=Estimate(1.0), verdict="baseline", paired=is_paired)
     ratios = paired.ratios_by_process(theirs, ours).values()
+    has_drifted = bool(result.interval_method) and drift.is_in_ratio(theirs, ours)
     return replace(
         result,
-        speedup=(estimate := paired.speedup(theirs, ours)),
+        speedup=(estimate := paired.speedup(theirs, ours, Method.of(baseline, result))),
         verdict=paired.verdict(estimate, result.margin),
         paired=bool(ratios),
         process_speedups=_rounded([statistics.median(turns) for turns in ratios]),
-        warnings=result.warnings + (_APART,) * (not ratios),
+        warnings=result.warnings + (_APART,) * (not ratios) + (_DRIFTED,) * has_drifted,
     )
 
 
@@ -121,8 +125,8 @@ def _with_twin(result: Result, own: Measurement, race: Sequence[Measurement]) ->
     if twin is own:
         return result
     are_timed = own.status == twin.status == "ok"
-    sides = (passes.evened(one.samples, one) for one in (own, twin))
-    slowdown = paired.speedup(*sides) if are_timed else None
+    ours, theirs = (passes.evened(one.samples, one) for one in (own, twin))
+    slowdown = paired.speedup(ours, theirs, Method.of(own, twin)) if are_timed else None
     return replace(result, twin=first, twin_slowdown=slowdown)
 
 
@@ -130,15 +134,18 @@ def _ranked(finished: Sequence[Result], samples: Samples) -> dict[str, Result]:
     """``winner`` if faster than every other; else ``tie`` with those it is not faster than."""
     if len(finished) < 2:
         return {result.cell_id: replace(result, standing="alone") for result in finished}
-    first = samples[finished[0].cell_id]
-    leader = max(finished, key=lambda result: paired.speedup(first, samples[result.cell_id]).value)
+    leader = finished[paired.leader_of([samples[result.cell_id] for result in finished])]
     ranked = {}
     for result in (result for result in finished if result is not leader):
-        sides = samples[result.cell_id], samples[leader.cell_id]
-        lead = paired.speedup(*sides)
+        sides, method = (
+            (samples[result.cell_id], samples[leader.cell_id]),
+            Method.of(result, leader),
+        )
+        lead = paired.speedup(*sides, method)
+        among_all = paired.speedup(*sides, method.among(len(finished)))
         ranked[result.cell_id] = replace(
             result,
-            standing="behind" if paired.verdict(lead, result.margin) == "faster" else "tie",
+            standing="behind" if paired.verdict(among_all, result.margin) == "faster" else "tie",
             race_leader=leader.label,
             race_leader_speedup=lead if paired.ratios_by_process(*sides) else None,
         )

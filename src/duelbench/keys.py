@@ -295,6 +295,12 @@ class Measure:
         "By default, warming up stops once calls get no quicker.",
         unset="adaptive",
     )
+    until: str = key(
+        "precision",
+        one_of("precision", "verdict"),
+        "precision or verdict: when timing stops",
+        "See [when timing stops](methodology.md#when-timing-stops).",
+    )
     max_seconds: float = released(
         10,
         seconds,

@@ -19,6 +19,7 @@ class Sample(NamedTuple):
     turn: int
     latency_ms: float
     first_token_ms: float | None = None
+    worker: int = 0  # how often its setup's worker had been renewed by then
 
 
 class Estimate(NamedTuple):
@@ -47,6 +48,10 @@ class Readings:
     contended: bool | None = None
     lossy: bool | None = None  # true or absent
     model_size_mb: float | None = None
+    # How its samples give intervals, so that they do the same in every later release.
+    interval_method: str = ""
+    offset_allowance: float | None = None
+    allowance_basis: str = ""
     # From the first process: later ones find the file and compile caches warm.
     load_s: float | None = None
     prepare_s: float | None = None
@@ -133,6 +138,8 @@ class Result(Readings):
     rerun_of: str = ""
     warnings: tuple[str, ...] = ()
     timing: Timing | None = None
+    timed_workers: float | None = None
+    latency_drift: float | None = None
     process_medians_ms: list[float] | None = None
     # Within its race
     contender: str = ""  # its label there, where ``across`` makes that more than its setup

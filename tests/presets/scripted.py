@@ -109,6 +109,10 @@ class Scripted(Backend):
         return facts
 
 
+class Forked(Scripted):
+    can_fork = True
+
+
 class Call(Program):
     def __init__(self, script, ids):
         self.script, self.batch, self.calls = script, len(ids), 0

@@ -14,7 +14,7 @@ from duelbench.config.presets import open_presets
 from duelbench.config.variables import check_variables, without_secrets
 from duelbench.declare import Flat, build, params_of
 from duelbench.errors import BadInput
-from duelbench.keys import KEYS, Tracking
+from duelbench.keys import KEYS, Measure, Tracking
 from duelbench.records import is_own_name
 from duelbench.secrecy import scrubbed
 
@@ -63,6 +63,7 @@ def plan_sweep(
 def checked_plan(cells: Sequence[Cell], flat: Flat, secrets: Collection[str]) -> Plan:
     """``flat`` gives the settings of the whole sweep."""
     settings = schema.settings_of(flat)
+    _check_until(settings.measure)
     check_variables(cells, secrets)
     _check_tags(settings.tags, cells)
     data_keys.check_calibration(cells)
@@ -120,6 +121,18 @@ def _check_across(cells: Sequence[Cell]) -> None:
             raise BadInput(
                 f"across={name} has nothing to race. List several values for {name}, and let "
                 "their workloads agree in all else, such as weights."
+            )
+
+
+def _check_until(measure: Measure) -> None:
+    """The keys that would decide when timing stops, in its place."""
+    usual = Measure()
+    for name in ("samples", "precision", "processes") if measure.until == "verdict" else ():
+        if (value := getattr(measure, name)) != (default := getattr(usual, name)):
+            raise BadInput(
+                f"measure.until=verdict decides by itself how long to time, so it does not go with "
+                f"measure.{name}={value}. Use measure.until=precision, or "
+                f"measure.{name}={'null' if default is None else default}."
             )
 
 

@@ -12,10 +12,11 @@ from duelbench.errors import BadInput
 from duelbench.frameworks import OWN_BACKENDS
 from duelbench.keys import KEYS, Settings
 from duelbench.parsers import optional, text, whole
+from duelbench.results import Readings
 
 #: The newest that is read. A file is written in the oldest format that can hold it, so that
 #: earlier releases can open it. docs/results.md describes each.
-FORMAT = 5
+FORMAT = 6
 _ALWAYS_STORED = {name for name, key in KEYS.items() if key.is_released and key.is_stored}
 
 
@@ -35,7 +36,14 @@ def dump_cell(cell: Cell, settings: Settings) -> dict[str, Any]:
         version = 4
     if cell.setup.is_lossy or cell.setup.offered_dtypes:
         version = 5
+    if "measure.until" in flat:
+        version = 6
     return {"format": version, "cell": place, **schema.nested(flat)}
+
+
+def format_of_result(config: dict[str, Any], readings: Readings) -> int:
+    """An earlier release would misread the samples, and draw too narrow an interval from them."""
+    return max(int(config["format"]), 6 if readings.interval_method else 1)
 
 
 def check_format(document: Any) -> None:

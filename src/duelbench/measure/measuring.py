@@ -68,9 +68,11 @@ def _measure_races(
 ) -> Generator[list[Measurement], None, None]:
     setups = [cell.setup for board in boards for cell in board.race]
     cache = Cache(settings.cache_dir or usual_home(), settings.cache_limit)
-    for process in range(min(board.sets_done for board in boards), settings.measure.processes):
-        due = [board for board in boards if board.sets_done == process]
-        with contextlib.closing(Pool(limits, folder, observer.loaded, cache)) as pool:
+    first = min(board.sets_done for board in boards)
+    with contextlib.closing(Pool(limits, folder, observer.loaded, cache)) as pool:
+        for process in range(first, settings.measure.processes):
+            due = [board for board in boards if board.sets_done == process]
+            pool.next_set()
             pool.start(due[0].race)
             observer.importing()
             while due:
@@ -79,7 +81,7 @@ def _measure_races(
                 Round(board, pool, process, settings.measure).run()
                 board.sets_done += 1
                 if settings.measure.isolate:
-                    pool.end()
+                    pool.retire()
                 if board.sets_done < settings.measure.processes:
                     observer.progressed(board.progress())
                 else:

@@ -1,4 +1,4 @@
-"""The workers that are alive together: one set of processes."""
+"""The workers that are alive together."""
 
 import contextlib
 import tempfile
@@ -9,7 +9,7 @@ from pathlib import Path
 from duelbench.cells import Cell
 from duelbench.errors import StoreError
 from duelbench.measure import machine
-from duelbench.measure.process import Limits
+from duelbench.measure.process import Limits, Process
 from duelbench.measure.worker import Worker
 from duelbench.worker.cache import Cache
 
@@ -41,6 +41,8 @@ class Pool:
         self._folders = contextlib.ExitStack()
         #: The labels that raced together at the latest shape, in the order they did.
         self.latest_groups: list[list[str]] = []
+        #: Where the latest turn ended, and so where the next begins.
+        self.core: int | None = None
 
     def __getitem__(self, cell: Cell) -> Worker:
         if cell.label not in self._workers:
@@ -66,6 +68,17 @@ class Pool:
         for worker in self.alive(but):
             worker.end()
 
+    def retire(self) -> None:
+        for worker in self.alive():
+            worker.retire()
+
+    def next_set(self) -> None:
+        """Fresh processes, and a fresh chance for a setup that could not be loaded."""
+        self.retire()
+        for worker in self._workers.values():
+            worker.cannot_load = None
+        self.latest_groups = []
+
     def close(self) -> None:
         self.end()
         self._folders.close()
@@ -75,18 +88,28 @@ class LoadWatch:
     """Tells whether other programs, or a hypervisor, used our cores during a race."""
 
     def __init__(self, pool: Pool) -> None:
-        self._processes = [worker.process for worker in pool.alive() if worker.process]
-        self._started, self._before = time.monotonic(), self._others_s()
+        self._pool, self._wall_s = pool, 0.0
+        self._processes: list[Process] = []
+        self._used_s = [0.0 for _ in machine.shared_cpu()]
 
-    def _others_s(self) -> list[tuple[float, float]]:
+    def start(self) -> None:
+        """With the workers that are alive now, none of which may end before ``stop``."""
+        self._processes = [worker.process for worker in self._pool.alive() if worker.process]
+        self._count(-1)
+
+    def stop(self) -> None:
+        self._count(1)
+
+    def _count(self, sign: int) -> None:
         ours_s = sum(process.cpu_s() for process in self._processes)
-        return [(used_s - ours_s, spare) for used_s, spare in machine.shared_cpu()]
+        self._wall_s += sign * time.monotonic()
+        shares = zip(self._used_s, machine.shared_cpu(), strict=False)
+        self._used_s = [so_far + sign * (used_s - ours_s) for so_far, (used_s, _) in shares]
 
     def saw_other_load(self) -> bool:
-        wall_s = time.monotonic() - self._started
         tolerated_cores = max(0.2, 0.1 * machine.usable_cores())
-        # The kernel counts in hundredths of a second, hence the allowance.
+        # The kernel counts in hundredths of a second, hence the tenth.
         return any(
-            now_s - before_s > (spare + tolerated_cores) * wall_s + 0.1
-            for (now_s, spare), (before_s, _) in zip(self._others_s(), self._before, strict=False)
+            used_s > (spare + tolerated_cores) * self._wall_s + 0.1
+            for used_s, (_, spare) in zip(self._used_s, machine.shared_cpu(), strict=False)
         )

@@ -1,8 +1,12 @@
-"""A worker as a process: talk to it, pause it, watch its memory, end it."""
+"""A worker as a process: talk to it, pause it, watch its memory, end it.
+
+After ``adopt`` all of that concerns a forked child, until ``end_child``.
+"""
 
 import contextlib
 import json
 import os
+import re
 import selectors
 import signal
 import subprocess
@@ -21,6 +25,7 @@ _FASTEST_GROWTH = 4e9  # bytes a second that one thread can touch
 _SIGNAL_GRACE_S = 2
 #: A wait that overruns by the first was not spent on the worker; by the second, we were suspended.
 _LATE_S, _SUSPENDED_S = 0.25, 2
+_CHILDS_EXIT = re.compile(rb'\n\{"exited": (-?\d+)\}\n')
 _LAST_WORDS_OF_OOM = ("std::bad_alloc", "cannot allocate memory for thread-local")
 
 
@@ -77,11 +82,38 @@ class Process:
         assert self._popen.stdout is not None
         self._output = self._popen.stdout
         os.set_blocking(self._output.fileno(), False)
-        self._handle = psutil.Process(self._popen.pid)
+        self._handle = self._parent = psutil.Process(self._popen.pid)
         machine.workers.add(self._handle)
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._replies, selectors.EVENT_READ)
         self._selector.register(self._output, selectors.EVENT_READ)
+
+    @property
+    def has_child(self) -> bool:
+        return self._handle is not self._parent
+
+    def adopt(self, child: int) -> None:
+        with contextlib.suppress(psutil.NoSuchProcess):  # the next ``receive`` will tell how
+            self._turn_to(psutil.Process(child))
+
+    def end_child(self) -> bool:
+        """Whether the parent is still there, and ready to fork again."""
+        child, told = self._handle, b""
+        self._signal(signal.SIGKILL)
+        self._turn_to(self._parent)
+        while not _CHILDS_EXIT.search(told):
+            is_gone = not child.is_running()
+            ready = {key.fileobj for key, _ in self._selector.select(_LATE_S)}
+            if self._popen.poll() is not None or (is_gone and not ready):
+                return False
+            told += os.read(self._replies, 1 << 20) if self._replies in ready else b""
+            self._read_output()
+        return True
+
+    def _turn_to(self, handle: psutil.Process) -> None:
+        machine.workers.discard(self._handle)
+        machine.workers.add(handle)
+        self._handle, self._is_paused = handle, False
 
     def send(self, do: str, **arguments: Any) -> None:
         self._doing, self.was_suspended = do, False
@@ -109,6 +141,10 @@ class Process:
                 if not (data := os.read(self._replies, 1 << 20)):
                     raise self._death()
                 answer += data
+                if exited := _CHILDS_EXIT.search(answer):
+                    self._signal(signal.SIGKILL)  # whatever it had started
+                    self._turn_to(self._parent)
+                    raise self._death(int(exited[1]))
             elif now >= deadline:
                 raise self._timeout()
             elif now >= next_look:
@@ -152,8 +188,9 @@ class Process:
         self._read_output()
         return code
 
-    def _death(self) -> Failure:
-        code = self._wait(5)
+    def _death(self, of_child: int | None = None) -> Failure:
+        self._read_output()
+        code = self._wait(5) if of_child is None else of_child
         if code in (-signal.SIGTERM, -signal.SIGUSR2):
             # A scheduler ends a job by signalling each of its processes. If ours is on its way,
             # the cell must stay unmeasured, and not be saved as crashed.
@@ -198,6 +235,8 @@ class Process:
 
     def end(self) -> None:
         """A worker holds nothing worth saving, so none is trusted to exit by itself."""
+        if self.has_child:
+            self.end_child()  # waited for, so that its memory is free when this returns
         self._signal(signal.SIGKILL)
         self._popen.wait()
         machine.workers.discard(self._handle)
@@ -208,4 +247,4 @@ class Process:
 
     def _signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._popen.pid, number)
+            os.killpg(self._handle.pid, number)

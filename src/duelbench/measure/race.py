@@ -3,12 +3,14 @@
 import contextlib
 import functools
 import itertools
+import math
+import statistics
 import time
 from collections.abc import Callable, Iterator
 
 from duelbench.cells import Cell
 from duelbench.keys import Measure
-from duelbench.measure import agreement, machine, outputs, turns
+from duelbench.measure import agreement, machine, outputs, stopping, turns
 from duelbench.measure.feeding import Feed, feed_for
 from duelbench.measure.pool import LoadWatch, Pool
 from duelbench.measure.process import Failure
@@ -16,6 +18,7 @@ from duelbench.measure.scoreboard import Scoreboard
 from duelbench.measure.worker import State
 from duelbench.media import TEXT
 from duelbench.results import Sample
+from duelbench.stats.passes import items_per_call
 from duelbench.worker.replies import Prepared
 
 #: Cells whose workers are in memory together.
@@ -25,6 +28,7 @@ _BYTES_PER_TOKEN = 16  # an id for timing, and one for the check
 _TRIFLING_BYTES = 10**7
 _UNSTEADY = "Calls were still getting quicker when the warm-up ran out. Raise measure.max_seconds."
 _CUT_SHORT = "new_tokens={} ended {} of {} transcripts early, which flatters the time. Raise it."
+_NO_RIVAL = "a cell without a rival has no verdict, so measure.until=precision applied to it"
 _LOSS_ONLY = "Only the loss was checked, as a backend gave no gradients. That says little."
 
 
@@ -131,36 +135,73 @@ class Round:
             self._check_room(cell, group[:place])
             with self._guard(cell):
                 self._admit(cell)
-        runners = [
-            turns.Runner(
-                functools.partial(self._turn, cell, len(group) > 1), self._feed(cell).calls_per_pass
-            )
-            for cell in group
-        ]
         watch = LoadWatch(self._pool)
+        runners = [self._runner(cell, len(group) > 1, watch) for cell in group]
+        watch.start()
         turns.race(runners, self._measure)
-        is_contended = watch.saw_other_load()
+        watch.stop()
         for cell in group:
-            with self._guard(cell):
-                peaks = self._pool[cell].finish()
-            if not peaks.are_own:
-                raise _Setback(cell, is_crowded=False)
-            board.note(cell, log=peaks.log)
-            board.note_peak(cell, peak_memory_mb=peaks.host_mb, peak_device_memory_mb=peaks.card_mb)
+            self._finish(cell)
         for cell, runner in zip(group, runners, strict=True):
-            samples = (
-                Sample(self._process, number, *call)
-                for number, turn in enumerate(runner.turns, board.turns_taken)
-                for call in itertools.zip_longest(*turn)
-            )
-            board.note(
-                cell,
-                samples=(*board[cell].samples, *samples),
-                contended=board[cell].contended or is_contended,
-            )
-            if not runner.is_steady:
-                board.warn(cell, _UNSTEADY)
-        board.turns_taken += len(runners[0].turns)
+            self._record(cell, runner, watch.saw_other_load())
+        if len(group) == 1 and self._measure.until == "verdict":
+            board.note(group[0], notes=(*board[group[0]].notes, _NO_RIVAL))
+        board.turns_taken += max(len(runner.turns) for runner in runners)
+
+    def _runner(self, cell: Cell, pause: bool, watch: LoadWatch) -> turns.Runner:
+        found = self._board[cell]
+        middle = statistics.fmean if found.timed_rows else statistics.median
+        items = items_per_call(found, cell.workload.batch) if "batch" in cell.across else 1
+        return turns.Runner(
+            functools.partial(self._turn, cell, pause),
+            self._feed(cell).calls_per_pass,
+            summary=lambda calls_ms: middle(calls_ms) / items,
+            renew=functools.partial(self._renew, cell, watch),
+            renewal_ms=self._pool[cell].renewal_s * 1000 if self._can_renew(cell) else math.inf,
+        )
+
+    def _renew(self, cell: Cell, watch: LoadWatch) -> float:
+        watch.stop()
+        started = time.monotonic()
+        self._finish(cell)
+        self._pool[cell].retire()
+        with self._guard(cell):
+            self._admit(cell)
+        watch.start()
+        return (time.monotonic() - started) * 1000 if self._can_renew(cell) else math.inf
+
+    def _can_renew(self, cell: Cell) -> bool:
+        """Loading needs more memory than running, and running out would break up the race."""
+        worker = self._pool[cell]
+        assert worker.loaded is not None
+        return worker.can_fork and self._pool.spare_bytes() > (worker.loaded["peak_bytes"] or 0)
+
+    def _finish(self, cell: Cell) -> None:
+        with self._guard(cell):
+            peaks = self._pool[cell].finish()
+        if not peaks.are_own:
+            raise _Setback(cell, is_crowded=False)
+        self._board.note(cell, log=peaks.log)
+        self._board.note_peak(
+            cell, peak_memory_mb=peaks.host_mb, peak_device_memory_mb=peaks.card_mb
+        )
+
+    def _record(self, cell: Cell, runner: turns.Runner, is_contended: bool) -> None:
+        board, earlier = self._board, self._board[cell].samples
+        # A baseline that races in several groups has workers behind it.
+        first = max((s.worker + 1 for s in earlier if s.process == self._process), default=0)
+        samples = (
+            Sample(self._process, board.turns_taken + of.turn, *call, worker=first + of.worker)
+            for of, turn in zip(runner.summaries, runner.turns, strict=True)
+            for call in itertools.zip_longest(*turn)
+        )
+        board.note(
+            cell, samples=(*earlier, *samples), contended=board[cell].contended or is_contended
+        )
+        if len(board.race) > 1:
+            board.note(cell, **stopping.readings_for(cell, self._measure))
+        if not runner.is_steady:
+            board.warn(cell, _UNSTEADY)
 
     def _check_room(self, cell: Cell, admitted: Group) -> None:
         """Spare a third or later worker a load that plainly will not fit."""
@@ -220,7 +261,9 @@ class Round:
         self, cell: Cell, pause: bool, calls: int, lead_in: int, expected_s: float
     ) -> turns.Turn:
         with self._guard(cell):
-            return self._pool[cell].turn(calls, lead_in, expected_s, pause)
+            timed = self._pool[cell].turn(calls, lead_in, expected_s, pause, self._pool.core)
+        self._pool.core = timed["core"]
+        return turns.Turn(timed["latency_ms"], timed["first_token_ms"])
 
     @contextlib.contextmanager
     def _guard(self, cell: Cell) -> Iterator[None]:

@@ -1,4 +1,4 @@
-"""Warm-up, the order and length of turns, and when to stop. No processes, no clock."""
+"""Warm-up, the order and length of turns, and when to renew workers. No processes, no clock."""
 
 import itertools
 import math
@@ -8,16 +8,21 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from duelbench.keys import Measure
-from duelbench.stats.intervals import FEWEST_FOR_MEDIAN, is_within, median_of
+from duelbench.measure import stopping
+from duelbench.results import Sample
+from duelbench.stats.intervals import FEWEST_FOR_MEDIAN
 
-TURN_MS = 60.0
+#: The shorter the turns, the more alike is the machine that they see.
+TURN_MS = 30.0
 #: After a pause, caches and thread pools are cold. Calls shorter than this would show it, so
-#: their turns begin with untimed calls, for at least ``LEAD_IN_MS``.
+#: their turns begin with as many untimed calls as fit in ``LEAD_IN_MS``, and at least one.
 SHORT_CALL_MS = 100.0
 LEAD_IN_MS = 40.0
-FEWEST_CALLS = 5
-#: A narrow interval from fewer turns than this is too often luck.
-_FEWEST_TURNS_TO_BE_PRECISE = 10
+_STRETCH_MS = 120.0  # of a warm-up
+#: Workers are renewed once they have been timed for this many times as long as renewing takes.
+_TIMING_PER_RENEWAL = 2
+#: Renewing is dear where it takes more than this share of ``measure.max_seconds``.
+_CHEAP = 0.2
 _MOST_FIXED_TURNS = 30
 _STEADY = 0.95
 #: One or two long calls in a row are often quicker by chance, which is no sign of warming up.
@@ -40,10 +45,16 @@ class Runner:
     take: Taker
     #: On the user's data, what counts as a call here is a pass, of this many unlike calls.
     calls_per_pass: int = 1
+    #: Makes one figure of a turn's calls, as the analysis will.
+    summary: Callable[[list[float]], float] = statistics.median
+    #: Replaces its worker with a fresh one, if that can be done, and returns the ms that it took.
+    renew: Callable[[], float] | None = None
+    renewal_ms: float = math.inf
     call_ms: float = math.inf
     is_steady: bool = True
+    worker: int = 0
     turns: list[Turn] = field(default_factory=list)
-    medians_ms: list[float] = field(default_factory=list)
+    summaries: list[Sample] = field(default_factory=list)  # one for each turn
     spent_ms: float = 0.0
 
     def calls_in(self, duration_ms: float) -> int:
@@ -61,10 +72,11 @@ class Runner:
 
 def warm_up(runner: Runner, measure: Measure) -> None:
     """A fixed number of calls, or until a stretch of them is no quicker than the best so far."""
+    timed_ms, runner.spent_ms = runner.spent_ms, 0.0
     if measure.warmup is not None:
         left = math.ceil(measure.warmup / runner.calls_per_pass)
         while left:
-            calls = min(left, runner.calls_in(10 * TURN_MS))
+            calls = min(left, runner.calls_in(5 * _STRETCH_MS))
             runner.run(calls)
             left -= calls
     else:
@@ -76,12 +88,10 @@ def warm_up(runner: Runner, measure: Measure) -> None:
                 runner.is_steady = False
                 break
             # One call of a short program says too little to be compared with.
-            is_stretch = (
-                best_ms < math.inf or runner.call_ms >= TURN_MS or runner.spent_ms >= TURN_MS
-            )
+            is_stretch = best_ms < math.inf or runner.spent_ms >= _STRETCH_MS / 2
             best_ms = runner.call_ms if is_stretch else math.inf
-            runner.run(runner.calls_in(2 * TURN_MS))
-    runner.spent_ms = 0.0
+            runner.run(runner.calls_in(_STRETCH_MS))
+    runner.spent_ms = timed_ms
 
 
 def orders(count: int) -> Iterator[list[int]]:
@@ -98,38 +108,71 @@ def race(runners: Sequence[Runner], measure: Measure) -> None:
     for runner in runners:
         warm_up(runner, measure)
     fewest = min(runner.calls_per_pass for runner in runners)
-    fixed = _fixed_turns(math.ceil(measure.samples / fewest)) if measure.samples else None
-    for number, order in enumerate(orders(len(runners)), 1):
-        for runner in (runners[index] for index in order):
-            is_cold = len(runners) > 1 and runner.call_ms < SHORT_CALL_MS
-            calls = fixed[number - 1] if fixed else runner.calls_in(TURN_MS)
-            lead_in = math.ceil(LEAD_IN_MS / runner.call_ms) if is_cold else 0
-            runner.turns.append(runner.run(calls, lead_in))
-            runner.medians_ms.append(runner.call_ms)
-        if number == len(fixed) if fixed else _is_enough(runners, measure):
+    fixed = _fixed_turns(math.ceil(measure.samples / fewest)) if measure.samples else []
+    racing, schedule = list(runners), orders(len(runners))
+    renewed_at, timed_ms, latest = 0, 0.0, None
+    for number in itertools.count(1):
+        for runner in (racing[index] for index in next(schedule)):
+            lead_in = _lead_in(runner, latest) if len(racing) > 1 else 0
+            timed_ms += _take_turn(runner, fixed[number - 1] if fixed else 0, lead_in)
+            latest = runner
+        if fixed and number == len(fixed):
             return
+        cheap = [runner for runner in racing if _is_cheap(runner, measure)]
+        if not fixed:
+            entries = [
+                stopping.Entry(r.summaries, r.spent_ms, is_renewed=_is_cheap(r, measure))
+                for r in runners
+            ]
+            going_on = [runners[place] for place in stopping.going_on(entries, measure)]
+            if not going_on:
+                return
+            if len(going_on) < len(racing):
+                racing, schedule = going_on, orders(len(going_on))
+                continue
+        ahead = len(fixed) - number if fixed else _turns_in_budget(racing, number, measure)
+        is_due = timed_ms >= _TIMING_PER_RENEWAL * sum(runner.renewal_ms for runner in cheap)
+        is_long = min(number - renewed_at, ahead) >= FEWEST_FOR_MEDIAN and number % 2 == 0
+        if cheap and len(racing) > 1 and is_due and is_long:
+            for runner in cheap:
+                _renew(runner, measure)
+            renewed_at, timed_ms, latest = number, 0.0, None
+
+
+def _lead_in(runner: Runner, latest: Runner | None) -> int:
+    """One that had the latest turn too has lost nothing from the caches."""
+    if runner is latest:
+        return int(LEAD_IN_MS / 2 / runner.call_ms)
+    return max(int(LEAD_IN_MS / runner.call_ms), 1) if runner.call_ms < SHORT_CALL_MS else 0
+
+
+def _take_turn(runner: Runner, calls: int, lead_in: int) -> float:
+    """Of the usual length if ``calls`` is 0. Returns the ms that it took."""
+    before_ms = runner.spent_ms
+    turn = runner.run(calls or runner.calls_in(TURN_MS), lead_in)
+    figure = max(runner.summary(turn.latency_ms), 1e-6)
+    runner.summaries.append(Sample(0, len(runner.turns), figure, worker=runner.worker))
+    runner.turns.append(turn)
+    return runner.spent_ms - before_ms
+
+
+def _is_cheap(runner: Runner, measure: Measure) -> bool:
+    """Several sets of processes are fresh workers already."""
+    is_quick = runner.renewal_ms <= _CHEAP * measure.max_seconds * 1000
+    return runner.renew is not None and is_quick and measure.processes == 1
+
+
+def _turns_in_budget(racing: Sequence[Runner], taken: int, measure: Measure) -> float:
+    return taken * (measure.max_seconds * 1000 / statistics.fmean(r.spent_ms for r in racing) - 1)
+
+
+def _renew(runner: Runner, measure: Measure) -> None:
+    assert runner.renew
+    runner.renewal_ms = runner.renew()
+    runner.worker += 1
+    warm_up(runner, measure)
 
 
 def _fixed_turns(samples: int) -> list[int]:
     turns = min(samples, _MOST_FIXED_TURNS)
     return [samples // turns + (turn < samples % turns) for turn in range(turns)]
-
-
-def _is_enough(runners: Sequence[Runner], measure: Measure) -> bool:
-    """Looks at the intervals' widths and never at where they lie, which would breed winners."""
-    first, *others = runners
-    turns = len(first.turns)
-    if turns < (FEWEST_FOR_MEDIAN if others else FEWEST_CALLS) or (others and turns % 2):
-        return False
-    # The runners share their time and stop together, so that all saw the same machine.
-    if sum(runner.spent_ms for runner in runners) >= measure.max_seconds * 1000 * len(runners):
-        return True
-    if turns < _FEWEST_TURNS_TO_BE_PRECISE:
-        return False
-    series = [
-        [theirs / ours for theirs, ours in zip(first.medians_ms, runner.medians_ms, strict=True)]
-        for runner in others
-    ]
-    return all(
-        is_within(median_of(values), measure.precision) for values in series or [first.medians_ms]
-    )

@@ -1,6 +1,7 @@
 """The driver's side of one worker, which is started when it is needed, and again if it is lost."""
 
 import enum
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -10,11 +11,11 @@ from duelbench.cells import Cell
 from duelbench.measure.environment import environment_of, python_of, threads_of
 from duelbench.measure.log import Log
 from duelbench.measure.process import Failure, Limits, Process
-from duelbench.measure.turns import Turn
 from duelbench.worker.job import Job
 from duelbench.worker.replies import (
     Answered,
     Finished,
+    Imported,
     Loaded,
     Opened,
     Prepared,
@@ -31,13 +32,17 @@ _BATCHES_PER_REQUEST = 20
 
 
 class State(enum.Enum):
-    """In this order. ``finish`` leads back to LOADED, and ``end`` or a failure to STOPPED."""
+    """In this order. ``finish`` goes back to LOADED, ``retire`` to IMPORTED, ``end`` further."""
 
     STOPPED = "has no process"
     IMPORTING = "has been started, and has not answered yet"
+    IMPORTED = "has its libraries, and may be a parent that forks the next process"
     OPEN = "has read the model's config"
     LOADED = "has the model in memory"
     PREPARED = "is ready to time one set of inputs"
+
+
+_STARTING = (State.IMPORTING, State.IMPORTED)
 
 
 class Peaks(NamedTuple):
@@ -72,34 +77,57 @@ class Worker:
         self._prepared: tuple[Path, Prepared] | None = None
         self._first_resting_bytes = 0
         self._calibrated_on: str | None = None
+        self.can_fork, self._forks = False, 0
+        self._prepare_s = 0.0
         # Learned from any process, and true of the next
         self.opened: Opened | None = None
         self.loaded: Loaded | None = None
-        self._cannot_load: Failure | None = None
+        self.cannot_load: Failure | None = None
         self._leaks_memory = False
 
     def start(self) -> None:
         """Begin the imports without waiting, so that several workers overlap theirs."""
-        if self.state is not State.STOPPED or self._cannot_load:
+        if self.state is not State.STOPPED or self.cannot_load:
             return
         setup = self._cell.setup
         try:
             self.process = Process(python_of(setup), environment_of(setup), self._limits)
         except Failure as failure:
-            self._cannot_load = failure
+            self.cannot_load = failure
             return
+        self.process.send("import_backend", **self._job())
+        self.state, self._load_log, self._forks = State.IMPORTING, "", 0
+
+    def _job(self) -> dict[str, Any]:
+        """Later processes get the first one's commit, whatever has been pushed to the Hub since."""
+        setup, commit = self._cell.setup, self.loaded and self.loaded["facts"].get("model_commit")
         job = Job.of(self._cell.workload, setup, threads=threads_of(setup), **self._folders)
-        self.process.send("open", **asdict(job))
-        self.state, self._load_log = State.IMPORTING, ""
+        return asdict(job) | ({"revision": commit} if commit and self._forks else {})
 
     def open(self) -> Opened:
         self.start()
-        if self._cannot_load:
-            raise self._cannot_load
+        if self.cannot_load:
+            raise self.cannot_load
         if self.state is State.IMPORTING:
-            self.opened, self.state = self._receive(), State.OPEN
+            imported: Imported = self._receive()
+            self.state, self.can_fork = State.IMPORTED, imported["can_fork"]
+        if self.state is State.IMPORTED:
+            if self._forks == 1:
+                self.can_fork = self._ask("import_model", **self._job())["can_fork"]
+            if self.can_fork:
+                child = self._ask("fork", pause=False)["pid"]
+                assert self.process is not None
+                self.process.adopt(child)
+            self.opened, self.state = self._ask("open", **self._job()), State.OPEN
+            self._forks += self.can_fork
         assert self.opened is not None
         return self.opened
+
+    @property
+    def renewal_s(self) -> float:
+        """About how long a forked process would take to get this far."""
+        assert self.loaded is not None
+        return self.loaded["build_s"] + self._prepare_s
 
     def prepare(self, timed: Path, checked: Path, given: Calibration | None = None) -> Prepared:
         """Get to PREPARED for the inputs in these files, from any state."""
@@ -109,7 +137,8 @@ class Worker:
             self.finish()
         calibration = given if self._cell.setup.is_calibrated else None
         if calibration and self.state is State.LOADED and calibration.digest != self._calibrated_on:
-            self.end()
+            self.retire()
+            self._load_log = ""
         self.open()
         assert self.process is not None
         if self.state is State.OPEN:
@@ -117,17 +146,19 @@ class Worker:
             loaded = self.loaded = self._ask("load", 0, True, **rows)
             self._calibrated_on = calibration.digest if calibration else None
             self.state, self.loaded_bytes = State.LOADED, max(self.process.resident_bytes(), 1)
-            self._load_log = self.process.log.text()
+            self._load_log = self._load_log or self.process.log.text()
             self._on_load(self._cell, loaded["facts"])
-        self.process.log = Log()
+        self.process.log, started = Log(), time.monotonic()
         self._prepared = timed, self._ask("prepare", timed=str(timed), checked=str(checked))
-        self.state = State.PREPARED
+        self.state, self._prepare_s = State.PREPARED, time.monotonic() - started
         return self._prepared[1]
 
     def reconsider(self) -> Prepared | None:
         """After wrong outputs: the same inputs, prepared in another way, if the backend has one."""
         assert self._prepared is not None
+        started = time.monotonic()
         reply: Reconsidered = self._ask("reconsider")
+        self._prepare_s += time.monotonic() - started
         self._prepared = self._prepared[0], reply["prepared"] or self._prepared[1]
         return reply["prepared"]
 
@@ -143,17 +174,25 @@ class Worker:
             answers += reply["answers"]
         return answers
 
-    def turn(self, calls: int, lead_in: int, expected_s: float, pause: bool = True) -> Turn:
+    def turn(
+        self,
+        calls: int,
+        lead_in: int,
+        expected_s: float,
+        pause: bool = True,
+        core: int | None = None,
+    ) -> Timed:
         """Taken again after a suspension, which a call's time may include."""
         while True:
-            reply: Timed = self._ask("turn", expected_s, pause, calls=calls, lead_in=lead_in)
+            asked = {"calls": calls, "lead_in": lead_in, "core": core}
+            reply: Timed = self._ask("turn", expected_s, pause, **asked)
             if not (self.process and self.process.was_suspended):
-                return Turn(reply["latency_ms"], reply["first_token_ms"])
+                return reply
 
     def give_up(self, failure: Failure) -> None:
         """It failed with no other worker to blame. What is missing then stays missing."""
         if failure.status == "unavailable" and self.loaded is None:
-            self._cannot_load = failure
+            self.cannot_load = failure
 
     def finish(self) -> Peaks:
         reply: Finished = self._ask("finish")
@@ -164,18 +203,32 @@ class Worker:
         are_own = resting - first <= _MOST_IN_A_PEAK * (reply["peak_bytes"] or resting)
         self._leaks_memory |= not are_own
         if self._leaks_memory or not reply["reusable"] or resting - first > _MOST_RESIDUE * first:
-            self.end()
+            self.retire()
         host, card = reply["peak_bytes"], reply["device_peak_bytes"]
         return Peaks(host and host / 1e6, card and card / 1e6, are_own, log)
 
     def log(self) -> str:
-        """What loading printed, then the present shape."""
+        """What the first load printed, then the present shape."""
         return self._load_log + (self.process.log.text() if self.process else "")
+
+    def retire(self) -> None:
+        """Make way for a fresh process. A parent stays, so that its imports are not repeated."""
+        if self.state in _STARTING:
+            return
+        if self.process and self.process.has_child and self.process.end_child():
+            self.process.log = Log()
+            self._become(State.IMPORTED)
+        else:
+            self.end()
 
     def end(self) -> None:
         if self.process:
             self.process.end()
-        self.state, self.process, self._prepared = State.STOPPED, None, None
+        self.process = None
+        self._become(State.STOPPED)
+
+    def _become(self, state: State) -> None:
+        self.state, self._prepared = state, None
         self.loaded_bytes = self._first_resting_bytes = 0
 
     def _ask(self, do: str, expected_s: float = 0, pause: bool = True, **arguments: Any) -> Any:
@@ -196,9 +249,9 @@ class Worker:
                 failure.may_fit_alone = True
             # What kept the model from loading will do so again; chance and neighbours may not.
             is_chance = failure.status == "crashed" or failure.may_fit_alone
-            is_chance |= failure.status == "error" and self.state is State.IMPORTING
-            if self.state in (State.IMPORTING, State.OPEN) and not is_chance:
-                self._cannot_load = failure
+            is_chance |= failure.status == "error" and self.state in _STARTING
+            if self.state in (*_STARTING, State.OPEN) and not is_chance:
+                self.cannot_load = failure
             self.end()
             raise
         if pause:

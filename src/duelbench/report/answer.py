@@ -10,6 +10,7 @@ from duelbench.report import digits, quality, wording
 from duelbench.report.outcome import Outcome, outcomes_of
 from duelbench.report.sections import in_order, sections_of
 from duelbench.results import Estimate, Result
+from duelbench.stats import drift
 from duelbench.stats.overall import overall_speedup
 
 
@@ -115,11 +116,21 @@ def sentences(results: Sequence[Result]) -> list[str]:
         found = [_latency_range(finished)]
     if len(sections_of(results)) == 1:  # the tokens of two models are not the same work
         found.append(_best_throughput(finished))
+    found.append(_drift(finished))
     findings = [pair for outcome in outcomes for pair in outcome.unbeaten] + [
         (wording.finding(wording.paired_speedup(result), result.margin), result)
         for result in filter(wording.is_challenger, finished)
     ]
     return [*filter(None, found), *wording.cures(findings)]
+
+
+def _drift(finished: Sequence[Result]) -> str:
+    """A speed-up that drifts is another matter, and its cell has a warning."""
+    if (most := max(abs(result.latency_drift or 0) for result in finished)) <= drift.NOTABLE:
+        return ""
+    cancelled = " Taking turns keeps shared drift out of the speed-ups."
+    told = f"The milliseconds are rough: they drifted by up to {most:.0%} during timing."
+    return told + cancelled * any(result.paired for result in finished)
 
 
 def tally(results: Sequence[Result]) -> str:

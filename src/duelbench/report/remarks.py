@@ -9,8 +9,13 @@ from duelbench.report import digits
 from duelbench.report.sections import shape_of
 from duelbench.results import Result
 from duelbench.secrecy import HIDDEN
+from duelbench.stats.offsets import ASSUMED
 
 _NEWER_KEYS = tuple(key for key in SETUP_KEYS if not key.is_released)
+_ASSUMED = (
+    "Note: intervals allow ±{:.1%} for the offset between two processes. That was measured on a "
+    "CPU, and is assumed on CUDA; measure.processes=6 does without it."
+)
 
 
 def reason_of(result: Result) -> str:
@@ -30,6 +35,8 @@ def remarks(results: Sequence[Result], most_reasons: int = 8) -> list[str]:
         lines.append(f"... and {len(reasons) - most_reasons} more reasons, in results.csv.")
     notes = (note for result in results for note in result.notes)
     lines += [f"Note: {note}." for note in dict.fromkeys(notes)]
+    assumed = (r.offset_allowance for r in results if r.paired and r.allowance_basis == ASSUMED)
+    lines += [_ASSUMED.format(allowance) for allowance in dict.fromkeys(assumed)]
     pythons = {r.setup: r.params["python"] for r in results}
     if len(set(pythons.values())) > 1:
         lines += [f"{label} ran in {python}" for label, python in pythons.items()]

@@ -8,10 +8,8 @@ import numpy as np
 from duelbench.cells import grouped
 from duelbench.keys import Workload
 from duelbench.results import Sample, Timing
-from duelbench.stats.paired import turn_medians
 
 _BEYOND_A_PERCENTILE = 10  # samples, or it would be little more than the maximum
-_FEWEST_TURNS_FOR_DRIFT = 12
 
 
 def fewest_for(percent: int) -> int:
@@ -55,14 +53,3 @@ def token_times(samples: Sequence[Sample], new_tokens: int) -> dict[str, float]:
 def process_medians(samples: Sequence[Sample]) -> list[float]:
     processes = grouped(samples, lambda sample: sample.process).values()
     return [statistics.median(sample.latency_ms for sample in calls) for calls in processes]
-
-
-def drift(samples: Sequence[Sample]) -> float:
-    """The largest relative change from the first third of a process's turns to the last."""
-    changes = [0.0]
-    for calls in grouped(samples, lambda sample: sample.process).values():
-        turns = list(turn_medians(calls).values())
-        if len(turns) >= _FEWEST_TURNS_FOR_DRIFT:
-            third = len(turns) // 3
-            changes.append(statistics.median(turns[-third:]) / statistics.median(turns[:third]) - 1)
-    return max(changes, key=abs)

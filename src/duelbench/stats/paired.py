@@ -2,10 +2,32 @@
 
 import statistics
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from duelbench.cells import grouped
-from duelbench.results import Estimate, Sample
-from duelbench.stats.intervals import geometric_mean_of, median_of
+from duelbench.results import Estimate, Readings, Sample
+from duelbench.stats import offsets
+from duelbench.stats.intervals import TAIL, geometric_mean_of, median_of
+
+#: The values of the tag ``interval_method``. What a stored one computes must never change.
+FIXED, ANYTIME, BY_SETS = "turns+workers", "anytime+workers", "sets"
+
+
+class Method(NamedTuple):
+    """The default is that of sweeps that stored none: it leaves the processes' offsets out."""
+
+    name: str = ""
+    allowance: float = 0
+    tail: float = TAIL  # the risk at each end
+
+    @classmethod
+    def of(cls, *sides: Readings) -> "Method":
+        name = max(side.interval_method for side in sides)
+        return cls(name, max(side.offset_allowance or 0 for side in sides))
+
+    def among(self, contenders: int) -> "Method":
+        """Any of them may come out ahead by luck, so they share the risk."""
+        return self._replace(tail=2 * TAIL / contenders)
 
 
 def turn_medians(samples: Sequence[Sample]) -> dict[tuple[int, int], float]:
@@ -23,15 +45,42 @@ def ratios_by_process(baseline: Sequence[Sample], cell: Sequence[Sample]) -> dic
     return ratios
 
 
-def speedup(baseline: Sequence[Sample], cell: Sequence[Sample]) -> Estimate:
+def speedup(
+    baseline: Sequence[Sample], cell: Sequence[Sample], method: Method | None = None
+) -> Estimate:
     """With several sets of processes, each set is one observation. Unpaired: no interval."""
+    name, allowance, tail = method or Method()
     ratios = ratios_by_process(baseline, cell)
     if not ratios:
         theirs, ours = ([s.latency_ms for s in side] for side in (baseline, cell))
         return Estimate(statistics.median(theirs) / statistics.median(ours))
-    if len({sample.process for sample in cell}) == 1:
-        return median_of(next(iter(ratios.values())))
-    return geometric_mean_of([statistics.median(values) for values in ratios.values()])
+    if len({sample.process for sample in cell}) > 1:
+        return geometric_mean_of([statistics.median(turns) for turns in ratios.values()], tail)
+    (turns,) = ratios.values()
+    estimate = median_of(turns, tail, name == ANYTIME)
+    if name not in (FIXED, ANYTIME):
+        return estimate
+    stints = _stints(baseline, cell, turns)
+    return offsets.widened(estimate, stints, allowance, tail, name == ANYTIME)
+
+
+def _stints(
+    baseline: Sequence[Sample], cell: Sequence[Sample], ratios: Sequence[float]
+) -> offsets.Stints:
+    theirs, ours = ({(s.process, s.turn): s.worker for s in side} for side in (baseline, cell))
+    workers = ((theirs[turn], worker) for turn, worker in ours.items() if turn in theirs)
+    stints = grouped(zip(workers, ratios, strict=True), lambda pair: pair[0])
+    return {key: [ratio for _, ratio in pairs] for key, pairs in stints.items()}
+
+
+def leader_of(sides: Sequence[Sequence[Sample]]) -> int:
+    """The place of the one that seems fastest. Two that never met are compared by the first."""
+    leader = 0
+    for place, side in enumerate(sides[1:], 1):
+        against = sides[leader] if ratios_by_process(sides[leader], side) else sides[0]
+        if speedup(against, side).value > speedup(against, sides[leader]).value:
+            leader = place
+    return leader
 
 
 def verdict(estimate: Estimate, margin: float) -> str:

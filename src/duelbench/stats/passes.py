@@ -19,12 +19,19 @@ def calls_per_pass(readings: Readings, batch: int) -> int:
     return math.ceil((readings.timed_rows or batch) / batch)
 
 
+def items_per_call(readings: Readings, batch: int) -> float:
+    return (readings.timed_rows or batch) / calls_per_pass(readings, batch)
+
+
 def evened(samples: Sequence[Sample], readings: Readings) -> Sequence[Sample]:
     """With data, each turn's mean call. A turn is whole passes, so all are the same work."""
     if not readings.timed_rows:
         return samples
-    turns = grouped(samples, lambda sample: (sample.process, sample.turn)).items()
-    return [Sample(*key, statistics.fmean(s.latency_ms for s in calls)) for key, calls in turns]
+    turns = grouped(samples, lambda sample: (sample.process, sample.turn)).values()
+    return [
+        calls[0]._replace(latency_ms=statistics.fmean(s.latency_ms for s in calls))
+        for calls in turns
+    ]
 
 
 def timing_of(samples: Sequence[Sample], readings: Readings, workload: Workload) -> Timing:

@@ -6,6 +6,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -43,17 +44,15 @@ def digest_of(data: bytes) -> str:
 
 
 def files_of(measured: Measurement, result: Result, settings: Settings) -> dict[str, bytes]:
-    columns = 4 if any(sample.first_token_ms is not None for sample in measured.samples) else 3
-    rows = (",".join(map(str, row[:columns])) + "\n" for row in (Sample._fields, *measured.samples))
     config = stored.dump_cell(measured.cell, settings)
     texts = {
         CONFIG: yaml.safe_dump(config, sort_keys=False, allow_unicode=True),
-        SAMPLES: "".join(rows),
+        SAMPLES: _csv_of(measured.samples),
         LOG: measured.log,
     }
     files = {name: text.encode(errors="replace") for name, text in texts.items()}
     document = {
-        "format": config["format"],
+        "format": stored.format_of_result(config, measured),
         "name": measured.cell.name(measured.status),
         "started_ms": measured.started_ms,
         "ended_ms": measured.ended_ms,
@@ -74,9 +73,22 @@ def files_of_race(
     }
 
 
+def _csv_of(samples: Sequence[Sample]) -> str:
+    """A column that would hold only its default is left out."""
+    defaults = Sample._field_defaults.items()
+    unused = {name for name, value in defaults if all(getattr(s, name) == value for s in samples)}
+    names = [name for name in Sample._fields if name not in unused]
+    rows = (names, *([getattr(sample, name) for name in names] for sample in samples))
+    return "".join(",".join(map(str, row)) + "\n" for row in rows)
+
+
 def samples_in(data: bytes) -> list[Sample]:
-    _header, *rows = csv.reader(data.decode().splitlines())
-    return [Sample(int(process), int(turn), *map(float, ms)) for process, turn, *ms in rows]
+    names, *rows = csv.reader(data.decode().splitlines())
+    kinds: list[Any] = [float if name.endswith("_ms") else int for name in names]
+    return [
+        Sample(**{name: kind(text) for name, kind, text in zip(names, kinds, row, strict=True)})
+        for row in rows
+    ]
 
 
 def read(folder: Path, *, verify: bool = False) -> Saved:

@@ -74,6 +74,9 @@ class Backend(ABC):
     is_loaded = True
     #: Set by a backend whose ``prepare_inputs`` runs ``task=predict``, with the model's head.
     can_predict = False
+    #: Set where importing the class starts no thread and touches no device, so that fresh workers
+    #: can be forked after that. A subclass does not inherit this.
+    can_fork = False
     #: For ``dtype=int8_static``, from before ``fetch``: the rows to calibrate on, one in a batch.
     calibration: Inputs | None = None
 
@@ -81,6 +84,10 @@ class Backend(ABC):
         self.job = job
         #: Things a user should know about the loaded model, such as a dropped head.
         self.notes: list[str] = []
+
+    @classmethod  # noqa: B027 (optional hook)
+    def import_model(cls, job: Job) -> None:
+        """With ``can_fork``: import what loading this model would, and compute nothing."""
 
     @contextlib.contextmanager
     def untimed(self) -> Iterator[None]:

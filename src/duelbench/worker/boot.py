@@ -17,7 +17,7 @@ from pathlib import Path
 _PR_SET_PDEATHSIG = 1
 
 
-def _die_with(parent_pid: int) -> None:
+def die_with(parent_pid: int) -> None:
     """A paused process cannot notice that its parent is gone, so the kernel has to end it."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -39,7 +39,7 @@ def _load_package() -> None:
 
 if __name__ == "__main__":
     parent, module, function, *arguments = sys.argv[1:]
-    _die_with(int(parent) or os.getppid())
+    die_with(int(parent) or os.getppid())
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
     _load_package()

@@ -3,6 +3,10 @@
 from typing import Any, TypedDict
 
 
+class Imported(TypedDict):
+    can_fork: bool
+
+
 class Opened(TypedDict):
     vocab_size: int
     width: int
@@ -24,6 +28,7 @@ class Encoded(TypedDict):
 
 class Loaded(TypedDict):
     load_s: float | None
+    build_s: float  # with what ``load_s`` leaves out, such as drawing random weights
     facts: dict[str, str]
     peak_bytes: int | None
 
@@ -48,6 +53,7 @@ class Answered(TypedDict):
 class Timed(TypedDict):
     latency_ms: list[float]
     first_token_ms: list[float]  # empty unless the task generates
+    core: int | None  # on which the turn ended
 
 
 class Finished(TypedDict):

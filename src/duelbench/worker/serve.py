@@ -5,7 +5,7 @@ import json
 import os
 import sys
 import traceback
-from typing import Any
+from typing import Any, TextIO
 
 
 def serve(requests_fd: str, replies_fd: str) -> None:
@@ -22,13 +22,22 @@ def serve(requests_fd: str, replies_fd: str) -> None:
                     from duelbench.worker.session import Session
 
                     session = Session()
-                reply = getattr(session, request.pop("do"))(**request)
+                if (do := request.pop("do")) != "fork":
+                    reply = getattr(session, do)(**request)
+                elif not (reply := _forked(replies)):
+                    continue
             except Exception as error:
                 traceback.print_exc()
                 reply = describe(error, getattr(session, "backend", None))
             replies.write(json.dumps(reply) + "\n")
             replies.flush()
     os._exit(0)  # frameworks can hang in their exit handlers
+
+
+def _forked(replies: TextIO) -> dict[str, int] | None:
+    from duelbench.worker import forking
+
+    return {"pid": os.getpid()} if forking.fork(replies) else None
 
 
 def is_unexplained(error: Exception, backend: Any) -> bool:

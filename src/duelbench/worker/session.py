@@ -1,4 +1,4 @@
-"""The requests that a worker answers, in the order they come: open, load, then shape by shape."""
+"""The requests that a worker answers, in the order they come: import, open, load, each shape."""
 
 import gc
 import importlib
@@ -15,7 +15,7 @@ from duelbench.frameworks import refusal_of
 from duelbench.inputs import Inputs
 from duelbench.keys import INT8
 from duelbench.secrecy import HIDDEN
-from duelbench.worker import digest, memory
+from duelbench.worker import cores, digest, forking, memory
 from duelbench.worker.backend import Backend, Program, Unavailable, Unsupported
 from duelbench.worker.batched import Batched
 from duelbench.worker.job import Job
@@ -23,6 +23,7 @@ from duelbench.worker.replies import (
     Answered,
     Encoded,
     Finished,
+    Imported,
     Loaded,
     Opened,
     Prepared,
@@ -56,13 +57,19 @@ class Session:
 
         return encode(asked, Batching(*batching), files)
 
-    def open(self, **fields: Any) -> Opened:
-        """Import the framework and read the model's config."""
+    def import_backend(self, **fields: Any) -> Imported:
         job = Job(**fields)
-        if refusal := refusal_of(job):
-            raise Unsupported(refusal)
-        _call_nobody(job)
-        kind = _backend_class(job)
+        return {"can_fork": forking.is_safe(_backend_class(job), job)}
+
+    def import_model(self, **fields: Any) -> Imported:
+        """Asked of a parent once a child has loaded the model, to spare later ones the imports."""
+        job = Job(**fields)
+        _backend_class(job).import_model(job)
+        return self.import_backend(**fields)
+
+    def open(self, **fields: Any) -> Opened:
+        """Start the framework and read the model's config."""
+        kind = _backend_class(job := Job(**fields))
         # In two steps, so that it is there to explain an error in its own constructor.
         self.backend = kind.__new__(kind)
         self.backend.job = job
@@ -84,14 +91,15 @@ class Session:
         started = perf_counter()
         backend.load()
         backend.synchronize()
-        load_s = perf_counter() - started - backend.untimed_s if backend.is_loaded else None
+        build_s = perf_counter() - started
+        load_s = build_s - backend.untimed_s if backend.is_loaded else None
         versions = {"version.python": platform.python_version(), "version.numpy": np.__version__}
         facts = self._facts = versions | backend.facts()
         memory.trim()
         gc.freeze()  # and those between shapes skip the model's too
         peak = memory.peak_bytes()
         memory.reset_peak()
-        return {"load_s": load_s, "facts": facts, "peak_bytes": peak}
+        return {"load_s": load_s, "build_s": build_s, "facts": facts, "peak_bytes": peak}
 
     def prepare(self, timed: str, checked: str) -> Prepared:
         """Trace or compile for the inputs in one file, and read the outputs for the other's."""
@@ -162,11 +170,12 @@ class Session:
         self._settle()
         return {"answers": answers}
 
-    def turn(self, calls: int, lead_in: int = 0) -> Timed:
-        """Time ``calls`` calls, after ``lead_in`` that only warm the caches.
+    def turn(self, calls: int, lead_in: int = 0, core: int | None = None) -> Timed:
+        """Time ``calls`` calls, after ``lead_in`` that only warm the caches. Begin on ``core``.
 
         On the user's data each is a pass, and every batch in it has a time of its own.
         """
+        cores.move_to(core)
         program, parts = self.program, _calls_of(self.program)
         if len(parts) > 1:  # a pass may be too long for a lead-in, and its first call still short
             self._time(parts[-1])
@@ -174,7 +183,7 @@ class Session:
             self._time(program.call)
         latency_ms = [self._time(part) for _ in range(calls) for part in parts]
         first_token_ms = [self._time(first) for first in _first_tokens_of(program) * calls]
-        return {"latency_ms": latency_ms, "first_token_ms": first_token_ms}
+        return {"latency_ms": latency_ms, "first_token_ms": first_token_ms, "core": cores.current()}
 
     def finish(self) -> Finished:
         """Read the shape's peaks, then let go of it."""
@@ -246,7 +255,10 @@ def _program_for(backend: Backend, inputs: Inputs) -> Program:
 
 
 def _backend_class(job: Job) -> type[Backend]:
-    if job.backend_path:
+    if refusal := refusal_of(job):
+        raise Unsupported(refusal)
+    _call_nobody(job)
+    if job.backend_path and job.backend_path not in sys.path:
         sys.path.append(job.backend_path)
     module, _, name = job.backend.rpartition(".")
     found = getattr(importlib.import_module(module), name, None)

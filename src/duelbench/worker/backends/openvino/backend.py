@@ -31,6 +31,7 @@ _IDLE_STREAMS = (
 
 class OpenVinoBackend(ExportedBackend):
     engine, error_signs = "OpenVINO", ("Exception from src/", "failed at src/")
+    can_fork = True
     compiled: Any = None
 
     def wanted_export(self) -> Export:

@@ -36,6 +36,7 @@ _MAPPED = "ONNX Runtime maps weights this large, so its peak memory counts only 
 
 class OrtBackend(ExportedBackend):
     engine, error_signs = "ONNX Runtime", ("[ONNXRuntimeError]",)
+    can_fork = True
     session: Any = None
 
     def __init__(self, job: Job) -> None:
@@ -168,14 +169,19 @@ class _Forward(Program):
     def __init__(self, session: Any, job: Job, ids: Array) -> None:
         self.session = session
         self.names = [output.name for output in session.get_outputs()]
-        # Inputs and outputs stay on the device, as in the other frameworks.
-        self.ids = ort.OrtValue.ortvalue_from_numpy(ids, job.device, job.device_index)
-        self.binding = session.io_binding()
-        self.binding.bind_ortvalue_input("ids", self.ids)
-        for name in self.names:
-            self.binding.bind_output(name, job.device, job.device_index)
+        self.feed, self.binding = {"ids": ids}, None
+        # Only a card needs a binding to keep inputs and outputs. On the CPU it would spare each
+        # call the making of its outputs, which a plain ``run`` and the other frameworks pay for.
+        if job.device != "cpu":
+            self.ids = ort.OrtValue.ortvalue_from_numpy(ids, job.device, job.device_index)
+            self.binding = session.io_binding()
+            self.binding.bind_ortvalue_input("ids", self.ids)
+            for name in self.names:
+                self.binding.bind_output(name, job.device, job.device_index)
 
     def call(self) -> object:
+        if self.binding is None:
+            return self.session.run(None, self.feed)
         return self.session.run_with_iobinding(self.binding)  # returns when the device is done
 
     def outputs(self, ids: Array) -> Outputs:

@@ -29,7 +29,7 @@ _PROGRAMS: dict[str, type[programs.TorchProgram]] = {
 
 
 class TorchBackend(Backend):
-    can_predict = True
+    can_predict = can_fork = True
     model: Any
     _structure: list[object] | None = None
     _observed: dict[str, str] | None = None
@@ -58,6 +58,12 @@ class TorchBackend(Backend):
         self._int8_facts: dict[str, str] = {}
         if type(self) is TorchBackend and not self.checkpoint.quantization:
             quirks.import_without_torchao()
+
+    @classmethod
+    def import_model(cls, job: Job) -> None:
+        if not (checkpoint := Checkpoint(job)).quantization:
+            quirks.import_without_torchao()
+            checkpoint.model_class("", "PyTorch")
 
     def architecture(self) -> Architecture:
         return self.checkpoint.architecture()

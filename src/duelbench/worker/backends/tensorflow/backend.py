@@ -40,7 +40,7 @@ GAPS = {
 
 
 class TensorFlowBackend(Backend):
-    can_predict = True
+    can_predict = can_fork = True
     model: Any
     _compute_dtype = ""
     _wait: Callable[[], None] | None = None
@@ -62,6 +62,10 @@ class TensorFlowBackend(Backend):
         tf_keras.mixed_precision.set_global_policy(policy)
         self.checkpoint = Checkpoint(job)
         self._files: list[Path] = []
+
+    @classmethod
+    def import_model(cls, job: Job) -> None:
+        Checkpoint(job).model_class("TF", "TensorFlow")
 
     def _choose_device(self) -> None:
         if not self.on_cuda:
