@@ -1,15 +1,15 @@
 """The plain script that a person would write: one process, one framework, a loop per shape.
 
-python benchmarks/bare.py FRAMEWORK PLAN, where PLAN is JSON: a list of [config, shapes], and a
-shape is [batch, seq_len, warm-up calls, timed calls]. Prints the medians in ms. Where
-shapes is null they are read from standard input, and each line is answered with its median. It
-uses none of duelbench's code.
+python benchmarks/bare.py FRAMEWORK PLAN [ONNX_FILE]
+
+PLAN is JSON: a list of [config, shapes], and a shape is [batch, seq_len, warm-up calls, timed
+calls]. Where shapes is null they are read from standard input. For each it prints a line with the
+calls' ms. It uses none of duelbench's code.
 """
 
 import functools
 import json
 import os
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -46,24 +46,36 @@ def with_tf(config: Any) -> Caller:
     return caller
 
 
+def with_ort(config: Any) -> Caller:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import numpy as np
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(sys.argv[3])
+
+    def caller(batch: int, seq_len: int) -> Callable[[], object]:
+        ids = np.random.default_rng().integers(5, config.vocab_size, (batch, seq_len))
+        return lambda: session.run(None, {"ids": ids})
+
+    return caller
+
+
 def main(framework: str, plan: str) -> None:
-    os.environ["USE_TORCH" if framework == "tf" else "USE_TF"] = "0"
+    os.environ.update(USE_TORCH=str(int(framework == "torch")), USE_TF=str(int(framework == "tf")))
     from transformers import AutoConfig
 
-    medians = []
+    builders = {"torch": with_torch, "tf": with_tf, "ort": with_ort}
     for settings, shapes in json.loads(plan):
         config = AutoConfig.for_model(**settings, use_cache=False)
-        caller = functools.cache({"torch": with_torch, "tf": with_tf}[framework](config))
+        caller = functools.cache(builders[framework](config))
         for batch, seq_len, warmup, samples in shapes or map(json.loads, sys.stdin):
             call, latencies = caller(batch, seq_len), []
             for _ in range(warmup + samples):
                 started = time.perf_counter()
                 call()
                 latencies.append((time.perf_counter() - started) * 1000)
-            medians.append(statistics.median(latencies[warmup:]))
-            print(medians[-1], flush=True)
-    print(json.dumps(medians))
+            print(json.dumps(latencies[warmup:]), flush=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*sys.argv[1:3])

@@ -69,7 +69,7 @@ def kill_once(place: Path, generator: random.Random, idle_s: float) -> str | Non
         driver.wait(delay_s)
     victim = None
     if driver.poll() is None:
-        if (workers := driver.children()) and generator.random() < 0.4:
+        if (workers := driver.children(recursive=True)) and generator.random() < 0.4:
             with contextlib.suppress(psutil.NoSuchProcess):
                 generator.choice(workers).kill()
                 victim = "a worker, SIGKILL"

@@ -67,7 +67,8 @@ def name_of(result) -> str:
 
 
 def slowdown(ours: Measured, theirs: Measured):
-    return paired.speedup(*(passes.evened(one.samples, one.result) for one in (ours, theirs)))
+    sides = (passes.evened(one.samples, one.result) for one in (ours, theirs))
+    return paired.speedup(*sides, paired.Method.of(ours.result, theirs.result))
 
 
 def speed(place: Path, model: str, file: Path) -> list[bool]:

@@ -1,6 +1,8 @@
 """How often the regression gate raises a false alarm, and how often it catches a slowdown.
 
-python benchmarks/gate.py FOLDER, on the sweeps that `verdicts.py processes --keep FOLDER` left.
+python benchmarks/verdicts.py twins FILE --launches 7 --keep FOLDER \\
+    measure.processes=6 seq_len=8,16 measure.max_seconds=1
+python benchmarks/gate.py FOLDER
 
 Every ordered pair of sweeps that are not neighbours in time is one invocation. A slowdown is
 replayed: the timings of one cell of the new sweep, or of all, are multiplied by 1.5.

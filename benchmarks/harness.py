@@ -1,7 +1,6 @@
 """What the benchmark scripts share. Run them one at a time, on an otherwise idle machine."""
 
 import contextlib
-import csv
 import json
 import subprocess
 import sys
@@ -12,11 +11,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
+from scipy import stats
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "src"))
 
 from duelbench.results import Result, Sample  # noqa: E402
+from duelbench.store.cellfiles import SAMPLES, samples_in  # noqa: E402
 from duelbench.store.folder import open_sweep  # noqa: E402
 
 RUN = [sys.executable, str(ROOT / "run.py")]
@@ -26,6 +27,7 @@ RUN = [sys.executable, str(ROOT / "run.py")]
 class Measured:
     result: Result
     samples: list[Sample]
+    race_s: float  # from its first load or preparation to its end
 
 
 @contextlib.contextmanager
@@ -55,19 +57,24 @@ def sweep(place: Path, *arguments: object) -> Path:
 
 
 def cells_in(folder: Path) -> list[Measured]:
-    cells = []
-    for saved in open_sweep(folder).read().saved:
-        with (saved.folder / "samples.csv").open() as file:
-            rows = csv.DictReader(file)
-            samples = [
-                Sample(int(r["process"]), int(r["turn"]), float(r["latency_ms"])) for r in rows
-            ]
-        cells.append(Measured(saved.result, samples))
-    return cells
+    return [
+        Measured(
+            saved.result,
+            samples_in((saved.folder / SAMPLES).read_bytes()),
+            (saved.ended_ms - saved.started_ms) / 1000,
+        )
+        for saved in open_sweep(folder).read().saved
+    ]
 
 
 def share(part: int, whole: int) -> str:
     return f"{part} of {whole} ({part / whole:.0%})"
+
+
+def rate(part: int, whole: int) -> str:
+    """With Clopper and Pearson's 95% interval."""
+    low, high = stats.binomtest(part, whole).proportion_ci()
+    return f"{part} of {whole} ({part / whole:.0%}; {low:.1%} to {high:.1%})"
 
 
 def bare_command(framework: str, shapes: Mapping[str, list[list[int]] | None]) -> list[str]:
@@ -77,11 +84,3 @@ def bare_command(framework: str, shapes: Mapping[str, list[list[int]] | None]) -
         for model, own in shapes.items()
     ]
     return [sys.executable, str(ROOT / "benchmarks/bare.py"), framework, json.dumps(plan)]
-
-
-def bare(
-    place: Path, framework: str, shapes: Mapping[str, list[list[int]]]
-) -> tuple[float, list[float]]:
-    """Wall seconds and medians."""
-    wall_s, printed = timed(bare_command(framework, shapes), place)
-    return wall_s, json.loads(printed.splitlines()[-1])

@@ -33,7 +33,9 @@ def watch_a_sweep(place: Path) -> None:
         with contextlib.suppress(psutil.Error):
             peak = max(peak, driver.memory_info().rss)
             paused = {
-                w.pid: sum(w.cpu_times()[:2]) for w in driver.children() if w.status() == "stopped"
+                w.pid: sum(w.cpu_times()[:2])
+                for w in driver.children(recursive=True)
+                if w.status() == "stopped"
             }
             now = time.monotonic(), sum(driver.cpu_times()[:2]), paused
             if before and (same := paused.keys() & before[2].keys()):

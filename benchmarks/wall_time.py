@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import RUN, bare, timed, workspace
+from harness import RUN, bare_command, timed, workspace
 
 BATCHES, LENGTHS = (1, 2, 4, 8), (8, 16)
 PEER_CONFIG = """\
@@ -59,7 +59,7 @@ def main() -> None:
     fixed = ("measure.warmup=5", "measure.samples=30")
     peer_fixed = ("scenario.warmup_runs=5", "scenario.iterations=30", "scenario.duration=0")
     own: dict[str, Callable[[Path], float]] = {
-        "bare script, 30 samples": lambda place: bare(place, "torch", shapes)[0],
+        "bare script, 30 samples": lambda place: timed(bare_command("torch", shapes), place)[0],
         "duelbench, 30 samples, new store": lambda place: ours(place, *fixed),
         "duelbench, default sampling, new store": ours,
     }

@@ -1,0 +1,4 @@
+name: planted
+_target_: planted_backend.Planted
+modes:
+  none: eager
