@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
-from scipy import stats
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "src"))
 
 from duelbench.results import Result, Sample  # noqa: E402
+from duelbench.stats.shares import exact_share  # noqa: E402
 from duelbench.store.cellfiles import SAMPLES, samples_in  # noqa: E402
 from duelbench.store.folder import open_sweep  # noqa: E402
 
@@ -73,7 +73,7 @@ def share(part: int, whole: int) -> str:
 
 def rate(part: int, whole: int) -> str:
     """With Clopper and Pearson's 95% interval."""
-    low, high = stats.binomtest(part, whole).proportion_ci()
+    _, low, high = exact_share(part, whole)
     return f"{part} of {whole} ({part / whole:.0%}; {low:.1%} to {high:.1%})"
 
 

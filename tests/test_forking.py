@@ -2,7 +2,6 @@
 
 import os
 import signal
-import textwrap
 
 import psutil
 import pytest
@@ -58,7 +57,7 @@ def own_backend(here, code):
         "name: own\n_target_: own.Own\nmodes: {none: eager}"
     )
     opening = f"import sys\nsys.path.append({str(PRESETS)!r})\nfrom scripted import *\n"
-    (here.folder / "own.py").write_text(opening + textwrap.dedent(code))
+    (here.folder / "own.py").write_text(opening + code)
     return "--config-dir", here.folder
 
 
@@ -143,7 +142,7 @@ def test_a_thread_moves_to_a_core_without_being_pinned_and_never_leaves_its_own(
         os.sched_setaffinity(0, allowed)
 
 
-def test_until_verdict_drops_the_losers_and_names_the_winner(here):
+def test_until_verdict_drops_the_loser_while_close_leaders_race_on(here):
     grid = "accelerator=none,xla,compile", "measure.until=verdict", "measure.samples=null"
     times = {"call_ms": 100, "call_ms_xla": 50, "call_ms_compile": 51.5}
     here(*scripted(*grid, "measure.max_seconds=3", **times))

@@ -137,10 +137,8 @@ def _ranked(finished: Sequence[Result], samples: Samples) -> dict[str, Result]:
     leader = finished[paired.leader_of([samples[result.cell_id] for result in finished])]
     ranked = {}
     for result in (result for result in finished if result is not leader):
-        sides, method = (
-            (samples[result.cell_id], samples[leader.cell_id]),
-            Method.of(result, leader),
-        )
+        sides = samples[result.cell_id], samples[leader.cell_id]
+        method = Method.of(result, leader)
         lead = paired.speedup(*sides, method)
         among_all = paired.speedup(*sides, method.among(len(finished)))
         ranked[result.cell_id] = replace(

@@ -126,8 +126,10 @@ def _check_across(cells: Sequence[Cell]) -> None:
 
 def _check_until(measure: Measure) -> None:
     """The keys that would decide when timing stops, in its place."""
+    if measure.until != "verdict":
+        return
     usual = Measure()
-    for name in ("samples", "precision", "processes") if measure.until == "verdict" else ():
+    for name in ("samples", "precision", "processes"):
         if (value := getattr(measure, name)) != (default := getattr(usual, name)):
             raise BadInput(
                 f"measure.until=verdict decides by itself how long to time, so it does not go with "

@@ -140,10 +140,11 @@ class Round:
         watch.start()
         turns.race(runners, self._measure)
         watch.stop()
+        is_contended = watch.saw_other_load()
         for cell in group:
             self._finish(cell)
         for cell, runner in zip(group, runners, strict=True):
-            self._record(cell, runner, watch.saw_other_load())
+            self._record(cell, runner, is_contended)
         if len(group) == 1 and self._measure.until == "verdict":
             board.note(group[0], notes=(*board[group[0]].notes, _NO_RIVAL))
         board.turns_taken += max(len(runner.turns) for runner in runners)

@@ -69,6 +69,8 @@ def _fewest_for_a_winner(contenders: int, measure: Measure) -> int:
 def _are_precise(entries: Sequence[Entry], measure: Measure) -> bool:
     """Looks at the intervals' widths and never at where they lie, which would breed winners."""
     first, *others = entries
+    if not others:
+        return is_within(median_of([turn.latency_ms for turn in first.turns]), measure.precision)
     # No number of turns narrows the allowance for a worker that stays.
     estimates = [
         paired.speedup(
@@ -78,8 +80,7 @@ def _are_precise(entries: Sequence[Entry], measure: Measure) -> bool:
         )
         for other in others
     ]
-    alone = median_of([turn.latency_ms for turn in first.turns])
-    return all(is_within(estimate, measure.precision) for estimate in estimates or [alone])
+    return all(is_within(estimate, measure.precision) for estimate in estimates)
 
 
 def _unsettled(

@@ -77,8 +77,11 @@ def leader_of(sides: Sequence[Sequence[Sample]]) -> int:
     """The place of the one that seems fastest. Two that never met are compared by the first."""
     leader = 0
     for place, side in enumerate(sides[1:], 1):
-        against = sides[leader] if ratios_by_process(sides[leader], side) else sides[0]
-        if speedup(against, side).value > speedup(against, sides[leader]).value:
+        if ratios_by_process(sides[leader], side):
+            is_ahead = speedup(sides[leader], side).value > 1
+        else:
+            is_ahead = speedup(sides[0], side).value > speedup(sides[0], sides[leader]).value
+        if is_ahead:
             leader = place
     return leader
 
