@@ -1,8 +1,10 @@
 """Fresh workers from one parent for each setup, and what becomes of their samples."""
 
+import gc
 import os
 import signal
 
+import numpy as np
 import psutil
 import pytest
 from place import PRESETS, is_alive, scripted, wait_until
@@ -12,6 +14,7 @@ from duelbench.measure import machine
 from duelbench.measure.process import Process
 from duelbench.store.cellfiles import samples_in
 from duelbench.worker import cores
+from duelbench.worker.session import Session
 
 #: Long enough for several renewals.
 RACE = "framework=forked", "replica=0,1", "measure.samples=24"
@@ -140,6 +143,25 @@ def test_a_thread_moves_to_a_core_without_being_pinned_and_never_leaves_its_own(
         assert (cores.current(), os.sched_getaffinity(0)) == (min(allowed), {min(allowed)})
     finally:
         os.sched_setaffinity(0, allowed)
+
+
+@pytest.mark.parametrize(
+    ("threads", "lead_in", "moves"), [(2, 0, []), (2, 1, [1]), (1, 0, [1]), (1, 1, [1])]
+)
+def test_no_timed_call_pays_for_a_move_onto_a_helper_threads_core(
+    monkeypatch, threads, lead_in, moves
+):
+    monkeypatch.setattr(cores, "move_to", (seen := []).append)
+    monkeypatch.syspath_prepend(PRESETS)
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    session, usual = Session(), gc.get_threshold()
+    job = {"backend": "scripted.Scripted", "mode": "eager", "scratch": "", "threads": threads}
+    job["modes"] = {"none": "eager"}
+    session.import_backend(**job)
+    assert gc.get_threshold() == usual  # a timed call has the collector of a user's script
+    session.open(**job)
+    session.program = session.backend.prepare(np.ones((1, 4)), None)
+    assert len(session.turn(2, lead_in, core=1)["latency_ms"]) == 2 and seen == moves
 
 
 def test_until_verdict_drops_the_loser_while_close_leaders_race_on(here):

@@ -1,6 +1,7 @@
 """The command line. Imports little, so that help and refusals come at once."""
 
 import argparse
+import atexit
 import gc
 import importlib
 import os
@@ -136,6 +137,7 @@ def _interrupt(number: int, _frame: object) -> NoReturn:
 def main(arguments: Sequence[str] | None = None) -> int:
     signal.signal(signal.SIGTERM, _interrupt)
     gc.set_threshold(50_000)  # at Python's 700, collecting is a large part of imports and planning
+    atexit.register(gc.freeze)  # and of leaving, once MLflow is imported
     try:
         options = parse(list(sys.argv[1:] if arguments is None else arguments))
         return int(importlib.import_module(f"duelbench.commands.{options.command}").main(options))

@@ -1,8 +1,10 @@
 """This process's own memory. Only Linux can restart the peak, so elsewhere it is left out."""
 
+import contextlib
 import ctypes
 import gc
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 
@@ -28,6 +30,17 @@ def trim() -> None:
     gc.collect()
     if sys.platform == "linux" and (malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         malloc_trim(0)
+
+
+@contextlib.contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """For imports, a tenth of which is collecting. Timed calls get the usual collector."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 def reset_peak() -> bool:

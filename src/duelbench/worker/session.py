@@ -59,7 +59,8 @@ class Session:
 
     def import_backend(self, **fields: Any) -> Imported:
         job = Job(**fields)
-        return {"can_fork": forking.is_safe(_backend_class(job), job)}
+        with memory.collecting_seldom():
+            return {"can_fork": forking.is_safe(_backend_class(job), job)}
 
     def import_model(self, **fields: Any) -> Imported:
         """Asked of a parent once a child has loaded the model, to spare later ones the imports."""
@@ -175,8 +176,10 @@ class Session:
 
         On the user's data each is a pass, and every batch in it has a time of its own.
         """
-        cores.move_to(core)
         program, parts = self.program, _calls_of(self.program)
+        # A move lands on the core of a helper thread, which costs the next call about 6 ms.
+        if lead_in or len(parts) > 1 or self.backend.job.threads == 1:
+            cores.move_to(core)
         if len(parts) > 1:  # a pass may be too long for a lead-in, and its first call still short
             self._time(parts[-1])
         for _ in range(lead_in):
