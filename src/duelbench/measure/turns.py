@@ -116,27 +116,29 @@ def race(runners: Sequence[Runner], measure: Measure) -> None:
             lead_in = _lead_in(runner, latest) if len(racing) > 1 else 0
             timed_ms += _take_turn(runner, fixed[number - 1] if fixed else 0, lead_in)
             latest = runner
-        if fixed and number == len(fixed):
+        going_on = racing if fixed else _going_on(runners, measure)
+        if not going_on or number == len(fixed):
             return
-        cheap = [runner for runner in racing if _is_cheap(runner, measure)]
-        if not fixed:
-            entries = [
-                stopping.Entry(r.summaries, r.spent_ms, is_renewed=_is_cheap(r, measure))
-                for r in runners
-            ]
-            going_on = [runners[place] for place in stopping.going_on(entries, measure)]
-            if not going_on:
-                return
-            if len(going_on) < len(racing):
-                racing, schedule = going_on, orders(len(going_on))
-                continue
         ahead = len(fixed) - number if fixed else _turns_in_budget(racing, number, measure)
-        is_due = timed_ms >= _TIMING_PER_RENEWAL * sum(runner.renewal_ms for runner in cheap)
         is_long = min(number - renewed_at, ahead) >= FEWEST_FOR_MEDIAN and number % 2 == 0
-        if cheap and len(racing) > 1 and is_due and is_long:
-            for runner in cheap:
+        if len(going_on) < len(racing):
+            racing, schedule = going_on, orders(len(going_on))
+        elif is_long and (due := _due_for_renewal(racing, timed_ms, measure)):
+            for runner in due:
                 _renew(runner, measure)
             renewed_at, timed_ms, latest = number, 0.0, None
+
+
+def _going_on(runners: Sequence[Runner], measure: Measure) -> list[Runner]:
+    entries = [stopping.Entry(r.summaries, r.spent_ms, _is_cheap(r, measure)) for r in runners]
+    return [runners[place] for place in stopping.going_on(entries, measure)]
+
+
+def _due_for_renewal(racing: Sequence[Runner], timed_ms: float, measure: Measure) -> list[Runner]:
+    """All that are cheap to renew, or none."""
+    cheap = [runner for runner in racing if _is_cheap(runner, measure)]
+    is_due = timed_ms >= _TIMING_PER_RENEWAL * sum(runner.renewal_ms for runner in cheap)
+    return cheap if is_due and len(racing) > 1 else []
 
 
 def _lead_in(runner: Runner, latest: Runner | None) -> int:
