@@ -8,6 +8,7 @@ import numpy as np
 import probe
 import pytest
 import tiny_heads
+from place import PRESETS
 from tiny_heads import KINDS, TEXTS
 
 import duelbench
@@ -48,6 +49,9 @@ def found(made):
             jobs["qa", "one text"] = job(home, "qa", rows=tiny_heads.SINGLE)
             jobs["embedder", "pair"] = job(home, "embedder", rows=tiny_heads.PAIRS)
             jobs["embedder", "plain"] = job(home, "embedder") | {"source": f"{home}/embedder-plain"}
+        if framework == "ort":
+            bound = {"backend": "outside_ort.Bound", "backend_path": str(PRESETS)}
+            jobs["qa", "bound"] = job(home, "qa", mode, **bound)
         answers |= {(framework, *key): one for key, one in probe.run(framework, jobs).items()}
     return answers
 
@@ -69,6 +73,11 @@ def test_every_framework_and_batching_answers_as_the_pipeline_does(made, found):
             assert len(shape["latency_ms"]) == 2 * shape["timed_batches"]
             checked += 1
     assert checked == 4 * (2 * len(KINDS) + 2 * len(EXPORTED)) + 4
+
+
+def test_the_binding_that_a_card_needs_gives_the_answers_of_a_plain_run(made, found):
+    probe.ok(shapes := found["ort", "qa", "bound"])
+    assert [shape["answers"] for shape in shapes] == [made[1]["qa"]] * len(BATCHINGS)
 
 
 def test_a_compiler_says_how_it_takes_lengths_that_vary(found):

@@ -126,7 +126,8 @@ class OrtBackend(ExportedBackend):
     def prepare_inputs(self, inputs: Inputs) -> Program:
         if not self.checkpoint.needs_batches(inputs):
             return super().prepare_inputs(inputs)
-        return predict.Predict(self.session, self.checkpoint, inputs)
+        kind = predict.Predict if self.job.device == "cpu" else predict.PredictOnCard
+        return kind(self.session, self.checkpoint, inputs)
 
     def facts(self) -> dict[str, str]:
         facts = {"fusions": "false"} | super().facts()

@@ -1,5 +1,6 @@
 """One pass for each batch in ONNX Runtime."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import onnxruntime as ort
@@ -17,22 +18,42 @@ def feed_of(session: Any, batch: Batch) -> Batch:
 
 
 class Predict(Predicting):
+    """On the CPU, with the plain ``run`` of a user's script."""
+
     compile_calls = 2  # the first call of a shape records a memory plan, the second allocates it
 
     def __init__(self, session: Any, checkpoint: Checkpoint, inputs: Inputs) -> None:
         self.session, self.job = session, checkpoint.job
         self.names = [output.name for output in session.get_outputs()]
-        # One for all batches: a binding holds on to its outputs, and so would fill the memory.
-        self._binding = session.io_binding()
         super().__init__(checkpoint, inputs)
 
-    def place(self, batch: Batch) -> dict[str, Any]:
+    def place(self, batch: Batch) -> Mapping[str, Any]:
+        return feed_of(self.session, batch)
+
+    def run(self, placed: Any) -> Any:
+        return self.session.run(None, placed)
+
+    def read(self, returned: Any) -> Outputs:
+        return dict(zip(self.names, returned, strict=True))
+
+    def facts(self) -> dict[str, str]:
+        return {"compile_cache": "none", "shapes": "dynamic"}
+
+
+class PredictOnCard(Predict):
+    """Inputs and outputs stay on the device, as in the other frameworks."""
+
+    def __init__(self, session: Any, checkpoint: Checkpoint, inputs: Inputs) -> None:
+        # One for all batches: a binding holds on to its outputs, and so would fill the memory.
+        self._binding = session.io_binding()
+        super().__init__(session, checkpoint, inputs)
+
+    def place(self, batch: Batch) -> Mapping[str, Any]:
         where = self.job.device, self.job.device_index
-        arrays = feed_of(self.session, batch).items()
+        arrays = super().place(batch).items()
         return {name: ort.OrtValue.ortvalue_from_numpy(array, *where) for name, array in arrays}
 
     def run(self, placed: Any) -> Any:
-        """Inputs and outputs stay on the device, as in the other frameworks."""
         for name, value in placed.items():
             self._binding.bind_ortvalue_input(name, value)
         for name in self.names:
@@ -41,7 +62,4 @@ class Predict(Predicting):
         return self._binding
 
     def read(self, returned: Any) -> Outputs:
-        return dict(zip(self.names, returned.copy_outputs_to_cpu(), strict=True))
-
-    def facts(self) -> dict[str, str]:
-        return {"compile_cache": "none", "shapes": "dynamic"}
+        return super().read(returned.copy_outputs_to_cpu())
