@@ -51,7 +51,7 @@ def found(made):
             jobs["embedder", "plain"] = job(home, "embedder") | {"source": f"{home}/embedder-plain"}
         if framework == "ort":
             bound = {"backend": "outside_ort.Bound", "backend_path": str(PRESETS)}
-            jobs["qa", "bound"] = job(home, "qa", mode, **bound)
+            jobs["qa", "bound"] = job(home, "qa", mode, modes={"none": mode}, **bound)
         answers |= {(framework, *key): one for key, one in probe.run(framework, jobs).items()}
     return answers
 
