@@ -21,7 +21,18 @@ os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
 
 #: Longest first. They start frameworks, servers or many processes; `make test-quick` skips them.
 SLOW = (
-    *("media", "int8", "backends", "tasks", "contract", "launchers", "faults", "forking"),
+    *(
+        "export",
+        "media",
+        "int8",
+        "tune",
+        "backends",
+        "tasks",
+        "contract",
+        "launchers",
+        "faults",
+        "forking",
+    ),
     *("frameworks", "checkpoints"),
     *("odd_checkpoints", "predict", "hub", "moving", "servers", "interruptions", "cuda"),
     *(

@@ -3,6 +3,8 @@
 import gc
 import os
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import psutil
@@ -187,3 +189,17 @@ def test_until_verdict_refuses_the_keys_that_it_would_ignore(here, key):
         f"does not go with measure.{key}"
         in here("measure.until=verdict", f"measure.{key}", code=2).text
     )
+
+
+@pytest.mark.parametrize(("kind", "is_spared"), [("TorchBackend", True), ("Own", False)])
+def test_a_parent_hides_torchao_only_where_its_first_worker_would(kind, is_spared):
+    code = f"""
+import sys
+from duelbench.worker.backends.pytorch import TorchBackend
+from duelbench.worker.job import Job
+class Own(TorchBackend): can_fork = True
+{kind}.import_model(Job(backend="", mode="eager", scratch="", config={{"model_type": "bert"}}))
+sys.exit("torchao" in sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "Traceback" not in done.stderr and done.returncode == (not is_spared)

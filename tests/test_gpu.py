@@ -113,3 +113,38 @@ def test_images_speech_and_generation_answer_on_the_card_as_on_the_cpu(framework
         for key, theirs in ok(on["cpu"][name, "eager", "cpu"])["outputs"].items():
             ours, theirs = values_of(ok(answers)["outputs"][key]), values_of(theirs)
             assert np.linalg.norm(ours - theirs) < 1e-3 * np.linalg.norm(theirs), (name, key)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="torch is not installed")
+@pytest.mark.parametrize(
+    ("mode", "dtype", "options"),
+    [
+        ("eager", "float32", {"tf32": "true"}),
+        ("torchscript", "float16", {"freezing": "true"}),
+        ("compile", "bfloat16", {"freezing": "true", "compile_mode": "reduce-overhead"}),
+    ],
+)
+def test_a_handed_over_script_answers_on_the_card_as_its_setup_does(tmp_path, mode, dtype, options):
+    from duelbench.analysis import results_of
+    from duelbench.cells import Cell
+    from duelbench.frameworks import OWN_BACKENDS
+    from duelbench.handover.handing import hand_over
+    from duelbench.keys import Measure, Settings, Setup, Workload
+    from duelbench.measure.measuring import Observer, measure, open_pool
+
+    tiny_heads.made_in(tmp_path)
+    setup = Setup(
+        framework="torch", backend=f"{OWN_BACKENDS}pytorch.TorchBackend", modes={"none": "eager"},
+        mode=mode, dtype=dtype, options=options, device="cuda",
+    )  # fmt: skip
+    source = str(tmp_path / "embedder")
+    workload = Workload(
+        model=source, source=source, weights="pretrained", task="predict", batch=4, new_tokens=None
+    )
+    cell, settings = Cell(workload, setup), Settings(measure=Measure(samples=6))
+    with open_pool(settings, Observer(), None) as pool:
+        (race,) = measure([cell], settings, pool=pool)
+        (result,) = results_of(race, settings)
+        assert result.status == "ok", result.reason
+        assert hand_over(cell, result, pool, tmp_path / "out", []).checked_rows == 25
+    assert '"cuda:0"' in (tmp_path / "out/predict.py").read_text()

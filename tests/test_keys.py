@@ -110,6 +110,7 @@ def examples(folder):
 
 #: They need a tokeniser, so test_predict.py follows them through a real backend.
 OF_DATA = {"data", "data_digest", "columns", "labels", "header", "padding"}
+OF_DATA |= {"time_rows", "judge_rows", "skip_rows"}
 
 
 def test_every_key_has_an_example_that_is_not_its_default(tmp_path):

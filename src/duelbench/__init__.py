@@ -6,9 +6,9 @@ from duelbench.errors import BadInput, DuelbenchError
 from duelbench.version import __version__
 
 if TYPE_CHECKING:
-    from duelbench.api import load_results, run
+    from duelbench.api import load_results, run, tune
 
-__all__ = ["BadInput", "DuelbenchError", "__version__", "load_results", "run"]
+__all__ = ["BadInput", "DuelbenchError", "__version__", "load_results", "run", "tune"]
 
 
 def __getattr__(name: str) -> Any:

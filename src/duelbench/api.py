@@ -28,6 +28,29 @@ def run(*overrides: str) -> Any:
     return load_results(folder)
 
 
+def tune(
+    *overrides: str,
+    output: str | Path | None = None,
+    goal: str | None = None,
+    max_p95: str | float | None = None,
+    max_memory: str | int | None = None,
+    min_agreement: str | float | None = None,
+    minutes: float | None = None,
+    price_per_hour: float | None = None,
+) -> dict[str, Any]:
+    """Do what ``duelbench tune`` does, and return what its ``decision.json`` holds.
+
+    Each keyword is the flag of that name; a bare ``max_p95`` is in ms. Where nothing fits,
+    ``setup`` is None. Bad input raises ``BadInput``. All text goes to standard error.
+    """
+    given = {name: value for name, value in locals().items() if name != "overrides"}
+    flags = [f"--{name.replace('_', '-')}={v}" for name, v in given.items() if v is not None]
+    from duelbench.commands import tune as command
+
+    options = cli.parse(["tune", *map(str, overrides), *flags])
+    return command.tune(options, output=sys.stderr).document()
+
+
 def load_results(
     sweep: str | Path | None = None,
     *,

@@ -15,6 +15,8 @@ from duelbench.keys import SETUP_KEYS, SWEEP_KEYS, WORKLOAD_KEYS
 from duelbench.version import __version__
 
 _COMMANDS = {
+    "tune": ("KEY=VALUE...", "Find the setup to deploy, prove it, and write it to a folder."),
+    "export": ("RUN_ID DIR", "Write a measured task=predict cell to a folder, with a script."),
     "resume": ("[SWEEP_DIR]", "Measure and upload what a sweep lacks (default: the latest here)."),
     "rerun": ("RUN_ID... | --filter FILTER", "Measure stored cells again; overrides may follow."),
     "report": ("[SWEEP | --filter FILTER]", "Show results, from a sweep's folder or from MLflow."),
@@ -87,13 +89,13 @@ def _parser(command: str) -> argparse.ArgumentParser:
         add("-cp", "--config-path", metavar="DIR", help="your presets, with their own config.yaml")
         # `mlflow run` hands over a parameter of several words as one argument.
         add("--overrides", metavar="TEXT", help="more arguments, in one string")
-    if command in ("sweep", "rerun", "resume"):
+    if command in ("sweep", "rerun", "resume", "tune"):
         add("-cd", "--config-dir", action="append", default=[], metavar="DIR", help="your presets")
     if command in ("sweep", "rerun"):
         add("--dry-run", action="store_true", help="list the heats and cells, and stop")
     if command in ("rerun", "report"):
         add("--filter", help="as in MLflow's search box: \"tags.status = 'oom'\"")
-    if command in ("resume", "rerun"):
+    if command in ("resume", "rerun", "export"):
         add("--trust", action="store_true", help="let a stored config choose the code that runs")
     if command == "resume":
         add("--allow-mixed", action="store_true", help="go on with other hardware or versions")
@@ -104,6 +106,16 @@ def _parser(command: str) -> argparse.ArgumentParser:
         add("--max-latency", metavar="TIME", help="a budget for the median, such as 50ms")
         add("--max-p95", metavar="TIME", help="a budget for the 95th percentile, such as 80ms")
         add("--max-memory", metavar="SIZE", help="a budget for the peak memory, such as 2GB")
+    if command == "tune":
+        add("-o", "--output", metavar="DIR", help="a new folder for the model and its script")
+        add("--goal", type=str.lower, choices=["latency", "throughput"], help="default: latency")
+        add("--max-p95", metavar="TIME", help="a limit for a call's 95th percentile, such as 40ms")
+        add("--max-memory", metavar="SIZE", help="a limit for the peak memory, such as 1GB")
+        add("--min-agreement", metavar="SHARE", help="with plain PyTorch's answers; default: 0.98")
+        add("--minutes", metavar="N", help="for the whole command; default: 5")
+        add(
+            "--price-per-hour", metavar="N", help="of this machine, for the cost of a million items"
+        )
     if command == "compare":
         add("--fail-slower-than", metavar="PERCENT", help="exit 1 on a regression, 3 if unsure")
     if command == "ui":

@@ -1,7 +1,7 @@
 """What each built-in backend can do. Planning reads this without importing a framework."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from duelbench.errors import nearest
 from duelbench.keys import FLOATS, INT8, Setup
@@ -26,6 +26,7 @@ class Option:
     devices: tuple[str, ...] = _DEVICES
     tolerance: float = 0  # of the output check, where the option costs precision
     modes: tuple[str, ...] = ()  # unless it applies to all
+    tried: tuple[str, ...] = ()  # by ``tune``: the values of which any may be the fastest
 
     def needs(self, setup: Setup) -> str | None:
         """What the setup would have to be for this option to apply."""
@@ -47,6 +48,11 @@ class Declaration:
     dtypes: tuple[str, ...] = FLOATS
     devices: tuple[str, ...] = _DEVICES
     int8_devices: tuple[str, ...] = ("cpu",)
+    #: The template of the script that runs it without duelbench, if it can be handed over.
+    script: str | None = None
+    #: For ``tune``: what it imports, and what each dtype imports beside that.
+    packages: tuple[str, ...] = ()
+    dtype_packages: Mapping[str, str] = field(default_factory=dict)
 
     def dtypes_on(self, device: str) -> tuple[str, ...]:
         usable = (*FLOATS, *INT8) if device in self.int8_devices else FLOATS
@@ -54,20 +60,26 @@ class Declaration:
 
 
 #: It multiplies with float16's ten bits of mantissa, and so gets float16's tolerance.
-_TF32 = Option(_FLAG, default="false", devices=("cuda",), tolerance=2e-2)
+_TF32 = Option(_FLAG, default="false", devices=("cuda",), tolerance=2e-2, tried=_FLAG)
 _COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+_HINTS = ("latency", "throughput")
 #: By the backend's package.
 BUILT_IN = {
     "pytorch": Declaration(
         ("eager", "torchscript", "compile"),
         {
             "attention": Option(("eager", "sdpa")),
-            "compile_mode": Option(_COMPILE_MODES, "default", modes=("compile",)),
+            "compile_mode": Option(
+                _COMPILE_MODES, "default", modes=("compile",), tried=_COMPILE_MODES[:2]
+            ),
             "dynamic": Option(_FLAG, modes=("compile",)),
-            "freezing": Option(_FLAG, "false", modes=("compile", "torchscript")),
+            "freezing": Option(_FLAG, "false", modes=("compile", "torchscript"), tried=("true",)),
             "tf32": _TF32,
         },
         dtypes=(*FLOATS, "int8"),
+        script="pytorch",
+        packages=("torch",),
+        dtype_packages={"int8": "torchao"},
     ),
     "tensorflow": Declaration(
         ("graph", "eager", "xla"), {"tf32": _TF32}, own_cuda_environment="tf"
@@ -75,19 +87,24 @@ BUILT_IN = {
     "ort": Declaration(
         ("graph",),
         {
-            "fusions": Option(_FLAG, "false"),
+            "fusions": Option(_FLAG, "false", tried=("true", "false")),
             "graph_optimization": Option(("disable", "basic", "extended", "all"), "all"),
             "tf32": _TF32,
         },
         is_exported=True,
         dtypes=(*FLOATS, *INT8),
+        script="ort",
+        packages=("onnxruntime", "onnx"),
     ),
     "openvino": Declaration(
         ("graph",),
-        {"performance_hint": Option(("latency", "throughput"), "latency")},
+        {"performance_hint": Option(_HINTS, "latency", tried=_HINTS)},
         is_exported=True,
         dtypes=(*FLOATS, "int8_static"),
         devices=("cpu",),
+        script="openvino",
+        packages=("openvino", "onnx"),
+        dtype_packages={"int8_static": "nncf"},
     ),
 }
 

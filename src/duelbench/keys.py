@@ -135,6 +135,19 @@ class Workload(Model):
         across="padding",
         label=lambda workload: workload.padding,
     )
+    time_rows: int | None = key(
+        None,
+        optional(whole(1)),
+        "about how many rows are timed",
+        "By default, 20 batches and at least 48 rows.",
+    )
+    judge_rows: int | None = key(
+        None,
+        optional(whole(1)),
+        "judge agreement on only this many rows",
+        "See [a part of the rows](data.md#use-a-part-of-the-rows).",
+    )
+    skip_rows: int = key(0, whole(0), "leave out the rows that judge_rows=N would take")
 
     @property
     def shape(self) -> str:

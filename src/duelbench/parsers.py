@@ -57,6 +57,28 @@ def fraction(value: Any) -> float:
     return number
 
 
+def share(value: Any) -> float:
+    if str(value).strip() == "100%" or _number(value) == 1:
+        return 1.0
+    try:
+        return fraction(value)
+    except ValueError:
+        raise ValueError("Use a share such as 0.98, or a percentage such as 98%.") from None
+
+
+def positive(value: Any) -> float:
+    if not 0 < (number := _number(value)) < math.inf:
+        raise ValueError("Use a number above 0, without a unit.")
+    return number
+
+
+def milliseconds(text: str) -> float:
+    match = re.fullmatch(r"\s*(\d*\.?\d+)\s*(ms|s|)\s*", text.lower())
+    if not match or not 0 < float(match[1]) < math.inf:
+        raise ValueError("Use a time such as 50ms or 1.5s.")
+    return float(match[1]) * (1000 if match[2] == "s" else 1)
+
+
 def size(value: Any) -> int:
     """Bytes. GB is 10^9; GiB and a bare g, as in Docker and Slurm, are 2^30."""
     match = _SIZE.fullmatch(str(value).strip())

@@ -2,9 +2,7 @@
 
 import io
 import json
-import math
 import os
-import re
 import sys
 from argparse import Namespace
 from pathlib import Path
@@ -55,7 +53,7 @@ def main(options: Namespace) -> int:
     if source.sweep and not (options.format or output or limits or options.baseline):
         from duelbench.report.files import report_files
 
-        source.sweep.save_reports(report_files(source.results, source.gaps))
+        source.sweep.save_reports(report_files(source.results, source.gaps, source.decision))
         print(f"Wrote {source.sweep.folder / 'report.html'} and results.csv", file=sys.stderr)
     return 0
 
@@ -79,16 +77,9 @@ def _output(typed: str, kind: str | None) -> Path:
     return path
 
 
-def _milliseconds(text: str) -> float:
-    match = re.fullmatch(r"\s*(\d*\.?\d+)\s*(ms|s|)\s*", text.lower())
-    if not match or not 0 < float(match[1]) < math.inf:
-        raise ValueError("Use a time such as 50ms or 1.5s.")
-    return float(match[1]) * (1000 if match[2] == "s" else 1)
-
-
 def _budget(options: Namespace) -> budget.Budget:
-    latency_ms = parsed("--max-latency", options.max_latency, _milliseconds)
-    p95_ms = parsed("--max-p95", options.max_p95, _milliseconds)
+    latency_ms = parsed("--max-latency", options.max_latency, parsers.milliseconds)
+    p95_ms = parsed("--max-p95", options.max_p95, parsers.milliseconds)
     memory = parsed("--max-memory", options.max_memory, parsers.size)
     return budget.Budget(latency_ms, memory and memory / 1e6, p95_ms)
 
@@ -96,13 +87,15 @@ def _budget(options: Namespace) -> budget.Budget:
 def _write(file: TextIO, kind: str, source: Source, limits: budget.Budget) -> None:
     results = source.results
     if kind == "table":
-        terminal.print_results(terminal.console_for(file), results, limits)
+        terminal.print_results(console := terminal.console_for(file), results, limits)
+        if source.decision:
+            terminal.print_decision(console, source.decision)
     elif kind == "html":
         from duelbench.report.page import page_of
 
-        file.write(page_of(results, limits, source.gaps).html)
+        file.write(page_of(results, limits, source.gaps, source.decision).html)
     elif kind == "markdown":
-        file.write(markdown_of(results, limits))
+        file.write(markdown_of(results, limits, source.decision))
     elif kind == "csv":
         file.write(csv_of(_rows(source, limits)))
     else:

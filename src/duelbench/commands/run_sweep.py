@@ -18,7 +18,7 @@ from duelbench.errors import BadInput, DuelbenchError, StoreError
 from duelbench.launch.recording import Recorder
 from duelbench.launch.sameness import SameEquipment, Scope
 from duelbench.launch.watch import Watch
-from duelbench.report import answer, terminal
+from duelbench.report import answer, recommendation, terminal
 from duelbench.results import ANSWERS
 from duelbench.secrecy import without_password
 from duelbench.store.address import check_writable, default_uri, sqlite_path
@@ -74,7 +74,7 @@ def run_sweep(
         sweep.clear_scratch()
         return _conclude(sweep, open_store(), output)
     except (KeyboardInterrupt, DuelbenchError):
-        print(f"\nFinished cells are kept. To go on: {_resume_command(sweep)}", file=sys.stderr)
+        print(f"\nFinished cells are kept. To go on: {resume_command(sweep)}", file=sys.stderr)
         raise
 
 
@@ -139,15 +139,15 @@ def _conclude(sweep: Sweep, uploader: "Uploader", output: TextIO | None) -> int:
     console = terminal.console_for(output)
     terminal.print_results(console, results)
     console.print(f"\nSweep:   {sweep.id}\nCells:   {answer.tally(results) or 'none'}")
-    reports = report_files(results, sweep.gaps(contents))
+    reports = report_files(results, sweep.gaps(contents), sweep.decision())
     sweep.save_reports(reports)
-    console.print(f"Report:  {_near(sweep.folder / 'report.html')}", soft_wrap=True)
+    console.print(f"Report:  {near(sweep.folder / 'report.html')}", soft_wrap=True)
     is_good = publish(sweep, contents, reports, uploader)
-    console.print(f"MLflow:  {_ui_command(sweep, uploader.uri)}", soft_wrap=True)
+    console.print(f"MLflow:  {ui_command(sweep, uploader.uri)}", soft_wrap=True)
     for line in (*mixed_hardware(results), *contents.damage):
         console.print(line, soft_wrap=True)
     missing = sum(map(len, contents.unfinished))
-    last = [f"{missing} cells are left: {_resume_command(sweep)}"] if missing else []
+    last = [f"{missing} cells are left: {resume_command(sweep)}"] if missing else []
     if not any(result.timing for result in results):
         last.insert(0, f"Nothing was measured: {answer.tally(results) or 'no cell finished'}.")
     if last:
@@ -163,16 +163,18 @@ def publish(
     is_good = not contents.unfinished and all(result.status in ANSWERS for result in results)
     uploader.forget()
     uploader.upload(sweep, contents.saved)
-    summary = uploader.summarise(sweep, " ".join(answer.sentences(results)), reports, is_good)
+    decision = sweep.decision()
+    said = recommendation.sentences(decision) if decision else answer.sentences(results)
+    summary = uploader.summarise(sweep, " ".join(said), reports, is_good)
     uploader.add_links(results, summary)
     return is_good
 
 
-def _ui_command(sweep: Sweep, uri: str) -> str:
+def ui_command(sweep: Sweep, uri: str) -> str:
     """The sweep knows the store that it began with."""
     is_known = without_password(uri) == (sweep.store() or default_uri())
     store = [] if is_known else [f"mlflow.tracking_uri={without_password(uri)}"]
-    return shlex.join([*program(), "ui", _near(sweep.folder), *store])
+    return shlex.join([*program(), "ui", near(sweep.folder), *store])
 
 
 def program() -> list[str]:
@@ -181,16 +183,16 @@ def program() -> list[str]:
     if shutil.which("duelbench") == str(script):
         return ["duelbench"]
     if Path(sys.argv[0]).name == "run.py":
-        return [_near(Path(sys.executable)), sys.argv[0]]
-    return [_near(script)] if script.exists() else [_near(Path(sys.executable)), "-m", "duelbench"]
+        return [near(Path(sys.executable)), sys.argv[0]]
+    return [near(script)] if script.exists() else [near(Path(sys.executable)), "-m", "duelbench"]
 
 
-def _near(path: Path) -> str:
+def near(path: Path) -> str:
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
 
 
-def _resume_command(sweep: Sweep) -> str:
-    command = [*program(), "resume", _near(sweep.folder)]
+def resume_command(sweep: Sweep) -> str:
+    command = [*program(), "resume", near(sweep.folder)]
     try:
         stored.require_consent(sweep.plan.cells, also=sweep.launcher().choices_of_code())
     except BadInput:

@@ -52,7 +52,7 @@ def main(options: Namespace) -> int:
         )
     if uri.startswith(("http://", "https://")):
         base = without_password(uri).replace(f":{HIDDEN}@", "@")
-        _print_links(base, _report_file(shown.results) if shown else "", shown)
+        _print_links(base, _report_file(reader, shown.results) if shown else "", shown)
         return 0
     with ui_server.serving(uri, port) as server, contextlib.suppress(KeyboardInterrupt):
         base = f"http://{ui_server.HOST}:{port}"
@@ -83,7 +83,9 @@ def _import(sweep: Sweep, uri: str, experiment: str | None) -> None:
     from duelbench.report.files import report_files
 
     print(f"Importing {sweep.folder} into {without_password(uri)}.", file=sys.stderr)
-    reports = report_files([cell.result for cell in contents.saved], sweep.gaps(contents))
+    reports = report_files(
+        [cell.result for cell in contents.saved], sweep.gaps(contents), sweep.decision()
+    )
     open_store = store_opener(uri, experiment or sweep.plan.tracking.experiment)
     publish(sweep, contents, reports, open_store())
 
@@ -114,14 +116,14 @@ def _prepared(reader: "Reader", sweep_id: str) -> _Shown | None:
     return _Shown(results, titled)
 
 
-def _report_file(results: list[Result]) -> str:
+def _report_file(reader: "Reader", results: list[Result]) -> str:
     """Somebody else's server hands out a page only as a download, or inside its own frame."""
     from duelbench.report.page import page_of
     from duelbench.store.sources import gaps_in
 
     path = SIGNPOSTS / f"{results[0].sweep}.html"
     try:
-        page = page_of(results, gaps=gaps_in(results)).html
+        page = page_of(results, None, gaps_in(results), reader.decision_of(results[0].sweep)).html
         write_reports(Path(), {str(path): page})
     except (BadInput, StoreError) as error:
         print(f"The report was not saved as a page of its own: {error}", file=sys.stderr)

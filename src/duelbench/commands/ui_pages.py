@@ -34,7 +34,7 @@ def _report(sweep_id: str) -> flask.Response:
     try:
         with _DRAWING:
             source = read_sweep(sweep_id, Tracking(os.environ[STORE_VARIABLE]))
-            return flask.Response(page_of(source.results, gaps=source.gaps).html)
+            return flask.Response(page_of(source.results, None, source.gaps, source.decision).html)
     except DuelbenchError as error:
         return flask.Response(f"Error: {error}", 404, mimetype="text/plain")
 

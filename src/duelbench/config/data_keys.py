@@ -10,7 +10,7 @@ from duelbench.errors import BadInput
 from duelbench.keys import KEYS, Workload
 from duelbench.media import AUDIO, IMAGES, TEXT
 
-_NEED_DATA = ("columns", "labels", "header", "padding")
+_NEED_DATA = ("columns", "labels", "header", "padding", "time_rows", "judge_rows", "skip_rows")
 _SHOWN_CHARACTERS = 200
 _UNITS = {TEXT: "row", IMAGES: "image", AUDIO: "clip"}
 
@@ -66,6 +66,11 @@ def read(cells: Iterable[Cell]) -> list[str]:
             raise BadInput(
                 f"batch={workload.batch} is more than the {count:,} rows that are used of "
                 f"data={workload.data}. Use a smaller batch."
+            )
+        if not found.judged_for(workload, ()):
+            raise BadInput(
+                f"data={workload.data} has {len(found.spare(workload.seed)):,} rows to judge, and "
+                f"skip_rows={workload.skip_rows} leaves none. Skip fewer, or add rows."
             )
         if found.medium == IMAGES and workload.padding != KEYS["padding"].default:
             raise BadInput(f"padding={workload.padding} does not apply to images. Leave it out.")

@@ -16,7 +16,7 @@ from duelbench.results import Readings
 
 #: The newest that is read. A file is written in the oldest format that can hold it, so that
 #: earlier releases can open it. docs/results.md describes each.
-FORMAT = 6
+FORMAT = 7
 _ALWAYS_STORED = {name for name, key in KEYS.items() if key.is_released and key.is_stored}
 
 
@@ -38,6 +38,8 @@ def dump_cell(cell: Cell, settings: Settings) -> dict[str, Any]:
         version = 5
     if "measure.until" in flat:
         version = 6
+    if flat.keys() & {"time_rows", "judge_rows", "skip_rows"}:
+        version = 7
     return {"format": version, "cell": place, **schema.nested(flat)}
 
 

@@ -49,25 +49,40 @@ class Rows:
     medium: str = TEXT
     skipped: tuple[str, ...] = ()  # as in a folder's listing
 
-    def timed(self, batches: Collection[int], seed: int) -> list[int]:
+    def timed(self, batches: Collection[int], seed: int, wanted: int | None = None) -> list[int]:
         """The places of the rows that a race of these batch sizes times, in a seeded order.
 
         They are spread evenly from the shortest to the longest, so that few stand for all.
         """
         available = len(self.chosen)
         unit = math.lcm(*batches) if math.lcm(*batches) <= available else max(batches)
-        wanted = max(_TIMED_BATCHES * max(batches), _FEWEST_TIMED_ROWS)
+        wanted = wanted or max(_TIMED_BATCHES * max(batches), _FEWEST_TIMED_ROWS)
         count = min(math.ceil(wanted / unit), available // unit) * unit
         return self._spread(count, seed)
 
     def for_calibration(self, seed: int) -> list[int]:
         """The same for any batch size, so that one calibration serves them all."""
-        return self._spread(min(len(self.chosen) // 4, _MOST_CALIBRATED), seed)
+        return self._spread(calibrated_of(len(self.chosen)), seed)
 
     def judged(self, calibrated: Iterable[int]) -> list[int]:
         """The places of the rows that calibration did not see, not even in a copy."""
         seen = {self.chosen[place].inputs for place in calibrated}
         return [place for place, row in enumerate(self.chosen) if row.inputs not in seen]
+
+    def spare(self, seed: int) -> list[int]:
+        """The places of the rows that no calibration sees, without copies, in a seeded order.
+
+        No two stretches of this list have a text in common.
+        """
+        places = self.judged(self.for_calibration(seed))
+        distinct = list({self.chosen[place].inputs: place for place in places}.values())
+        random.Random(seed).shuffle(distinct)
+        return distinct
+
+    def judged_for(self, workload: Workload, calibrated: Iterable[int]) -> list[int]:
+        if not (workload.skip_rows or workload.judge_rows):
+            return self.judged(calibrated)
+        return sorted(self.spare(workload.seed)[workload.skip_rows :][: workload.judge_rows])
 
     def _spread(self, count: int, seed: int) -> list[int]:
         available = len(self.chosen)
@@ -75,6 +90,10 @@ class Rows:
         places = [by_size[(2 * step + 1) * available // (2 * count)] for step in range(count)]
         random.Random(seed).shuffle(places)
         return places
+
+
+def calibrated_of(rows: int) -> int:
+    return min(rows // 4, _MOST_CALIBRATED)
 
 
 def path_of(data: str) -> Path:

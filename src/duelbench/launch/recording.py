@@ -7,6 +7,7 @@ from duelbench.analysis import results_of
 from duelbench.cells import Cell, Race
 from duelbench.launch.sameness import SameEquipment
 from duelbench.measure.measuring import Observer, measure
+from duelbench.measure.pool import Pool
 from duelbench.results import Progress
 from duelbench.store import progress
 from duelbench.store.cellfiles import Saved
@@ -18,11 +19,12 @@ class Recorder(Observer):
         self.sweep, self._same = sweep, same
 
     def record(
-        self, races: Sequence[Race], begun: Mapping[str, Progress]
+        self, races: Sequence[Race], begun: Mapping[str, Progress], pool: Pool | None = None
     ) -> Generator[list[Saved], None, None]:
         sweep, settings = self.sweep, self.sweep.plan.settings
         cells = (cell for race in races for cell in race)
-        with contextlib.closing(measure(cells, settings, self, sweep.scratch, begun)) as measured:
+        measured = measure(cells, settings, self, sweep.scratch, begun, pool)
+        with contextlib.closing(measured):
             for race in measured:
                 saved = sweep.save(race, results_of(race, settings))
                 progress.clear(sweep.folder_of(tuple(one.cell for one in race)))

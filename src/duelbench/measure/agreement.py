@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from rapidfuzz.distance import Levenshtein
 
 from duelbench.data.rows import Row
 from duelbench.measure.process import Failure
@@ -38,6 +37,8 @@ def _positions(ours: Answers, theirs: Answers) -> Estimate | None:
 
 
 def _words(ours: Answers, theirs: Answers) -> Estimate | None:
+    from rapidfuzz.distance import Levenshtein  # which benchmarks/gpu_check.py does without
+
     pairs = zip(ours, theirs, strict=True)
     return _pooled([(len(b) - Levenshtein.distance(a, b), len(b)) for a, b in pairs])
 

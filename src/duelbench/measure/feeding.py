@@ -1,7 +1,7 @@
 """Make a workload's inputs, once for all its setups."""
 
 import json
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,10 @@ from duelbench.data.rows import Row, rows_of
 from duelbench.errors import BadInput, StoreError
 from duelbench.inputs import random_ids
 from duelbench.measure import agreement
-from duelbench.measure.environment import environment_of, python_of, threads_of
 from duelbench.measure.pool import Pool
-from duelbench.measure.process import Failure, Process
+from duelbench.measure.process import Failure
 from duelbench.measure.worker import Calibration, Worker
 from duelbench.media import TEXT
-from duelbench.worker.job import Job
 from duelbench.worker.replies import Encoded, Opened
 
 _FILES = ("timed.npz", "checked.npz", "all.npz", "calibration.npz", "rows.json")
@@ -46,13 +44,18 @@ class Feed:
         digest = self.encoded and self.encoded["calibration"]
         return Calibration(self.calibrated, digest) if digest else None
 
-    def answers_from(self, worker: Worker, theirs: list[Any] | None = None) -> list[Any]:
+    def answers_from(
+        self, worker: Worker, theirs: list[Any] | None = None, is_joined: bool = False
+    ) -> list[Any]:
         """In the order of the rows. A generator is led along the reference's text, ``theirs``."""
         assert self.encoded
         order = np.argsort(np.argsort(self.encoded["order"]))  # among the judged rows
         is_led = self.encoded["head"] == "generation"
         given = [theirs[place] for place in order] if theirs and is_led else None
-        answers = worker.answers(self.every_row, self.encoded["batches"], given)
+        if is_joined:
+            answers = worker.answers_together(self.every_row)
+        else:
+            answers = worker.answers(self.every_row, self.encoded["batches"], given)
         return [answers[place] for place in np.argsort(order)]
 
     def delete(self) -> None:
@@ -89,10 +92,11 @@ def _from_data(feed: Feed, cell: Cell, race: Race, pool: Pool) -> Feed:
         rows = rows_of(workload)
     except BadInput as error:
         raise Failure("unavailable", str(error)) from None
-    timed = rows.timed({one.workload.batch for one in race}, workload.seed)
+    timed = rows.timed({one.workload.batch for one in race}, workload.seed, workload.time_rows)
     calibrates = any(one.setup.is_calibrated for one in race)
     calibrated = rows.for_calibration(workload.seed) if calibrates else []
-    places = {"timed": timed, "calibrated": calibrated, "judged": rows.judged(calibrated)}
+    places = {"timed": timed, "calibrated": calibrated}
+    places["judged"] = rows.judged_for(workload, calibrated)
     given = {"medium": rows.medium, "rows": [row.inputs for row in rows.chosen], **places}
     feed.scratch.write_text(json.dumps(given | {"folder": workload.data}))
     judged = tuple(rows.chosen[place] for place in places["judged"])
@@ -109,24 +113,8 @@ def _from_data(feed: Feed, cell: Cell, race: Race, pool: Pool) -> Feed:
 
 
 def _encoded(feed: Feed, cell: Cell, pool: Pool) -> Encoded:
-    """In a process of its own, so that the tokeniser weighs on no setup's memory."""
-    setup, workload = cell.setup, cell.workload
-    job = Job.of(workload, setup, threads=threads_of(setup), scratch=str(pool.scratch))
+    workload = cell.workload
     files = feed.scratch, feed.timed, feed.checked, feed.every_row, feed.calibrated
-    process = Process(python_of(setup), environment_of(setup), pool.limits)
-    try:
-        process.send(
-            "encode",
-            job=asdict(job),
-            batching=(workload.batch, workload.seq_len, workload.padding, workload.new_tokens),
-            files=list(map(str, files)),
-        )
-        reply: Any = process.receive(0)
-    finally:
-        process.end()
-    if "status" in reply:
-        failure = Failure(reply["status"], reply["reason"])
-        failure.log = process.log.text()
-        raise failure
-    encoded: Encoded = reply
+    batching = workload.batch, workload.seq_len, workload.padding, workload.new_tokens
+    encoded: Encoded = pool.ask_encoder(cell, "encode", batching=batching, files=[*map(str, files)])
     return encoded

@@ -101,7 +101,7 @@ def _left_in_job() -> float:
     granted_mib = min(_granted("MEM_PER_NODE"), _granted("MEM_PER_CPU") * _granted("CPUS_ON_NODE"))
     if granted_mib == math.inf:
         return math.inf
-    return granted_mib * 2**20 - sum(map(resident_bytes, (psutil.Process(), *workers)))
+    return granted_mib * 2**20 - sum(map(resident_bytes, (psutil.Process(), *workers.copy())))
 
 
 def resident_bytes(process: psutil.Process) -> int:

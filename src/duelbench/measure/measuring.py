@@ -1,7 +1,7 @@
 """``measure``: from cells to their samples."""
 
 import contextlib
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from duelbench.cells import Cell, Heat, Race, grouped, heats_of
@@ -42,53 +42,64 @@ def measure(
     observer: Observer | None = None,
     scratch: Path | None = None,
     begun: Mapping[str, Progress] | None = None,
+    pool: Pool | None = None,
 ) -> Generator[list[Measurement], None, None]:
     """Yield each race's measurements as soon as they are whole.
 
     Nothing is timed while the caller handles them. To stop early, close the generator, which ends
     the workers. They keep temporary files under ``scratch``, or else in the system's place.
-    A race whose id is in ``begun`` goes on from what an observer was told of it.
+    A race whose id is in ``begun`` goes on from what an observer was told of it. A ``pool`` from
+    ``open_pool`` spares calls on one model the imports; each call still gets fresh workers.
+    Whoever lends one holds the devices' locks.
     """
     observer = observer or Observer()
     for heat in heats_of(cells):
-        devices = lock.devices_of(cell.setup for race in heat for cell in race)
+        devices = [] if pool else lock.devices_of(cell.setup for race in heat for cell in race)
         with lock.holding(devices, settings.lock_dir, observer.waiting):
-            limits = _limits(settings)
             for races in _sharing_workers(heat):
-                boards = [
-                    Scoreboard(race, limits.memory_bytes, (begun or {}).get(race[0].race_id))
-                    for race in races
-                ]
-                with temporary_folder(scratch) as folder:
-                    yield from _measure_races(boards, settings, limits, observer, Path(folder))
+                own = (
+                    contextlib.nullcontext(pool) if pool else open_pool(settings, observer, scratch)
+                )
+                with own as workers:
+                    limit, so_far = workers.limits.memory_bytes, begun or {}
+                    boards = [Scoreboard(r, limit, so_far.get(r[0].race_id)) for r in races]
+                    yield from _measure_races(boards, settings, observer, workers)
+                if any(declaration_of(c.setup).is_exported for race in races for c in race):
+                    _cache(settings).trim()  # a worker had to spare the graphs that were in use
+
+
+@contextlib.contextmanager
+def open_pool(settings: Settings, observer: Observer, scratch: Path | None) -> Iterator[Pool]:
+    with temporary_folder(scratch) as folder:
+        pool = Pool(_limits(settings), Path(folder), observer.loaded, _cache(settings))
+        with contextlib.closing(pool):
+            yield pool
+
+
+def _cache(settings: Settings) -> Cache:
+    return Cache(settings.cache_dir or usual_home(), settings.cache_limit)
 
 
 def _measure_races(
-    boards: list[Scoreboard], settings: Settings, limits: Limits, observer: Observer, folder: Path
+    boards: list[Scoreboard], settings: Settings, observer: Observer, pool: Pool
 ) -> Generator[list[Measurement], None, None]:
-    setups = [cell.setup for board in boards for cell in board.race]
-    cache = Cache(settings.cache_dir or usual_home(), settings.cache_limit)
-    first = min(board.sets_done for board in boards)
-    with contextlib.closing(Pool(limits, folder, observer.loaded, cache)) as pool:
-        for process in range(first, settings.measure.processes):
-            due = [board for board in boards if board.sets_done == process]
-            pool.next_set()
-            pool.start(due[0].race)
-            observer.importing()
-            while due:
-                board = due.pop(0)
-                observer.starting(board.race, process)
-                Round(board, pool, process, settings.measure).run()
-                board.sets_done += 1
-                if settings.measure.isolate:
-                    pool.retire()
-                if board.sets_done < settings.measure.processes:
-                    observer.progressed(board.progress())
-                else:
-                    boards.remove(board)  # or its samples and logs would stay until the heat ends
-                    yield board.close()
-    if any(declaration_of(setup).is_exported for setup in setups):
-        cache.trim()  # a worker had to spare the graphs that were in use
+    for process in range(min(board.sets_done for board in boards), settings.measure.processes):
+        due = [board for board in boards if board.sets_done == process]
+        pool.next_set()
+        pool.start(due[0].standing(due[0].race))
+        observer.importing()
+        while due:
+            board = due.pop(0)
+            observer.starting(board.race, process)
+            Round(board, pool, process, settings.measure).run()
+            board.sets_done += 1
+            if settings.measure.isolate:
+                pool.retire()
+            if board.sets_done < settings.measure.processes:
+                observer.progressed(board.progress())
+            else:
+                boards.remove(board)  # or its samples and logs would stay until the heat ends
+                yield board.close()
 
 
 def _sharing_workers(heat: Heat) -> list[list[Race]]:

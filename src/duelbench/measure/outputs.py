@@ -39,7 +39,9 @@ def reference_for(cells: Sequence[Cell]) -> Cell:
     setup = original[0].setup if original else _source_of(cells[0].setup)
     mode = setup.modes.get("none", setup.mode)
     plain = replace(setup, accelerator="none", mode=mode, dtype="float32", options={})
-    return replace(cells[0], setup=plain)
+    # It takes no turns, so under one label a single worker serves every batch and padding.
+    across = tuple(name for name in cells[0].across if name == "model")
+    return replace(cells[0], setup=plain, across=across)
 
 
 def _source_of(exported: Setup) -> Setup:

@@ -4,14 +4,18 @@ import contextlib
 import tempfile
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from duelbench.cells import Cell
 from duelbench.errors import StoreError
 from duelbench.measure import machine
-from duelbench.measure.process import Limits, Process
+from duelbench.measure.environment import environment_of, python_of, threads_of
+from duelbench.measure.process import Failure, Limits, Process
 from duelbench.measure.worker import Worker
 from duelbench.worker.cache import Cache
+from duelbench.worker.job import Job
 
 _IMPORTS_BYTES = 10**9  # generous, for a framework and transformers without a model
 
@@ -38,6 +42,10 @@ class Pool:
         self._cache = cache and {"cache_dir": str(cache.home), "cache_limit": cache.limit_bytes}
         self.limits, self.scratch, self._on_load = limits, scratch, on_load
         self._workers: dict[str, Worker] = {}
+        self._encoders: dict[str, Process] = {}
+        #: Set by a search among the setups of ``task=predict``, where seconds count for more than
+        #: memory: encoders stay for the next race, and the reference answers in batches.
+        self.is_hurried = False
         self._folders = contextlib.ExitStack()
         #: The labels that raced together at the latest shape, in the order they did.
         self.latest_groups: list[list[str]] = []
@@ -57,6 +65,37 @@ class Pool:
         for cell in list(cells)[: max(room, 0)]:
             self[cell].start()
 
+    def ask_encoder(self, cell: Cell, do: str, **arguments: Any) -> Any:
+        """A process of its own, so that the tokeniser weighs on no setup's memory."""
+        setup, threads = cell.setup, threads_of(cell.setup)
+        job = Job.of(cell.workload, setup, threads=threads, scratch=str(self.scratch))
+        key = repr((python_of(setup), setup.env, threads))
+        process = self._encoders.pop(key, None)
+        # A tokeniser needs no framework, whose import would take most of the time.
+        is_plain = self.is_hurried and cell.workload.seq_len and not job.trust_remote_code
+        variables = environment_of(setup) | ({"USE_TORCH": "0", "USE_TF": "0"} if is_plain else {})
+        process = process or Process(python_of(setup), variables, self.limits)
+        try:
+            process.send(do, job=asdict(job), **arguments)
+            if "status" in (reply := process.receive(0)):
+                failure = Failure(reply["status"], reply["reason"])
+                failure.log = process.log.text()
+                raise failure
+        except BaseException:
+            process.end()
+            raise
+        process.pause()
+        self._encoders[key] = process
+        return reply
+
+    def rest_encoders(self) -> None:
+        if not self.is_hurried:
+            self._end_encoders()
+
+    def _end_encoders(self) -> None:
+        while self._encoders:
+            self._encoders.popitem()[1].end()
+
     def spare_bytes(self) -> int:
         return machine.available_bytes() - self.limits.reserve_bytes
 
@@ -65,6 +104,10 @@ class Pool:
         return [w for label, w in self._workers.items() if w.process and label not in kept]
 
     def end(self, but: Collection[Cell] = ()) -> None:
+        self._end_encoders()
+        self.end_workers(but)
+
+    def end_workers(self, but: Collection[Cell] = ()) -> None:
         for worker in self.alive(but):
             worker.end()
 

@@ -12,13 +12,14 @@ import signal
 import subprocess
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import psutil
 
 from duelbench.booting import boot_command
 from duelbench.measure import machine
+from duelbench.measure.deadline import Deadline
 from duelbench.measure.log import Log
 
 _FASTEST_GROWTH = 4e9  # bytes a second that one thread can touch
@@ -40,11 +41,17 @@ class Failure(Exception):
         self.log = ""
 
 
+class OutOfTime(Failure):
+    def __init__(self) -> None:
+        super().__init__("timeout", "it was not ready when its share of --minutes ran out")
+
+
 @dataclass(frozen=True)
 class Limits:
     timeout_s: float
     memory_bytes: int  # of one worker
     reserve_bytes: int  # that the machine must keep free
+    deadline: Deadline = field(default_factory=Deadline)
 
 
 class Process:
@@ -158,6 +165,8 @@ class Process:
     def _look(self) -> None:
         if self._popen.poll() is not None:  # a child of its own may still hold the pipe open
             raise self._death()
+        if self.limits.deadline.cuts_off:
+            raise OutOfTime
         self._check_limit(self.resident_bytes())
         available = machine.available_bytes()
         slack = available - self.limits.reserve_bytes

@@ -61,6 +61,7 @@ class Round:
                 self._alone_if_need_be(cell, self._make_inputs)
                 if key in board.feeds:
                     self._alone_if_need_be(board.references[key], self._read_reference)
+        pool.rest_encoders()
         self._race_in_groups(board.standing(board.race))
 
     def _screen(self, cell: Cell) -> None:
@@ -99,10 +100,13 @@ class Round:
         found = self._prepare(reference)["outputs"]
         outputs.check_finite(found)
         if (feed := self._feed(reference)).rows:
-            answers = feed.answers_from(self._pool[reference])
+            one = reference.workload
+            is_joined = self._pool.is_hurried and one.batch == 1 and bool(one.seq_len)
+            answers = feed.answers_from(self._pool[reference], is_joined=is_joined)
             self._board.expected_answers[reference.workload.id] = answers
         self._board.expected[reference.workload.id] = found
-        if reference.id not in (cell.id for cell in self._board.race):
+        is_racing = reference.id in (cell.id for cell in self._board.race)
+        if not is_racing and self._pool[reference].state is State.PREPARED:
             self._pool[reference].finish()
 
     def _race_in_groups(self, everyone: Group) -> None:
@@ -137,12 +141,13 @@ class Round:
                 self._admit(cell)
         watch = LoadWatch(self._pool)
         runners = [self._runner(cell, len(group) > 1, watch) for cell in group]
-        watch.start()
-        turns.race(runners, self._measure)
-        watch.stop()
-        is_contended = watch.saw_other_load()
-        for cell in group:
-            self._finish(cell)
+        with (deadline := self._pool.limits.deadline).timing():
+            watch.start()
+            turns.race(runners, self._measure, deadline.is_late)
+            watch.stop()
+            is_contended = watch.saw_other_load()
+            for cell in group:
+                self._finish(cell)
         for cell, runner in zip(group, runners, strict=True):
             self._record(cell, runner, is_contended)
         if len(group) == 1 and self._measure.until == "verdict":

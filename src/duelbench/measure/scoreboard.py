@@ -81,6 +81,7 @@ class Scoreboard:
 
     def _final(self, found: Measurement) -> Measurement:
         setup, reference = found.cell.setup, self.references[found.cell.workload.id]
+        label = replace(reference, across=found.cell.across).label
         facts = {**found.facts, **machine.facts(), "version.duelbench": __version__}
         if found.status == "ok":
             found = replace(found, warnings=self._warnings(found, self[reference]))
@@ -93,7 +94,7 @@ class Scoreboard:
             notes=tuple(dict.fromkeys([*unjudged, *found.notes, *environment.notes_on(setup)])),
             reason=without_passwords(found.reason),
             log=without_passwords(found.log),
-            reference="" if found.output_error is None else reference.label,
+            reference="" if found.output_error is None else label,
             resolved={
                 "threads": str(environment.threads_of(setup)),
                 "python": environment.python_of(setup),

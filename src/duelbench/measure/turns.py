@@ -103,8 +103,13 @@ def orders(count: int) -> Iterator[list[int]]:
     return itertools.cycle(rows)
 
 
-def race(runners: Sequence[Runner], measure: Measure) -> None:
-    """Take turns until there are enough. The first runner is what the others are compared with."""
+def race(
+    runners: Sequence[Runner], measure: Measure, is_late: Callable[[], bool] = lambda: False
+) -> None:
+    """Take turns until there are enough, or until it is late and there are enough for an interval.
+
+    The first runner is what the others are compared with.
+    """
     for runner in runners:
         warm_up(runner, measure)
     fewest = min(runner.calls_per_pass for runner in runners)
@@ -117,7 +122,8 @@ def race(runners: Sequence[Runner], measure: Measure) -> None:
             timed_ms += _take_turn(runner, fixed[number - 1] if fixed else 0, lead_in)
             latest = runner
         going_on = racing if fixed else _going_on(runners, measure)
-        if not going_on or number == len(fixed):
+        must_stop = number >= FEWEST_FOR_MEDIAN and number % 2 == 0 and is_late()
+        if not going_on or number == len(fixed) or must_stop:
             return
         ahead = len(fixed) - number if fixed else _turns_in_budget(racing, number, measure)
         is_long = min(number - renewed_at, ahead) >= FEWEST_FOR_MEDIAN and number % 2 == 0

@@ -1,6 +1,7 @@
 """The driver's side of one worker, which is started when it is needed, and again if it is lost."""
 
 import enum
+import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
@@ -10,11 +11,12 @@ from typing import Any, NamedTuple
 from duelbench.cells import Cell
 from duelbench.measure.environment import environment_of, python_of, threads_of
 from duelbench.measure.log import Log
-from duelbench.measure.process import Failure, Limits, Process
+from duelbench.measure.process import Failure, Limits, OutOfTime, Process
 from duelbench.worker.job import Job
 from duelbench.worker.replies import (
     Answered,
     Finished,
+    Handed,
     Imported,
     Loaded,
     Opened,
@@ -29,6 +31,10 @@ _MOST_RESIDUE = 0.05
 #: Beyond this share of a peak, the cell is measured again, and every later one, by a fresh worker.
 _MOST_IN_A_PEAK = 0.08
 _BATCHES_PER_REQUEST = 20
+#: A request for answers costs about 0.1 s of its own, so one as short as this grows.
+_SHORT_REQUEST_S = 1.5
+#: The most that ``answers_together`` puts into one call.
+JOINED_TOKENS = 384
 
 
 class State(enum.Enum):
@@ -165,14 +171,26 @@ class Worker:
     def answers(self, file: Path, batches: int, given: list[Any] | None = None) -> list[Any]:
         """In parts, so that ``measure.timeout`` does not have to cover all rows."""
         answers: list[Any] = []
-        for start in range(0, batches, _BATCHES_PER_REQUEST):
-            part = {"start": start, "stop": start + _BATCHES_PER_REQUEST}
+        start, count = 0, _BATCHES_PER_REQUEST
+        while start < batches:
+            part, asked = {"start": start, "stop": (start := start + count)}, time.monotonic()
             rest = given and given[len(answers) :]
             reply: Answered = self._ask("answer", 0, True, file=str(file), given=rest, **part)
-            if reply["answers"] is None:
-                raise Failure("mismatch", "its outputs for some rows hold NaN or infinity")
-            answers += reply["answers"]
+            answers += _answers_in(reply)
+            count *= 2 if time.monotonic() - asked < _SHORT_REQUEST_S else 1
         return answers
+
+    def answers_together(self, file: Path) -> list[Any]:
+        """Of single texts. The larger calls leave their mark on its memory, so it retires."""
+        asked = {"file": str(file), "most_tokens": JOINED_TOKENS}
+        reply: Answered = self._ask("answer_together", math.inf, True, **asked)
+        self.retire()
+        return _answers_in(reply)
+
+    def hand_over(self, folder: Path, rows: Path) -> Handed:
+        """Have it write its model, prepared as it is. ``rows`` holds the batches to score."""
+        reply: Handed = self._ask("hand_over", folder=str(folder), rows=str(rows))
+        return reply
 
     def turn(
         self,
@@ -246,7 +264,7 @@ class Worker:
             failure.log = self.log()
             # A card that is full, or takes one process only, fails in too many ways to list.
             if self._cell.setup.device == "cuda" and failure.status != "unsupported":
-                failure.may_fit_alone = True
+                failure.may_fit_alone = not isinstance(failure, OutOfTime)
             # What kept the model from loading will do so again; chance and neighbours may not.
             is_chance = failure.status == "crashed" or failure.may_fit_alone
             is_chance |= failure.status == "error" and self.state in _STARTING
@@ -263,3 +281,9 @@ class Worker:
         if reply.get("missing") == "package":
             reason += f"; in duelbench's checkout run: {install}" if install else "; install it"
         return Failure(reply["status"], reason, may_fit_alone=reply["status"] == "oom")
+
+
+def _answers_in(reply: Answered) -> list[Any]:
+    if reply["answers"] is None:
+        raise Failure("mismatch", "its outputs for some rows hold NaN or infinity")
+    return reply["answers"]

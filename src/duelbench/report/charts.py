@@ -21,12 +21,12 @@ _MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼", "P": "�
 _DASHES = ("-", "--", "-.", ":")
 _MOST_PANELS, _MOST_TICKS = 3, 6
 # In inches
-_WIDTH, _PANEL, _LINE = 3.7, 2.35, 0.19
+WIDTH, _PANEL, LINE = 3.7, 2.35, 0.19
 #: How many letters fit on a line of the legend.
 _LETTERS = 40
 #: Stands for the text's colour until the SVG is written.
-_INK = "#010203"
-_STYLE: Any = {
+INK = "#010203"
+STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "duelbench",
     "text.parse_math": False,
@@ -37,8 +37,8 @@ _STYLE: Any = {
     "axes.titley": 1.0,  # placing titles and labels by measurement would double the time
     "axes.grid": True,
     "grid.alpha": 0.15,
-    **dict.fromkeys(("text.color", "axes.edgecolor", "axes.labelcolor", "grid.color"), _INK),
-    **dict.fromkeys(("xtick.color", "ytick.color"), _INK),
+    **dict.fromkeys(("text.color", "axes.edgecolor", "axes.labelcolor", "grid.color"), INK),
+    **dict.fromkeys(("xtick.color", "ytick.color"), INK),
 }
 _AXES = {"batch": ("batch", "length"), "seq_len": ("length", "batch")}
 
@@ -103,7 +103,7 @@ _QUANTITIES: dict[str, tuple[str, str, Callable[[Result], Band]]] = {
 def charts_of(section: Section, palette: Palette) -> list[Chart]:
     shapes = {shape for label in section.labels for shape in section.finished(label)}
     swept = [axis for axis in _AXES if len({getattr(shape, axis) for shape in shapes}) > 1]
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         if not swept:
             return [_bars(section)] if shapes else []
         wanted = [(quantity, axis) for axis in swept for quantity in ("latency", "throughput")]
@@ -128,11 +128,11 @@ def _lines(
     x_name, panel_name = _AXES[axis]
     every = sorted({getattr(shape, other) for shape in shapes})
     panels = _spread(every, _MOST_PANELS)
-    names = [_wrapped(quality.marked(label, section.results)) for label in section.labels]
+    names = [wrapped(quality.marked(label, section.results)) for label in section.labels]
     columns = 2 if max(map(len, names)) < _LETTERS / 2 - 2 else 1
-    legend = 0.15 + _LINE * math.ceil(sum(name.count("\n") + 1 for name in names) / columns)
+    legend = 0.15 + LINE * math.ceil(sum(name.count("\n") + 1 for name in names) / columns)
     height = legend + _PANEL * len(panels)
-    figure = Figure((_WIDTH, height))
+    figure = Figure((WIDTH, height))
     figure.subplots_adjust(0.19, 0.45 / height, 0.96, 1 - (legend + 0.25) / height, hspace=0.44)
     handles = {}
     for panel, fixed in zip(figure.subplots(len(panels), squeeze=False).flat, panels, strict=True):
@@ -151,10 +151,10 @@ def _lines(
         panel.set(xlabel=x_name, ylabel=unit, title=f"{panel_name} {fixed}" if fixed else "")
     figure.legend(handles.values(), names, loc="upper center", ncols=columns, frameon=False)
     shown = f" {len(panels)} of {len(every)} values of {panel_name}." if panels != every else ""
-    return Chart(f"{quantity}-by-{x_name}", caption.format(x_name) + shown, _svg(figure))
+    return Chart(f"{quantity}-by-{x_name}", caption.format(x_name) + shown, svg_of(figure))
 
 
-def _wrapped(label: str) -> str:
+def wrapped(label: str) -> str:
     return textwrap.fill(label, _LETTERS, break_long_words=False)
 
 
@@ -184,9 +184,9 @@ def _short(value: float, _position: object) -> str:
 
 def _ladder(names: Sequence[str], unit: str) -> tuple[Figure, Any]:
     """One rung for each name, which stands above it."""
-    names = list(map(_wrapped, names))
-    rung = 0.28 + _LINE * max(name.count("\n") + 1 for name in names)
-    figure = Figure((_WIDTH, height := 0.55 + rung * len(names)))
+    names = list(map(wrapped, names))
+    rung = 0.28 + LINE * max(name.count("\n") + 1 for name in names)
+    figure = Figure((WIDTH, height := 0.55 + rung * len(names)))
     figure.subplots_adjust(0.05, 0.5 / height, 0.95, 1)
     panel = figure.subplots()
     step = 0.12 / rung
@@ -204,10 +204,10 @@ def _bars(section: Section) -> Chart:
     figure, panel = _ladder(names, "mean ms per call")
     for place, result in enumerate(finished):
         mean, std = result.timed.latency_mean_ms, result.timed.latency_std_ms
-        panel.barh(place, mean, 0.3, xerr=std, color=colour_of(result.series), ecolor=_INK)
+        panel.barh(place, mean, 0.3, xerr=std, color=colour_of(result.series), ecolor=INK)
     panel.set_xlim(left=0)
     panel.xaxis.set(major_locator=MaxNLocator(5), major_formatter=FuncFormatter(_short))
-    return Chart("latency", "Mean latency, with one standard deviation.", _svg(figure))
+    return Chart("latency", "Mean latency, with one standard deviation.", svg_of(figure))
 
 
 def speedup_chart(overalls: Sequence[Overall], palette: Palette) -> Iterator[Chart]:
@@ -216,9 +216,9 @@ def speedup_chart(overalls: Sequence[Overall], palette: Palette) -> Iterator[Cha
         return
     has_many = len({overall.baseline for overall, _ in shown}) > 1
     names = [one.marked[0] + f" against {one.baseline}" * has_many for one, _ in shown]
-    with matplotlib.rc_context(_STYLE):
+    with matplotlib.rc_context(STYLE):
         figure, panel = _ladder(names, "← slower than the baseline · faster →")
-        panel.axvline(0, color=_INK, linewidth=1, alpha=0.5)
+        panel.axvline(0, color=INK, linewidth=1, alpha=0.5)
         for place, (overall, estimate) in enumerate(shown):
             style = palette.style(overall.label)
             panel.plot([math.log(estimate.value)], [place], **style)
@@ -232,11 +232,11 @@ def speedup_chart(overalls: Sequence[Overall], palette: Palette) -> Iterator[Cha
         factors = [1 / far, 1 / near, 1, near, far]
         panel.set_xticks(list(map(math.log, factors)), [f"{max(f, 1 / f):g}x" for f in factors])
         panel.set_xlim(-1.1 * math.log(far), 1.1 * math.log(far))
-        svg = _svg(figure)
+        svg = svg_of(figure)
     yield Chart("speedup", "Overall speed against the baseline, with its 95% interval.", svg)
 
 
-def _svg(figure: Figure) -> str:
+def svg_of(figure: Figure) -> str:
     text = io.StringIO()
     figure.savefig(text, format="svg", transparent=True, metadata={"Date": None})
-    return text.getvalue().replace(f": {_INK}", ": currentColor")
+    return text.getvalue().replace(f": {INK}", ": currentColor")

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from duelbench.report import answer, before_after, budget, quality
+from duelbench.decision import Decision
+from duelbench.report import answer, before_after, budget, quality, recommendation
 from duelbench.report.listing import Listing
 from duelbench.report.provenance import provenance_of
 from duelbench.report.remarks import remarks
@@ -12,21 +13,23 @@ from duelbench.report.terminal import cell_lines, printable
 from duelbench.results import Result
 
 
-def _escaped(text: str) -> str:
+def escaped(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&#~$]", r"\\\g<0>", printable(text).replace("\n", " "))
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(_escaped, line))} |" for line in lines)
+    return "\n".join(f"| {' | '.join(map(escaped, line))} |" for line in lines)
 
 
 def _listed(listing: Listing) -> list[str]:
     table = _table(listing.header, listing.padded_rows)
-    return [f"## {_escaped(listing.title)}", table, *map(_escaped, listing.notes)]
+    return [f"## {escaped(listing.title)}", table, *map(escaped, listing.notes)]
 
 
-def markdown_of(results: Sequence[Result], limits: budget.Budget | None = None) -> str:
+def markdown_of(
+    results: Sequence[Result], limits: budget.Budget | None = None, decision: Decision | None = None
+) -> str:
     parts, sections = [], sections_of(results)
     for section in sections:
         rows = (
@@ -34,8 +37,8 @@ def markdown_of(results: Sequence[Result], limits: budget.Budget | None = None) 
             for shape, row in section.grid.items()
         )
         parts += [
-            f"## {_escaped(section.title)}",
-            _escaped(" ".join(answer.sentences(section.results))),
+            f"## {escaped(section.title)}",
+            escaped(" ".join(answer.sentences(section.results))),
             _table(["batch x length (ms, mean ± std)", *section.labels], rows),
         ]
         for listing in quality.listings_of(section):
@@ -43,7 +46,11 @@ def markdown_of(results: Sequence[Result], limits: budget.Budget | None = None) 
     budgets = [budget.listing_of(section, limits) for section in sections] if limits else []
     for listing in (*before_after.listings(results), *budgets):
         parts += _listed(listing)
+    if decision:
+        parts.append("## What to deploy")
+        parts += map(escaped, (*recommendation.sentences(decision), *decision.notes))
+        parts += _listed(recommendation.others_of(decision))
     if lines := remarks(results):
-        parts.append("\n".join(f"- {_escaped(line)}" for line in lines))
-    parts += [_escaped(f"{one.sentence} {one.command}") for one in provenance_of(results)]
+        parts.append("\n".join(f"- {escaped(line)}" for line in lines))
+    parts += [escaped(f"{one.sentence} {one.command}") for one in provenance_of(results)]
     return "\n\n".join(parts) + "\n"

@@ -11,13 +11,15 @@ from markupsafe import Markup, escape
 
 from duelbench.cells import grouped
 from duelbench.colours import colour_of
+from duelbench.decision import Decision
 from duelbench.equipment import environment_of
-from duelbench.report import answer, before_after, budget, digits, quality, tables
+from duelbench.report import answer, before_after, budget, digits, quality, recommendation, tables
 from duelbench.report.charts import Chart, Palette, charts_of, speedup_chart
 from duelbench.report.outcome import outcomes_of
 from duelbench.report.provenance import provenance_of
 from duelbench.report.remarks import reason_of, remarks
 from duelbench.report.sections import Section, Shape, in_order, labels_of, sections_of
+from duelbench.report.tradeoff import tradeoff_chart
 from duelbench.results import Result
 
 #: Charts take about half a second a model. Later models still get every table.
@@ -96,12 +98,15 @@ def _template() -> jinja2.Template:
     )
     templates.filters |= {"breakable": _breakable, "inline": _inline, "colour": colour_of}
     templates.globals |= {"answer": answer, "budget": budget, "digits": digits, "tables": tables}
-    templates.globals["quality"] = quality
+    templates.globals |= {"quality": quality, "recommendation": recommendation}
     return templates.get_template("report.html")
 
 
 def page_of(
-    results: Sequence[Result], limits: budget.Budget | None = None, gaps: Sequence[str] = ()
+    results: Sequence[Result],
+    limits: budget.Budget | None = None,
+    gaps: Sequence[str] = (),
+    decision: Decision | None = None,
 ) -> Page:
     """``gaps`` are sentences on what the sweep lacks."""
     results = in_order(results)
@@ -109,7 +114,10 @@ def page_of(
     palette = Palette(list(dict.fromkeys([*labels_of(results), *(one.label for one in overalls)])))
     charts = [charts_of(section, palette) for section in sections[:_MOST_CHARTED]]
     overview = list(speedup_chart(overalls, palette))
+    tradeoff = list(tradeoff_chart(decision)) if decision else []
     html = _template().render(
+        decision=decision,
+        tradeoff=tradeoff,
         results=results,
         sections=sections,
         overalls=overalls,
@@ -124,7 +132,7 @@ def page_of(
         remarks=remarks(results, most_reasons=100),
         tiles_of=_tiles,
     )
-    files = {f"{chart.name}.svg": chart.svg for chart in overview}
+    files = {f"{chart.name}.svg": chart.svg for chart in (*overview, *tradeoff)}
     for number, (section, own) in enumerate(zip(sections, charts, strict=False), 1):
         model = re.sub(r"\W+", "-", section.title, flags=re.ASCII).strip("-")[-40:]
         files |= {f"{number}-{model}-{chart.name}.svg": chart.svg for chart in own}

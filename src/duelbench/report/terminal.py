@@ -11,7 +11,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from duelbench.report import answer, before_after, budget, digits, quality, wording
+from duelbench.decision import Decision
+from duelbench.report import answer, before_after, budget, digits, quality, recommendation, wording
 from duelbench.report.listing import Listing
 from duelbench.report.remarks import remarks
 from duelbench.report.sections import Section, sections_of, shape_of
@@ -95,6 +96,27 @@ def print_results(
         print_listing(console, listing)
     if lines := remarks(results):
         say(console, "\n".join(["", *lines]))
+
+
+def print_decision(console: Console, decision: Decision) -> None:
+    """The answer comes last, where a terminal leaves the eye."""
+    others = recommendation.others_of(decision)
+    say(console, f"\n{others.title}" * bool(decision.others), "bold")
+    for name, why, speed in others.rows:
+        _hanging(console, "  ", f"{name} ({speed}): {why}.", 4)
+    for note in (*others.notes, *decision.notes):
+        say(console, note)
+    say(console, f"\n{recommendation.headline(decision)}", "bold")
+    for name, text in recommendation.figures(decision.pick) if decision.pick else ():
+        _hanging(console, f"  {name:11}", text, 13)
+    if second := recommendation.runner_up(decision):
+        say(console, second)
+
+
+def _hanging(console: Console, first: str, text: str, indent: int) -> None:
+    width = max(console.width - indent, 20)
+    lines = textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)
+    console.print(first + f"\n{' ' * indent}".join(lines), soft_wrap=True)
 
 
 def _header(label: str) -> str:

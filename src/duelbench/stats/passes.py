@@ -12,7 +12,7 @@ from duelbench.results import Readings, Sample, Timing
 from duelbench.stats import latency
 
 #: Every pass holds the same batches, so fewer calls than elsewhere show which of them are slow.
-_FEWEST_FOR_P95 = 100
+FEWEST_FOR_P95 = 100
 
 
 def calls_per_pass(readings: Readings, batch: int) -> int:
@@ -42,7 +42,7 @@ def timing_of(samples: Sequence[Sample], readings: Readings, workload: Workload)
         tokens = readings.timed_rows * workload.new_tokens
     passes = np.reshape([sample.latency_ms for sample in samples], (-1, calls))
     pass_s = float(passes.sum(axis=1).mean()) / 1000
-    fewest = {90: latency.fewest_for(90), 95: _FEWEST_FOR_P95, 99: latency.fewest_for(99)}
+    fewest = {90: latency.fewest_for(90), 95: FEWEST_FOR_P95, 99: latency.fewest_for(99)}
     percentiles = {
         f"latency_p{percent}_ms": float(np.percentile(passes, percent))
         for percent, count in fewest.items()

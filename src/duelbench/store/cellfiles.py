@@ -11,6 +11,7 @@ from typing import Any
 import yaml
 
 from duelbench.config import stored
+from duelbench.decision import Decision
 from duelbench.errors import BadInput, Damaged, StoreError
 from duelbench.keys import Settings
 from duelbench.records import Record, record_of, result_of
@@ -89,6 +90,14 @@ def samples_in(data: bytes) -> list[Sample]:
         Sample(**{name: kind(text) for name, kind, text in zip(names, kinds, row, strict=True)})
         for row in rows
     ]
+
+
+def decision_in(data: bytes, where: object) -> Decision:
+    try:
+        stored.check_format(document := json.loads(data))
+        return Decision.of(document)
+    except _MALFORMED as error:
+        raise Damaged(f"{where} is damaged ({error}).") from None
 
 
 def read(folder: Path, *, verify: bool = False) -> Saved:

@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 from duelbench.cells import Plan, Race, races_of
 from duelbench.config import schema, stored
 from duelbench.config.launcher import Launcher
+from duelbench.decision import DECISION, Decision
 from duelbench.errors import BadInput, Damaged, StoreError
 from duelbench.keys import Tracking
 from duelbench.names import slug
@@ -25,7 +26,7 @@ from duelbench.originals import beside_original
 from duelbench.records import Record, record_of, result_of
 from duelbench.results import Measurement, Progress, Result
 from duelbench.store import address, cellfiles, files, moving, ownership, progress
-from duelbench.store.cellfiles import Saved
+from duelbench.store.cellfiles import Saved, decision_in
 
 PLAN, LAUNCHER = "sweep.json", "launcher.json"
 #: All that a sweep may write into its folder, beside ``results``.
@@ -165,6 +166,13 @@ class Sweep:
             if is_damaged or not exists:
                 contents.unfinished.append(race)
         return contents
+
+    def decision(self) -> Decision | None:
+        """Only the last sweep of a ``tune`` has one. A user's file of that name is none."""
+        path = self.folder / DECISION
+        if not ownership.is_written(self.folder, DECISION):
+            return None
+        return decision_in(path.read_bytes(), path)
 
     def gaps(self, contents: Contents) -> list[str]:
         """Sentences on what the folder lacks."""

@@ -92,6 +92,11 @@ def _repoint(
         "UPDATE runs SET artifact_uri = ? WHERE run_uuid = ?",
         [((location / run / "artifacts").as_uri(), run) for run in moved.union(came_along)],
     )
+    models = f"SELECT model_id FROM logged_models {of_experiment}"
+    for (model,) in database.execute(models, [experiment]).fetchall():
+        if (files := location / "models" / model / "artifacts").exists():
+            moving = "UPDATE logged_models SET artifact_location = ? WHERE model_id = ?"
+            database.execute(moving, [files.as_uri(), model])
     database.execute(
         f"UPDATE experiments SET artifact_location = ? {of_experiment}",
         [location.as_uri(), experiment],

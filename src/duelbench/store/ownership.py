@@ -49,6 +49,14 @@ def write_reports(folder: Path, texts: Mapping[str, str], outdated: Iterable[Pat
         raise StoreError.of("write", error.filename, error) from None
 
 
+def is_written(folder: Path, name: str) -> bool:
+    """Whether that file of a sweep is there, as duelbench wrote it."""
+    try:
+        return digest_of((folder / name).read_bytes()) in (folder / LEDGER).read_text().split()
+    except OSError:
+        return False
+
+
 def _is_ours(path: Path, known: set[str] | None) -> bool:
     """An empty file counts, such as one from ``mktemp``: it holds nothing to lose."""
     if path.is_symlink() or not path.is_file():

@@ -14,11 +14,12 @@ from typing import Any
 import yaml
 
 from duelbench import records
+from duelbench.decision import DECISION, STAGE_TAG, Decision
 from duelbench.errors import BadInput
 from duelbench.results import Result, time_of
 from duelbench.store import moving
 from duelbench.store.address import sqlite_path
-from duelbench.store.cellfiles import CONFIG
+from duelbench.store.cellfiles import CONFIG, decision_in
 from duelbench.store.connection import MlflowClient, MlflowException, connect, talking_to
 
 _PAGE = 1000
@@ -147,6 +148,15 @@ class Reader:
     def artifact(self, run_id: str, name: str) -> bytes:
         with tempfile.TemporaryDirectory() as folder, talking_to(self.uri):
             return Path(self.client.download_artifacts(run_id, name, folder)).read_bytes()
+
+    def decision_of(self, sweep_id: str) -> Decision | None:
+        where = f"{of_sweep(sweep_id)} and tags.kind = 'summary' and tags.`{STAGE_TAG}` = 'confirm'"
+        for run_id in (run.info.run_id for run in self.matching(where)):
+            with talking_to(self.uri):
+                names = [file.path for file in self.client.list_artifacts(run_id)]
+            if DECISION in names:
+                return decision_in(self.artifact(run_id, DECISION), f"{DECISION} of run {run_id}")
+        return None
 
     def _read_moves(self, experiment_id: str) -> list[moving.Move]:
         if not (store := sqlite_path(self.uri)):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from duelbench.cells import grouped
+from duelbench.decision import Decision
 from duelbench.errors import BadInput, StoreError, nearest
 from duelbench.keys import Tracking
 from duelbench.results import Result, Sample
@@ -25,6 +26,7 @@ class Source:
     gaps: list[str]  # sentences on what is missing or damaged
     samples_file: Callable[[Result], bytes]
     sweep: Sweep | None = None
+    decision: Decision | None = None  # if a ``tune`` ended with this sweep
 
     def against(self, baseline: str) -> "Source":
         """With speed-ups over another baseline, from the stored samples."""
@@ -75,7 +77,8 @@ def _from_folder(folder: Path, verify: bool) -> Source:
     contents = sweep.read(verify=verify)
     files = {saved.result.cell_id: saved.folder / SAMPLES for saved in contents.saved}
     results = [saved.result for saved in contents.saved]
-    return Source(results, sweep.gaps(contents), lambda r: files[r.cell_id].read_bytes(), sweep)
+    gaps = sweep.gaps(contents)
+    return Source(results, gaps, lambda r: files[r.cell_id].read_bytes(), sweep, sweep.decision())
 
 
 def _from_mlflow(tracking: Tracking, where: str | None, name: str) -> Source:
@@ -86,7 +89,8 @@ def _from_mlflow(tracking: Tracking, where: str | None, name: str) -> Source:
         where = runs.of_sweep(reader.sweep_of(name) if RUN_ID.fullmatch(name) else name)
     results = [runs.result_of(run) for run in reader.cells_matching(where)]
     gaps = gaps_in(results) if name else []
-    return Source(results, gaps, lambda result: reader.artifact(result.run_id, SAMPLES))
+    decision = reader.decision_of(results[0].sweep) if name else None
+    return Source(results, gaps, lambda r: reader.artifact(r.run_id, SAMPLES), None, decision)
 
 
 def gaps_in(results: Sequence[Result]) -> list[str]:

@@ -32,7 +32,7 @@ class Uploader:
         self.experiment_id, self.experiment = found or experiment_for(self.client, uri, experiment)
         self._known: dict[str, list[Any]] | None = None
         self._links = Links(self.experiment_id)
-        self._run_ids: dict[str, str] = {}  # by the cell's id
+        self.run_ids: dict[str, str] = {}  # by the cell's id
 
     def _experiment_of(self, sweep: Sweep) -> tuple[str, str] | None:
         with talking_to(self.uri):
@@ -95,7 +95,7 @@ class Uploader:
                     self.client.set_terminated(run.info.run_id, "KILLED")
                 self.client.delete_run(run.info.run_id)
         if kept and kept.info.status != "RUNNING":
-            self._run_ids[saved.result.cell_id] = kept.info.run_id
+            self.run_ids[saved.result.cell_id] = kept.info.run_id
             return False
         identity = {"sweep": saved.result.sweep, "cell_id": saved.result.cell_id}
         identity["sweep_folder"] = self._place_of(sweep.folder)
@@ -106,7 +106,7 @@ class Uploader:
             run_name=saved.name[:250],
         )
         run_id, record = run.info.run_id, saved.record
-        self._run_ids[saved.result.cell_id] = run_id
+        self.run_ids[saved.result.cell_id] = run_id
         tags = {
             **record.tags,
             "mlflow.note.content": descriptions.of_cell(
@@ -169,7 +169,7 @@ class Uploader:
 
     def add_links(self, results: Sequence[Result], summary_run_id: str) -> None:
         """From the experiment's page to these results, which have been uploaded."""
-        if known := [replace(one, run_id=self._run_ids[one.cell_id]) for one in results]:
+        if known := [replace(one, run_id=self.run_ids[one.cell_id]) for one in results]:
             add_sweep(self.client, self.uri, self.experiment_id, known, summary_run_id)
 
     def _project_run(self, sweep: Sweep) -> str | None:

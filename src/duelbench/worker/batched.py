@@ -2,11 +2,12 @@
 
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from duelbench.cells import grouped
 from duelbench.inputs import SCORED, Inputs
 from duelbench.worker.backend import Array, Outputs, Program
 
@@ -56,6 +57,15 @@ def arguments_in(batch: Batch) -> Batch:
     if "input_ids" in batch:
         arguments.setdefault("attention_mask", np.ones_like(batch["input_ids"]))
     return arguments
+
+
+def joined(rows: Sequence[Batch], most_tokens: int) -> Iterator[tuple[list[int], Batch]]:
+    """Single texts of one length in batches, which need no padding, each with its rows' places."""
+    lengths = grouped(range(len(rows)), lambda place: rows[place]["input_ids"].size)
+    for length, places in lengths.items():
+        count = max(most_tokens // length, 1)
+        for part in (places[start : start + count] for start in range(0, len(places), count)):
+            yield part, {name: np.concatenate([rows[p][name] for p in part]) for name in rows[0]}
 
 
 def are_numbers(*arrays: Array) -> bool:

@@ -52,9 +52,13 @@ class Graph(NamedTuple):
     facts: dict[str, str]
 
     @property
+    def files(self) -> list[Path]:
+        """Those that an engine reads."""
+        return [p for p in self.entry.folder.iterdir() if p.suffix not in (".json", ".npz")]
+
+    @property
     def model_bytes(self) -> int:
-        files = self.entry.folder.iterdir()
-        return sum(file.stat().st_size for file in files if file.suffix not in (".json", ".npz"))
+        return sum(file.stat().st_size for file in self.files)
 
 
 class Graphs:

@@ -19,7 +19,7 @@ _SEEDED_CLIP_S = 5
 _FRAMES_PER_S = 100  # of Whisper's spectrogram
 
 
-def _processor_of(checkpoint: Checkpoint) -> Any:
+def processor_of(checkpoint: Checkpoint) -> Any:
     """None for a preset, and for a checkpoint that was saved without one."""
     job, files = checkpoint.job, checkpoint.files
     names = ("preprocessor_config.json", "processor_config.json")
@@ -51,7 +51,7 @@ def seeded(
     checkpoint: Checkpoint, rows: int, is_check: bool = False
 ) -> tuple[dict[str, Array], float | None]:
     """Noise of the size that the model gets in use, and for audio the seconds of each clip."""
-    config, processor = checkpoint.config, _processor_of(checkpoint)
+    config, processor = checkpoint.config, processor_of(checkpoint)
     generator = np.random.default_rng([checkpoint.job.seed, int(is_check)])
 
     def noise(*shape: int) -> Array:
@@ -87,7 +87,7 @@ class _Files:
         self._checkpoint, self._paths, self._processor = (
             checkpoint,
             paths,
-            _processor_of(checkpoint),
+            processor_of(checkpoint),
         )
         self.notes: list[str] = []
         if not self._processor:
@@ -151,7 +151,7 @@ class Clips(_Files):
         if self._cut:
             window = f"Whisper's window of {self.longest / self._rate:g} s"
             self.notes.append(f"{window} cut {self._cut:,} of {len(paths):,} clips")
-        self.classes = _pieces(checkpoint) if checkpoint.head.kind == "speech" else []
+        self.classes = pieces_of(checkpoint) if checkpoint.head.kind == "speech" else []
 
     def _decode(self, path: Path) -> Array:
         import soundfile
@@ -185,7 +185,7 @@ class Clips(_Files):
         }
 
 
-def _pieces(checkpoint: Checkpoint) -> list[str]:
+def pieces_of(checkpoint: Checkpoint) -> list[str]:
     """Each id's part of a transcript, with a space wherever a word begins or ends."""
     tokenizer = tokenizer_of(checkpoint)
     space = getattr(tokenizer, "word_delimiter_token", None) or "Ġ"

@@ -15,6 +15,13 @@ class Opened(TypedDict):
     medium: str
 
 
+class Surveyed(TypedDict):
+    head: str
+    mask: str  # the token that a model of masked words fills in
+    download_s: float
+    missing: list[str]  # of the packages that were asked about
+
+
 class Encoded(TypedDict):
     head: str
     classes: list[str]  # for speech, the piece of text of each id
@@ -48,6 +55,14 @@ class Reconsidered(TypedDict):
 
 class Answered(TypedDict):
     answers: list[Any] | None  # None if some outputs are not finite
+
+
+class Handed(TypedDict):
+    #: What ``predict.py`` needs to know of the files, by the names in its template.
+    script: dict[str, Any]
+    requirements: dict[str, str]  # each package's version
+    scores: list[float]  # of a classifier, for the rows as they stand in their batches
+    weights_saved_s: float | None  # when a folder's weights were last written
 
 
 class Timed(TypedDict):

@@ -6,6 +6,7 @@ import os
 import platform
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -17,17 +18,19 @@ from duelbench.keys import INT8
 from duelbench.secrecy import HIDDEN
 from duelbench.worker import cores, digest, forking, memory
 from duelbench.worker.backend import Backend, Program, Unavailable, Unsupported
-from duelbench.worker.batched import Batched
+from duelbench.worker.batched import Batched, joined
 from duelbench.worker.job import Job
 from duelbench.worker.replies import (
     Answered,
     Encoded,
     Finished,
+    Handed,
     Imported,
     Loaded,
     Opened,
     Prepared,
     Reconsidered,
+    Surveyed,
     Timed,
 )
 from duelbench.worker.serve import is_unexplained
@@ -51,11 +54,17 @@ class Session:
     _peak_is_own = False
 
     def encode(self, job: dict[str, Any], batching: list[Any], files: list[str]) -> Encoded:
-        """Batch the user's rows. A process that does this is asked nothing else."""
+        """Batch the user's rows. A process that does this loads no model."""
         _call_nobody(asked := Job(**job))
         from duelbench.worker.encoding import Batching, encode
 
         return encode(asked, Batching(*batching), files)
+
+    def survey(self, job: dict[str, Any], packages: list[str]) -> Surveyed:
+        _call_nobody(asked := Job(**job))
+        from duelbench.worker.survey import survey
+
+        return survey(asked, packages)
 
     def import_backend(self, **fields: Any) -> Imported:
         job = Job(**fields)
@@ -170,6 +179,21 @@ class Session:
             answers += found
         self._settle()
         return {"answers": answers}
+
+    def answer_together(self, file: str, most_tokens: int) -> Answered:
+        """The same for a whole file of single texts, sooner. Only eager floats answer alike so."""
+        assert isinstance(self.program, Batched)
+        answers: dict[int, Any] = {}
+        for places, batch in joined(Inputs.load(file).batches, most_tokens):
+            if (found := self.program.answers(batch, None)) is None:
+                return {"answers": None}
+            answers.update(zip(places, found, strict=True))
+        return {"answers": [answers[place] for place in sorted(answers)]}
+
+    def hand_over(self, folder: str, rows: str) -> Handed:
+        from duelbench.worker.handing import hand_over
+
+        return hand_over(self.backend, self.program, Path(folder), Inputs.load(rows))
 
     def turn(self, calls: int, lead_in: int = 0, core: int | None = None) -> Timed:
         """Time ``calls`` calls, after ``lead_in`` that only warm the caches. Begin on ``core``.

@@ -13,6 +13,7 @@ from duelbench.worker.backends.openvino import convert, programs
 from duelbench.worker.batched import Batch
 from duelbench.worker.exported import ExportedBackend, feed_of
 from duelbench.worker.graphs import Conversion, Export
+from duelbench.worker.handing import copy_files
 
 #: Of each input.
 Shapes = list[list[int]]
@@ -54,14 +55,14 @@ class OpenVinoBackend(ExportedBackend):
         model, self._shapes = core.read_model(self._file), shapes
         if shapes:
             model.reshape(dict(enumerate(shapes)))
-        settings = {
+        self._settings = {
             "INFERENCE_PRECISION_HINT": _HINTS[job.dtype],
             "PERFORMANCE_HINT": job.options.get("performance_hint", "latency").upper(),
             "INFERENCE_NUM_THREADS": job.threads,
             "ENABLE_HYPER_THREADING": True,  # which ``threads`` counts
             "ENABLE_CPU_PINNING": False,  # no other framework is pinned
         }
-        self.compiled = core.compile_model(model, "CPU", settings)
+        self.compiled = core.compile_model(model, "CPU", self._settings)
         if (hint := self._hint) != _HINTS[job.dtype]:
             raise Unsupported(
                 f"OpenVINO has no {job.dtype} on this processor, and would use {hint}"
@@ -127,6 +128,19 @@ class OpenVinoBackend(ExportedBackend):
 
     def facts(self) -> dict[str, str]:
         return super().facts() | {"version.openvino": ov.__version__.partition("-")[0]}
+
+    def write_model(self, program: Any, folder: Path) -> tuple[dict[str, Any], list[str]]:
+        """What its script has to know, and the packages that it needs."""
+        assert self.graph
+        copy_files(self.graph.files, folder)
+        script = {
+            "inputs": convert.input_names(self.compiled),
+            "outputs": self.checkpoint.head.outputs,
+            "settings": self._settings,
+            "shapes": self._shapes,
+            "streams": self._streams,
+        }
+        return script, ["openvino"]
 
     def release(self) -> None:
         self.compiled.release_memory()

@@ -15,6 +15,7 @@ from duelbench.worker.backends.ort import predict
 from duelbench.worker.batched import Batch
 from duelbench.worker.exported import ExportedBackend
 from duelbench.worker.graphs import MOST_INLINE_BYTES, ONNX, Conversion, Export
+from duelbench.worker.handing import copy_files
 from duelbench.worker.heads import COMPARED
 from duelbench.worker.job import Job
 
@@ -134,6 +135,14 @@ class OrtBackend(ExportedBackend):
         if self.provider == _CUDA:
             facts |= nvidia.facts(self.job.device_index, cuda=self._cuda)
         return facts | {"version.onnxruntime": ort.__version__}
+
+    def write_model(self, program: Any, folder: Path) -> tuple[dict[str, Any], list[str]]:
+        """What its script has to know, and the packages that it needs."""
+        assert self.graph
+        copy_files(self.graph.files, folder)
+        level = _LEVELS[self.job.options.get("graph_optimization", "all")].name
+        script = {"inputs": [one.name for one in self.session.get_inputs()], "level": level}
+        return script, ["onnxruntime-gpu" if self.provider == _CUDA else "onnxruntime"]
 
     def release(self) -> None:
         """Its arena gives memory back only at the end of a call that asks for it."""

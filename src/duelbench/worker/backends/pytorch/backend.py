@@ -1,5 +1,6 @@
 """Threads, device and errors of a PyTorch worker."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from duelbench.worker.backends.pytorch import (
     predict,
     programs,
     quirks,
+    saving,
     watching,
 )
 from duelbench.worker.checkpoint import Checkpoint
@@ -56,14 +58,19 @@ class TorchBackend(Backend):
             torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allows_tf32
         self.checkpoint = Checkpoint(job)
         self._int8_facts: dict[str, str] = {}
-        if type(self) is TorchBackend and not self.checkpoint.quantization:
-            quirks.import_without_torchao()
+        self._spare_torchao(self.checkpoint)
 
     @classmethod
     def import_model(cls, job: Job) -> None:
-        if not (checkpoint := Checkpoint(job)).quantization:
-            quirks.import_without_torchao()
+        cls._spare_torchao(checkpoint := Checkpoint(job))
+        if not checkpoint.quantization:
             checkpoint.model_class("", "PyTorch")
+
+    @classmethod
+    def _spare_torchao(cls, checkpoint: Checkpoint) -> None:
+        """A subclass, or a quantised checkpoint, may load through it."""
+        if cls is TorchBackend and not checkpoint.quantization:
+            quirks.import_without_torchao()
 
     def architecture(self) -> Architecture:
         return self.checkpoint.architecture()
@@ -116,6 +123,11 @@ class TorchBackend(Backend):
 
     def model_bytes(self) -> int:
         return model.bytes_of(self.model)
+
+    def write_model(self, program: Any, folder: Path) -> tuple[dict[str, Any], list[str]]:
+        """What its script has to know, and the packages that it needs."""
+        packages = ["torch", *["torchao"] * (self.job.dtype == "int8")]
+        return saving.write_model(program, self.checkpoint, folder), packages
 
     def _trial(self, inputs: Inputs) -> dict[str, torch.Tensor]:
         return predict.tensors_for(self.model, self.checkpoint.trial(inputs))

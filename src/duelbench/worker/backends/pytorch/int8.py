@@ -50,4 +50,5 @@ def _as_linear(layer: Any) -> Any:
     """GPT-2's layers are linear ones with transposed weights, which torchao would skip."""
     linear = torch.nn.Linear(*layer.weight.shape, device="meta")
     linear.weight, linear.bias = torch.nn.Parameter(layer.weight.T.contiguous()), layer.bias
+    linear.was = Conv1D
     return linear.eval()

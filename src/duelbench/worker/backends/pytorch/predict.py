@@ -80,7 +80,8 @@ class Predict(Predicting):
         self._is_dynamic = inputs.is_data and checkpoint.has_lengths
         if self.job.options.get("dynamic") == "false" and inputs.is_uniform:
             self._is_dynamic = False
-        self.function: Any = Headed(model, checkpoint.head, list(example))
+        self.headed = Headed(model, checkpoint.head, list(example))
+        self.function: Any = self.headed
         if self.job.mode == "torchscript":
             self.function = compiling.traced(self.function, self.place(example), self.job)
             self.compile_calls = 2  # the first call profiles, the second optimises

@@ -1,0 +1,93 @@
+"""``duelbench export RUN_ID DIR``"""
+
+import shlex
+import sys
+from argparse import Namespace
+from dataclasses import replace
+from pathlib import Path
+
+from duelbench.cells import Cell
+from duelbench.commands.arguments import split_overrides, store_named
+from duelbench.config import paths, schema, stored
+from duelbench.config.variables import check_variables
+from duelbench.errors import BadInput, DuelbenchError
+from duelbench.handover.handing import hand_over, refusal_of
+from duelbench.handover.target import free_folder
+from duelbench.keys import Settings
+from duelbench.measure import lock
+from duelbench.measure.measuring import Observer, open_pool
+from duelbench.measure.process import Failure
+from duelbench.report import digits, wording
+from duelbench.report.terminal import printable
+from duelbench.results import Result
+from duelbench.store.address import resolve_uri
+from duelbench.store.sources import RUN_ID
+
+#: Keys of this machine, which a run does not store.
+_OWN_KEYS = ("cache_dir", "cache_limit", "lock_dir")
+
+
+def main(options: Namespace) -> int:
+    words, overrides = split_overrides(options.arguments)
+    if len(words) != 2:
+        raise BadInput("export takes a run's id and a folder: duelbench export RUN_ID deploy.")
+    if not RUN_ID.fullmatch(run_id := words[0].lower()):
+        raise BadInput(f"{words[0]} is no run id. Copy its 32 characters from the run's page.")
+    folder, pairs = free_folder(words[1]), [word.partition("=") for word in overrides]
+    own = {key: schema.parse(key, value) for key, _, value in pairs if key in _OWN_KEYS}
+    tracking = store_named([w for w in overrides if w.partition("=")[0] not in own], "export")
+    from duelbench.store import runs
+
+    reader = runs.Reader(resolve_uri(tracking.uri))
+    result, document = runs.result_of(run := reader.cell(run_id)), reader.config_of(run)
+    try:
+        cell, flat = stored.load_cell(document), stored.load_flat(document)
+    except (BadInput, ValueError, KeyError, TypeError) as error:
+        raise BadInput(f"run {run_id} has an unusable config: {error}") from None
+    if refusal := refusal_of(cell) or (not result.timing and f"its status is {result.status}"):
+        raise BadInput(f"run {run_id} cannot be exported: {refusal}.")
+    if not options.trust:
+        stored.require_consent([cell])
+    check_variables([cell])
+    if cell.setup.python:
+        paths.interpreter(cell.setup.python)
+    _export(_as_measured(cell, result), result, schema.settings_of(flat | own), folder)
+    script = shlex.join(["python", f"{words[1].rstrip('/')}/predict.py", "FILE"])
+    print(printable(f"To run it: {script}"))
+    return 0
+
+
+def _as_measured(cell: Cell, result: Result) -> Cell:
+    """With the threads that it had, and the commit that the Hub had then."""
+    revision = result.facts.get("model_commit", cell.workload.revision)
+    setup = replace(cell.setup, threads=int(result.params["threads"]))
+    return Cell(replace(cell.workload, revision=revision), setup)
+
+
+def _export(cell: Cell, result: Result, settings: Settings, folder: Path) -> None:
+    def waiting(device: str, _: object) -> None:
+        print(f"Waiting for a sweep to finish timing on {device}.", file=sys.stderr)
+
+    print(f"Writing {printable(result.setup)}, and checking its script.", file=sys.stderr)
+    with (
+        lock.holding(lock.devices_of([cell.setup]), settings.lock_dir, waiting),
+        open_pool(settings, Observer(), None) as pool,
+    ):
+        pool.is_hurried = True
+        try:
+            handover = hand_over(cell, result, pool, folder, _measured(result))
+        except Failure as failure:
+            raise DuelbenchError(f"nothing was written: {printable(failure.reason)}") from None
+    print(f"predict.py gave the setup's own answers on {handover.checked_rows} rows.")
+    for note in handover.notes:
+        print(printable(note))
+
+
+def _measured(result: Result) -> list[str]:
+    inputs = "the rows of data" if result.timed_rows else "random inputs"
+    lines = [f"A call on {inputs}: {digits.mean_and_std(result.timed)} ms (mean ± std)."]
+    if wording.is_challenger(result):
+        lines.append(f"Against {result.baseline}: {wording.against_baseline(result)}.")
+    if result.lossy or (result.agreement is not None and not result.is_reference):
+        lines.append(f"Against {result.reference}: {result.agreement_mark}.")
+    return lines

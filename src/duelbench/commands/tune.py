@@ -1,0 +1,187 @@
+"""``duelbench tune KEY=VALUE... --output DIR``"""
+
+import contextlib
+import math
+import shlex
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TextIO
+
+import psutil
+
+from duelbench import parsers
+from duelbench.cells import Cell
+from duelbench.commands import sweep
+from duelbench.commands.arguments import parsed
+from duelbench.commands.run_sweep import near, ui_command
+from duelbench.commands.streams import outliving_readers
+from duelbench.commands.tune_stages import Stages, new_home
+from duelbench.decision import DECISION, Decision, Wishes
+from duelbench.errors import BadInput, StoreError
+from duelbench.handover.handing import Handover, hand_over
+from duelbench.handover.script import loader_of
+from duelbench.handover.target import free_folder
+from duelbench.measure import lock
+from duelbench.measure.measuring import Observer, open_pool
+from duelbench.measure.process import Failure
+from duelbench.report import recommendation, terminal
+from duelbench.results import Result
+from duelbench.store.files import write_file
+from duelbench.tuning.choosing import Ranked, ranked
+from duelbench.tuning.confirming import confirmed
+from duelbench.tuning.course import Course
+from duelbench.tuning.field import field_of
+from duelbench.tuning.figures import Stage
+from duelbench.tuning.ledger import Ledger
+from duelbench.tuning.schedule import Schedule
+from duelbench.tuning.search import searched
+from duelbench.tuning.space import Space, space_of
+
+_FEWEST_MINUTES = 1
+
+
+def main(options: Namespace) -> int:
+    age_s = time.time() - psutil.Process().create_time()
+    # A process that is older than its imports has done something else first.
+    return 0 if tune(options, age_s if 0 < age_s < 10 else 0).pick else 1
+
+
+def wishes_of(options: Namespace) -> Wishes:
+    memory = parsed("--max-memory", options.max_memory, parsers.size)
+    given = {
+        "goal": options.goal,
+        "max_p95_ms": parsed("--max-p95", options.max_p95, parsers.milliseconds),
+        "max_memory_mb": memory and memory / 1e6,
+        "min_agreement": parsed("--min-agreement", options.min_agreement, parsers.share),
+        "minutes": parsed("--minutes", options.minutes, parsers.positive),
+        "price_per_hour": parsed("--price-per-hour", options.price_per_hour, parsers.positive),
+    }
+    wishes = Wishes(**{name: value for name, value in given.items() if value is not None})
+    if wishes.minutes < _FEWEST_MINUTES:
+        raise BadInput(
+            f"--minutes {options.minutes} is too short to load and time a model. Use 1 or more."
+        )
+    return wishes
+
+
+@outliving_readers()
+def tune(options: Namespace, spent_s: float = 0, output: TextIO | None = None) -> Decision:
+    started, wishes = time.monotonic() - spent_s, wishes_of(options)
+    target = None if options.output is None else free_folder(options.output)
+    space = space_of(options.arguments, options.config_dir, wishes)
+    planned, settings = space.planned, space.planned.plan.settings
+    opening = sweep.opening_of(planned, options.typed)
+    clock = Schedule(started, wishes.minutes * 60)
+    with (
+        new_home(planned) as home,
+        sweep.in_environment(planned.secrets),
+        _turn_on_the_machine(space, clock),
+        open_pool(settings, Observer(), home) as pool,
+    ):
+        if target and home.is_relative_to(target):
+            raise BadInput(f"--output {options.output} would hold the sweeps. Name another folder.")
+        pool.is_hurried = True
+        (stages := Stages(planned, opening, home, pool, started)).say("Loading plain PyTorch")
+        pool.start([Cell(space.workload, space.baseline)])
+        opening.open_store()
+        field = field_of(space, wishes, pool)
+        clock.started += field.download_s
+        course = Course(field, pool, clock, stages, Ledger(field.left_out))
+        stage = confirmed(course, searched(course))
+        decision, handover = _decided(course, stage, target or home / "deploy")
+    if handover:
+        decision = _logged(decision, handover, opening)
+        write_file(handover.folder / DECISION, decision.text)
+    stages.conclude(decision)
+    _print(decision, handover, stages, opening.uri, output)
+    return decision
+
+
+@contextlib.contextmanager
+def _turn_on_the_machine(space: Space, clock: Schedule) -> Iterator[None]:
+    """Waiting for another sweep does not count against --minutes."""
+
+    def waiting(device: str, _: Path) -> None:
+        print(f"Waiting for another sweep to finish timing on {device}.", file=sys.stderr)
+
+    asked, devices = time.monotonic(), lock.devices_of([space.baseline, *space.setups])
+    with lock.holding(devices, space.planned.plan.settings.lock_dir, waiting):
+        clock.started += time.monotonic() - asked
+        yield
+
+
+def _decided(course: Course, stage: Stage, folder: Path) -> tuple[Decision, Handover | None]:
+    """A pick whose script fails its check gives way to the next."""
+    field, stages, course.deadline.ready_by = course.field, course.stages, math.inf
+    refused: dict[str, str] = {}
+    while True:
+        first, *rest = finalists = ranked(stage, field.baseline, field.wishes, refused)
+        others = [one.candidate for one in (finalists if first.misses else rest)]
+        result = stage.results[first.cell.id]
+        decision = Decision(
+            model=field.space.workload.model,
+            wishes=field.wishes,
+            pick=None if first.misses else first.candidate,
+            others=(*others, *course.ledger.beside(finalists)),
+            notes=(*field.notes, *_remarks(first, result)),
+        )
+        if first.misses:
+            return decision, None
+        stages.say(f"Writing {first.candidate.name} to {near(folder)}, and checking its script")
+        lines = [f"{name}: {text}." for name, text in recommendation.figures(first.candidate)]
+        try:
+            handover = hand_over(first.cell, result, course.pool, folder, lines)
+            return replace(decision, notes=(*decision.notes, *handover.notes)), handover
+        except Failure as failure:
+            refused[first.cell.id] = f"it could not be handed over ({failure.reason})"
+            stages.say(f"  {refused[first.cell.id]}")
+
+
+def _remarks(first: Ranked, result: Result) -> Sequence[str]:
+    """What qualifies the figures of the pick, or of the nearest miss."""
+    workload, said = first.cell.workload, []
+    if result.cut_rows:
+        said.append(
+            f"seq_len={workload.seq_len} cuts {result.cut_rows:,.0f} rows. So will predict.py."
+        )
+    if not workload.data:
+        inputs = f"{workload.seq_len} random tokens" if workload.seq_len else "seeded noise"
+        said.append(f"Without data, calls were timed on {inputs}.")
+    if result.contended:
+        said.append("Other programs used the CPU during timing. Stop them, and tune again.")
+    return said
+
+
+def _logged(decision: Decision, handover: Handover, opening: sweep.Opening) -> Decision:
+    """A store that is down costs the model in MLflow, and not the folder."""
+    from duelbench.store.model import log_model
+
+    assert decision.pick
+    kind, loader = (handover.head, handover.medium), loader_of(handover.medium)
+    try:
+        if not (run_id := decision.pick.run_id):
+            raise StoreError("its run is not in the store.")
+        client, folder = opening.open_store().client, handover.folder
+        uri = log_model(client, opening.uri, run_id, folder, kind, loader, handover.requirements)
+    except StoreError as error:
+        return replace(decision, notes=(*decision.notes, f"The model was not logged: {error}"))
+    return replace(decision, model_uri=uri)
+
+
+def _print(
+    decision: Decision, handover: Handover | None, stages: Stages, uri: str, output: TextIO | None
+) -> None:
+    terminal.print_decision(console := terminal.console_for(output or sys.stdout), decision)
+    lines, last = {}, stages.sweeps[-1]
+    if handover:
+        script = shlex.join(["python", near(handover.folder / "predict.py"), "FILE"])
+        lines["Run"] = f"{script} (checked on {handover.checked_rows} rows)"
+    lines |= {"Model": decision.model_uri} if decision.model_uri else {}
+    lines |= {"Report": near(last.folder / "report.html"), "MLflow": ui_command(last, uri)}
+    console.print()
+    for name, text in lines.items():
+        console.print(terminal.printable(f"{name + ':':8} {text}"), soft_wrap=True)

@@ -1,0 +1,59 @@
+"""The chart of a decision: each candidate's speed against its agreement."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.ticker import FormatStrFormatter, MaxNLocator
+
+from duelbench.colours import colour_of
+from duelbench.decision import BASELINE, CONFIRMED, Candidate, Decision
+from duelbench.report.charts import INK, LINE, STYLE, WIDTH, Chart, Palette, svg_of, wrapped
+
+_CAPTION = (
+    "Speed against agreement. Finalists have their 95% intervals, and the pick has a ring. Grey "
+    "dots lost in the search, which judges few rows. The dashed line is --min-agreement."
+)
+_WITHOUT_DATA = " Without data, lossless setups are drawn at 100%."
+
+
+def _place(one: Candidate) -> tuple[float, float]:
+    return one.speedup or 0, 100 * (1 if one.agreement is None else one.agreement)
+
+
+def tradeoff_chart(decision: Decision) -> Iterator[Chart]:
+    everyone = [*filter(None, [decision.pick]), *decision.others]
+    shown = [one for one in everyone if one.speedup and (one.lossless or one.agreement is not None)]
+    if not (finalists := [one for one in shown if one.stage == CONFIRMED]):
+        return
+    names = [wrapped(one.name) for one in finalists]
+    legend = 0.2 + LINE * sum(name.count("\n") + 1 for name in names)
+    with matplotlib.rc_context(STYLE):
+        figure = Figure((WIDTH, height := legend + 2.6))
+        figure.subplots_adjust(0.19, 0.45 / height, 0.96, 1 - legend / height)
+        panel, palette = figure.subplots(), Palette([one.name for one in finalists])
+        panel.axhline(100 * decision.wishes.min_agreement, color=INK, linestyle="--", linewidth=1)
+        for one in (one for one in shown if one.stage != CONFIRMED):
+            panel.plot(*_place(one), ".", color=INK, alpha=0.35)
+        handles = [_drawn(panel, one, palette) for one in finalists]
+        if decision.pick in finalists:
+            panel.plot(*_place(finalists[0]), "o", color=INK, markersize=15, fillstyle="none")
+        panel.set(xlabel=f"speed against {BASELINE}", ylabel="agreement, %")
+        panel.margins(0.08)
+        panel.set_xlim(left=0)
+        panel.xaxis.set(major_locator=MaxNLocator(5), major_formatter=FormatStrFormatter("%gx"))
+        panel.set_yticks([tick for tick in panel.get_yticks()[1:-1] if tick <= 100 + 1e-9])
+        figure.legend(handles, names, loc="upper center", frameon=False)
+        svg = svg_of(figure)
+    has_data = any(one.agreement is not None for one in shown)
+    yield Chart("decision", _CAPTION + _WITHOUT_DATA * (not has_data), svg)
+
+
+def _drawn(panel: Any, one: Candidate, palette: Palette) -> Any:
+    (x, y), colour = _place(one), colour_of(one.setup)
+    if one.speedup_low and one.speedup_high:
+        panel.hlines(y, one.speedup_low, one.speedup_high, color=colour)
+    if one.agreement_low and one.agreement_high:
+        panel.vlines(x, 100 * one.agreement_low, 100 * one.agreement_high, color=colour)
+    return panel.plot(x, y, **palette.style(one.name) | {"color": colour, "linestyle": ""})[0]

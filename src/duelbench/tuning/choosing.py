@@ -1,0 +1,103 @@
+"""Choose among the finalists of a confirmation, and say why each of the others lost."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from duelbench.cells import Cell
+from duelbench.decision import CONFIRMED, Candidate, Wishes
+from duelbench.keys import Setup
+from duelbench.report import digits
+from duelbench.results import Estimate
+from duelbench.tuning.figures import Miss, Stage, candidate_of, misses_of, unmeasured
+
+#: Files that differ by less than this factor are of one size.
+_LIKE_SIZE = 1.05
+
+
+class Ranked(NamedTuple):
+    cell: Cell
+    candidate: Candidate
+    misses: list[Miss]
+
+
+def ranked(
+    stage: Stage, baseline: Setup, wishes: Wishes, refused: Mapping[str, str]
+) -> list[Ranked]:
+    """The pick first, if any fits; then the others that fit, by speed; then the nearest misses.
+
+    ``refused`` says, by the cell's id, why one cannot be handed over.
+    """
+    found = [_judged(cell, stage, baseline, wishes, refused) for cell in stage.cells.values()]
+    missing = [one for one in found if one.misses]
+    missing.sort(key=lambda one: sorted((m.times_over for m in one.misses), reverse=True))
+    missing = [_lost(one, ", and ".join(miss.text for miss in one.misses)) for one in missing]
+    if not (fitting := [one for one in found if not one.misses]):
+        return missing
+    first = fitting[0].cell
+    fitting.sort(key=lambda one: -(stage.speedup(one.cell, first) or Estimate(1)).value)
+    tied = [one for one in fitting if not _is_behind(one.cell, fitting[0].cell, stage)]
+    pick = _preferred(tied)
+    others = (_lost(one, _why(one, pick, stage)) for one in fitting if one is not pick)
+    return [pick, *others, *missing]
+
+
+def _judged(
+    cell: Cell, stage: Stage, baseline: Setup, wishes: Wishes, refused: Mapping[str, str]
+) -> Ranked:
+    result, plain = stage.results[cell.id], replace(cell, setup=baseline)
+    if not result.timing:
+        failed = replace(unmeasured(cell), run_id=result.run_id)
+        return Ranked(cell, failed, [Miss(float("inf"), failure_of(result.status, result.reason))])
+    speedup = Estimate(1, 1, 1) if cell.id == plain.id else stage.speedup(cell, plain)
+    one = candidate_of(cell, stage, speedup, wishes)
+    one = replace(one, stage=CONFIRMED, is_baseline=cell.id == plain.id)
+    unfit = [refused[cell.id]] if cell.id in refused else []
+    unfit += ["its outputs could not be checked"] * (result.output_error is None)
+    return Ranked(cell, one, [*(Miss(float("inf"), t) for t in unfit), *misses_of(one, wishes)])
+
+
+def failure_of(status: str, reason: str) -> str:
+    return f"{status}: {reason.partition(chr(10))[0][:200].rstrip('.')}"
+
+
+def _is_behind(cell: Cell, other: Cell, stage: Stage) -> bool:
+    """Surely slower, and seemingly by more than the margin.
+
+    Setups that did not fit in memory together have no interval. Only a wide gap tells them apart.
+    """
+    if cell is other or not (lead := stage.speedup(other, cell)):
+        return False
+    is_sure = lead.low > 1 if lead.low else lead.value > 1.5
+    return is_sure and lead.value > 1 + stage.results[cell.id].margin
+
+
+def _preferred(tied: Sequence[Ranked]) -> Ranked:
+    """The lossless, then the smaller, then what the user has, then the one that seems faster."""
+    tied = [one for one in tied if one.candidate.lossless] or tied
+    smallest = min(map(_size, tied))
+    tied = [one for one in tied if _size(one) <= smallest * _LIKE_SIZE]
+    return next((one for one in tied if one.candidate.is_baseline), tied[0])
+
+
+def _size(one: Ranked) -> float:
+    return one.candidate.model_size_mb or float("inf")
+
+
+def _why(one: Ranked, pick: Ranked, stage: Stage) -> str:
+    speed = stage.speedup(one.cell, pick.cell)
+    assert speed
+    if _is_behind(one.cell, pick.cell, stage):
+        return f"it is {digits.factor(speed)} slower than the pick ({digits.interval(speed)})"
+    tie = f"its speed cannot be told from the pick's ({digits.interval(speed)})"
+    if _is_behind(pick.cell, one.cell, stage):  # though the pick ties with a third that leads
+        tie = f"it is {digits.interval(speed)} than the pick, which ties with the fastest"
+    if pick.candidate.lossless and not one.candidate.lossless:
+        return f"{tie}, and it is lossy"
+    if _size(one) > _size(pick) * _LIKE_SIZE:
+        return f"{tie}, and its files are larger"
+    return f"{tie}, and " + ("it is a change" if pick.candidate.is_baseline else "it seems slower")
+
+
+def _lost(one: Ranked, why: str) -> Ranked:
+    return one._replace(candidate=replace(one.candidate, why=why))

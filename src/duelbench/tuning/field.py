@@ -1,0 +1,192 @@
+"""Who competes, and on which rows. It takes a look at the checkpoint, and one run of PyTorch."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from duelbench.cells import Cell, grouped
+from duelbench.data import rows as data
+from duelbench.decision import Wishes
+from duelbench.errors import BadInput, DuelbenchError
+from duelbench.keys import Setup, Workload
+from duelbench.measure.agreement import MEASURES
+from duelbench.measure.feeding import Feed, feed_for
+from duelbench.measure.pool import Pool
+from duelbench.measure.process import Failure
+from duelbench.measure.worker import JOINED_TOKENS
+from duelbench.media import TEXT
+from duelbench.tuning import candidates, schedule
+from duelbench.tuning.figures import rows_needed
+from duelbench.tuning.schedule import Sizes
+from duelbench.tuning.space import Space
+from duelbench.worker.replies import Surveyed
+
+_FEWEST_FOR_A_MEAN = 20
+_EXTRAS = {"torchao": "torchao", "nncf": "openvino"}
+
+
+@dataclass(frozen=True)
+class Field:
+    space: Space
+    wishes: Wishes
+    setups: list[Setup]  # without the baseline
+    #: The batches and paddings. Setups are searched at the first.
+    shapes: list[Workload]
+    left_out: list[tuple[Cell, str]]
+    notes: list[str]
+    feed: Feed  # for building, with the rows to calibrate on
+    download_s: float
+    # Of plain PyTorch
+    item_s: float
+    peak_bytes: int
+    # These are 0 without data.
+    rows: int
+    spare_rows: int  # that calibration leaves
+    needed_rows: int  # for a setup that changes no answer to show --min-agreement
+
+    @property
+    def baseline(self) -> Setup:
+        return self.space.baseline
+
+    @property
+    def search_rows(self) -> int:
+        return schedule.search_rows(self.spare_rows, self.needed_rows)
+
+    @property
+    def confirm_rows(self) -> int:
+        return self.spare_rows - self.search_rows
+
+    @property
+    def saving_of_the_reference(self) -> float:
+        """The share of its time at batch 1 that it saves by answering short texts in batches."""
+        readings = self.feed.readings
+        tokens = readings.get("timed_tokens", math.inf) / readings.get("timed_rows", 1)
+        return 0.45 * (tokens < JOINED_TOKENS / 8)
+
+    def sized(self, workload: Workload, sizes: Sizes, is_confirming: bool) -> Workload:
+        if not self.rows:
+            return workload
+        skipped, judged = self.search_rows * is_confirming, sizes.judge_rows or None
+        return replace(workload, time_rows=sizes.time_rows, judge_rows=judged, skip_rows=skipped)
+
+
+def field_of(space: Space, wishes: Wishes, pool: Pool) -> Field:
+    """Raises where not even plain PyTorch can run the checkpoint on these rows."""
+    try:
+        return _field_of(space, wishes, pool)
+    except Failure as failure:
+        kind = DuelbenchError if failure.status in ("oom", "crashed", "timeout") else BadInput
+        raise kind(f"cannot tune {space.workload.model}: {failure.reason.rstrip('.')}.") from None
+
+
+def _field_of(space: Space, wishes: Wishes, pool: Pool) -> Field:
+    workload, seed = space.workload, space.workload.seed
+    found = data.rows_of(workload) if workload.data else None
+    total, spare = (len(found.chosen), len(found.spare(seed))) if found else (0, 0)
+    setups, emulated = candidates.setups_in(space, wishes)
+    plain = Cell(workload, space.baseline)
+    survey, missing = _surveyed(plain, setups, pool)
+    opened = pool[plain].open()
+    if opened["longest"] and workload.positions > opened["longest"]:
+        cure = f"use seq_len={opened['longest']} or less"
+        raise Failure("too_long", f"it takes fewer than {workload.positions} tokens; {cure}")
+    shapes = _shapes(space, wishes, opened["medium"], total or math.inf)
+    needed = _needed(survey["head"], wishes)
+    notes = _on_missing(setups, missing, space)
+    setups = [setup for setup in setups if setup.id not in missing]
+    if shortage := _shortage(space, wishes, opened["medium"], (total, spare, needed)):
+        lossy = sorted({s.dtype for s in setups if not candidates.is_lossless(s)} - {"float32"})
+        if (kept := list(filter(candidates.is_lossless, setups))) != setups:
+            if space.values_of("dtype") and "float32" not in (space.values_of("dtype") or ()):
+                raise BadInput(f"dtype={','.join(lossy)} may change answers. {shortage}")
+            notes.append(f"Only lossless setups competed, not {', '.join(lossy)}. {shortage}")
+        setups = kept
+    elif emulated:
+        notes.append(f"Not tried: {' and '.join(emulated)}, which this processor would emulate.")
+    few = {"time_rows": 8, "judge_rows": 1} if found else {}
+    plain = Cell(replace(shapes[0], **few), space.baseline)  # type: ignore[arg-type]
+    feed = feed_for(plain, opened, (plain, *(replace(plain, setup=s) for s in setups)), pool)
+    item_s, peak_bytes = _tried(plain, feed, pool)
+    left_out = [
+        (Cell(shapes[0], setup), f"{package} is not installed")
+        for setup, package in missing.values()
+    ]
+    rest = feed, survey["download_s"], item_s, peak_bytes, total, spare, needed or 0
+    return Field(space, wishes, setups, shapes, left_out, notes, *rest)
+
+
+def _surveyed(
+    plain: Cell, setups: Sequence[Setup], pool: Pool
+) -> tuple[Surveyed, dict[str, tuple[Setup, str]]]:
+    """Also, by their ids, the setups that lack a package, each with its name."""
+    surveys: list[Surveyed] = []
+    missing: dict[str, tuple[Setup, str]] = {}
+    for same in grouped([plain.setup, *setups], lambda setup: setup.python).values():
+        asked = sorted({name for setup in same for name in candidates.packages_of(setup)})
+        surveys.append(pool.ask_encoder(replace(plain, setup=same[0]), "survey", packages=asked))
+        for setup in same:
+            lacks = [
+                name for name in candidates.packages_of(setup) if name in surveys[-1]["missing"]
+            ]
+            missing |= {setup.id: (setup, lacks[0])} if lacks else {}
+    return surveys[0], missing
+
+
+def _on_missing(
+    setups: Sequence[Setup], missing: dict[str, tuple[Setup, str]], space: Space
+) -> list[str]:
+    notes = []
+    for package, same in grouped(missing.values(), lambda pair: pair[1]).items():
+        setup = same[0][0]
+        install = f"pip install '.[{_EXTRAS.get(package, setup.framework)}]'"
+        notes.append(f"{package} is not installed. In duelbench's checkout, run: {install}")
+    if missing and len(missing) >= len(setups) and space.typed & {"framework", "dtype"}:
+        raise BadInput(" ".join(notes))
+    return notes
+
+
+def _shapes(space: Space, wishes: Wishes, medium: str, rows: float) -> list[Workload]:
+    batches = candidates.batches_in(space, wishes, rows)
+    first, *paddings = candidates.paddings_in(space, wishes, medium)
+    middle = batches[len(batches) // 2 - bool(wishes.max_p95_ms and len(batches) > 1)]
+    nearest_first = sorted(batches, key=lambda batch: abs(math.log(batch / middle)))
+    pairs = [*((batch, first) for batch in nearest_first), *((middle, one) for one in paddings)]
+    return [replace(space.workload, batch=batch, padding=padding) for batch, padding in pairs]
+
+
+def _needed(head: str, wishes: Wishes) -> int | None:
+    """None where no number of rows would do."""
+    if "cosine" in MEASURES[head].name and wishes.min_agreement < 1:
+        return _FEWEST_FOR_A_MEAN
+    return rows_needed(wishes.min_agreement)
+
+
+def _shortage(space: Space, wishes: Wishes, medium: str, rows: tuple[int, int, int | None]) -> str:
+    """Why no lossy setup could show --min-agreement, if that is so."""
+    (total, spare, needed), least = rows, f"--min-agreement {wishes.min_agreement:g}"
+
+    def is_enough(spare: int) -> bool:
+        return needed is not None and spare - schedule.search_rows(spare, needed) >= needed
+
+    if total >= data.FEWEST_TO_CALIBRATE and is_enough(spare):
+        return ""
+    most, unit = (data.MOST_ROWS, "rows") if medium == TEXT else (data.MOST_FILES, "files")
+    counts = itertools.takewhile(most.__ge__, itertools.count(data.FEWEST_TO_CALIBRATE))
+    enough = next((n for n in counts if is_enough(n - data.calibrated_of(n))), None)
+    if enough is None:
+        return f"The {most:,} {unit} that duelbench uses at most cannot show {least}. Lower it."
+    if not space.workload.data:
+        return f"With data= and {enough:,} {unit} or more, their answers could be judged."
+    copies = ", of which some are copies" * (total - data.calibrated_of(total) > spare)
+    return f"To show {least} takes {enough:,} different {unit} or more; data has {total:,}{copies}."
+
+
+def _tried(plain: Cell, feed: Feed, pool: Pool) -> tuple[float, int]:
+    """Its seconds for one item, and its peak. They serve to plan the time and the memory."""
+    worker = pool[plain]
+    prepared = worker.prepare(feed.timed, feed.checked)
+    calls_ms = worker.turn(1, 0, 0)["latency_ms"]
+    worker.retire()
+    items = feed.readings.get("timed_rows", plain.workload.batch)
+    return sum(calls_ms) / 1000 / items, prepared["peak_bytes"] or 10**9

@@ -1,0 +1,152 @@
+"""A candidate's figures from its samples, and the limits that they miss."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from duelbench.analysis import compared
+from duelbench.cells import Cell
+from duelbench.decision import Candidate, Wishes
+from duelbench.measure.environment import threads_of
+from duelbench.report import digits
+from duelbench.results import Estimate, Result, Sample, percent_of
+from duelbench.stats import passes, shares
+from duelbench.stats.intervals import geometric_mean_of
+from duelbench.stats.offsets import ALLOWANCE
+from duelbench.stats.tail import p95_of
+from duelbench.tuning.candidates import is_lossless
+
+#: A peak is one reading. benchmarks/peak_memory.py holds it within this share of a bare script's.
+MEMORY_ALLOWANCE = 0.1
+#: A lossless setup whose agreement is surely below this has a fault that the output check missed.
+_LEAST_OF_A_LOSSLESS = 0.99
+_MOST_ROWS_NAMED = 100_000
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One measured race, by its cells' ids."""
+
+    cells: dict[str, Cell]
+    results: dict[str, Result]
+    samples: dict[str, Sequence[Sample]]
+
+    @property
+    def timed(self) -> list[Cell]:
+        return [cell for key, cell in self.cells.items() if self.results[key].timing]
+
+    def speedup(self, cell: Cell, over: Cell) -> Estimate | None:
+        """For each item. It has no interval unless the two took turns."""
+        pair = [self.results[one.id] for one in (over, cell)]
+        return compared(pair, self.samples, pair[0].label)[1].speedup
+
+
+class Miss(NamedTuple):
+    times_over: float  # infinite where it was not measured
+    text: str
+    is_of_agreement: bool = False
+
+
+def unmeasured(cell: Cell, why: str = "") -> Candidate:
+    one = cell.workload
+    return Candidate(
+        setup=cell.setup.label,
+        threads=threads_of(cell.setup),
+        batch=one.batch,
+        padding=None if one.padding == "longest" else one.padding,
+        lossless=is_lossless(cell.setup),
+        why=why,
+    )
+
+
+def candidate_of(cell: Cell, stage: Stage, speedup: Estimate | None, wishes: Wishes) -> Candidate:
+    result, samples = stage.results[cell.id], stage.samples[cell.id]
+    timing, memory_mb = result.timed, result.memory_mb
+    tail = p95_of(samples, ALLOWANCE) if timing.latency_p95_ms else (None, None, None)
+    speed, cost = speedup or (None, None, None), _cost(result, samples, wishes.price_per_hour)
+    return replace(
+        unmeasured(cell),
+        run_id=result.run_id,
+        speedup=speed[0],
+        speedup_low=speed[1],
+        speedup_high=speed[2],
+        latency_median_ms=timing.latency_median_ms,
+        latency_p95_ms=timing.latency_p95_ms,
+        latency_p95_low_ms=tail[1],
+        latency_p95_high_ms=tail[2],
+        preprocess_ms=result.preprocess_ms,
+        items_per_s=timing.items_per_s,
+        agreement=result.agreement,
+        agreement_low=result.agreement_low,
+        agreement_high=result.agreement_high,
+        agreement_rows=int(result.agreement_rows) if result.agreement_rows else None,
+        agreement_measure=result.agreement_measure or None,
+        neighbour_overlap=result.neighbour_overlap,
+        accuracy=result.accuracy,
+        accuracy_change=result.accuracy_change,
+        peak_memory_mb=memory_mb,
+        peak_memory_low_mb=memory_mb and memory_mb / (1 + MEMORY_ALLOWANCE),
+        peak_memory_high_mb=memory_mb and memory_mb * (1 + MEMORY_ALLOWANCE),
+        model_size_mb=result.model_size_mb,
+        cost_per_million=cost[0],
+        cost_per_million_low=cost[1],
+        cost_per_million_high=cost[2],
+    )
+
+
+def _cost(result: Result, samples: Sequence[Sample], price: float | None) -> list[float | None]:
+    """Of one process that preprocesses a batch and then runs it, without a pause."""
+    if price is None:
+        return [None] * 3
+    call_ms, items = result.timed.latency_mean_ms, passes.items_per_call(result, result.batch)
+    middle, low, high = geometric_mean_of([s.latency_ms for s in passes.evened(samples, result)])
+    factors = 1, low and low / middle / (1 + ALLOWANCE), high and high / middle * (1 + ALLOWANCE)
+    for_each_ms = price / 3.6 / items  # a million items, and 3.6 million ms in an hour
+    return [f and (call_ms * f + (result.preprocess_ms or 0)) * for_each_ms for f in factors]
+
+
+def rows_needed(least: float, share: float = 1) -> int | None:
+    """For the lower end of this ``share`` of like answers to reach ``least``, if it can."""
+    counts = itertools.accumulate(itertools.count(), lambda n, _: n + 1 + n // 200, initial=1)
+    for rows in itertools.takewhile(lambda rows: rows <= _MOST_ROWS_NAMED, counts):
+        if (shares.exact_share(math.floor(share * rows), rows).low or 0) >= least:
+            return rows
+    return None
+
+
+def misses_of(one: Candidate, wishes: Wishes) -> list[Miss]:
+    """Each limit is held against the unfavourable end. What is unknown is not known to fit."""
+    ends = (
+        ("p95", one.latency_p95_ms, one.latency_p95_high_ms, wishes.max_p95_ms, "ms"),
+        ("memory", one.peak_memory_mb, one.peak_memory_high_mb, wishes.max_memory_mb, "MB"),
+    )
+    found = []
+    for name, value, high, limit, unit in ends:
+        if limit and not (value and high):
+            found.append(Miss(math.inf, f"its {name} was not measured"))
+        elif limit and value and high and high > limit:
+            said = f"is {digits.significant(value)} {unit} and may be " * (value <= limit) or "is "
+            shown = digits.above(high if value <= limit else value, limit)
+            text = f"its {name} {said}{shown} {unit}, over the limit of {limit:,.5g}"
+            found.append(Miss(high / limit, text))
+    return [*filter(None, [_too_unlike(one, wishes.min_agreement)]), *found]
+
+
+def _too_unlike(one: Candidate, least: float) -> Miss | None:
+    value, low, high = one.agreement, one.agreement_low, one.agreement_high
+    if one.lossless and (high is None or high >= min(least, _LEAST_OF_A_LOSSLESS)):
+        return None
+    if value is None or low is None:
+        return Miss(math.inf, "its agreement was not measured", True)
+    if low >= least:
+        return None
+    times_over, wanted = (1 - low) / max(1 - least, 1e-9), f"{least * 100:g}%"
+    text = f"its agreement is {percent_of(value)}% on {one.agreement_rows:,} rows"
+    if value <= least:
+        return Miss(times_over, f"{text}, not above {wanted}", True)
+    text += f" and may be {percent_of(low)}%, below {wanted}"
+    needed = "cosine" not in str(one.agreement_measure) and rows_needed(least, value)
+    more = needed and needed > (one.agreement_rows or 0)
+    return Miss(times_over, text + f"; about {needed:,} rows would show it" * bool(more), True)

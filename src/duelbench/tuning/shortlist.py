@@ -1,0 +1,131 @@
+"""What the search has seen of each cell, and which of them go on."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from duelbench.cells import Cell, grouped
+from duelbench.decision import SEARCHED, Candidate, Wishes
+from duelbench.report import digits
+from duelbench.results import Estimate, percent_of
+from duelbench.tuning.candidates import family_of
+from duelbench.tuning.figures import MEMORY_ALLOWANCE, Stage, candidate_of
+
+#: The upper end of a p95 usually lies this far above the figure.
+_ROOM_FOR_A_P95 = 1.2
+#: A short search cannot order two cells that are closer than this.
+_CLOSE = 1.15
+_MOST_LOSSY = 3
+
+
+@dataclass(frozen=True)
+class Seen:
+    cell: Cell
+    candidate: Candidate
+    score: float  # its speed-up over plain PyTorch at the first shape
+    item_s: float
+    ready_s: float  # what it costs to get a worker this far
+    #: By how many times it seems to miss each limit, where it does.
+    over: dict[str, float]
+
+    @property
+    def is_plausible(self) -> bool:
+        return not self.over
+
+    @property
+    def doubt(self) -> str:
+        one = self.candidate
+        if "agreement" in self.over:
+            return (
+                f"its agreement was {percent_of(one.agreement or 0)}% on {one.agreement_rows} rows"
+            )
+        if "memory" in self.over:
+            return f"its {digits.if_known(one.peak_memory_mb)} MB were near the limit, or over it"
+        return "its slowest calls were too near the limit for the p95, or over it" * bool(self.over)
+
+
+def seen_in(stage: Stage, wishes: Wishes, anchor_score: float = 1) -> list[Seen]:
+    """``anchor_score`` is that of the race's first cell."""
+    found, first = [], next(iter(stage.cells.values()))
+    for cell in stage.timed:
+        result = stage.results[cell.id]
+        score = anchor_score * (stage.speedup(cell, first) or Estimate(1)).value
+        one = replace(candidate_of(cell, stage, Estimate(score), wishes), stage=SEARCHED)
+        p95_ms = float(np.percentile([call.latency_ms for call in stage.samples[cell.id]], 95))
+        over = {
+            "agreement": wishes.min_agreement
+            / max(one.agreement_high or 1, 1e-9)
+            * (not one.lossless),
+            "memory": (result.memory_mb or np.inf)
+            * (1 + MEMORY_ALLOWANCE)
+            / (wishes.max_memory_mb or np.nan),
+            "p95": p95_ms * _ROOM_FOR_A_P95 / (wishes.max_p95_ms or np.nan),
+        }
+        ready_s = (result.load_s or 0) + (result.prepare_s or 0)
+        item_s = 1 / (result.timed.items_per_s or 1)
+        found.append(
+            Seen(cell, one, score, item_s, ready_s, {k: v for k, v in over.items() if v > 1})
+        )
+    return found
+
+
+def best_first(seen: Collection[Seen], ignoring: Collection[str] = ()) -> list[Seen]:
+    """Those that seem to fit, by speed; then the nearest misses. Wrong answers come last."""
+
+    def order(one: Seen) -> tuple[bool, float, float]:
+        over = [times for limit, times in one.over.items() if limit not in ignoring]
+        return "agreement" in one.over, max(over, default=1), -one.score
+
+    return sorted(seen, key=order)
+
+
+def leaders_of(seen: Collection[Seen], wishes: Wishes) -> list[Seen]:
+    """Whose threads and batches are worth varying. A smaller batch may yet meet the limits."""
+    ignoring = ("p95", "memory") if wishes.goal == "throughput" else ("p95",)
+    best = best_first(seen, ignoring)[:2]
+    return [one for one in best if one.score * _CLOSE >= best[0].score]
+
+
+def finalists_of(seen: Collection[Seen], baseline_id: str) -> tuple[list[Seen], list[Seen]]:
+    """In the order of their claim on the time. Also the lossless ones to fall back on.
+
+    The second lossy one is of another engine, which may agree where the first does not.
+    """
+    best = best_first([one for one in seen if one.cell.setup.id != baseline_id])
+    if not best:
+        return [], []
+    families = [same[0] for same in grouped(best, lambda one: family_of(one.cell.setup)).values()]
+    lossless = [one for one in families if one.candidate.lossless][:2]
+    cut = families.index(lossless[0]) if lossless else None
+    lossy = [one for one in families[:cut] if "agreement" not in one.over]
+    engines = grouped(lossy, lambda one: one.cell.setup.framework).values()
+    fronts = [same[0] for same in engines][:2]
+    lossy = [*fronts, *(one for one in lossy if one not in fronts)][:_MOST_LOSSY]
+    if not lossy:
+        return [*(lossless or families[:1]), *_variants(best)], []
+    close = [one for one in lossless if one.score * _CLOSE**2 >= lossy[0].score]
+    return [lossy[0], *close[:1], *lossy[1:], *_variants(best)], lossless
+
+
+def _variants(best: Sequence[Seen]) -> list[Seen]:
+    """The leader with other threads, where the search could not tell which is better."""
+    leader, *others = best
+    return [
+        one
+        for one in others
+        if family_of(one.cell.setup) == family_of(leader.cell.setup)
+        and one.cell.workload == leader.cell.workload
+        and one.score * _CLOSE >= leader.score
+    ][:1]
+
+
+def safer_than(leader: Seen, seen: Collection[Seen]) -> list[Seen]:
+    """The leader's setup at the next smaller batch, in case a limit is missed after all."""
+    smaller = [
+        one
+        for one in seen
+        if one.cell.setup.id == leader.cell.setup.id
+        and one.cell.workload.batch < leader.cell.workload.batch
+    ]
+    return sorted(smaller, key=lambda one: -one.cell.workload.batch)[:1]

@@ -1,0 +1,222 @@
+"""What ``tune`` tries, how it shares its time and its rows, and what it makes of a race."""
+
+import json
+import math
+import random
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from place import scripted
+from synthetic import measurements_for
+
+from duelbench.analysis import results_of
+from duelbench.config.planning import plan_sweep
+from duelbench.data.rows import Row, Rows
+from duelbench.decision import Decision, Wishes
+from duelbench.keys import Workload
+from duelbench.measure import machine
+from duelbench.measure.measuring import Observer, measure, open_pool
+from duelbench.report import recommendation
+from duelbench.report.page import page_of
+from duelbench.results import Sample
+from duelbench.stats.shares import exact_share
+from duelbench.stats.tail import p95_of
+from duelbench.tuning import candidates, schedule, shortlist
+from duelbench.tuning.choosing import ranked
+from duelbench.tuning.figures import Stage, rows_needed
+from duelbench.tuning.space import space_of
+
+pytestmark = pytest.mark.usefixtures("offline")
+PLAIN, ORT, ORT8, OV = "torch-eager", "ort-graph", "ort-graph-int8", "openvino-graph"
+
+
+def stage_of(ms, misses=0, sizes=None, memory=None, rows=1000, turns=240):
+    """``ms`` has each setup's call, or its status. int8 changes ``misses`` answers."""
+    command = "task=predict framework=torch,ort,openvino dtype=float32,int8"
+
+    def calls(cell):
+        one = ms.get(cell.label, "error")
+        return one if isinstance(one, str | list) else [one] * turns
+
+    plan, (race,) = measurements_for(command, calls)
+    kept = []
+    for one in (one for one in race if one.cell.label in ms):
+        share = exact_share(rows - misses * one.cell.setup.is_lossy, rows)
+        own = dict(zip(("agreement", "agreement_low", "agreement_high"), share, strict=True))
+        own["model_size_mb"] = (sizes or {}).get(one.cell.label, 268)
+        own["peak_memory_mb"] = (memory or {}).get(one.cell.label, 500)
+        kept.append(replace(one, agreement_rows=rows, agreement_measure="share", **own))
+    return Stage(
+        {one.cell.id: one.cell for one in kept},
+        {result.cell_id: result for result in results_of(kept, plan.settings)},
+        {one.cell.id: one.samples for one in kept},
+    )
+
+
+def decided(stage, refused=(), **wishes):
+    cells = list(stage.cells.values())
+    unfit = {cell.id: "its script fails" for cell in cells if cell.label in refused}
+    first, *rest = everyone = ranked(stage, cells[0].setup, Wishes(**wishes), unfit)
+    others = tuple(one.candidate for one in (everyone if first.misses else rest))
+    pick = None if first.misses else first.candidate
+    return Decision(model="<b>m</b>", wishes=Wishes(**wishes), pick=pick, others=others)
+
+
+def test_the_fastest_that_fits_wins_and_each_other_has_its_reason():
+    decision = decided(stage_of({PLAIN: 40, ORT: 20, ORT8: 10, OV: "oom"}, misses=5))
+    assert (
+        decision.pick.setup == ORT8 and decision.pick.speedup_low < 4 < decision.pick.speedup_high
+    )
+    assert [one.setup for one in decision.others] == [ORT, PLAIN, OV]
+    whys = [one.why for one in decision.others]
+    assert whys[0].startswith("it is 2.0") and whys[2] == "oom: made-up oom"
+    assert f"The runner-up is {ORT}" in recommendation.runner_up(decision)
+
+
+def test_agreement_is_judged_on_its_lower_end_and_the_rows_that_would_do_are_named():
+    decision = decided(stage_of({PLAIN: 40, ORT: 20, ORT8: 10}, misses=3, rows=300))
+    assert decision.pick.setup == ORT
+    assert "is 99.00% on 300 rows and may be 97.10%, below 98%; about" in decision.others[-1].why
+    assert rows_needed(0.98) == 183 and rows_needed(1) is None
+    needed = rows_needed(0.98, 0.99)
+    assert exact_share(math.floor(0.99 * needed), needed).low >= 0.98 and needed < 1000
+
+
+def test_a_lossless_setup_needs_no_rows():
+    assert decided(stage_of({PLAIN: 40, ORT: 20}, rows=5), min_agreement=1).pick.setup == ORT
+
+
+@pytest.mark.parametrize(
+    ("ms", "sizes", "pick", "why"),
+    [
+        ({PLAIN: 40, ORT: 20.3, ORT8: 20}, {ORT8: 70}, ORT, "it is lossy"),
+        ({PLAIN: 40, ORT: 20, OV: 20.3}, {OV: 130}, OV, "its files are larger"),
+        ({PLAIN: 20.3, ORT: 20}, {ORT: 267}, PLAIN, "it is a change"),
+    ],
+)
+def test_a_tie_goes_to_the_lossless_then_the_smaller_then_what_the_user_has(ms, sizes, pick, why):
+    decision = decided(stage_of(ms, sizes=sizes))
+    assert decision.pick.setup == pick and decision.others[0].why.endswith(why)
+    assert recommendation.headline(decision).startswith("Keep what you have") == (pick == PLAIN)
+
+
+def test_limits_are_judged_on_the_unfavourable_end():
+    stage = stage_of({PLAIN: 40, ORT: 20, OV: 10}, memory={OV: 480, ORT: 400})
+    assert decided(stage, max_memory_mb=500).pick.setup == ORT
+    assert decided(stage, max_memory_mb=530).pick.setup == OV
+    p95_ms, high_ms = (getattr(decided(stage).pick, f"latency_p95_{n}ms") for n in ("", "high_"))
+    assert decided(stage, max_p95_ms=high_ms).pick.setup == OV
+    nothing = decided(stage, max_p95_ms=(p95_ms + high_ms) / 2)
+    assert nothing.pick is None and nothing.document()["speedup"] is None
+    assert f"The nearest miss is {OV}: its p95 is 10." in recommendation.headline(nothing)
+
+
+def test_a_p95_that_was_not_measured_does_not_fit():
+    decision = decided(stage_of({PLAIN: 40, ORT: 20}, turns=20), max_p95_ms=1000)
+    assert decision.pick is None and decision.others[0].why == "its p95 was not measured"
+
+
+def test_a_pick_whose_script_fails_gives_way():
+    decision = decided(stage_of({PLAIN: 40, ORT: 20, OV: 10}), refused=[OV])
+    assert (decision.pick.setup, decision.others[-1].why) == (ORT, "its script fails")
+
+
+def test_a_million_calls_of_36_ms_take_ten_hours():
+    pick = decided(stage_of({PLAIN: 36}), price_per_hour=2).pick
+    assert pick.cost_per_million_low < 20 < pick.cost_per_million_high
+    assert pick.cost_per_million == pytest.approx(20, rel=0.01)
+
+
+def test_a_decision_reads_back_and_opens_the_report_with_its_chart():
+    stage = stage_of({PLAIN: 40, ORT: 20, ORT8: 10}, misses=5)
+    decision = decided(stage, price_per_hour=1)
+    assert Decision.of(json.loads(decision.text)) == decision
+    page = page_of(list(stage.results.values()), decision=decision)
+    body = page.html.partition("<body>")[2]
+    assert body.index(f"Deploy {ORT8}") < body.index("<svg") < body.index('id="answer"')
+    assert "agreement, %" in page.charts["decision.svg"] and "<b>m" not in body
+
+
+def test_the_interval_of_a_p95_holds_even_where_slow_calls_come_in_bursts():
+    chance, held = np.random.default_rng(0), 0
+    truth = math.exp(1.645 * math.hypot(0.1, 0.2))
+    for _ in range(40):
+        calls = np.exp(chance.normal(0, 0.1, (20, 1)) + chance.normal(0, 0.2, (20, 12)))
+        _, low, high = p95_of([Sample(0, turn, ms) for (turn, _), ms in np.ndenumerate(calls)])
+        held += low <= truth <= high < 1.5 * truth
+    assert held >= 36
+    assert p95_of([Sample(0, turn, 1.0) for turn in range(71)]).high is None
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(st.lists(st.integers(0, 150), min_size=16, max_size=400), st.integers(1, 30))
+def test_no_text_is_in_two_of_calibration_search_and_confirmation(texts, count):
+    chosen = tuple(Row(n, (str(text),), None, text) for n, text in enumerate(texts))
+    rows = Rows(chosen, len(chosen), chosen[0], "")
+    calibration = {chosen[place].inputs for place in rows.for_calibration(0)}
+    search, confirm = (
+        [chosen[place].inputs for place in rows.judged_for(Workload(**part), ())]
+        for part in ({"judge_rows": count}, {"skip_rows": count})
+    )
+    assert sorted([*calibration, *search, *confirm]) == sorted({row.inputs for row in chosen})
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_confirmation_is_planned_to_fit_its_time_and_to_have_a_p95(seed):
+    chance = random.Random(seed)
+    items_s, batch = [chance.uniform(0.001, 0.02) for _ in range(3)], chance.choice([1, 4])
+    sizes = schedule.for_confirming(120, items_s, sum(items_s), batch, (2000, 1800), True)
+    assert sizes.samples >= 100 and sizes.judge_rows >= 1000
+    assert (sizes.samples * batch + sizes.judge_rows) * sum(items_s) <= 120
+
+
+def labels_for(monkeypatch, *keys, instructions="avx2", **wishes):
+    monkeypatch.setattr(machine, "facts", lambda: {"hardware.cpu_instructions": instructions})
+    space = space_of(["checkpoint=org/name", *keys], [], Wishes(**wishes))
+    setups, _ = candidates.setups_in(space, Wishes(**wishes))
+    return [setup.label for setup in candidates.in_order(setups, False)]
+
+
+def test_candidates_come_from_the_declarations_and_keys_narrow_them(monkeypatch):
+    everyone = labels_for(monkeypatch)
+    assert len(everyone) == 12 and PLAIN not in everyone
+    assert {f"{OV}-int8_static", f"{ORT8}-fusions.true", OV} < set(everyone[:4])
+    assert f"{OV}-bf16" in labels_for(monkeypatch, instructions="amx_tile")
+    assert labels_for(monkeypatch, "framework=ort", "dtype=int8", "options.fusions=false") == [ORT8]
+    assert labels_for(monkeypatch, "framework=openvino", "dtype=bf16") == [f"{OV}-bf16"]
+    assert len(labels_for(monkeypatch, "framework=openvino", goal="throughput")) == 4
+    on_a_card = labels_for(monkeypatch, "device=cuda")
+    assert {"torch-eager-cuda-fp16", "torch-eager-cuda-tf32.true"} < set(on_a_card)
+    assert all("cuda" in one and "int8" not in one and OV not in one for one in on_a_card)
+
+
+def test_the_search_sends_on_what_may_fit_and_keeps_a_lossless_one_behind_it():
+    def shortlisted(**made):
+        stage = stage_of({PLAIN: 40, ORT: 20, ORT8: 10, OV: 22}, rows=80, **made)
+        seen = shortlist.seen_in(stage, Wishes())
+        lists = shortlist.finalists_of(seen, seen[0].cell.setup.id)
+        return [[one.cell.label for one in each] for each in lists]
+
+    assert shortlisted(misses=2) == [[ORT8], [ORT, OV]]
+    assert shortlisted(misses=12) == [[ORT, OV], []]
+
+
+def test_a_cell_that_is_not_ready_in_time_costs_only_itself_and_turns_end_on_time():
+    _, presets, *keys = scripted(
+        "accelerator=none,xla", "measure.samples=3000", prepare_ms_xla=600_000
+    )  # fmt: skip
+    plan = plan_sweep(keys, [presets]).plan
+
+    class Late(Observer):
+        def loaded(self, cell, facts):
+            if cell is plan.cells[1]:
+                pool.limits.deadline.ready_by = pool.limits.deadline.done_by = time.monotonic()
+
+    with open_pool(plan.settings, Late(), None) as pool:
+        ((first, second),) = measure(plan.cells, plan.settings, pool=pool)
+    assert (first.status, second.status) == ("ok", "timeout") and "--minutes" in second.reason
+    assert len({sample.turn for sample in first.samples}) == 6

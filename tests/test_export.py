@@ -1,0 +1,199 @@
+"""A handed-over folder answers as the setup that was measured, for every head and engine."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import tiny_heads
+import tiny_media
+from place import scripted
+
+from duelbench.analysis import results_of
+from duelbench.config.planning import plan_sweep
+from duelbench.errors import BadInput
+from duelbench.handover import checking, script
+from duelbench.handover.handing import hand_over
+from duelbench.handover.target import filling, free_folder
+from duelbench.measure.measuring import Observer, measure, open_pool
+from duelbench.measure.process import Failure
+
+#: Each head once, and between them each way of running. Then what its script has to hold.
+CASES = {
+    "nli": ("accelerator=torchscript options.freezing=true batch=4", "torch.jit.load"),
+    "multi": ("dtype=bfloat16 options.attention=eager threads=1", "attn_implementation='eager'"),
+    "reranker": ("dtype=int8 batch=4 padding=max_length seq_len=24", "quantize_(model"),
+    "entities": ("framework=ort options.fusions=true dtype=int8 batch=4", "ORT_ENABLE_ALL"),
+    "qa": ("batch=3", "set_num_threads"),
+    "masked": ("accelerator=compile", "torch.compile(forward, dynamic=True"),
+    "embedder": ("batch=4 padding=sorted", "order = sorted("),
+    "resnet": ("framework=openvino options.performance_hint=throughput batch=4", "graph.reshape"),
+    "ctc": ("batch=2 padding=sorted", "resample_poly"),
+}
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    expected = tiny_heads.made_in(folder := tmp_path_factory.mktemp("heads"))
+    (folder / "heads.json").write_text(json.dumps(expected))
+    tiny_media.made_in(folder)
+    for name, (*_, rows) in tiny_heads.KINDS.items():
+        lines = (json.dumps(dict(zip("ab", row, strict=False))) + "\n" for row in rows)
+        (folder / f"{name}.jsonl").write_text("".join(lines))
+    return folder
+
+
+def data_of(home, name):
+    if name in tiny_media.KINDS:
+        return [f"data={home / tiny_media.KINDS[name][1]}"]
+    is_pair = len(tiny_heads.KINDS[name][2][0]) == 2
+    return [f"data={home / name}.jsonl", "columns=[a,b]" if is_pair else "columns=a"]
+
+
+def handed_over(home, name, keys, folder):
+    quick = ["task=predict", "measure.samples=2", "measure.warmup=0", f"lock_dir={home}/locks"]
+    plan = plan_sweep([f"checkpoint={home / name}", *data_of(home, name), *quick, *keys]).plan
+    with open_pool(plan.settings, Observer(), None) as pool:
+        pool.is_hurried = True
+        (race,) = measure(plan.cells, plan.settings, pool=pool)
+        (result,) = results_of(race, plan.settings)
+        assert result.status == "ok", result.reason
+        return hand_over(plan.cells[0], result, pool, folder, ["A *sentence*."])
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_script_answers_as_the_setup_does(home, name, tmp_path, monkeypatch):
+    seen, printed_by = {}, checking.printed_by
+
+    def watched(file, lines, *rest):
+        seen.update(lines=lines.read_text().splitlines(), printed=printed_by(file, lines, *rest))
+        return seen["printed"]
+
+    monkeypatch.setattr(checking, "printed_by", watched)
+    keys, sign = CASES[name]
+    handover = handed_over(home, name, keys.split(), folder := tmp_path / "out")
+    assert sorted(os.listdir(folder)) == ["README.md", "model", "predict.py", "requirements.txt"]
+    source = (folder / "predict.py").read_text()
+    assert sign in source and "import duelbench" not in source and source.count("\n") < 140
+    assert any("torch" in line for line in handover.requirements) == ("framework" not in keys)
+    assert handover.checked_rows == len(seen["printed"]) == len(seen["lines"]) > 5
+    assert len(set(map(json.dumps, seen["printed"]))) > 1  # or any script would pass
+    for line, answer in zip(seen["lines"], seen["printed"], strict=True):
+        spans = answer.get("entities", [answer] if name == "qa" else [])
+        text = line.rpartition("\t")[2]
+        for span in spans:  # each word is one token
+            assert text[span["start"] : span["end"]] == span["text"]
+            assert len(span["text"].split()) == span["tokens"][1] - span["tokens"][0] + 1
+
+
+@pytest.mark.parametrize(
+    ("head", "printed", "ours"),
+    [
+        ("classifier", {"label": "b", "score": 0.9}, 0),
+        ("classifier", {"label": "a", "score": 0.8}, 0),
+        ("classifier", {"label": "a", "score": float("nan")}, 0),
+        ("multi-label classifier", {"labels": ["a"]}, [0, 1]),
+        ("scorer", {"score": 1.2}, 1.0),
+        ("embedder", {"embedding": [2, 0]}, [1, 0]),
+        ("embedder", {"embedding": [1]}, [1, 1]),
+        ("masked words", {"token_ids": [4]}, [5]),
+        ("token classifier", {"entities": [{"tokens": [1, 2], "label": "a"}]}, [[1, 1, "a"]]),
+        ("question answering", {"tokens": [1, 2]}, [1, 3]),
+        ("speech", {"text": "ba"}, [0, 1]),
+    ],
+)
+def test_another_answer_fails_the_check(head, printed, ours):
+    scores = [0.9] if head == "classifier" else []
+    with pytest.raises(Failure, match="not the measured setup's answer"):
+        checking.check_answers([printed], head, ["a", "b"], [ours], scores)
+
+
+@pytest.fixture(scope="module")
+def exported(home, tmp_path_factory, empty_store):
+    """A run without data, in a project whose path and variable would break careless code."""
+    project = tmp_path_factory.mktemp("it's here")
+    (project / "mlflow.db").write_bytes(empty_store.read_bytes())
+
+    def duelbench(*words, code=0):
+        command = [sys.executable, "-m", "duelbench", *words, f"lock_dir={home}/locks"]
+        done = subprocess.run(command, cwd=project, capture_output=True, text=True)
+        assert done.returncode == code, done.stderr
+        return done
+
+    keys = ["framework=openvino", "task=predict", "seq_len=16", "threads=1", "measure.samples=2"]
+    duelbench(f"checkpoint={home}/classifier", *keys, "env.ODD='\"]; raise SystemExit #'")
+    (run_id,) = (path.parents[1].name for path in project.glob("mlruns/*/artifacts/config.yaml"))
+    assert "--trust" in duelbench("export", run_id, "out", code=2).stderr
+    assert "own answers on 25 rows" in duelbench("export", run_id, "out", "--trust").stdout
+    return project / "out"
+
+
+def predicted(folder, content, *flags):
+    (file := folder.parent / "lines.txt").write_bytes(content)
+    command = [sys.executable, *flags, folder / "predict.py", file]
+    return subprocess.run(command, capture_output=True, text=True, cwd="/")
+
+
+def test_export_gives_the_makers_answers_without_pytorch_or_duelbench(exported, home):
+    done = predicted(exported, "\n".join(tiny_heads.TEXTS).encode(), "-X", "importtime")
+    labels = [json.loads(line)["label"] for line in done.stdout.splitlines()]
+    expected = json.loads((home / "heads.json").read_text())["classifier"]
+    assert labels == [["no", "yes"][number] for number in expected]
+    imported = {line.rpartition("| ")[2].strip() for line in done.stderr.splitlines()}
+    assert "openvino" in imported and not imported & {"torch", "duelbench", "tensorflow"}
+    assert "'INFERENCE_NUM_THREADS': 1," in (exported / "predict.py").read_text()
+
+
+def test_the_script_reads_a_file_as_people_save_it(exported):
+    clean = predicted(exported, b"ba de\nfo gu ki\n").stdout
+    assert clean.count("\n") == 2
+    assert predicted(exported, b"\xef\xbb\xbfba de\r\n\r\nfo gu ki").stdout == clean
+    for encoding in ("utf-16", "utf-16-le"):
+        done = predicted(exported, "ba de\n".encode(encoding))
+        assert (done.returncode, done.stdout) == (1, "") and "Save it as UTF-8" in done.stderr
+
+
+def test_a_script_that_fails_leaves_nothing(home, tmp_path, monkeypatch):
+    texts_of = script.texts_of
+    wrong = {"predict.py": 'print(\'{"label": "no", "score": 1}\\n\' * 25, end=\'\')'}
+    monkeypatch.setattr(script, "texts_of", lambda *given: texts_of(*given) | wrong)
+    with pytest.raises(Failure, match="not the measured setup's answer"):
+        handed_over(home, "classifier", [], tmp_path / "out")
+    assert not os.listdir(tmp_path)
+
+
+def test_export_refuses_what_it_cannot_hand_over(here):
+    here(*scripted())
+    summary = next(r for r in here.all_runs() if "status" not in r.data.tags).info.run_id
+    assert "task=forward" in here("export", here.runs()[0].info.run_id, "out", code=2).err
+    assert "not a cell's run" in here("export", summary, "out", code=2).err
+    assert "no run id" in here("export", "abc", "out", code=2).err
+    assert not (here.folder / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"), [("framework=tf", "framework=tf"), ("framework=ort", "random weights")]
+)
+def test_only_real_weights_in_the_three_engines_are_handed_over(keys, cause):
+    from duelbench.handover.handing import refusal_of
+
+    (cell,) = plan_sweep([keys, "task=predict"]).plan.cells
+    assert cause in refusal_of(cell)
+    real = replace(cell, workload=replace(cell.workload, weights="pretrained"))
+    assert (refusal_of(real) is None) == (keys == "framework=ort")
+
+
+def test_nothing_of_the_users_is_replaced(tmp_path):
+    (mine := tmp_path / "predict.py").write_text("mine")
+    (tmp_path / "link").symlink_to("gone")
+    for taken in (tmp_path, mine, mine / "below", tmp_path / "link", ""):
+        with pytest.raises(BadInput):
+            free_folder(taken)
+    folder = free_folder(tmp_path / "new" / "deeper")
+    with pytest.raises(BadInput, match="appeared meanwhile"), filling(folder) as partial:
+        for name in ("a", "b"):
+            (partial / name).write_text("ours")
+        (folder / "b").write_text("mine")
+    assert os.listdir(folder) == ["b"] and (folder / "b").read_text() == mine.read_text()

@@ -1,0 +1,144 @@
+"""``duelbench tune`` from end to end, on a tiny classifier."""
+
+import contextlib
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import urllib.request
+
+import pytest
+import tiny_heads
+from place import Place, free_port, wait_until
+
+import duelbench
+from duelbench.store.connection import MlflowClient
+
+_chance = random.Random(1)
+TEXTS = [" ".join(_chance.choices(tiny_heads.WORDS, k=_chance.randint(4, 20))) for _ in range(200)]
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    expected = tiny_heads.made_in(folder := tmp_path_factory.mktemp("heads"))
+    (folder / "rows.txt").write_text("\n".join(TEXTS))
+    (folder / "labels.json").write_text(json.dumps(expected["classifier"]))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def tuned(home, tmp_path_factory, empty_store):
+    """With minutes enough that no limit is reached, however busy the machine is."""
+    place = Place(tmp_path_factory.mktemp("project"))
+    shutil.copy(empty_store, place.folder)
+    keys = [f"checkpoint={home}/classifier", f"data={home}/rows.txt", "framework=ort"]
+    keys += ["dtype=float32,int8", "options.fusions=true", "threads=1", "mlflow.tags.team=a"]
+    flags = "--minutes 30 --min-agreement 70% --max-p95 5s --price-per-hour 2 --output deploy"
+    output, _ = (process := place.start("tune", *keys, *flags.split())).communicate()
+    assert process.returncode == 0, output
+    place.output = " ".join(output.split())
+    place.decision = json.loads((place.folder / "deploy/decision.json").read_text())
+    return place
+
+
+def test_the_decision_holds_the_figures_of_the_confirming_run_and_of_no_other(tuned):
+    decision, runs = tuned.decision, tuned.runs()
+    (run,) = (run for run in runs if run.info.run_id == decision["run_id"])
+    assert (run.data.tags["tune.stage"], run.data.tags["team"]) == ("confirm", "a")
+    assert (decision["setup"], decision["batch"]) == (run.data.tags["setup"], 1)
+    for name in ("speedup", "agreement", "agreement_low", "latency_p95_ms", "model_size_mb"):
+        assert decision[name] == pytest.approx(run.data.metrics[name])
+    assert decision["latency_p95_ms"] < decision["latency_p95_high_ms"] <= 5000
+    search = [run for run in runs if run.data.tags["tune.stage"] == "search"]
+    assert {r.data.params["judge_rows"] for r in search} <= set(map(str, range(1, 9)))
+    assert run.data.params["skip_rows"] == "8" and decision["agreement_rows"] == 200 - 50 - 8
+    everyone = {decision["setup"], *(one["setup"] for one in decision["others"] if one["why"])}
+    assert everyone == {run.data.tags["setup"] for run in search} and len(everyone) == 3
+    assert "The runner-up is" in tuned.output and "for a million items" in tuned.output
+
+
+def test_its_sweeps_are_ordinary_ones_and_the_last_opens_on_the_decision(
+    tuned, monkeypatch, capsys
+):
+    monkeypatch.chdir(tuned.folder)
+    here, run_id = Place(tuned.folder, capsys), tuned.decision["run_id"]
+    assert "with 1 thread, batch 1." in here("report").text
+    assert "0 of " in here("resume").err
+    for source in ([], [run_id]):
+        body = here("report", *source, "--format=html").out.partition("<body>")[2]
+        assert (
+            body.index("with 1 thread, batch 1.") < body.index("agreement, %") < body.index("<nav>")
+        )
+    assert "would have 1 cell" in here("rerun", run_id, "--dry-run").out
+    assert len(tuned.all_runs()) == len(tuned.runs()) + 2  # a summary for each stage
+
+
+def test_mlflow_serves_the_winner_after_the_project_has_moved(tuned, home, tmp_path):
+    moved = Place(shutil.copytree(tuned.folder, tmp_path / "moved"))
+    subprocess.run([sys.executable, "-m", "duelbench", "resume"], cwd=moved.folder, check=True)
+    uri, port = tuned.decision["model_uri"], free_port()
+    logged = MlflowClient(moved.uri).get_logged_model(uri.removeprefix("models:/"))
+    assert str(moved.folder) in logged.artifact_location
+    command = f"mlflow models serve -m {uri} -h 127.0.0.1 -p {port} --env-manager local".split()
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    variables = os.environ | {"MLFLOW_TRACKING_URI": moved.uri, "PATH": path}
+    server = subprocess.Popen(command, cwd=tmp_path, env=variables, process_group=0)
+
+    def ask():
+        assert server.poll() is None
+        body = json.dumps({"dataframe_records": [{"text": text} for text in TEXTS[:9]]}).encode()
+        address, kind = f"http://127.0.0.1:{port}/invocations", {"Content-Type": "application/json"}
+        with contextlib.suppress(OSError):
+            return json.load(urllib.request.urlopen(urllib.request.Request(address, body, kind)))
+
+    try:
+        served = wait_until(ask)["predictions"]
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)
+    (tmp_path / "lines").write_text("\n".join(TEXTS[:9]))
+    script = [sys.executable, tuned.folder / "deploy/predict.py", tmp_path / "lines"]
+    assert served == list(map(json.loads, subprocess.check_output(script).splitlines()))
+
+
+def test_from_python_nothing_may_fit_and_without_data_only_the_lossless_compete(here, home):
+    keys = [f"checkpoint={home}/embedder", "accelerator=eager", "seq_len=8", "batch=2,4"]
+    wishes = {"goal": "throughput", "max_memory": "2MB", "minutes": 30, "output": "out"}
+    decision = duelbench.tune(*keys, f"lock_dir={here.folder}", **wishes)
+    assert {run.data.params["batch"] for run in here.runs()} == {"2", "4"}
+    assert decision["setup"] is None and not (here.folder / "out").exists()
+    assert "over the limit of 2" in decision["others"][0]["why"]
+    assert "Only lossless setups competed" in decision["notes"][0]
+    assert "With data= and" in decision["notes"][0]
+    assert "Nothing fits. The nearest miss is torch-eager at batch" in here("report").text
+
+
+def test_too_few_rows_for_a_lossy_dtype_are_refused_with_the_number_needed(here, home):
+    keys = [f"checkpoint={home}/classifier", f"data={home}/rows.txt", "dtype=int8"]
+    assert "takes 254 different rows or more; data has 200." in here("tune", *keys, code=2).text
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("task=generate", "only task=predict"),
+        ("framework=tf", "not torch, ort or openvino"),
+        ("weights=random", "random weights"),
+        ("batch=1,2", "or add --goal throughput"),
+        ("seq_len=8,16", "one value for seq_len"),
+        ("measure.samples=5", "--minutes decides"),
+        ("baseline=ort", "plain PyTorch"),
+        ("hydra/launcher=joblib", "hydra/launcher"),
+        ("--minutes 0.5", "Use 1 or more"),
+        ("--minutes nan", "above 0"),
+        ("--min-agreement 98", "such as 0.98"),
+        ("--max-p95 soon", "such as 50ms"),
+        ("--goal cheap", "invalid choice"),
+        ("--output .", "already holds"),
+    ],
+)
+def test_bad_input_is_refused_before_anything_is_written(here, offline, words, cause):
+    assert cause in here("tune", "checkpoint=org/name", *words.split(), code=2).text
+    assert os.listdir(here.folder) == ["mlflow.db"]
