@@ -32,8 +32,8 @@ from duelbench.measure.measuring import Observer, measure, open_pool
 from duelbench.results import Estimate
 from duelbench.stats import paired
 from duelbench.store.folder import open_sweep
+from duelbench.tuning.candidates import key_of
 from duelbench.tuning.figures import Stage, candidate_of, misses_of
-from duelbench.tuning.ledger import key_of
 
 #: The checkpoint, the flags, the keys of the first sweep, and the shapes of the second.
 CASES = {

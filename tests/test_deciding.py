@@ -198,7 +198,7 @@ def test_the_search_sends_on_what_may_fit_and_keeps_a_lossless_one_behind_it():
     def shortlisted(**made):
         stage = stage_of({PLAIN: 40, ORT: 20, ORT8: 10, OV: 22}, rows=80, **made)
         seen = shortlist.seen_in(stage, Wishes())
-        lists = shortlist.finalists_of(seen, seen[0].cell.setup.id)
+        lists = shortlist.finalists_of(seen, seen[0].cell.setup.id, Wishes())
         return [[one.cell.label for one in each] for each in lists]
 
     assert shortlisted(misses=2) == [[ORT8], [ORT, OV]]

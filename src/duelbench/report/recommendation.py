@@ -46,7 +46,7 @@ def _agreement(one: Candidate) -> str:
     said += f", on {one.agreement_rows:,} rows that neither calibration nor the search judged"
     if one.neighbour_overlap is not None:
         said += f"; it keeps {percent_of(one.neighbour_overlap, 1)}% of each row's ten neighbours"
-    return "lossless, and " * one.lossless + said
+    return said + "; it is lossless" * one.lossless
 
 
 def figures(one: Candidate) -> Iterator[tuple[str, str]]:

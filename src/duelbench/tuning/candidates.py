@@ -36,6 +36,14 @@ _BATCHES = {"cpu": (4, 8, 16, 32, 64), "cuda": (16, 32, 64, 128, 256)}
 _FEWER = {"cpu": (1, 2, 4, 8, 16), "cuda": (4, 8, 32, 64, 128)}
 
 
+Key = tuple[str, int, str]
+
+
+def key_of(cell: Cell) -> Key:
+    """The same in every stage, though each has rows of its own."""
+    return cell.setup.id, cell.workload.batch, cell.workload.padding
+
+
 def is_lossless(setup: Setup) -> bool:
     """It passes the output check as float32 does."""
     return setup.dtype == "float32" and not option_tolerance(setup)

@@ -58,7 +58,8 @@ def _judged(
 
 
 def failure_of(status: str, reason: str) -> str:
-    return f"{status}: {reason.partition(chr(10))[0][:200].rstrip('.')}"
+    first = reason.partition("\n")[0].removeprefix("RuntimeError: ")
+    return f"{status}: {first[:200].rstrip('.')}"
 
 
 def _is_behind(cell: Cell, other: Cell, stage: Stage) -> bool:

@@ -7,16 +7,16 @@ from dataclasses import replace
 from duelbench.cells import Cell
 from duelbench.keys import Workload
 from duelbench.tuning import schedule, shortlist
+from duelbench.tuning.candidates import key_of
 from duelbench.tuning.choosing import ranked
 from duelbench.tuning.course import Course
 from duelbench.tuning.figures import Stage
-from duelbench.tuning.ledger import key_of
 from duelbench.tuning.schedule import CELL_S, RACE_S, Sizes
 from duelbench.tuning.shortlist import Seen
 
 #: The share of ``_AMPLE_ROWS`` below which a second, a third and any later finalist gives way.
 _WORTH_KEEPING, _AMPLE_ROWS = (0.4, 0.6, 1), 1400
-_ROWS_FOR_THE_LOSSLESS = 200
+_ROWS_WITHOUT_A_DOUBT = 300
 #: Of ``--minutes``. Without a confirmed finalist there is no answer, so a race may overrun so far.
 _GRACE = 0.04
 _SECOND_RACE_S = 20
@@ -25,12 +25,11 @@ _SECOND_RACE_S = 20
 def confirmed(course: Course, seen: Sequence[Seen]) -> Stage:
     """A second race is run only where no lossy finalist fits, and the lossless had no place."""
     field, wishes = course.field, course.field.wishes
-    finalists, fallbacks = shortlist.finalists_of(seen, field.baseline.id)
+    finalists, fallbacks = shortlist.finalists_of(seen, field.baseline.id, wishes)
     best = next(iter(shortlist.best_first(seen)), None)
     shape = best.cell.workload if best else field.shapes[0]
     entries = _at(shape, [*finalists, *fallbacks[:1]])
-    if best and (wishes.max_p95_ms or wishes.max_memory_mb):
-        entries[1:1] = shortlist.safer_than(best, seen)
+    entries[1:1] = shortlist.second_shape_of(best, seen, wishes) if best else []
     stage = _race(course, shape, entries, seen)
     first, *rest = ranked(stage, field.baseline, wishes, {})
     is_untried = fallbacks and fallbacks[0].cell.setup not in (cell.setup for cell in stage.timed)
@@ -51,8 +50,8 @@ def _race(course: Course, shape: Workload, entries: list[Seen], seen: Sequence[S
     entries = list({key_of(one.cell): one for one in entries}.values())
     cells, sizes = _planned(course, shape, entries, seen)
     while len(entries) > 1 and not all(one.candidate.lossless for one in entries):
-        share = _WORTH_KEEPING[: len(entries) - 1][-1]
-        if sizes.judge_rows >= min(field.confirm_rows, max(share * _AMPLE_ROWS, field.needed_rows)):
+        ample = max(_WORTH_KEEPING[: len(entries) - 1][-1] * _AMPLE_ROWS, field.needed_rows)
+        if sizes.judge_rows >= min(_rows_wanted(course, entries, seen), ample):
             break
         cells, sizes = _planned(course, shape, entries := entries[:-1], seen)
     latest = clock.end + _GRACE * clock.seconds
@@ -74,16 +73,21 @@ def _planned(
         times.setdefault(key_of(one.cell), (one.cell, one.item_s))
     cells, items_s = zip(*times.values(), strict=True)
     seconds = clock.left_s - RACE_S - CELL_S * (len(cells) + 1) - sum(s.ready_s for s in entries)
-    rows = field.confirm_rows
-    if all(are_lossless := [one.candidate.lossless for one in entries]):
-        rows = min(rows, max(field.needed_rows, _ROWS_FOR_THE_LOSSLESS))
-    elif not any(are_lossless):
+    if entries and not any(one.candidate.lossless for one in entries):
         seconds -= max(_SECOND_RACE_S - 2 * _GRACE * clock.seconds, 0)
     return list(cells), schedule.for_confirming(
         seconds,
         items_s,
         sum(items_s) - plain_s * field.saving_of_the_reference * (shape.batch == 1),
         max(cell.workload.batch for cell in cells),
-        (field.rows, rows),
+        (field.rows, _rows_wanted(course, entries, seen)),
         bool(field.wishes.max_p95_ms),
     )
+
+
+def _rows_wanted(course: Course, entries: Sequence[Seen], seen: Sequence[Seen]) -> int:
+    """All of them, unless no finalist's agreement is in doubt."""
+    field = course.field
+    if all(shortlist.seems_to_agree(one, seen, field.wishes) for one in entries):
+        return min(field.confirm_rows, max(2 * field.needed_rows, _ROWS_WITHOUT_A_DOUBT))
+    return field.confirm_rows

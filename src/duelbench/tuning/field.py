@@ -17,12 +17,11 @@ from duelbench.measure.process import Failure
 from duelbench.measure.worker import JOINED_TOKENS
 from duelbench.media import TEXT
 from duelbench.tuning import candidates, schedule
-from duelbench.tuning.figures import rows_needed
+from duelbench.tuning.figures import FEWEST_FOR_A_MEAN, rows_needed
 from duelbench.tuning.schedule import Sizes
 from duelbench.tuning.space import Space
 from duelbench.worker.replies import Surveyed
 
-_FEWEST_FOR_A_MEAN = 20
 _EXTRAS = {"torchao": "torchao", "nncf": "openvino"}
 
 
@@ -62,7 +61,7 @@ class Field:
         """The share of its time at batch 1 that it saves by answering short texts in batches."""
         readings = self.feed.readings
         tokens = readings.get("timed_tokens", math.inf) / readings.get("timed_rows", 1)
-        return 0.45 * (tokens < JOINED_TOKENS / 8)
+        return 0.45 if tokens < JOINED_TOKENS / 8 else 0
 
     def sized(self, workload: Workload, sizes: Sizes, is_confirming: bool) -> Workload:
         if not self.rows:
@@ -158,7 +157,7 @@ def _shapes(space: Space, wishes: Wishes, medium: str, rows: float) -> list[Work
 def _needed(head: str, wishes: Wishes) -> int | None:
     """None where no number of rows would do."""
     if "cosine" in MEASURES[head].name and wishes.min_agreement < 1:
-        return _FEWEST_FOR_A_MEAN
+        return FEWEST_FOR_A_MEAN
     return rows_needed(wishes.min_agreement)
 
 

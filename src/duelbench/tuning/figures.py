@@ -22,6 +22,8 @@ from duelbench.tuning.candidates import is_lossless
 MEMORY_ALLOWANCE = 0.1
 #: A lossless setup whose agreement is surely below this has a fault that the output check missed.
 _LEAST_OF_A_LOSSLESS = 0.99
+#: Of rows, below which resampling them says too little.
+FEWEST_FOR_A_MEAN = 20
 _MOST_ROWS_NAMED = 100_000
 
 

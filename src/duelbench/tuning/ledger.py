@@ -7,24 +7,19 @@ from duelbench.cells import Cell
 from duelbench.decision import CONFIRMED, Candidate
 from duelbench.report import digits
 from duelbench.results import Estimate
+from duelbench.tuning.candidates import Key, family_of, key_of
 from duelbench.tuning.choosing import Ranked
 from duelbench.tuning.figures import unmeasured
 from duelbench.tuning.shortlist import Seen
 
-Key = tuple[str, int, str]
-
 _CLEARLY = 1.05
-
-
-def key_of(cell: Cell) -> Key:
-    """The same in every stage, though each has rows of its own."""
-    return cell.setup.id, cell.workload.batch, cell.workload.padding
 
 
 class Ledger:
     def __init__(self, left_out: Iterable[tuple[Cell, str]]) -> None:
         self._entries = {key_of(cell): unmeasured(cell, why) for cell, why in left_out}
         self._seen: dict[Key, Seen] = {}
+        self._disagreeing: set[str] = set()
 
     def drop(self, cell: Cell, why: str, run_id: str = "") -> None:
         self._entries[key_of(cell)] = replace(unmeasured(cell, why), run_id=run_id)
@@ -33,23 +28,29 @@ class Ledger:
         self._seen = {key_of(one.cell): one for one in seen}
 
     def confirmed(self, finalists: Iterable[Ranked]) -> None:
-        self._entries |= {key_of(one.cell): one.candidate for one in finalists}
+        for one in finalists:
+            self._entries[key_of(one.cell)] = one.candidate
+            if any(miss.is_of_agreement for miss in one.misses):
+                self._disagreeing.add(family_of(one.cell.setup))
 
     def beside(self, finalists: Sequence[Ranked]) -> list[Candidate]:
         """All but these: earlier finalists, then the search's by speed, then the untimed."""
+        self.confirmed(finalists)
         final = {key_of(one.cell) for one in finalists}
         entries = {key: one for key, one in self._entries.items() if key not in final}
-        best = max((one.score for one in self._seen.values() if one.is_plausible), default=None)
         searched = [
-            replace(one.candidate, why=_why(one, best))
+            replace(one.candidate, why=self._why(one, finalists[0]))
             for key, one in sorted(self._seen.items(), key=lambda pair: -pair[1].score)
             if key not in final and key not in entries
         ]
         earlier = [one for one in entries.values() if one.stage == CONFIRMED]
         return [*earlier, *searched, *(one for one in entries.values() if not one.stage)]
 
-
-def _why(one: Seen, best: float | None) -> str:
-    if best and best > _CLEARLY * one.score:
-        return f"it was {digits.factor(Estimate(best / one.score))} slower than the search's best"
-    return one.doubt or "it was near the search's best, but got no place in the confirming race"
+    def _why(self, one: Seen, first: Ranked) -> str:
+        """``first`` is the pick, or the nearest miss."""
+        own = [s.score for s in self._seen.values() if s.cell.setup == first.cell.setup]
+        if own and max(own) > _CLEARLY * one.score and not first.misses:
+            return f"it was {digits.factor(Estimate(max(own) / one.score))} slower than the pick"
+        if family_of(one.cell.setup) in self._disagreeing:
+            return "it runs the files of a finalist whose agreement fell short"
+        return one.doubt or "it may be as good, but the confirming race had no place for it"

@@ -18,7 +18,7 @@ CELL_S, RACE_S = 1.5, 4
 _SLACK = 0.05
 #: Of the time after the baseline is loaded: the most for confirming, searching and varying.
 _CONFIRMING, _SEARCHING, _VARYING = 0.46, 0.13, 0.1
-_LONGEST_SEARCH_S, _LONGEST_TIMING_S = 90, 40
+_LONGEST_SEARCH_S, _LONGEST_TIMING_S = 90, 60
 _SEARCH_TURNS, _CONFIRM_TURNS = 8, 20
 _UNTIMED = 3  # passes, for preparing and warming up
 _FEWEST_ROWS, _MOST_SEARCH_ROWS = 8, 100
@@ -106,6 +106,7 @@ def for_confirming(
     calls = max(time_rows // batch, 1)
     turns = max(int(affordable / (calls * batch)) - _UNTIMED, FEWEST_FOR_MEDIAN)
     for_p95 = math.ceil((FEWEST_FOR_P95 if total else fewest_for(95)) / calls)
+    needs_p95 |= (for_p95 + _UNTIMED) * calls * batch * row_s < seconds - spare * answers_s
     turns = max(min(turns, max(_CONFIRM_TURNS, 2 * for_p95)), for_p95 * needs_p95)
     turns += turns % 2
     left_s = seconds - (turns + _UNTIMED) * calls * batch * row_s

@@ -10,10 +10,10 @@ from duelbench.measure import machine
 from duelbench.measure.building import Built, build
 from duelbench.measure.process import Failure
 from duelbench.tuning import candidates, schedule, shortlist
+from duelbench.tuning.candidates import key_of
 from duelbench.tuning.choosing import failure_of
 from duelbench.tuning.course import NO_TIME, Course
 from duelbench.tuning.figures import Stage
-from duelbench.tuning.ledger import key_of
 from duelbench.tuning.schedule import RACE_S
 from duelbench.tuning.shortlist import Seen
 

@@ -9,8 +9,8 @@ from duelbench.cells import Cell, grouped
 from duelbench.decision import SEARCHED, Candidate, Wishes
 from duelbench.report import digits
 from duelbench.results import Estimate, percent_of
-from duelbench.tuning.candidates import family_of
-from duelbench.tuning.figures import MEMORY_ALLOWANCE, Stage, candidate_of
+from duelbench.tuning.candidates import family_of, key_of
+from duelbench.tuning.figures import FEWEST_FOR_A_MEAN, MEMORY_ALLOWANCE, Stage, candidate_of
 
 #: The upper end of a p95 usually lies this far above the figure.
 _ROOM_FOR_A_P95 = 1.2
@@ -87,45 +87,52 @@ def leaders_of(seen: Collection[Seen], wishes: Wishes) -> list[Seen]:
     return [one for one in best if one.score * _CLOSE >= best[0].score]
 
 
-def finalists_of(seen: Collection[Seen], baseline_id: str) -> tuple[list[Seen], list[Seen]]:
+def finalists_of(
+    seen: Collection[Seen], baseline_id: str, wishes: Wishes
+) -> tuple[list[Seen], list[Seen]]:
     """In the order of their claim on the time. Also the lossless ones to fall back on.
 
     The second lossy one is of another engine, which may agree where the first does not.
     """
-    best = best_first([one for one in seen if one.cell.setup.id != baseline_id])
-    if not best:
+    if not (best := best_first([one for one in seen if one.cell.setup.id != baseline_id])):
         return [], []
     families = [same[0] for same in grouped(best, lambda one: family_of(one.cell.setup)).values()]
     lossless = [one for one in families if one.candidate.lossless][:2]
     cut = families.index(lossless[0]) if lossless else None
-    lossy = [one for one in families[:cut] if "agreement" not in one.over]
-    engines = grouped(lossy, lambda one: one.cell.setup.framework).values()
-    fronts = [same[0] for same in engines][:2]
-    lossy = [*fronts, *(one for one in lossy if one not in fronts)][:_MOST_LOSSY]
-    if not lossy:
+    if not (lossy := [one for one in families[:cut] if "agreement" not in one.over]):
         return [*(lossless or families[:1]), *_variants(best)], []
+    if seems_to_agree(lossy[0], seen, wishes):
+        lossy = [one for one in lossy if one.score * _CLOSE**2 >= lossy[0].score]
+    fronts = [same[0] for same in grouped(lossy, lambda one: one.cell.setup.framework).values()][:2]
+    lossy = [*fronts, *(one for one in lossy if one not in fronts)][:_MOST_LOSSY]
     close = [one for one in lossless if one.score * _CLOSE**2 >= lossy[0].score]
-    return [lossy[0], *close[:1], *lossy[1:], *_variants(best)], lossless
+    return [lossy[0], *close[:1], *lossy[1:2], *_variants(best), *lossy[2:]], lossless
+
+
+def seems_to_agree(one: Seen, seen: Collection[Seen], wishes: Wishes) -> bool:
+    """Whether even the search's few rows put its agreement above the limit."""
+    same = (s.candidate for s in seen if family_of(s.cell.setup) == family_of(one.cell.setup))
+    lows = (c.agreement_low or 0 for c in same if (c.agreement_rows or 0) >= FEWEST_FOR_A_MEAN)
+    return one.candidate.lossless or max(lows, default=0) >= wishes.min_agreement
 
 
 def _variants(best: Sequence[Seen]) -> list[Seen]:
-    """The leader with other threads, where the search could not tell which is better."""
-    leader, *others = best
+    """The leader's files run in another way, where the search could not tell which is better."""
+    setup = best[0].cell.setup
+    scores = {key_of(one.cell)[1:]: one.score for one in best if one.cell.setup == setup}
     return [
         one
-        for one in others
-        if family_of(one.cell.setup) == family_of(leader.cell.setup)
-        and one.cell.workload == leader.cell.workload
-        and one.score * _CLOSE >= leader.score
+        for one in best
+        if one.cell.setup != setup
+        and family_of(one.cell.setup) == family_of(setup)
+        and one.score * _CLOSE >= scores.get(key_of(one.cell)[1:], np.inf)
     ][:1]
 
 
-def safer_than(leader: Seen, seen: Collection[Seen]) -> list[Seen]:
-    """The leader's setup at the next smaller batch, in case a limit is missed after all."""
-    smaller = [
-        one
-        for one in seen
-        if one.cell.setup.id == leader.cell.setup.id
-        and one.cell.workload.batch < leader.cell.workload.batch
-    ]
-    return sorted(smaller, key=lambda one: -one.cell.workload.batch)[:1]
+def second_shape_of(leader: Seen, seen: Collection[Seen], wishes: Wishes) -> list[Seen]:
+    """The next smaller batch, in case a limit is missed after all; else one that came close."""
+    own = [one for one in seen if one.cell.setup == leader.cell.setup and one is not leader]
+    if wishes.max_p95_ms or wishes.max_memory_mb:
+        smaller = [one for one in own if one.cell.workload.batch < leader.cell.workload.batch]
+        return sorted(smaller, key=lambda one: -one.cell.workload.batch)[:1]
+    return [one for one in best_first(own) if one.score * _CLOSE >= leader.score][:1]
