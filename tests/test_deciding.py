@@ -5,6 +5,7 @@ import math
 import random
 import time
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from duelbench.decision import Decision, Wishes
 from duelbench.keys import Workload
 from duelbench.measure import machine
 from duelbench.measure.measuring import Observer, measure, open_pool
+from duelbench.measure.process import Limits
 from duelbench.report import recommendation
 from duelbench.report.page import page_of
 from duelbench.results import Sample
@@ -27,7 +29,11 @@ from duelbench.stats.shares import exact_share
 from duelbench.stats.tail import p95_of
 from duelbench.tuning import candidates, schedule, shortlist
 from duelbench.tuning.choosing import ranked
+from duelbench.tuning.confirming import confirmed
+from duelbench.tuning.course import Course
+from duelbench.tuning.field import Field
 from duelbench.tuning.figures import Stage, rows_needed
+from duelbench.tuning.ledger import Ledger
 from duelbench.tuning.space import space_of
 
 pytestmark = pytest.mark.usefixtures("offline")
@@ -203,6 +209,39 @@ def test_the_search_sends_on_what_may_fit_and_keeps_a_lossless_one_behind_it():
 
     assert shortlisted(misses=2) == [[ORT8], [ORT, OV]]
     assert shortlisted(misses=12) == [[ORT, OV], []]
+
+
+class Scripted:
+    """Races that take no time, in which int8 is the fastest and changes ``misses`` answers."""
+
+    def __init__(self, misses):
+        self.misses, self.races = misses, []
+
+    def race(self, name, cells, measure, failed):
+        self.races.append([cell.label for cell in cells])
+        ms = {label: {PLAIN: 40, ORT: 20, ORT8: 10}[label] for label in self.races[-1]}
+        return stage_of(ms, self.misses)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "misses", "races", "pick"),
+    [
+        (600, 0, [[PLAIN, ORT8, ORT]], ORT8),
+        (70, 0, [[PLAIN, ORT8]], ORT8),
+        (70, 50, [[PLAIN, ORT8], [PLAIN, ORT]], ORT),
+        (30, 0, [[PLAIN, ORT]], ORT),
+    ],
+)
+def test_a_lossless_setup_is_confirmed_wherever_no_lossy_one_can_be(seconds, misses, races, pick):
+    seen = shortlist.seen_in(stage_of({PLAIN: 40, ORT: 20, ORT8: 10}, rows=80), Wishes())
+    plain = seen[0].cell
+    space = replace(space_of(["checkpoint=org/name"], [], Wishes()), baseline=plain.setup)
+    made = SimpleNamespace(readings={}), 0, 0.04, 1, 1800, 1700, 183
+    field = Field(space, Wishes(), [], [plain.workload], [], [], *made)
+    clock = schedule.Schedule(time.monotonic(), seconds)
+    pool = SimpleNamespace(limits=Limits(1, 1, 1))
+    stage = confirmed(Course(field, pool, clock, stages := Scripted(misses), Ledger([])), seen)
+    assert stages.races == races and decided(stage).pick.setup == pick
 
 
 def test_a_cell_that_is_not_ready_in_time_costs_only_itself_and_turns_end_on_time():

@@ -15,11 +15,12 @@ from duelbench.handover.handing import hand_over, refusal_of
 from duelbench.handover.target import free_folder
 from duelbench.keys import Settings
 from duelbench.measure import lock
+from duelbench.measure.environment import threads_of
 from duelbench.measure.measuring import Observer, open_pool
 from duelbench.measure.process import Failure
 from duelbench.report import digits, wording
 from duelbench.report.terminal import printable
-from duelbench.results import Result
+from duelbench.results import Result, percent_of
 from duelbench.store.address import resolve_uri
 from duelbench.store.sources import RUN_ID
 
@@ -60,7 +61,8 @@ def main(options: Namespace) -> int:
 def _as_measured(cell: Cell, result: Result) -> Cell:
     """With the threads that it had, and the commit that the Hub had then."""
     revision = result.facts.get("model_commit", cell.workload.revision)
-    setup = replace(cell.setup, threads=int(result.params["threads"]))
+    threads, setup = int(result.params["threads"]), cell.setup
+    setup = setup if threads == threads_of(setup) else replace(setup, threads=threads)
     return Cell(replace(cell.workload, revision=revision), setup)
 
 
@@ -89,5 +91,9 @@ def _measured(result: Result) -> list[str]:
     if wording.is_challenger(result):
         lines.append(f"Against {result.baseline}: {wording.against_baseline(result)}.")
     if result.lossy or (result.agreement is not None and not result.is_reference):
-        lines.append(f"Against {result.reference}: {result.agreement_mark}.")
+        said = result.agreement_mark
+        if result.agreement_low is not None:
+            least = percent_of(result.agreement_low)
+            said += f" on {result.agreement_rows:,.0f} rows, and at least {least}%"
+        lines.append(f"Against {result.reference}: {said}.")
     return lines

@@ -102,7 +102,7 @@ def others_of(decision: Decision) -> Listing:
         )
         for one in timed
     ]
-    notes = ["Figures with 'about' are from the short search, and were not measured again."] * any(
+    notes = ["Speeds with 'about' rest on the short search, and were not measured again."] * any(
         one.stage == SEARCHED for one in timed
     )
     for why, same in grouped((o for o in decision.others if not o.stage), lambda o: o.why).items():

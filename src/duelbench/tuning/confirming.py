@@ -20,6 +20,7 @@ _ROWS_WITHOUT_A_DOUBT = 300
 #: Of ``--minutes``. Without a confirmed finalist there is no answer, so a race may overrun so far.
 _GRACE = 0.04
 _SECOND_RACE_S = 20
+_TOO_FEW_ROWS = "there was no time to judge enough rows for --min-agreement; raise --minutes"
 
 
 def confirmed(course: Course, seen: Sequence[Seen]) -> Stage:
@@ -30,14 +31,22 @@ def confirmed(course: Course, seen: Sequence[Seen]) -> Stage:
     shape = best.cell.workload if best else field.shapes[0]
     entries = _at(shape, [*finalists, *fallbacks[:1]])
     entries[1:1] = shortlist.second_shape_of(best, seen, wishes) if best else []
+    if fallbacks and _planned(course, shape, entries[:1], seen)[1].judge_rows < field.needed_rows:
+        for one in (one for one in finalists if not one.candidate.lossless):
+            course.ledger.drop(one.cell, _TOO_FEW_ROWS)
+        return _lossless_race(course, fallbacks, seen)
     stage = _race(course, shape, entries, seen)
     first, *rest = ranked(stage, field.baseline, wishes, {})
     is_untried = fallbacks and fallbacks[0].cell.setup not in (cell.setup for cell in stage.timed)
     if is_untried and (first.misses or first.candidate.is_baseline):
         course.ledger.confirmed([first, *rest])
-        shape = fallbacks[0].cell.workload
-        return _race(course, shape, _at(shape, fallbacks), seen)
+        return _lossless_race(course, fallbacks, seen)
     return stage
+
+
+def _lossless_race(course: Course, fallbacks: Sequence[Seen], seen: Sequence[Seen]) -> Stage:
+    shape = fallbacks[0].cell.workload
+    return _race(course, shape, _at(shape, fallbacks), seen)
 
 
 def _at(shape: Workload, entries: Sequence[Seen]) -> list[Seen]:

@@ -38,19 +38,27 @@ class Ledger:
         self.confirmed(finalists)
         final = {key_of(one.cell) for one in finalists}
         entries = {key: one for key, one in self._entries.items() if key not in final}
+        first = finalists[0]
+        own = max(
+            (s.score for s in self._seen.values() if s.cell.setup == first.cell.setup), default=0
+        )
+        # The search's figures are rough, so they are only placed beside the confirmed one.
+        scale = first.candidate.speedup / own if own and first.candidate.speedup else 1
         searched = [
-            replace(one.candidate, why=self._why(one, finalists[0]))
+            replace(
+                one.candidate,
+                speedup=one.score * scale,
+                why=self._why(one, own * (not first.misses)),
+            )
             for key, one in sorted(self._seen.items(), key=lambda pair: -pair[1].score)
             if key not in final and key not in entries
         ]
         earlier = [one for one in entries.values() if one.stage == CONFIRMED]
         return [*earlier, *searched, *(one for one in entries.values() if not one.stage)]
 
-    def _why(self, one: Seen, first: Ranked) -> str:
-        """``first`` is the pick, or the nearest miss."""
-        own = [s.score for s in self._seen.values() if s.cell.setup == first.cell.setup]
-        if own and max(own) > _CLEARLY * one.score and not first.misses:
-            return f"it was {digits.factor(Estimate(max(own) / one.score))} slower than the pick"
+    def _why(self, one: Seen, score_of_the_pick: float) -> str:
+        if (lead := score_of_the_pick / one.score) > _CLEARLY:
+            return f"it was {digits.factor(Estimate(lead))} slower than the pick"
         if family_of(one.cell.setup) in self._disagreeing:
             return "it runs the files of a finalist whose agreement fell short"
         return one.doubt or "it may be as good, but the confirming race had no place for it"
