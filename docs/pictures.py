@@ -17,17 +17,18 @@ PICTURES = {
     "Runs": (1440, 830, ".ag-cell"),
     "Chart": (1440, 830, ".scatterlayer .point"),
     "Re-runs": (1440, 540, ".ag-cell"),
+    "Decision": (1230, 660, "#decision figure"),  # the report's link, after a tune
 }
 
 
 def main() -> None:
     links = links_in(Path(sys.argv[1]).read_text().splitlines())
     with chromium() as browser:
-        for title in sys.argv[2:] or PICTURES:
+        for title in sys.argv[2:] or list(PICTURES)[:-1]:
             width, height, selector = PICTURES[title]
             with fresh_page(browser) as page:
                 page.set_viewport_size({"width": width, "height": height})
-                page.goto(links[title])
+                page.goto(links["Report" if title == "Decision" else title])
                 page.wait_for_selector(selector)
                 page.wait_for_timeout(2000)
                 page.screenshot(path=DOCS / f"{title.lower()}.png")

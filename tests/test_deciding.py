@@ -24,6 +24,7 @@ from duelbench.measure.measuring import Observer, measure, open_pool
 from duelbench.measure.process import Limits
 from duelbench.report import recommendation
 from duelbench.report.page import page_of
+from duelbench.report.tradeoff import tradeoff_chart
 from duelbench.results import Sample
 from duelbench.stats.shares import exact_share
 from duelbench.stats.tail import p95_of
@@ -145,6 +146,16 @@ def test_a_decision_reads_back_and_opens_the_report_with_its_chart():
     body = page.html.partition("<body>")[2]
     assert body.index(f"Deploy {ORT8}") < body.index("<svg") < body.index('id="answer"')
     assert "agreement, %" in page.charts["decision.svg"] and "<b>m" not in body
+
+
+def test_the_chart_leaves_out_a_lossy_setup_that_was_judged_on_too_few_rows():
+    decision = decided(stage_of({PLAIN: 40, ORT: 20}))
+    lucky = shortlist.seen_in(stage_of({PLAIN: 40, ORT: 20, ORT8: 10}, rows=80), Wishes())
+    charts = [
+        next(tradeoff_chart(replace(decision, others=(*decision.others, *more)))).svg
+        for more in ([], [lucky[2].candidate], [lucky[1].candidate])
+    ]
+    assert lucky[2].candidate.agreement == 1 and charts[0] == charts[1] != charts[2]
 
 
 def test_the_interval_of_a_p95_holds_even_where_slow_calls_come_in_bursts():

@@ -9,6 +9,8 @@ import pytest
 from browsing import serving
 from place import ROOT
 
+from duelbench import cli
+from duelbench.commands.tune import wishes_of
 from duelbench.frameworks import BUILT_IN
 from duelbench.keys import KEYS
 
@@ -57,6 +59,11 @@ def test_the_walk_through_runs_and_prints_the_tables_and_links_that_it_shows(her
             with serving(here) as links:
                 shown = {line.partition(": ")[0] for line in lines if ": http" in line}
                 assert shown and shown <= set(links)
+            continue
+        if arguments[0] == "tune":  # test_tune.py runs it, on a model that needs no download
+            assert wishes_of(cli.parse(arguments)).minutes == 3
+            shown = " ".join(" ".join(lines).split("Deploy")[1].split("Run:")[0].split())
+            assert shown in here("report", ROOT / "tests/stored/format-7", "--format=table").text
             continue
         if arguments[0] == "rerun":
             arguments[1:3] = (here.runs()[place].info.run_id for place in (0, 2))

@@ -152,3 +152,18 @@ def test_format_6_opens_whole_and_keeps_its_intervals_whatever_the_allowance_bec
     assert f"0 of {len(cells)} cells to measure" in here("resume", folder).err
     again = here("rerun", "--filter", "tags.status = 'ok'", "--dry-run")
     assert f"have {len(cells)} cells." in again.out
+
+
+def test_format_7_opens_whole_with_its_decision(here):
+    folder = shutil.copytree(ROOT / "tests/stored/format-7", here.folder / "old")
+    cells, decision = duelbench.load_results(folder), (folder / "decision.json").read_text()
+    assert set(cells.skip_rows.astype(int)) == {8} and set(cells.agreement_rows) == {28}
+    for path in folder.glob("results/*/*/result.json"):
+        stored, row = json.loads(path.read_text()), cells.set_index("setup").loc[path.parent.name]
+        assert stored["format"] == 7
+        assert {name: row[name] for name in stored["metrics"]} == stored["metrics"]
+    assert "0 of 5 cells to measure" in here("resume", folder).err
+    assert json.loads((folder / "decision.json").read_text()) == json.loads(decision)
+    for source in (folder, here.runs()[0].info.run_id):
+        assert "5.86x the speed of plain PyTorch (5.73 to 6.23)" in here("report", source).text
+    assert "have 5 cells." in here("rerun", "--filter", "params.data = 'sample'", "--dry-run").out

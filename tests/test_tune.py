@@ -16,6 +16,7 @@ from place import Place, free_port, wait_until
 
 import duelbench
 from duelbench.store.connection import MlflowClient
+from duelbench.tuning import candidates
 
 _chance = random.Random(1)
 TEXTS = [" ".join(_chance.choices(tiny_heads.WORDS, k=_chance.randint(4, 20))) for _ in range(200)]
@@ -118,6 +119,23 @@ def test_from_python_nothing_may_fit_and_without_data_only_the_lossless_compete(
 def test_too_few_rows_for_a_lossy_dtype_are_refused_with_the_number_needed(here, home):
     keys = [f"checkpoint={home}/classifier", f"data={home}/rows.txt", "dtype=int8"]
     assert "takes 254 different rows or more; data has 200." in here("tune", *keys, code=2).text
+
+
+def test_a_missing_extra_is_named(here, home, monkeypatch):
+    monkeypatch.setattr(candidates, "packages_of", lambda setup: [f"no_{setup.framework}"])
+    said = here("tune", f"checkpoint={home}/classifier", "framework=openvino", code=2).text
+    assert "no_openvino is not installed" in said and "pip install '.[openvino]'" in said
+
+
+def test_a_folder_that_cannot_be_written_does_not_cost_the_decision(here, home, monkeypatch):
+    def full(*_):
+        raise duelbench.DuelbenchError("the disk is full.")
+
+    monkeypatch.setattr("duelbench.commands.tune.hand_over", full)
+    keys = [f"checkpoint={home}/classifier", "accelerator=eager", "threads=1", "seq_len=8"]
+    said = here("tune", *keys, "--minutes", "30", code=1).text
+    assert f"duelbench export {here.runs()[0].info.run_id} DIR" in said
+    assert "Keep what you have: plain PyTorch, with 1 thread" in here("report").text
 
 
 @pytest.mark.parametrize(

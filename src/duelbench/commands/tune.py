@@ -21,7 +21,7 @@ from duelbench.commands.run_sweep import near, ui_command
 from duelbench.commands.streams import outliving_readers
 from duelbench.commands.tune_stages import Stages, new_home
 from duelbench.decision import DECISION, Decision, Wishes
-from duelbench.errors import BadInput, StoreError
+from duelbench.errors import BadInput, DuelbenchError, StoreError
 from duelbench.handover.handing import Handover, hand_over
 from duelbench.handover.script import loader_of
 from duelbench.handover.target import free_folder
@@ -139,6 +139,14 @@ def _decided(course: Course, stage: Stage, folder: Path) -> tuple[Decision, Hand
         except Failure as failure:
             refused[first.cell.id] = f"it could not be handed over ({failure.reason})"
             stages.say(f"  {refused[first.cell.id]}")
+        except DuelbenchError as error:  # of the folder, and so no fault of the pick
+            stages.conclude(decision)
+            cure = (
+                f"To write {first.candidate.name} elsewhere: duelbench export {result.run_id} DIR"
+            )
+            raise type(error)(
+                f"{error}\nThe decision is kept, for `duelbench report`. {cure}"
+            ) from None
 
 
 def _remarks(first: Ranked, result: Result) -> Sequence[str]:

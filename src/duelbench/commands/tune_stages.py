@@ -12,7 +12,7 @@ from pathlib import Path
 from duelbench.cells import Cell, Plan
 from duelbench.commands.run_sweep import publish, resume_command
 from duelbench.commands.sweep import Opening
-from duelbench.config import baseline
+from duelbench.config import baseline, showing
 from duelbench.config.planning import Planned
 from duelbench.decision import ID_TAG, STAGE_TAG, Decision
 from duelbench.errors import BadInput, StoreError
@@ -118,7 +118,9 @@ class Stages:
             replace(settings, measure=measure, across=across, tags=tags),
             self._opening.tracking,
         )
-        self.sweeps.append(create_sweep(str(self._home / folder), plan, self._opening.origin))
+        extras = showing.hydra_files(replace(self._planned, plan=plan))
+        origin = self._opening.origin
+        self.sweeps.append(create_sweep(str(self._home / folder), plan, origin, extras=extras))
         remember(self.sweeps[-1])
         return self.sweeps[-1]
 

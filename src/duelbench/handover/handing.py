@@ -14,6 +14,7 @@ from duelbench.handover.target import filling
 from duelbench.handover.trial import Trial, trial_for
 from duelbench.measure.feeding import Feed, feed_for
 from duelbench.measure.pool import Pool, temporary_folder
+from duelbench.measure.worker import Worker
 from duelbench.media import TEXT
 from duelbench.results import Result
 from duelbench.worker.replies import Handed, Prepared, Surveyed
@@ -53,7 +54,7 @@ def hand_over(
             cell = replace(cell, workload=replace(cell.workload, padding="max_length"))
         survey: Surveyed = pool.ask_encoder(cell, "survey", packages=[])
         trial = trial_for(cell.workload, medium, survey, Path(scratch))
-        feed, prepared = _prepared(cell, result, trial, pool)
+        feed, prepared = _prepared(cell, worker, result, trial, pool)
         assert feed.encoded
         answers = feed.answers_from(worker)
         handed = worker.hand_over(partial / "model", feed.every_row)
@@ -72,9 +73,11 @@ def hand_over(
     return Handover(folder, survey["head"], medium, requirements, len(answers), notes)
 
 
-def _prepared(cell: Cell, result: Result, trial: Trial, pool: Pool) -> tuple[Feed, Prepared]:
+def _prepared(
+    cell: Cell, worker: Worker, result: Result, trial: Trial, pool: Pool
+) -> tuple[Feed, Prepared]:
     """For the trial's rows, but with the calibration and the exporter that were measured."""
-    worker, calibration = pool[cell], None
+    calibration = None
     assert worker.opened
     if cell.setup.is_calibrated:
         few = replace(cell, workload=replace(cell.workload, judge_rows=1, time_rows=1))

@@ -13,8 +13,10 @@ from duelbench.report.charts import INK, LINE, STYLE, WIDTH, Chart, Palette, svg
 
 _CAPTION = (
     "Speed against agreement. Finalists have their 95% intervals, and the pick has a ring. Grey "
-    "dots lost in the search, which judges few rows. The dashed line is --min-agreement."
+    "dots lost in the search, less those whose agreement it left open. The dashed line is "
+    "--min-agreement."
 )
+_WIDEST = 0.01
 _WITHOUT_DATA = " Without data, lossless setups are drawn at 100%."
 
 
@@ -22,9 +24,16 @@ def _place(one: Candidate) -> tuple[float, float]:
     return one.speedup or 0, 100 * (1 if one.agreement is None else one.agreement)
 
 
+def _has_a_place(one: Candidate) -> bool:
+    """On the search's few rows a lossy setup often changes nothing, which proves nothing."""
+    if one.lossless or one.agreement_low is None or one.agreement_high is None:
+        return one.lossless
+    return one.stage == CONFIRMED or one.agreement_high - one.agreement_low <= _WIDEST
+
+
 def tradeoff_chart(decision: Decision) -> Iterator[Chart]:
     everyone = [*filter(None, [decision.pick]), *decision.others]
-    shown = [one for one in everyone if one.speedup and (one.lossless or one.agreement is not None)]
+    shown = [one for one in everyone if one.speedup and _has_a_place(one)]
     if not (finalists := [one for one in shown if one.stage == CONFIRMED]):
         return
     names = [wrapped(one.name) for one in finalists]

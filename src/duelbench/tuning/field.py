@@ -92,6 +92,7 @@ def _field_of(space: Space, wishes: Wishes, pool: Pool) -> Field:
         raise Failure("too_long", f"it takes fewer than {workload.positions} tokens; {cure}")
     shapes = _shapes(space, wishes, opened["medium"], total or math.inf)
     needed = _needed(survey["head"], wishes)
+    missing.pop(space.baseline.id, None)  # which has just been opened
     notes = _on_missing(setups, missing, space)
     setups = [setup for setup in setups if setup.id not in missing]
     if shortage := _shortage(space, wishes, opened["medium"], (total, spare, needed)):
