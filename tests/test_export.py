@@ -150,6 +150,7 @@ def test_the_script_reads_a_file_as_people_save_it(exported):
     clean = predicted(exported, b"ba de\nfo gu ki\n").stdout
     assert clean.count("\n") == 2
     assert predicted(exported, b"\xef\xbb\xbfba de\r\n\r\nfo gu ki").stdout == clean
+    assert "holds no input" in predicted(exported, b"\n").stderr
     for encoding in ("utf-16", "utf-16-le"):
         done = predicted(exported, "ba de\n".encode(encoding))
         assert (done.returncode, done.stdout) == (1, "") and "Save it as UTF-8" in done.stderr
