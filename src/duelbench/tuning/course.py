@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 from duelbench.cells import Cell
+from duelbench.decision import Decision
 from duelbench.keys import Measure
 from duelbench.measure.deadline import Deadline
 from duelbench.measure.pool import Pool
@@ -25,6 +26,9 @@ class Stages(Protocol):
         self, name: str, cells: Sequence[Cell], measure: Measure, failed: Mapping[str, Failure]
     ) -> Stage:
         """``failed`` has, by their ids, the cells that are known to fail."""
+
+    def conclude(self, decision: Decision | None) -> None:
+        """Report on the latest race."""
 
 
 @dataclass(frozen=True)
