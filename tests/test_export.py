@@ -17,6 +17,7 @@ from duelbench.errors import BadInput
 from duelbench.handover import checking, script
 from duelbench.handover.handing import hand_over
 from duelbench.handover.target import filling, free_folder
+from duelbench.measure import machine
 from duelbench.measure.measuring import Observer, measure, open_pool
 from duelbench.measure.process import Failure
 
@@ -163,6 +164,18 @@ def test_a_script_that_fails_leaves_nothing(home, tmp_path, monkeypatch):
     with pytest.raises(Failure, match="not the measured setup's answer"):
         handed_over(home, "classifier", [], tmp_path / "out")
     assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("is_hurried", [False, True])
+def test_only_a_hurried_pool_keeps_a_tokeniser_in_memory_while_models_load(home, is_hurried):
+    plan, before = plan_sweep([f"checkpoint={home}/qa", "task=predict"]).plan, set(machine.workers)
+    with open_pool(plan.settings, Observer(), None) as pool:
+        pool.is_hurried = is_hurried
+        assert (
+            pool.ask_encoder(plan.cells[0], "survey", packages=[])["head"] == "question answering"
+        )
+        assert len(machine.workers - before) == is_hurried
+    assert machine.workers == before
 
 
 def test_export_refuses_what_it_cannot_hand_over(here):

@@ -81,20 +81,13 @@ class Pool:
                 failure = Failure(reply["status"], reply["reason"])
                 failure.log = process.log.text()
                 raise failure
-        except BaseException:
-            process.end()
-            raise
-        process.pause()
-        self._encoders[key] = process
+            if self.is_hurried:
+                process.pause()
+                self._encoders[key] = process
+        finally:
+            if key not in self._encoders:
+                process.end()
         return reply
-
-    def rest_encoders(self) -> None:
-        if not self.is_hurried:
-            self._end_encoders()
-
-    def _end_encoders(self) -> None:
-        while self._encoders:
-            self._encoders.popitem()[1].end()
 
     def spare_bytes(self) -> int:
         return machine.available_bytes() - self.limits.reserve_bytes
@@ -104,7 +97,8 @@ class Pool:
         return [w for label, w in self._workers.items() if w.process and label not in kept]
 
     def end(self, but: Collection[Cell] = ()) -> None:
-        self._end_encoders()
+        while self._encoders:
+            self._encoders.popitem()[1].end()
         self.end_workers(but)
 
     def end_workers(self, but: Collection[Cell] = ()) -> None:

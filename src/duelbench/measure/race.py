@@ -61,7 +61,6 @@ class Round:
                 self._alone_if_need_be(cell, self._make_inputs)
                 if key in board.feeds:
                     self._alone_if_need_be(board.references[key], self._read_reference)
-        pool.rest_encoders()
         self._race_in_groups(board.standing(board.race))
 
     def _screen(self, cell: Cell) -> None:
