@@ -143,3 +143,8 @@ def refusal_of(setup: Setup) -> str | None:
 def option_tolerance(setup: Setup) -> float:
     declared = declaration_of(setup).options
     return max((declared[name].tolerance for name in setup.options if name in declared), default=0)
+
+
+def is_exact(setup: Setup) -> bool:
+    """It computes in full float32, and is held to that tolerance."""
+    return setup.dtype == "float32" and not option_tolerance(setup)

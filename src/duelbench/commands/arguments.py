@@ -39,6 +39,12 @@ def one_sweep(arguments: Sequence[str], command: str) -> tuple[str | None, Track
     return names[0] if names else None, store_named(overrides, command)
 
 
+def run_id_in(word: str) -> str:
+    if not re.fullmatch(r"[0-9a-f]{32}", run_id := word.lower()):
+        raise BadInput(f"{word} is no run id. Copy its 32 characters from the run's page.")
+    return run_id
+
+
 def parsed(flag: str, text: str | None, parser: Callable[[str], float]) -> float | None:
     try:
         return None if text is None else parser(text)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from duelbench.cells import Cell
-from duelbench.commands.arguments import split_overrides, store_named
+from duelbench.commands.arguments import run_id_in, split_overrides, store_named
 from duelbench.config import paths, schema, stored
 from duelbench.config.variables import check_variables
 from duelbench.errors import BadInput, DuelbenchError
@@ -22,7 +22,6 @@ from duelbench.report import digits, wording
 from duelbench.report.terminal import printable
 from duelbench.results import Result, percent_of
 from duelbench.store.address import resolve_uri
-from duelbench.store.sources import RUN_ID
 
 #: Keys of this machine, which a run does not store.
 _OWN_KEYS = ("cache_dir", "cache_limit", "lock_dir")
@@ -32,8 +31,7 @@ def main(options: Namespace) -> int:
     words, overrides = split_overrides(options.arguments)
     if len(words) != 2:
         raise BadInput("export takes a run's id and a folder: duelbench export RUN_ID deploy.")
-    if not RUN_ID.fullmatch(run_id := words[0].lower()):
-        raise BadInput(f"{words[0]} is no run id. Copy its 32 characters from the run's page.")
+    run_id = run_id_in(words[0])
     folder, pairs = free_folder(words[1]), [word.partition("=") for word in overrides]
     own = {key: schema.parse(key, value) for key, _, value in pairs if key in _OWN_KEYS}
     tracking = store_named([w for w in overrides if w.partition("=")[0] not in own], "export")
@@ -41,10 +39,7 @@ def main(options: Namespace) -> int:
 
     reader = runs.Reader(resolve_uri(tracking.uri))
     result, document = runs.result_of(run := reader.cell(run_id)), reader.config_of(run)
-    try:
-        cell, flat = stored.load_cell(document), stored.load_flat(document)
-    except (BadInput, ValueError, KeyError, TypeError) as error:
-        raise BadInput(f"run {run_id} has an unusable config: {error}") from None
+    cell, flat = stored.load_run(run_id, document)
     if refusal := refusal_of(cell) or (not result.timing and f"its status is {result.status}"):
         raise BadInput(f"run {run_id} cannot be exported: {refusal}.")
     if not options.trust:

@@ -1,12 +1,11 @@
 """``duelbench rerun RUN_ID... | --filter FILTER [KEY=VALUE...]``"""
 
-import re
 from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
 from duelbench.commands import sweep
-from duelbench.commands.arguments import split_overrides
+from duelbench.commands.arguments import run_id_in, split_overrides
 from duelbench.config.rerun_plan import Original, plan_rerun, read_tracking
 from duelbench.errors import BadInput
 from duelbench.keys import Tracking
@@ -20,9 +19,7 @@ def main(options: Namespace) -> int:
         raise BadInput(
             "rerun takes either run ids or a filter, such as --filter \"tags.status = 'oom'\"."
         )
-    for run_id in run_ids:
-        if not re.fullmatch(r"[0-9a-f]{32}", run_id):
-            raise BadInput(f"{run_id} is no run id. Copy its 32 characters from the run's page.")
+    run_ids = list(map(run_id_in, run_ids))
     tracking = read_tracking(overrides, options.config_dir)
     uri = resolve_uri(tracking.uri)
     from duelbench.store import runs

@@ -132,7 +132,7 @@ def _decided(course: Course, stage: Stage, folder: Path) -> tuple[Decision, Hand
         if first.misses:
             return decision, None
         stages.say(f"Writing {first.candidate.name} to {near(folder)}, and checking its script")
-        lines = [f"{name}: {text}." for name, text in recommendation.figures(first.candidate)]
+        lines = recommendation.figures_in_words(first.candidate)
         try:
             handover = hand_over(first.cell, result, course.pool, folder, lines)
             return replace(decision, notes=(*decision.notes, *handover.notes)), handover

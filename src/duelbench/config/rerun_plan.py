@@ -98,22 +98,14 @@ def _single_valued(arguments: Sequence[str], presets: Presets) -> Overrides:
 
 
 def _changed(original: Original, axes: Sequence[Axis], today: Flat, locator: paths.Locator) -> Flat:
-    flat = _with_groups(_as_stored(original), axes, today)
+    _, flat = stored.load_run(original.run_id, original.document)
+    flat = _with_groups(flat, axes, today)
     flat["new_tokens"] = flat["new_tokens"] or today["new_tokens"]
     values = {axis.key: axis.values[0] for axis in axes if not axis.is_group}
     grid.check_model_settings(axes, flat)
     is_from_presets = any(axis.key == "model" for axis in axes)
     flat = grid.with_model_renamed(schema.assigned(flat, values), values, is_from_presets)
     return _located(flat, {axis.key: axis.values[0] for axis in axes}, locator)
-
-
-def _as_stored(original: Original) -> Flat:
-    try:
-        flat = stored.load_flat(original.document)
-        stored.load_cell(original.document)
-    except (BadInput, ValueError, KeyError, TypeError) as error:
-        raise BadInput(f"run {original.run_id} has an unusable config: {error}") from None
-    return flat
 
 
 def _with_groups(flat: Flat, axes: Sequence[Axis], today: Flat) -> Flat:

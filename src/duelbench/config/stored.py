@@ -82,6 +82,15 @@ def load_cell(document: Any) -> Cell:
     return replace(cell, position=int(place["position"]), rerun_of=place["rerun_of"])
 
 
+def load_run(run_id: str, document: Any) -> tuple[Cell, Flat]:
+    """From the config.yaml of a run that a user has named."""
+    try:
+        flat = load_flat(document)
+        return load_cell(document), flat
+    except (BadInput, ValueError, KeyError, TypeError) as error:
+        raise BadInput(f"run {run_id} has an unusable config: {error}") from None
+
+
 def require_consent(
     cells: Iterable[Cell], chosen: Collection[str] = (), also: Iterable[str] = ()
 ) -> None:

@@ -56,7 +56,7 @@ class Rows:
         """
         available = len(self.chosen)
         unit = math.lcm(*batches) if math.lcm(*batches) <= available else max(batches)
-        wanted = wanted or max(_TIMED_BATCHES * max(batches), _FEWEST_TIMED_ROWS)
+        wanted = wanted or usually_timed(max(batches))
         count = min(math.ceil(wanted / unit), available // unit) * unit
         return self._spread(count, seed)
 
@@ -90,6 +90,10 @@ class Rows:
         places = [by_size[(2 * step + 1) * available // (2 * count)] for step in range(count)]
         random.Random(seed).shuffle(places)
         return places
+
+
+def usually_timed(batch: int) -> int:
+    return max(_TIMED_BATCHES * batch, _FEWEST_TIMED_ROWS)
 
 
 def calibrated_of(rows: int) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from duelbench.cells import Cell
-from duelbench.frameworks import OWN_BACKENDS, declaration_of, option_tolerance
+from duelbench.frameworks import OWN_BACKENDS, declaration_of, is_exact, option_tolerance
 from duelbench.keys import Setup
 from duelbench.measure.process import Failure
 from duelbench.worker.digest import values_of
@@ -33,8 +33,7 @@ def reference_for(cells: Sequence[Cell]) -> Cell:
         if not (declaration_of(cell.setup).is_exported or cell.setup.has_lossy_backend)
     ]
     for cell in original:
-        is_exact = cell.setup.dtype == "float32" and not option_tolerance(cell.setup)
-        if is_exact and cell.setup.accelerator in ("none", "eager"):
+        if is_exact(cell.setup) and cell.setup.accelerator in ("none", "eager"):
             return cell
     setup = original[0].setup if original else _source_of(cells[0].setup)
     mode = setup.modes.get("none", setup.mode)

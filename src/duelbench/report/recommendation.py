@@ -78,6 +78,10 @@ def figures(one: Candidate) -> Iterator[tuple[str, str]]:
         )
 
 
+def figures_in_words(one: Candidate) -> list[str]:
+    return [f"{name}: {text}." for name, text in figures(one)]
+
+
 def runner_up(decision: Decision) -> str:
     second = next(iter(decision.others), None)
     if not (decision.pick and second and second.stage == CONFIRMED):
@@ -87,7 +91,7 @@ def runner_up(decision: Decision) -> str:
 
 
 def sentences(decision: Decision) -> list[str]:
-    own = [f"{name}: {text}." for name, text in figures(decision.pick)] if decision.pick else []
+    own = figures_in_words(decision.pick) if decision.pick else []
     return [headline(decision), *own, *filter(None, [runner_up(decision)])]
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from duelbench.cells import Cell, grouped
 from duelbench.decision import Wishes
-from duelbench.frameworks import declaration_of, option_tolerance
+from duelbench.frameworks import declaration_of, is_exact
 from duelbench.keys import INT8, Setup, Workload
 from duelbench.measure import machine
 from duelbench.measure.environment import threads_of
@@ -42,11 +42,6 @@ Key = tuple[str, int, str]
 def key_of(cell: Cell) -> Key:
     """The same in every stage, though each has rows of its own."""
     return cell.setup.id, cell.workload.batch, cell.workload.padding
-
-
-def is_lossless(setup: Setup) -> bool:
-    """It passes the output check as float32 does."""
-    return setup.dtype == "float32" and not option_tolerance(setup)
 
 
 def family_of(setup: Setup) -> str:
@@ -115,7 +110,7 @@ def in_order(setups: Collection[Setup], is_short: bool) -> list[Setup]:
     A lossless engine comes early in any case: it is the answer if int8 changes too much.
     """
     ranked = sorted(setups, key=lambda s: -_promise(s) / (usual_build_s(s) if is_short else 1))
-    lossless = grouped(filter(is_lossless, ranked), lambda setup: setup.framework).values()
+    lossless = grouped(filter(is_exact, ranked), lambda setup: setup.framework).values()
     safe = [best for best, *_ in lossless if declaration_of(best).is_exported]
     safe.sort(key=lambda setup: "fusions" not in setup.options)  # whose export is the quicker
     front = [*safe, *ranked[:2]] if is_short else [*ranked[:1], *safe[:1], *ranked[1:2], *safe[1:]]

@@ -9,6 +9,7 @@ from duelbench.cells import Cell, grouped
 from duelbench.data import rows as data
 from duelbench.decision import Wishes
 from duelbench.errors import BadInput, DuelbenchError
+from duelbench.frameworks import is_exact
 from duelbench.keys import Setup, Workload
 from duelbench.measure.agreement import MEASURES
 from duelbench.measure.feeding import Feed, feed_for
@@ -96,8 +97,8 @@ def _field_of(space: Space, wishes: Wishes, pool: Pool) -> Field:
     notes = _on_missing(setups, missing, space)
     setups = [setup for setup in setups if setup.id not in missing]
     if shortage := _shortage(space, wishes, opened["medium"], (total, spare, needed)):
-        lossy = sorted({s.dtype for s in setups if not candidates.is_lossless(s)} - {"float32"})
-        if (kept := list(filter(candidates.is_lossless, setups))) != setups:
+        lossy = sorted({s.dtype for s in setups if not is_exact(s)} - {"float32"})
+        if (kept := list(filter(is_exact, setups))) != setups:
             if space.values_of("dtype") and "float32" not in (space.values_of("dtype") or ()):
                 raise BadInput(f"dtype={','.join(lossy)} may change answers. {shortage}")
             notes.append(f"Only lossless setups competed, not {', '.join(lossy)}. {shortage}")

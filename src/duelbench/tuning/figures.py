@@ -9,6 +9,7 @@ from typing import NamedTuple
 from duelbench.analysis import compared
 from duelbench.cells import Cell
 from duelbench.decision import Candidate, Wishes
+from duelbench.frameworks import is_exact
 from duelbench.measure.environment import threads_of
 from duelbench.report import digits
 from duelbench.results import Estimate, Result, Sample, percent_of
@@ -16,7 +17,6 @@ from duelbench.stats import passes, shares
 from duelbench.stats.intervals import geometric_mean_of
 from duelbench.stats.offsets import ALLOWANCE
 from duelbench.stats.tail import p95_of
-from duelbench.tuning.candidates import is_lossless
 
 #: A peak is one reading. benchmarks/peak_memory.py holds it within this share of a bare script's.
 MEMORY_ALLOWANCE = 0.1
@@ -58,7 +58,7 @@ def unmeasured(cell: Cell, why: str = "") -> Candidate:
         threads=threads_of(cell.setup),
         batch=one.batch,
         padding=None if one.padding == "longest" else one.padding,
-        lossless=is_lossless(cell.setup),
+        lossless=is_exact(cell.setup),
         why=why,
     )
 

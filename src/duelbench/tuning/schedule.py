@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from duelbench.data.rows import usually_timed
 from duelbench.stats.intervals import FEWEST_FOR_MEDIAN
 from duelbench.stats.latency import fewest_for
 from duelbench.stats.passes import FEWEST_FOR_P95
@@ -100,7 +101,7 @@ def for_confirming(
     seconds = max(seconds, 0) * (1 - _SLACK)
     timing_s = min(max(seconds - spare * answers_s, 0.2 * seconds), _LONGEST_TIMING_S)
     affordable = timing_s / row_s
-    most = min(max(20 * batch, 48), total) if total else batch
+    most = min(usually_timed(batch), total) if total else batch
     fewest = min(20, affordable / (FEWEST_FOR_MEDIAN + _UNTIMED))
     time_rows = _within(max(affordable / (_CONFIRM_TURNS / 2 + _UNTIMED), fewest), 1, most)
     calls = max(time_rows // batch, 1)

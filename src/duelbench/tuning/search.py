@@ -35,7 +35,7 @@ def searched(course: Course) -> list[Seen]:
     field, clock = course.field, course.clock
     clock.share_out(field.item_s, field.spare_rows, len(field.shapes) > 1)
     built, plain = _built(course), Cell(field.shapes[0], field.baseline)
-    if not built and len(field.shapes) == 1 and not _variants(course, plain, field.shapes[1:]):
+    if not built and not _variants(course, plain, field.shapes[1:]):
         return []
     failures = {one.cell.setup.id: one.failure for one in built if one.failure}
     guesses = ((one.cell, field.item_s * _USUAL_SHARE * (not one.failure)) for one in built)

@@ -30,10 +30,6 @@ class Seen:
     over: dict[str, float]
 
     @property
-    def is_plausible(self) -> bool:
-        return not self.over
-
-    @property
     def doubt(self) -> str:
         one = self.candidate
         if "agreement" in self.over:
