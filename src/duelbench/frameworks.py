@@ -138,6 +138,11 @@ def backend_of(model: Model, setup: Setup) -> str | None:
     return own and OWN_BACKENDS + own
 
 
+def exporter_of(model: Model) -> str:
+    """Return the name of the module that writes this model as an ONNX graph."""
+    return f"{OWN_BACKENDS}pytorch.{'module_export' if model.module else 'export'}"
+
+
 def refusal_of(setup: Setup) -> str | None:
     """Why the backend would not run this setup as it is named."""
     declared, backend = declaration_of(setup), setup.backend.rpartition(".")[2]

@@ -13,6 +13,7 @@ from duelbench.errors import StoreError
 from duelbench.measure import machine
 from duelbench.measure.checkouts import Checkouts
 from duelbench.measure.environment import python_of, threads_of, variables_of
+from duelbench.measure.exporters import Exporters
 from duelbench.measure.process import Failure, Limits, Process
 from duelbench.measure.steadiness import Steadiness
 from duelbench.measure.worker import Worker
@@ -44,6 +45,7 @@ class Pool:
         self._cache = cache and {"cache_dir": str(cache.home), "cache_limit": cache.limit_bytes}
         self.limits, self.scratch, self._on_load = limits, scratch, on_load
         self.checkouts, self.steadiness = Checkouts(scratch), Steadiness()
+        self.exporters = Exporters()
         self._workers: dict[str, Worker] = {}
         self._encoders: dict[str, Process] = {}
         #: Set by a search among the setups of ``task=predict``, where seconds count for more than
@@ -59,7 +61,8 @@ class Pool:
         if cell.label not in self._workers:
             folder = self._folders.enter_context(temporary_folder(self.scratch))
             folders = {"scratch": folder, **(self._cache or {}), **self.checkouts.folders_of(cell)}
-            self._workers[cell.label] = Worker(cell, self.limits, folders, self._on_load)
+            exporter = self.exporters.of(cell)
+            self._workers[cell.label] = Worker(cell, self.limits, folders, self._on_load, exporter)
         return self._workers[cell.label]
 
     def start(self, cells: Iterable[Cell]) -> None:
@@ -102,7 +105,12 @@ class Pool:
         kept = {cell.label for cell in but}
         return [w for label, w in self._workers.items() if w.process and label not in kept]
 
+    def holds_more_than(self, cells: Collection[Cell]) -> bool:
+        """Return whether ``end`` could give these cells' workers more memory."""
+        return bool(self.alive(but=cells)) or self.exporters.are_alive
+
     def end(self, but: Collection[Cell] = ()) -> None:
+        self.exporters.end()
         while self._encoders:
             self._encoders.popitem()[1].end()
         self.end_workers(but)

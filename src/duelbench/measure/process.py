@@ -55,7 +55,14 @@ class Limits:
 
 
 class Process:
-    def __init__(self, python: str, environment: Mapping[str, str], limits: Limits) -> None:
+    def __init__(
+        self,
+        python: str,
+        environment: Mapping[str, str],
+        limits: Limits,
+        line_fd: int | None = None,
+    ) -> None:
+        """``line_fd`` leads to the warm parent of its helpers, and stays open in the driver."""
         self.limits = limits
         self.log = Log()
         self._oom_kills = machine.oom_kills()
@@ -68,13 +75,14 @@ class Process:
         their_requests, self._requests = os.pipe()
         self._replies, their_replies = os.pipe()
         theirs = (their_requests, their_replies)
+        passed = theirs if line_fd is None else (*theirs, line_fd)
         try:
             self._popen = subprocess.Popen(
-                boot_command(python, "duelbench.worker.serve", "serve", *map(str, theirs)),
+                boot_command(python, "duelbench.worker.serve", "serve", *map(str, passed)),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                pass_fds=theirs,
+                pass_fds=passed,
                 env=environment,
                 process_group=0,  # Ctrl-C reaches only the driver, and compilers pause too
             )

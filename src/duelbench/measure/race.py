@@ -137,7 +137,7 @@ class Round:
                 timed.update(labels)
             except _Setback as setback:
                 is_tight = is_tight or setback.is_crowded
-                if setback.is_crowded and not pool.alive(but=group):
+                if setback.is_crowded and not pool.holds_more_than(group):
                     groups[:0] = _split(group, setback.cell, board.race[0])
                 else:
                     groups.insert(0, group)
@@ -297,7 +297,7 @@ class Round:
         try:
             yield
         except Failure as failure:
-            is_crowded = failure.may_fit_alone and bool(self._pool.alive(but=[cell]))
+            is_crowded = failure.may_fit_alone and self._pool.holds_more_than([cell])
             if not is_crowded:
                 if (loaded := self._pool[cell].loaded) and not self._board[cell].facts:
                     self._board.note(cell, facts=loaded["facts"])

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from duelbench.cells import Cell
 from duelbench.measure.environment import python_of, threads_of, variables_of
+from duelbench.measure.exporters import Exporter
 from duelbench.measure.log import Log
 from duelbench.measure.process import Failure, Limits, OutOfTime, Process
 from duelbench.worker.job import Job
@@ -72,8 +73,10 @@ class Worker:
         limits: Limits,
         folders: Mapping[str, Any],
         on_load: Callable[[Cell, Mapping[str, str]], None],
+        exporter: Exporter | None = None,
     ) -> None:
         """``folders`` are the fields of its ``Job`` that say where it may write."""
+        self._exporter = exporter
         self._cell, self._limits, self._folders, self._on_load = cell, limits, folders, on_load
         self.state = State.STOPPED
         # Of the present process
@@ -96,8 +99,9 @@ class Worker:
         if self.state is not State.STOPPED or self.cannot_load:
             return
         python, variables = python_of(self._cell.setup), variables_of(self._cell)
+        line_fd = self._exporter.line_fd if self._exporter else None
         try:
-            self.process = Process(python, variables, self._limits)
+            self.process = Process(python, variables, self._limits, line_fd)
         except Failure as failure:
             self.cannot_load = failure
             return

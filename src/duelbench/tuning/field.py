@@ -86,6 +86,7 @@ def _field_of(space: Space, wishes: Wishes, pool: Pool) -> Field:
     total, spare = (len(found.chosen), len(found.spare(seed))) if found else (0, 0)
     setups, emulated = candidates.setups_in(space, wishes)
     plain = Cell(workload, space.baseline)
+    pool.exporters.import_ahead(Cell(workload, setup) for setup in setups)
     survey, missing = _surveyed(plain, setups, pool)
     opened = pool[plain].open()
     if opened["longest"] and workload.positions > opened["longest"]:
@@ -187,7 +188,8 @@ def _tried(plain: Cell, feed: Feed, pool: Pool) -> tuple[float, int]:
     """Its seconds for one item, and its peak. They serve to plan the time and the memory."""
     worker = pool[plain]
     prepared = worker.prepare(feed.timed, feed.checked)
-    calls_ms = worker.turn(1, 0, 0)["latency_ms"]
+    with pool.exporters.paused():
+        calls_ms = worker.turn(1, 0, 0)["latency_ms"]
     worker.retire()
     items = feed.readings.get("timed_rows", plain.workload.batch)
     return sum(calls_ms) / 1000 / items, prepared["peak_bytes"] or 10**9

@@ -70,7 +70,10 @@ def _built(course: Course) -> list[Built]:
     if cells:
         say(f"Preparing up to {len(cells)} setups, {lanes} at a time")
     course.deadline.ready_by = clock.build_cut
-    return build(cells, field.feed, course.pool, lanes, is_worth_starting, tell)
+    built = build(cells, field.feed, course.pool, lanes, is_worth_starting, tell)
+    # If the cache had every graph, one may still be importing, which would disturb the race.
+    course.pool.exporters.end()
+    return built
 
 
 def _variants(course: Course, cell: Cell, shapes: Sequence[Workload]) -> list[Cell]:

@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from duelbench.booting import boot_command
-from duelbench.frameworks import OWN_BACKENDS
+from duelbench.frameworks import OWN_BACKENDS, exporter_of
+from duelbench.worker import warm_line
 from duelbench.worker.backend import OwnError, Unavailable, Unsupported
 from duelbench.worker.job import Job
 from duelbench.worker.serve import describe
@@ -28,7 +29,12 @@ def call(python: str, function: str, job: Job, *arguments: Any) -> Any:
     verdict = Path(job.scratch) / "helper.json"
     verdict.unlink(missing_ok=True)
     asked = json.dumps([function, asdict(job), arguments])
-    code = subprocess.run(boot_command(python, __name__, "main", asked)).returncode
+    code = None
+    if python == sys.executable:
+        module = function.rpartition(".")[0]
+        code = warm_line.run_helper(asked, module if module == exporter_of(job) else None)
+    if code is None:
+        code = subprocess.run(boot_command(python, __name__, "main", asked)).returncode
     if code == -signal.SIGKILL:
         raise MemoryError("the process that converts the model was killed, as for lack of memory")
     if not verdict.exists():

@@ -20,6 +20,7 @@ _OLD_DRIVER = (
     "unsupported display driver",
 )
 _OLD_CARD = ("no kernel image is available", "NO_BINARY_FOR_GPU", "too old to be supported")
+_NOT_INITIALIZED = 3  # the driver's answer to any question before cuInit
 _NEWER_DRIVER = "update the driver, or install a build of the framework for an older CUDA"
 
 
@@ -40,6 +41,15 @@ class _Driver:
     def card(self, index: int) -> int:
         self.call("cuInit", 0)
         return self.number("cuDeviceGet", index)
+
+
+def is_started() -> bool:
+    """Return whether this process has started CUDA, which a forked child then cannot use."""
+    try:
+        library = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return bool(library.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _NOT_INITIALIZED)
 
 
 def _uuid_here(index: int) -> str | None:

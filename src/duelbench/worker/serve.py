@@ -7,10 +7,17 @@ import sys
 import traceback
 from typing import Any, TextIO
 
+from duelbench.worker import warm_line
 
-def serve(requests_fd: str, replies_fd: str) -> None:
-    """Answer on descriptors of our own, because libraries print to stdout."""
+
+def serve(requests_fd: str, replies_fd: str, line_fd: str | None = None) -> None:
+    """Answer on descriptors of our own, because libraries print to stdout.
+
+    ``line_fd`` leads to the warm parent that forks this worker's helpers, if it has one.
+    """
     session = None
+    if line_fd:
+        warm_line.connect(int(line_fd))
     for descriptor in (requests_fd, replies_fd):
         os.set_inheritable(int(descriptor), False)
     with open(int(requests_fd)) as requests, open(int(replies_fd), "w") as replies:

@@ -16,7 +16,7 @@ from duelbench.frameworks import backend_of, refusal_of
 from duelbench.inputs import Inputs
 from duelbench.keys import INT8
 from duelbench.secrecy import HIDDEN
-from duelbench.worker import cores, digest, forking, memory
+from duelbench.worker import cores, digest, forking, memory, telemetry
 from duelbench.worker.backend import Backend, Program, Unavailable, Unsupported
 from duelbench.worker.batched import Batched, joined
 from duelbench.worker.job import Job
@@ -34,15 +34,6 @@ from duelbench.worker.replies import (
     Timed,
 )
 from duelbench.worker.serve import is_unexplained
-
-#: Set before the libraries are imported. Left to itself, transformers has the Hub open a pull
-#: request on any repository that lacks safetensors.
-_NO_CALLS_HOME = {
-    "DISABLE_SAFETENSORS_CONVERSION": "true",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "OPENVINO_TELEMETRY_OPTOUT": "1",
-    "ORT_DISABLE_TELEMETRY": "1",
-}
 
 
 class Session:
@@ -260,7 +251,7 @@ def _first_tokens_of(program: Program) -> list[Callable[[], object]]:
 
 
 def _call_nobody(job: Job) -> None:
-    os.environ.update({n: v for n, v in _NO_CALLS_HOME.items() if n not in job.env})
+    os.environ.update(telemetry.switches(but=job.env))
 
 
 def _check_applied(job: Job, facts: dict[str, str]) -> None:

@@ -1,6 +1,7 @@
 """A PyTorch model as an ONNX graph."""
 
 import contextlib
+import importlib
 import json
 import traceback
 from dataclasses import dataclass
@@ -43,6 +44,13 @@ class _ExportedWithHead(Headed):
 @dataclass(frozen=True, kw_only=True)
 class _Subject(onnx_file.Subject):
     probe: Tensors
+
+
+def import_ahead() -> None:
+    """Import what the export of any checkpoint needs, for a warm parent. Compute nothing."""
+    quirks.import_without_torchao()
+    importlib.import_module("transformers.modeling_utils")
+    onnx_file.import_exporter()
 
 
 def to_onnx(job: Job, folder: str, dtype: str, is_traced: bool, shape: str) -> None:

@@ -42,6 +42,11 @@ class _InOrder(torch.nn.Module):
         return tuple(self.module(*tensors).values())
 
 
+def import_ahead() -> None:
+    """Import the exporter, for a warm parent. The user's code imports its own libraries."""
+    onnx_file.import_exporter()
+
+
 def _loaded(job: Job, dtype: str) -> TorchModuleBackend:
     (backend := TorchModuleBackend(onnx_file.plain(job, dtype))).load()
     return backend

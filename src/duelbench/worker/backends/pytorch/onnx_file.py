@@ -1,5 +1,6 @@
 """Write a module as an ONNX file, with whichever of PyTorch's two exporters can."""
 
+import contextlib
 import importlib.util
 import traceback
 from dataclasses import dataclass, replace
@@ -13,6 +14,15 @@ from duelbench.worker.backends.pytorch.runtime import TorchRuntime
 from duelbench.worker.job import Job
 from duelbench.worker.serve import is_unexplained
 
+#: What the current exporter imports only once it runs. Not every release has each of them.
+_IMPORTED_LATE = (
+    "networkx",
+    "onnxscript.function_libs.torch_lib.ops",
+    "torch._functorch.partitioners",
+    "torch.export._trace",
+    "torch.onnx._internal.exporter._compat",
+)
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -23,6 +33,12 @@ class Subject:
     axes: dict[str, dict[int, str]] | None
     #: Whether ``forward`` takes its tensors as ``*tensors``.
     is_variadic: bool = True
+
+
+def import_exporter() -> None:
+    for name in _IMPORTED_LATE:
+        with contextlib.suppress(ModuleNotFoundError):
+            importlib.import_module(name)
 
 
 def plain(job: Job, dtype: str) -> Job:
