@@ -3,8 +3,12 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt $(PIP_OPTIONS)
 TORCH := $(shell sed -n 's/^torch==//p' constraints.txt)
 TRANSFORMERS_5 := 5.27.1
+UNPACK := xargs $(BIN)/pip install --quiet --no-compile --no-deps --ignore-installed $(PIP_OPTIONS)
+LARGEST := ^(tensorflow|torch|jaxlib|mlflow|scipy|pandas|transformers)==
 
 .PHONY: install install-gpu bench docs test test-quick lint
+.PHONY: unpack-largest unpack-others resolve byte-compile
+MAKEFLAGS += --no-print-directory
 
 install: .venv/installed
 
@@ -13,9 +17,27 @@ $(BIN)/python:
 		"duelbench needs Python 3.11 to 3.13. Try: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 
+# pip unpacks, resolves and byte-compiles on one core. So an empty environment gets the pinned
+# versions from two pips at once, and they are compiled while a third adds whatever they lack.
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[torch,torchao,tf,keras,jax,ort,openvino,slurm,joblib,dev]'
+	if [ -z "$$($(BIN)/pip freeze)" ]; then \
+		$(MAKE) --jobs 2 unpack-largest unpack-others && $(MAKE) --jobs 2 resolve byte-compile; \
+	else $(MAKE) resolve; fi
 	touch $@ .venv/installed-for-bench
+
+resolve:
+	$(INSTALL) --editable '.[torch,torchao,tf,keras,jax,ort,openvino,slurm,joblib,dev]'
+
+# Left to the first import, this would count in a first sweep's prepare_s. As pip does, it passes
+# over a library's files that are written for another version of Python.
+byte-compile:
+	$(BIN)/python -W ignore -m compileall -qq -j 0 -x '/tests/' .venv/lib || true
+
+unpack-largest:
+	grep -E '$(LARGEST)' constraints.txt | $(UNPACK)
+
+unpack-others:
+	grep -Ev '^#|$(LARGEST)' constraints.txt | $(UNPACK)
 
 .venv/installed-for-bench: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) --editable '.[torch,tf]'
@@ -46,15 +68,16 @@ docs: install
 	$(BIN)/python -m venv --clear --without-pip $(@D)
 	$(BIN)/python -c 'import site; print(site.getsitepackages()[0])' \
 		> "$$(echo $(@D)/lib/*/site-packages)/borrowed.pth"
-	$(@D)/bin/python -m pip install --quiet --no-warn-conflicts transformers==$(TRANSFORMERS_5)
+	$(@D)/bin/python -m pip install --quiet --no-compile --no-warn-conflicts \
+		transformers==$(TRANSFORMERS_5)
 	touch $@
 
 # Three processes keep two cores busy, since many tests wait for scripted workers.
 test: install .venv-transformers5/installed
-	$(BIN)/python -m pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal
 
 test-quick: install
-	$(BIN)/python -m pytest --quiet --numprocesses 2 -m 'not slow'
+	$(BIN)/python -m pytest --quiet --numprocesses 2 --dist worksteal --durations=3 -m 'not slow'
 
 lint: install
 	$(BIN)/ruff check .
