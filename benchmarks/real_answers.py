@@ -56,7 +56,7 @@ def main(photos: Path, clips: Path) -> int:
         )  # fmt: skip
         for framework in ("torch", "tf", "ort")[: 2 if task == "generate" else 3]:
             mode = {"mode": "eager" if framework == "torch" else "graph"}
-            found = probe.ok(probe.run(framework, {0: job | mode})[0])
+            found = probe.ok(probe.run(framework, job | mode, is_cold=True))
             names = found["classes"]
             ours = [words_of(one, names) if is_speech else names[one] for one in found["answers"]]
             same = sum(a == b for a, b in zip(ours, expected, strict=True))

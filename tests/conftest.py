@@ -1,10 +1,11 @@
 import importlib.util
 import os
 import shutil
-import tempfile
 from pathlib import Path
 
 import pytest
+import shared
+import warm
 
 # The GPU tests run where only the worker's dependencies are installed.
 HAS_DRIVER = all(map(importlib.util.find_spec, ("hydra", "mlflow")))
@@ -18,49 +19,14 @@ QUICK = Path(__file__).parent / "quick"
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(QUICK), os.getenv("PYTHONPATH")]))
 os.environ.setdefault("CXX", str(QUICK / "g++"))
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")
+# Inductor's own pool of compilers would import PyTorch again, and a parent with it cannot fork.
+os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+# Whatever the install left uncompiled is compiled once, and not by each process.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
-#: Longest first. They start frameworks, servers or many processes; `make test-quick` skips them.
-SLOW = (
-    *(
-        "export",
-        "media",
-        "int8",
-        "tune",
-        "modules",
-        "gate",
-        "backends",
-        "kerashub",
-        "tasks",
-        "contract",
-        "launchers",
-        "faults",
-        "forking",
-    ),
-    *("abilities", "wheel", "frameworks", "checkpoints", "clustering"),
-    *("odd_checkpoints", "predict", "hub", "moving", "servers", "interruptions", "cuda"),
-    *(
-        "browser",
-        "page",
-        "views",
-        "docs",
-        "memory",
-        "sweep",
-        "rerun",
-        "resume",
-        "variables",
-        "across",
-        "compare",
-    ),
-    *("hydra", "own_files", "python", "gpu"),
-)
-
-
-def pytest_configure(config):
-    """One graph cache for all the tests' processes, and not the user's."""
-    if not hasattr(config, "workerinput"):
-        folder = tempfile.TemporaryDirectory(prefix="duelbench-tests-")
-        os.environ["XDG_CACHE_HOME"] = folder.name
-        config.add_cleanup(folder.cleanup)
+# All the tests' processes share these caches, which start empty and are not the user's.
+os.environ["XDG_CACHE_HOME"] = str(shared.HOME)
+os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(shared.HOME / "inductor")
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -70,19 +36,25 @@ def pytest_ignore_collect(collection_path, config):
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """The longest files first, so that none of them runs on alone at the end."""
-    ranks = {f"test_{name}.py": rank for rank, name in enumerate(SLOW)}
-    for item in items:
-        if item.path.name in ranks:
-            item.add_marker("slow")
-    items.sort(key=lambda item: ranks.get(item.path.name, len(ranks)))
+def pytest_runtest_setup(item):
+    warm.is_allowed = any(map(item.get_closest_marker, ("slow", "gpu")))
 
 
-@pytest.fixture(scope="session", autouse=True)
-def _base_folder(tmp_path_factory):
-    """pytest makes it on first use, and two threads that get there together both try."""
-    tmp_path_factory.getbasetemp()
+@pytest.fixture(autouse=True)
+def _shortcuts(request, monkeypatch):
+    """What saves time for a driver in this process, unless the test's marks say otherwise."""
+    marks = {mark.name for mark in request.node.iter_markers()}
+    if "gpu" in marks:
+        return
+    import quick_plans
+    import warm_workers
+
+    if "cold" not in marks:
+        quick_plans.install(monkeypatch)
+        warm_workers.install(monkeypatch)
+    if "charts" not in marks:  # which take longer than the rest of a scripted sweep
+        for name in ("charts_of", "speedup_chart", "tradeoff_chart"):
+            monkeypatch.setattr(f"duelbench.report.page.{name}", lambda *_: [])
 
 
 @pytest.fixture(autouse=True)
@@ -98,13 +70,14 @@ def offline(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def empty_store(tmp_path_factory):
+def empty_store():
     """Creating a store takes seconds, and copying one does not."""
     from duelbench.store.connection import connect
 
-    path = tmp_path_factory.mktemp("store") / "mlflow.db"
-    connect(f"sqlite:///{path}", create=True)
-    return path
+    def create(folder):
+        connect(f"sqlite:///{folder}/mlflow.db", create=True)
+
+    return shared.folder("store", create) / "mlflow.db"
 
 
 @pytest.fixture

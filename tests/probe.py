@@ -1,22 +1,25 @@
-"""Run many jobs through real backends, in one process per framework, so that imports are paid once.
+"""Run jobs through real backends, in processes that have done their imports already.
 
+A job runs when a test first reads its answers, and only once, whichever tests ask for it.
 Needs only the worker's dependencies.
 """
 
 import contextlib
-import ctypes
+import functools
 import json
 import os
-import subprocess
+import socket
 import sys
 import tempfile
-import time
-import traceback
+from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
+import shared
+import warm
 
-SOURCE = Path(__file__).parents[1] / "src"
+from duelbench.worker import telemetry
+
+TRANSFORMERS_5 = Path(__file__).parents[1] / ".venv-transformers5/bin/python"
 BACKENDS = {
     "torch": "duelbench.worker.backends.pytorch.TorchBackend",
     "tf": "duelbench.worker.backends.tensorflow.TensorFlowBackend",
@@ -53,203 +56,113 @@ SMALL = {name: {"model_type": name, "vocab_size": 200, **sizes} for name, sizes 
 STUDY = list(SMALL)[:9]
 #: These jobs need no fast kernels, and optimising them takes up to 40% of their time.
 _QUICK_XLA = "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true"
+TWO_SHAPES = [(2, 8), (3, 5)]
 
 
 def job(model, mode, shapes=((2, 8),), **fields):
     """``model`` is a name in SMALL, a config, or None where ``source`` is given."""
     config = SMALL[model] if isinstance(model, str) else model or {}
-    return {"config": config, "mode": mode, "shapes": shapes, **fields}
+    usual = {"task": "forward", "dtype": "float32", "options": {}, "threads": 1}
+    return {"config": config, "mode": mode, "shapes": shapes, **usual, **fields}
 
 
-def run(framework, jobs, python=sys.executable, env=None):
-    """Each job's answers by its key: a list with one entry per shape."""
-    with tempfile.TemporaryDirectory() as folder:
-        cache = os.path.join(os.environ.get("XDG_CACHE_HOME", folder), "duelbench")
-        common = {"backend": BACKENDS[framework], "cache_dir": cache}
-        plan = [common | {"scratch": tempfile.mkdtemp(dir=folder)} | j for j in jobs.values()]
-        Path(folder, "jobs.json").write_text(json.dumps(plan))
-        paths = os.pathsep.join([str(SOURCE), os.environ["PYTHONPATH"]])
-        is_on_a_card = all(fields.get("device") == "cuda" for fields in plan)
-        flags = {} if is_on_a_card else {"XLA_FLAGS": _QUICK_XLA}
-        done = subprocess.run(
-            [python, __file__, folder],
-            env=os.environ | {"PYTHONPATH": paths} | flags | (env or {}),
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == 0, done.stderr[-3000:]
-        return dict(zip(jobs, json.loads(Path(folder, "answers.json").read_text()), strict=True))
+def run(framework, job, python=sys.executable, env=None, after=(), is_cold=False):
+    """The job's answers, one for each shape.
+
+    The jobs in ``after`` run first, in the same process. A cold one imports for itself.
+    """
+    warm.check_allowed()
+    how = framework, [*after, job], str(python), env or {}, is_cold
+    folder = shared.folder(shared.name_for(*how), functools.partial(_run_in, *how))
+    return json.loads((folder / "answers.json").read_text())
+
+
+class Lazy(Mapping):
+    """Takes a function for each key, and calls it when that key is read."""
+
+    def __init__(self, functions):
+        self._functions = functions
+
+    def __getitem__(self, key):
+        return self._functions[key]()
+
+    def __iter__(self):
+        return iter(self._functions)
+
+    def __len__(self):
+        return len(self._functions)
+
+
+def lazily(framework, jobs, **how):
+    """Each job's answers by its key. ``how`` is passed on to ``run``."""
+    return Lazy({key: functools.partial(run, framework, one, **how) for key, one in jobs.items()})
+
+
+def flattened(by_framework):
+    """One mapping from several of ``lazily``'s, whose keys then begin with the framework."""
+    return Lazy(
+        {
+            (name, *(key if isinstance(key, tuple) else [key])): functools.partial(own.get, key)
+            for name, own in by_framework.items()
+            for key in own
+        }
+    )
+
+
+def _run_in(framework, jobs, python, env, is_cold, folder):
+    common = {"backend": BACKENDS[framework], "cache_dir": str(shared.HOME / "duelbench")}
+    plan = [common | {"scratch": tempfile.mkdtemp(dir=folder)} | one for one in jobs]
+    (folder / "jobs.json").write_text(json.dumps(plan))
+    is_on_a_card = plan[-1].get("device") == "cuda"
+    variables = os.environ | ({} if is_on_a_card else {"XLA_FLAGS": _QUICK_XLA}) | env
+    command = [python, Path(__file__).with_name("probe_worker.py"), folder]
+    if is_cold or is_on_a_card:
+        paths = filter(None, [variables.get("PYTHONPATH"), str(warm.SOURCE)])
+        warm.output_of(None, command, variables | {"PYTHONPATH": os.pathsep.join(paths)})
+        return
+    # Under variables of its own, a job may be one that is to fail at compiling.
+    compiles = plan[-1]["mode"] == "compile" and env.keys() <= {"TORCHINDUCTOR_CACHE_DIR"}
+    warm_up = ["backend", BACKENDS[framework], False, compiles]
+    if framework in ("ort", "openvino"):
+        with _line_to_an_exporter(python, variables) as line_fd:
+            warm.output_of(warm_up, command, variables, [line_fd])
+    else:
+        is_resident = not env and len(plan) == 1 and _can_share_a_process(framework, plan[0])
+        warm.output_of(warm_up, command, variables, is_resident=is_resident)
+
+
+def _can_share_a_process(framework, job):
+    """AutoGraph's conversions and JAX's eager kernels take most of a job, and are kept in memory.
+
+    So these frameworks run job after job, except one that changes a setting of the whole process.
+    """
+    changes_settings = (
+        job["mode"] == "xla_auto"
+        or job["threads"] != 1
+        or any(job.get(name) for name in ("without_jit", "slow_draws"))
+    )
+    return framework in ("tf", "keras", "jax") and not changes_settings
+
+
+@contextlib.contextmanager
+def _line_to_an_exporter(python, variables):
+    """duelbench's own warm parent, as a driver would start it."""
+    boot = warm.SOURCE / "duelbench/worker/boot.py"
+    command = [python, boot, 0, "duelbench.worker.warm_parent", "serve"]
+    warm_up = ["exporter", "duelbench.worker.backends.pytorch.export"]
+    variables = variables | telemetry.switches()
+    line, theirs = socket.socketpair()
+    with line:
+        with theirs, open(os.devnull, "w") as nowhere:
+            parent = warm.start(warm_up, command, variables, nowhere.fileno(), [theirs.fileno()])
+        try:
+            yield line.fileno()
+        finally:
+            parent.kill()
+            parent.wait()
 
 
 def ok(answers):
     """The first shape's answer, which must be no failure."""
     assert all("status" not in answer for answer in answers), answers[-1]["traceback"]
     return answers[0]
-
-
-def _what_ran(session):
-    """Names in the framework's own profile of one call: evidence that owes nothing to our tags."""
-    if "torch" in sys.modules:
-        import torch
-
-        with torch.profiler.profile() as profile:
-            session.program.call()
-        return sorted({event.name for event in profile.events()})
-    from tensorflow.python.framework import op_callbacks
-
-    seen = set()
-
-    def note(op_type, *_, **__):
-        seen.add(op_type.decode() if isinstance(op_type, bytes) else op_type)
-
-    op_callbacks.add_op_callback(note)
-    session.program.call()
-    op_callbacks.remove_op_callback(note)
-    with contextlib.suppress(AttributeError, ValueError):  # raised unless XLA compiled it
-        program = session.program
-        seen.add(program.function.experimental_get_compiler_ir(program.ids)(stage="hlo")[:9])
-    return sorted(seen)
-
-
-def _tokens_fed(session):
-    """How many tokens each step of one generation embeds."""
-    fed, embedding = [], session.backend.model.get_input_embeddings()
-    name = "forward" if "torch" in sys.modules else "call"
-    embed = getattr(embedding, name)
-    setattr(embedding, name, lambda ids: fed.append(int(ids.shape[1])) or embed(ids))
-    session.program.call()
-    setattr(embedding, name, embed)
-    return fed
-
-
-def _weights(session):
-    model = session.backend.model
-    tensors = model.parameters() if "torch" in sys.modules else model.trainable_variables
-    return [(t.detach().cpu() if hasattr(t, "detach") else t).numpy().copy() for t in tensors]
-
-
-def _threading():
-    """PyTorch's thread count, and whether MKL may use fewer; None in a build without MKL."""
-    import torch
-
-    library = ctypes.CDLL(torch._C.__file__)
-    is_dynamic = getattr(library, "mkl_serv_get_dynamic", None)
-    return torch.get_num_threads(), is_dynamic and bool(is_dynamic())
-
-
-def _slow_down_draws():
-    """By an hour each, on the clocks that loading is timed with."""
-    from duelbench.worker import backend, seeded, session
-
-    real, draws = seeded.weight, []
-    seeded.weight = lambda *arguments: draws.append(1) or real(*arguments)
-    backend.perf_counter = session.perf_counter = lambda: time.perf_counter() + 3600 * len(draws)
-
-
-def _input_files(opened, fields, masked, batch, seq_len, new_tokens=None):
-    from duelbench.inputs import random_ids
-    from duelbench.keys import Workload
-
-    seed = fields.get("seed", 0)
-    workload = Workload(seed=seed, batch=batch, seq_len=seq_len, new_tokens=new_tokens)
-    for is_check in (False, True):
-        path = Path(fields["scratch"], f"{is_check}.npz")
-        inputs = random_ids(workload, opened["vocab_size"], opened["pad_id"], is_check)
-        if masked:
-            inputs.batches[0]["attention_mask"] = inputs.token_ids > 0
-        inputs.save(path)
-        yield path
-
-
-def _encode(session, fields, given, *batching):
-    """``batching`` is the batch, the length, the padding and any new tokens."""
-    names = ("rows.json", "timed.npz", "checked.npz", "all.npz", "calibration.npz")
-    files = [str(Path(fields["scratch"], name)) for name in names]
-    every = list(range(len(given["rows"])))
-    calibrated = every if fields.get("dtype") == "int8_static" else []
-    places = {"timed": list(range(4)), "judged": every, "calibrated": calibrated}
-    Path(files[0]).write_text(json.dumps(places | given))
-    return files, session.encode(fields, batching, files)
-
-
-def _predict(session, fields, given, *batching):
-    files, encoded = _encode(session, fields, given, *batching)
-    prepared = session.prepare(*files[1:3])
-    led = given.get("led_by") and [given["led_by"][place] for place in encoded["order"]]
-    answers = (
-        session.answer(files[3], 0, encoded["batches"], led)["answers"] if given["rows"] else []
-    )
-    answers = [answer for _, answer in sorted(zip(encoded["order"], answers, strict=True))]
-    found = {"answers": answers}
-    if "keras_hub" in sys.modules and fields.get("task") == "generate":
-        sequences, mask = map(np.asarray, session.program.batch_calls[0]())
-        found["written"] = sequences.tolist(), mask.sum(axis=1).tolist()
-    return encoded | prepared | found | session.turn(2) | session.finish()
-
-
-def _answer(
-    shapes,
-    profile=False,
-    threading=False,
-    masked=False,
-    slow_draws=False,
-    readiness=False,
-    without_jit=False,
-    rows=None,
-    data=None,
-    **fields,
-):
-    from duelbench.worker.serve import describe
-    from duelbench.worker.session import Session
-
-    session, answers = Session(), []
-    try:
-        opened = session.open(**fields)
-        if without_jit:  # as JAX_DISABLE_JIT does
-            sys.modules["jax"].config.update("jax_disable_jit", True)
-        if slow_draws:
-            _slow_down_draws()
-        given, calibration = {"medium": opened["medium"], "rows": rows, **(data or {})}, None
-        if fields.get("dtype") == "int8_static":
-            calibration = _encode(session, fields, given, *shapes[0])[0][-1]
-        loaded = opened | session.load(calibration)
-        before = _weights(session) if fields.get("task") == "train" else None
-        for shape in shapes:
-            if rows is not None:
-                answer = _predict(session, fields, given, *shape)
-                answers.append(answer | {"facts": loaded["facts"] | answer["facts"]})
-                continue
-            prepared = session.prepare(*_input_files(opened, fields, masked, *shape))
-            answer = loaded | prepared | {"facts": loaded["facts"] | prepared["facts"]}
-            answer |= session.turn(2)
-            answer["ran"] = _what_ran(session) if profile else None
-            if profile and "torch" in sys.modules:
-                answer["returned"] = list(returned := session.program.call())
-                answer["has_gradient"] = returned["last_hidden_state"].requires_grad
-            is_eager_generation = (fields.get("task"), fields["mode"]) == ("generate", "eager")
-            if is_eager_generation and "keras_hub" not in sys.modules:
-                answer["fed"] = _tokens_fed(session)
-            if readiness:
-                returned = session.program.batch_calls[0]()
-                answer["is_ready"] = all(tensor.is_ready() for tensor in returned.values())
-            if threading:
-                answer["threading"] = _threading()
-            if before:
-                steps = zip(before, _weights(session), strict=True)
-                answer["moved"] = [float(abs(new - old).max()) for old, new in steps]
-            answer["modules"] = [
-                m for m in ("torch", "tensorflow", "jax", "hydra", "mlflow") if m in sys.modules
-            ]
-            answer["has_torchao"] = "torchao" in sys.modules
-            answer["switches"] = {n: v for n, v in os.environ.items() if "TELEMETRY" in n}
-            answers.append(answer | session.finish())
-    except Exception as error:
-        failure = describe(error, getattr(session, "backend", None))
-        answers.append(failure | {"traceback": traceback.format_exc()[-3000:]})
-    return answers
-
-
-if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    jobs = json.loads((folder / "jobs.json").read_text())
-    (folder / "answers.json").write_text(json.dumps([_answer(**fields) for fields in jobs]))

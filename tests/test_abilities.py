@@ -1,17 +1,17 @@
 """The manual's table of what each framework runs, cell by cell, on real tiny models."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tiny_heads
 import tiny_media
 from own_code import NET, OWN, QUICKLY
 from place import FRAMEWORK_YAMLS, ROOT
-from probe import job, run
+from probe import TWO_SHAPES, job, ok, run
 
 from duelbench.frameworks import declaration_of
 from duelbench.keys import FLOATS, INT8, Setup
+from duelbench.measure import outputs
 
 PAGE = (ROOT / "docs/frameworks.md").read_text()
 _HEAD, _RULE, *_ROWS = (
@@ -39,61 +39,59 @@ DECLARED = {
 PROBED = [title for title in TABLE if title not in MODULES | DECLARED]
 
 
-def jobs_for(home, mode):
-    """The same files as in other tests, whose exported graphs are then found in the cache."""
+def jobs_for(heads, media, mode):
+    """Where another file has the same cell, this is the same job, and so it runs only once."""
 
     def on_files(name, **fields):
-        return tiny_media.job(home / "media", name, mode, [4], **fields)
-
-    def on_texts(**fields):
-        fields |= {"source": str(home / "heads/nli"), "weights": "pretrained", "task": "predict"}
-        return job(None, mode, [(4, 24, "max_length")], rows=tiny_heads.PAIRS, **fields)
+        return tiny_media.job(media, name, mode, **fields)
 
     return {
-        "forward on random ids": job("bert", mode),
-        "forward on images": on_files("vit", task="forward"),
-        "forward on audio": on_files("ctc", task="forward"),
-        "predict on texts": on_texts(),
+        "forward on random ids": job("bert", mode, TWO_SHAPES),
+        "forward on images": on_files("vit", batches=[4], task="forward"),
+        "forward on audio": on_files("ctc", batches=[4], task="forward"),
+        "predict on texts": tiny_heads.job(heads, "nli", mode),
         "predict on images": on_files("vit"),
         "predict on audio": on_files("ctc"),
-        "generate on texts": on_files("gpt2", padding="max_length"),
+        "generate on texts": on_files("gpt2", batches=[4], padding="max_length"),
         "generate on audio": on_files("whisper"),
         "train on random ids": job("bert", mode, task="train"),
-        **{dtype: job("bert", mode, dtype=dtype) for dtype in (*FLOATS, "int8")},
-        "int8_static": on_texts(dtype="int8_static"),
+        "float32": job("bert", mode, TWO_SHAPES),
+        **{dtype: job("bert", mode, dtype=dtype) for dtype in (*FLOATS[1:], "int8")},
+        "int8_static": tiny_heads.job_for_int8(heads, mode, "int8_static"),
     }
 
 
-@pytest.fixture(scope="module")
-def answers(tmp_path_factory):
-    home = tmp_path_factory.mktemp("abilities")
-
-    def make(name, maker):
-        (home / name).mkdir()
-        maker.made_in(home / name)
-
-    def of(framework):
-        modes = FRAMEWORK_YAMLS[framework]["modes"]
-        is_quicker_eager = framework in ("tf", "keras")
-        return run(framework, jobs_for(home, modes["eager" if is_quicker_eager else "none"]))
-
-    with ThreadPoolExecutor(2) as pool:
-        list(pool.map(make, ("media", "heads"), (tiny_media, tiny_heads)))
-        return dict(zip(FRAMEWORKS, pool.map(of, FRAMEWORKS), strict=True))
+def job_of(title, framework):
+    is_quicker_eager = framework in ("tf", "keras")
+    mode = FRAMEWORK_YAMLS[framework]["modes"]["eager" if is_quicker_eager else "none"]
+    return jobs_for(tiny_heads.home(), tiny_media.home(), mode)[title]
 
 
 def test_it_lacks_no_framework_task_or_dtype():
     assert sorted(FRAMEWORKS) == sorted(FRAMEWORK_YAMLS)
-    assert list(jobs_for(ROOT, "")) == PROBED and {*FLOATS, *INT8} < TABLE.keys()
+    assert list(jobs_for(ROOT, ROOT, "")) == PROBED and {*FLOATS, *INT8} < TABLE.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 @pytest.mark.parametrize("title", PROBED)
-def test_each_task_input_and_dtype_runs_or_is_refused_as_it_says(answers, title, framework):
-    (answer,) = answers[framework][title]
-    assert answer.get("status", "ok") in STATUSES[TABLE[title][framework]], answer.get("traceback")
+def test_each_task_input_and_dtype_is_refused_or_computes_what_pytorch_does(title, framework):
+    answers = run(framework, wish := job_of(title, framework))
+    status = answers[-1].get("status", "ok")
+    assert status in STATUSES[TABLE[title][framework]], answers[-1].get("traceback")
+    if status != "ok":
+        return
+    reference = ok(run("torch", job_of(title, "torch") | {"dtype": "float32"}))
+    sides, dtype = (answers[0]["outputs"], reference["outputs"]), wish["dtype"]
+    if dtype in INT8:
+        assert float(answers[0]["facts"]["int8_share"]) > 0.9
+        assert outputs.output_cosine(*sides) > 0.9
+    else:
+        assert dtype in answers[0]["facts"]["compute_dtype"].split("+")
+        assert outputs.output_error(*sides) < outputs.TOLERANCE[dtype]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("title", MODULES)
 def test_each_kind_of_module_runs_or_is_refused_as_it_says(here, title):
     (here.folder / "net.py").write_text(MODULES[title])

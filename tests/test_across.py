@@ -22,6 +22,7 @@ def races(command):
     return [[[cell.label for cell in race] for race in heat] for heat in heats]
 
 
+@pytest.mark.slow
 def test_models_take_turns_and_outputs_are_checked_within_each(here, tmp_path):
     grid = "model.name=1,5", "accelerator=none,xla", "across=model"
     own = "+model.config.scale=${model.name}", "baseline.model=5"
@@ -36,6 +37,7 @@ def test_models_take_turns_and_outputs_are_checked_within_each(here, tmp_path):
     assert len(set(workers)) == 4 and done.out.count("ms per call") == 1
 
 
+@pytest.mark.slow
 def test_batches_are_compared_per_item_and_stay_so_through_resume_and_rerun(here):
     here(*scripted("batch=1,8", "seq_len=8,16", "across=batch", call_ms=30))
     shutil.rmtree(here.results()[-1].parents[1])
@@ -48,6 +50,7 @@ def test_batches_are_compared_per_item_and_stay_so_through_resume_and_rerun(here
     assert len(here.runs()) == 6 and "faster per item" in done.out
 
 
+@pytest.mark.slow
 def test_a_cell_that_cannot_run_costs_a_jobs_race_only_itself(here):
     here(*scripted("batch=1,2,3", "across=batch", "hydra/launcher=joblib", fault="allocate"))
     assert here.statuses() == ["ok", "oom", "ok"] and here.runs()[2].data.tags["paired"] == "true"
@@ -68,6 +71,7 @@ def test_the_speedups_are_the_true_ratios():
     )
 
 
+@pytest.mark.slow
 def test_across_groups_cells_and_leaves_their_ids_alone():
     assert races("model=gpt2,ctrl batch=1,2 across=model baseline=ctrl") == [
         [["torch-eager@ctrl", "torch-eager@gpt2"]] * 2
@@ -96,6 +100,7 @@ def test_bad_input(command, message):
         races(command)
 
 
+@pytest.mark.charts
 @pytest.mark.parametrize("kind", ["table", "html", "markdown"])
 def test_every_report_holds_all_the_cells_of_a_race(here, kind):
     sweep_in("s", "model=gpt2,ctrl batch=1,2 seq_len=8,1024 framework=torch,tf across=model,batch")
@@ -103,6 +108,7 @@ def test_every_report_holds_all_the_cells_of_a_race(here, kind):
     assert "gpt2 vs ctrl" in shown and shown.count("per item") >= 10 and "_long" in shown
 
 
+@pytest.mark.slow
 def test_another_baseline_gives_what_a_sweep_with_that_baseline_would(here):
     def latency(cell):
         return {"eager": 100, "torchscript": 80, "graph": 50, "xla": 200}[cell.setup.mode]
@@ -119,6 +125,7 @@ def test_another_baseline_gives_what_a_sweep_with_that_baseline_would(here):
     assert "Did you mean tf-xla?" in here("report", "s", "--baseline=xla", code=2).err
 
 
+@pytest.mark.slow
 def test_analysis_of_the_stored_samples_gives_the_stored_result_again(here):
     here(*scripted("batch=1,2", "replica=0,1", "across=batch"))
     stored = here("report", "--format=json").out

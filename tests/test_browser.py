@@ -14,7 +14,7 @@ from synthetic import plausible, published, sweep_in
 
 from duelbench.store.connection import MlflowClient
 
-pytestmark = needs_chromium
+pytestmark = [needs_chromium, pytest.mark.charts]
 GRID = "framework=torch,tf batch=1,2,4,8,16,64"
 COLUMNS = (
     *("params.`framework`", "params.`mode`", "params.`model`", "metrics.`batch`"),
@@ -79,6 +79,7 @@ def assert_its_own_links_work(report):
         expect(target).to_be_in_viewport()
 
 
+@pytest.mark.slow
 def test_these_are_all_the_links(links):
     assert list(links) == [
         "Report", "Runs", "Chart", "Runs, without a preset view", "Report, inside MLflow",
@@ -86,6 +87,7 @@ def test_these_are_all_the_links(links):
     ]  # fmt: skip
 
 
+@pytest.mark.slow
 def test_the_report_is_a_page_of_its_own(page, links, runs):
     page.goto(links["Report"])
     expect(page.locator("#answer")).to_contain_text("than torch-eager")
@@ -97,6 +99,7 @@ def test_the_report_is_a_page_of_its_own(page, links, runs):
     assert page.goto(links["Report"].replace(runs[0].data.tags["sweep"], "b")).status == 404
 
 
+@pytest.mark.slow
 def test_the_report_and_its_links_work_inside_mlflow(page, links):
     page.goto(links["Report, inside MLflow"])
     report = page.frame_locator("iframe").first
@@ -104,6 +107,7 @@ def test_the_report_and_its_links_work_inside_mlflow(page, links):
     assert_its_own_links_work(report)
 
 
+@pytest.mark.slow
 def test_the_runs_have_their_figures_on_the_screen_and_in_order(page, links, runs):
     page.goto(links["Runs"])
     shown = {name: column(page, name, len(runs) + 1)[:-1] for name in COLUMNS}
@@ -120,6 +124,7 @@ def test_the_runs_have_their_figures_on_the_screen_and_in_order(page, links, run
     expect(page.locator('.ag-cell[col-id="runDateAndNestInfo"] svg').first).not_to_be_in_viewport()
 
 
+@pytest.mark.slow
 def test_the_chart_has_one_line_for_each_setup_also_after_a_reload(page, links, runs):
     wanted = {"torch-eager": {}, "tf-graph": {}}
     for tags, metrics in ((run.data.tags, run.data.metrics) for run in runs):
@@ -135,6 +140,7 @@ def test_the_chart_has_one_line_for_each_setup_also_after_a_reload(page, links, 
         page.reload()
 
 
+@pytest.mark.slow
 def test_a_run_opens_in_the_same_mode_with_a_description_that_fits(page, links, runs):
     page.goto(links["Runs"])
     column(page, "tags.`status`", len(runs) + 1)  # the view is applied, and the rows stay put
@@ -148,6 +154,7 @@ def test_a_run_opens_in_the_same_mode_with_a_description_that_fits(page, links, 
     assert column(page, "tags.`status`", len(runs) + 1)[3] == "oom"
 
 
+@pytest.mark.slow
 def test_the_links_that_need_no_view_show_this_sweep_alone(page, links):
     page.goto(links["Runs, without a preset view"])
     expect(page.get_by_text("13 matching runs")).to_be_visible()
@@ -156,11 +163,13 @@ def test_the_links_that_need_no_view_show_this_sweep_alone(page, links):
     expect(page.get_by_text("latency_mean_ms").first).to_be_attached()
 
 
+@pytest.mark.slow
 def test_an_mlflow_that_ignores_the_view_still_lists_the_runs(page, links):
     page.goto(links["Runs"].replace("viewStateShareKey", "ignored"))
     expect(page.get_by_text("4 oom 2x128")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_each_rerun_stands_beside_its_original(page, here, monkeypatch):
     here(*scripted("batch=1,2,3"))
     olds = [here.runs()[0], here.runs()[2]]
@@ -185,6 +194,7 @@ def test_each_rerun_stands_beside_its_original(page, here, monkeypatch):
         expect(page.get_by_text("Comparing 4 Runs").first).to_be_visible()
 
 
+@pytest.mark.slow
 def test_plain_mlflow_leads_to_a_chart_in_which_no_line_mixes_models_or_lengths(page, here, server):
     name = "it's <b>*odd*</b> [x](y)"
     grid = ["model=gpt2", f'model.name="{name}"', "framework=torch,tf", "batch=1,2", "seq_len=8,16"]

@@ -50,6 +50,7 @@ def test_each_key_is_built_once(tmp_path):
     assert built == [True, True, False, False]
 
 
+@pytest.mark.slow
 def test_of_several_processes_one_builds_and_the_others_wait(tmp_path):
     assert exit_codes(tmp_path, False, False, False) == [0, 0, 0]
     assert len((tmp_path / "builders").read_text().split()) == 1

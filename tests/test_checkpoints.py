@@ -1,12 +1,13 @@
 """Pretrained weights, from folders that transformers itself wrote."""
 
 import json
-import subprocess
-import sys
+import shutil
 
 import numpy as np
 import pytest
-from probe import SMALL, job, ok, run
+import shared
+import warm
+from probe import SMALL, job, lazily, ok, run
 
 from duelbench.inputs import random_ids
 from duelbench.keys import Workload
@@ -15,7 +16,6 @@ from duelbench.worker import digest
 
 SAVE = """
 import json, os, sys
-os.environ["USE_TF"] = "0"
 import numpy as np, torch, transformers as t
 from safetensors.torch import load_file, save_file
 
@@ -52,34 +52,33 @@ class Model(BertModel):
 """
 WHOLE = ["modèle (a)", "sharded", "pickled", "bfloat16", "t5", "bart"]
 FRAMEWORKS = ["torch", "tf"]
+OFFLINE = {"HF_HUB_OFFLINE": "1"}
 
 
 def pretrained(folder, **fields):
     return job(None, "eager", source=str(folder), weights="pretrained", **fields)
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("checkpoints")
+def save_in(folder):
     ids = random_ids(Workload(batch=2, seq_len=8), 200, None, is_check=True).token_ids
-    arguments = [folder, json.dumps(SMALL), json.dumps(ids.tolist())]
-    subprocess.run([sys.executable, "-c", SAVE, *arguments], check=True)
-    config = json.loads((path := folder / "remote/config.json").read_text())
-    classes = {"AutoConfig": "own.Config", "AutoModel": "own.Model"}
-    path.write_text(json.dumps(config | {"model_type": "homemade", "auto_map": classes}))
-    (folder / "remote/own.py").write_text(REMOTE.format(marker=str(folder / "ran")))
-    return folder
+    warm.with_transformers("-c", SAVE, folder, json.dumps(SMALL), json.dumps(ids.tolist()))
+
+
+@pytest.fixture(scope="module")
+def folder():
+    return shared.folder("checkpoints", save_in)
 
 
 @pytest.fixture(scope="module")
 def answers(folder):
-    jobs = {name: pretrained(folder / name) for name in [*WHOLE, "incomplete", "empty", "remote"]}
+    jobs = {name: pretrained(folder / name) for name in [*WHOLE, "incomplete", "empty"]}
     jobs["nowhere"] = pretrained("no-such/model")
     jobs["random"] = job(None, "eager", source=str(folder / "empty"))
     jobs["headless"] = pretrained(folder / "pickled", task="train")
-    return {name: run(name, jobs, env={"HF_HUB_OFFLINE": "1"}) for name in FRAMEWORKS}
+    return {name: lazily(name, jobs, env=OFFLINE) for name in FRAMEWORKS}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 @pytest.mark.parametrize("name", WHOLE)
 def test_the_saved_weights_are_the_ones_that_run(folder, answers, name, framework):
@@ -89,6 +88,7 @@ def test_the_saved_weights_are_the_ones_that_run(folder, answers, name, framewor
     assert output_error(outputs, ok(answers["torch"][name])["outputs"]) < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_a_dropped_head_and_a_missing_pooler_are_named(answers, framework):
     notes = " ".join(ok(answers[framework]["modèle (a)"])["notes"])
@@ -96,6 +96,7 @@ def test_a_dropped_head_and_a_missing_pooler_are_named(answers, framework):
     assert ok(answers[framework]["sharded"])["notes"] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 @pytest.mark.parametrize(
     ("name", "reason"),
@@ -111,18 +112,27 @@ def test_missing_weights_are_never_made_up(answers, framework, name, reason):
     assert answer["status"] == "unavailable" and reason in answer["reason"]
 
 
+@pytest.mark.slow
 def test_random_weights_need_only_the_config(answers):
     assert output_error(*(ok(answers[name]["random"])["outputs"] for name in FRAMEWORKS)) < 1e-5
 
 
+@pytest.mark.slow
 def test_converting_a_pickle_keeps_pytorch_out_of_the_worker(answers):
     assert ok(answers["tf"]["pickled"])["modules"] == ["tensorflow"]
 
 
-def test_remote_code_runs_only_on_request(folder, answers):
+@pytest.mark.slow
+def test_remote_code_runs_only_on_request(folder, tmp_path):
+    remote, marker = shutil.copytree(folder / "remote", tmp_path / "remote"), tmp_path / "ran"
+    config = json.loads((path := remote / "config.json").read_text())
+    classes = {"AutoConfig": "own.Config", "AutoModel": "own.Model"}
+    path.write_text(json.dumps(config | {"model_type": "homemade", "auto_map": classes}))
+    (remote / "own.py").write_text(REMOTE.format(marker=str(marker)))
     for framework in FRAMEWORKS:
-        assert "trust_remote_code=true" in answers[framework]["remote"][0]["reason"]
-    assert not (folder / "ran").exists()
-    trusted = {"job": pretrained(folder / "remote", trust_remote_code=True)}
-    ok(run("torch", trusted, env={"HF_MODULES_CACHE": str(folder / "modules")})["job"])
-    assert (folder / "ran").exists()
+        (answer,) = run(framework, pretrained(remote), env=OFFLINE)
+        assert "trust_remote_code=true" in answer["reason"]
+    assert not marker.exists()
+    trusted = pretrained(remote, trust_remote_code=True)
+    ok(run("torch", trusted, env={"HF_MODULES_CACHE": str(tmp_path / "modules")}, is_cold=True))
+    assert marker.exists()

@@ -1,9 +1,7 @@
 """``accelerator=xla_auto``: it counts only if TensorFlow's own profile shows compiled clusters."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
-from probe import job, ok, run
+from probe import job, lazily, ok
 
 from duelbench.measure.outputs import TRAINING_TOLERANCE, output_error
 from duelbench.records import is_own_name
@@ -35,11 +33,10 @@ def answers():
         words: ("tf", jobs_for("xla_auto", "forward"), {"TF_XLA_FLAGS": flags})
         for words, flags in SILENT.items()
     }
-    with ThreadPoolExecutor(2) as pool:
-        found = pool.map(lambda one: run(one[0], one[1], env=one[2]), runs.values())
-        return dict(zip(runs, found, strict=True))
+    return {name: lazily(own, jobs, env=env) for name, (own, jobs, env) in runs.items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("framework", "task"), [*(("tf", task) for task in TASKS), ("keras", "generate")]
 )
@@ -52,6 +49,7 @@ def test_clusters_run_and_compute_what_pytorch_does(answers, framework, task):
         assert output_error(ours["outputs"], theirs["outputs"]) < TRAINING_TOLERANCE["float32"] / 10
 
 
+@pytest.mark.slow
 def test_each_round_of_a_loop_counts(answers):
     """So a cluster that is compiled for some rounds only cannot pass for one that always is."""
     tags = (answer["facts"]["xla_clusters"] for answer in answers["keras"]["generate"])
@@ -59,6 +57,7 @@ def test_each_round_of_a_loop_counts(answers):
     assert long - short == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", SILENT)
 def test_without_a_compiled_cluster_it_is_an_error(answers, words):
     (answer,) = answers[words]["forward"]

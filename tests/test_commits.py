@@ -68,6 +68,7 @@ def with_library(repo, home):
     repo.write({f"{home}/part.py": "VERSION = 'new'"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["flat", "src", "path", "first finder", "last finder", "links"])
 def test_each_side_gets_its_own_code_however_the_working_tree_is_installed(repo, way):
     home = {"flat": "library", "src": "src/library"}.get(way, "python/library")
@@ -88,6 +89,7 @@ def test_each_side_gets_its_own_code_however_the_working_tree_is_installed(repo,
     assert old["module_digest"] != new["module_digest"]
 
 
+@pytest.mark.slow
 def test_the_same_code_has_the_same_digest_on_both_sides(repo):
     with_library(repo, "library")
     repo.commit({"library/part.py": "VERSION = 'new'"})
@@ -96,6 +98,7 @@ def test_the_same_code_has_the_same_digest_on_both_sides(repo):
     assert built(repo, "HEAD~1")["built"] == "old"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_added", [False, True])
 def test_a_file_that_the_commit_lacks_is_not_borrowed_from_the_working_tree(repo, is_added):
     repo.commit({"net.py": USES_LIBRARY})
@@ -108,12 +111,14 @@ def test_a_file_that_the_commit_lacks_is_not_borrowed_from_the_working_tree(repo
     assert 'File "main:net.py", line 1' in told["reason"]
 
 
+@pytest.mark.slow
 def test_code_that_is_loaded_by_its_path_in_the_working_tree_is_refused(repo):
     with_library(repo, "library")
     before = f"sys.path.append({str(repo.folder)!r}); import library.part"
     assert "was loaded from the working tree" in built(repo, "main", before)["reason"]
 
 
+@pytest.mark.slow
 def test_an_installed_copy_of_the_repository_is_refused_with_the_cure(repo, tmp_path):
     with_library(repo, "python/library")
     site = Repository(tmp_path / "site-packages")
@@ -127,12 +132,14 @@ def test_an_installed_copy_of_the_repository_is_refused_with_the_cure(repo, tmp_
     assert "install team-library with pip install -e" in told["reason"]
 
 
+@pytest.mark.slow
 def test_the_versions_of_the_libraries_that_the_code_imports_are_logged(repo):
     repo.commit({"net.py": "import csv, yaml, own\nbuild = list", "own.py": "__version__ = '1'"})
     versions = {name: text for name, text in built(repo, "main").items() if "version." in name}
     assert versions == {"version.yaml": yaml.__version__}
 
 
+@pytest.mark.slow
 def test_a_module_from_outside_the_repository_is_refused(repo):
     repo.commit({"net.py": ""})
     (cell,) = plan_sweep([*OWN, "git_ref=main"]).plan.cells
@@ -141,12 +148,14 @@ def test_a_module_from_outside_the_repository_is_refused(repo):
     assert "outside the repository" in built(repo, "main")["reason"]
 
 
+@pytest.mark.slow
 def test_an_extension_that_was_compiled_in_the_working_tree_cannot_stand_for_a_commit(repo):
     repo.commit({"net.py": "import kernel", ".gitignore": "*.so"})
     repo.write({"kernel.so": ""})
     assert "kernel.so was compiled from the working tree" in built(repo, "main")["reason"]
 
 
+@pytest.mark.slow
 def test_a_commit_has_its_own_files_and_shares_those_that_git_does_not_track(repo):
     code = """
         import generated
@@ -162,6 +171,7 @@ def test_a_commit_has_its_own_files_and_shares_those_that_git_does_not_track(rep
     assert told["notes"] == ["git ignores generated.py, so every commit ran the working tree's"]
 
 
+@pytest.mark.slow
 def test_a_submodule_and_a_subfolder_are_those_of_the_commit(repo, tmp_path):
     inner = Repository(tmp_path / "inner")
     inner.commit({"__init__.py": "", "part.py": "VERSION = 'old'"})
@@ -173,6 +183,7 @@ def test_a_submodule_and_a_subfolder_are_those_of_the_commit(repo, tmp_path):
     assert sides[0]["module_file"] == "model/net.py"
 
 
+@pytest.mark.slow
 def test_the_users_files_index_and_stash_stay_as_they_are(repo, monkeypatch):
     with_library(repo, "library")
     repo.git("stash")
@@ -197,6 +208,7 @@ def test_a_tree_is_dirty_with_a_changed_file_or_new_python_but_not_with_a_sweeps
     assert repository.state_of(repo.folder) == (commit, True)
 
 
+@pytest.mark.slow
 def test_every_sweep_in_a_repository_logs_its_commit_unless_the_user_has_that_tag(here):
     here(*scripted())
     commit = Repository(here.folder).commit({"a.txt": ""})
@@ -216,6 +228,7 @@ def clone_of(repo, *flags):
     return Repository(".")
 
 
+@pytest.mark.slow
 def test_the_gate_takes_the_merge_base_and_names_it_by_its_hash_once_the_ref_has_moved_on(repo):
     base = repo.commit({"net.py": "1"})
     repo.git("checkout", "--quiet", "-b", "feature")
@@ -236,6 +249,7 @@ def test_the_gate_takes_the_merge_base_and_names_it_by_its_hash_once_the_ref_has
         sides("main")
 
 
+@pytest.mark.slow
 def test_a_shallow_clone_gets_a_cure_that_works(repo):
     base = repo.commit({"net.py": "1"})
     repo.git("checkout", "--quiet", "-b", "feature")
@@ -260,6 +274,7 @@ def test_what_is_no_commit_is_refused_with_the_names_that_are(repo, ref):
     assert {path.name for path in repo.folder.iterdir()} == {".git", "net.py"}
 
 
+@pytest.mark.slow
 def test_a_ref_outside_a_repository_is_refused(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for ref in ("main", "."):
@@ -267,6 +282,7 @@ def test_a_ref_outside_a_repository_is_refused(tmp_path, monkeypatch):
             plan_sweep([*OWN, f"git_ref={ref}"])
 
 
+@pytest.mark.slow
 def test_two_interpreters_are_the_gates_two_sides_and_a_ref_can_be_the_baseline(repo, tmp_path):
     repo.commit({"net.py": ""})
     (other := tmp_path / "python").symlink_to(sys.executable)

@@ -15,6 +15,7 @@ def by_batch(*values):
     return lambda cell: values[cell.workload.batch - 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("grid", "old", "new", "code", "said"),
     [
@@ -40,6 +41,7 @@ def test_the_gate(here, grid, old, new, code, said):
     assert "gate" not in here("compare", "old", "new").out
 
 
+@pytest.mark.slow
 def test_a_missing_cell_fails_and_an_added_one_does_not(here):
     sweep_in("both", GRID)
     sweep_in("one", "batch=1 measure.processes=6", seed=1)
@@ -47,6 +49,7 @@ def test_a_missing_cell_fails_and_an_added_one_does_not(here):
     assert "1 added" in here("compare", "one", "both", GATE).text
 
 
+@pytest.mark.slow
 def test_an_unfinished_old_sweep_cannot_pass(here):
     old = sweep_in("old", GRID)
     sweep_in("new", GRID, seed=1)
@@ -54,6 +57,7 @@ def test_an_unfinished_old_sweep_cannot_pass(here):
     assert "have no result" in here("compare", "old", "new", GATE, code=3).text
 
 
+@pytest.mark.slow
 def test_steady_calls_in_unsteady_processes_raise_no_alarm():
     grid = "batch=range(1,9) measure.processes=6"
     sweeps = [results_for(grid, noise=0.001, offset=0.2, seed=seed) for seed in range(15)]
@@ -64,6 +68,7 @@ def test_steady_calls_in_unsteady_processes_raise_no_alarm():
     assert codes.count(regression.FAIL) <= 0.05 * len(codes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("new_tf_ms", "code"), [(50, 0), (75, 1), ("error", 1)])
 def test_a_sweep_over_interpreters_gates_each_setup_against_its_twin(
     here, tmp_path, new_tf_ms, code
@@ -78,6 +83,7 @@ def test_a_sweep_over_interpreters_gates_each_setup_against_its_twin(
     assert "tf-graph-py2" in here("compare", "s", GATE, code=code).text
 
 
+@pytest.mark.slow
 def test_real_sweeps_by_id_from_mlflow_with_what_changed(here, monkeypatch):
     for version, call_ms in (("1.0", 5), ("2.0", 50)):
         monkeypatch.setenv("SCRIPTED_VERSION", version)

@@ -1,10 +1,8 @@
 """What every backend has to do. A new built-in one is tested here by being declared."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import pytest
 from place import FRAMEWORK_YAMLS, PRESETS
-from probe import job, ok, run
+from probe import TWO_SHAPES, job, lazily, ok
 
 from duelbench.frameworks import BUILT_IN, declaration_of
 from duelbench.keys import Setup
@@ -27,7 +25,6 @@ OPTIONS = [
     if "cpu" in details.devices and value not in WITH_CUDA_GRAPHS
 ]
 SWITCHES = ("HF_HUB_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT", "ORT_DISABLE_TELEMETRY")
-SHAPES = [(2, 8), (3, 5)]
 every_backend = pytest.mark.parametrize("name", DECLARED)
 
 
@@ -36,7 +33,7 @@ def answers():
     def of(name):
         modes = YAMLS[name]["modes"]
         plain = modes["none"]
-        jobs = {mode: job("bert", mode, SHAPES) for mode in DECLARED[name].modes}
+        jobs = {mode: job("bert", mode, TWO_SHAPES) for mode in DECLARED[name].modes}
         jobs |= {
             (option, value, mode): job(
                 "bert", mode, options={option: value}, profile=name == "torch"
@@ -60,13 +57,12 @@ def answers():
             }
             frozen = {"options": {"freezing": "true"}, "autograd": True}
             jobs["frozen with gradients"] = job("bert", "compile", **frozen)
+        if name != "outside":
+            return lazily(name, jobs)
         own = {"backend": YAMLS[name]["_target_"], "backend_path": str(PRESETS), "modes": modes}
-        # These jobs share a process, in which clustering stays on and its flag is read once.
-        order, flags = sorted(jobs, key=lambda key: key == "xla_auto"), "--tf_xla_cpu_global_jit"
-        return run("torch", {key: jobs[key] | own for key in order}, env={"TF_XLA_FLAGS": flags})
+        return lazily("torch", {key: one | own for key, one in jobs.items()})
 
-    with ThreadPoolExecutor(2) as pool:
-        return dict(zip(DECLARED, pool.map(of, DECLARED), strict=True))
+    return {name: of(name) for name in DECLARED}
 
 
 def plain(answers, name):
@@ -80,6 +76,7 @@ def test_each_built_in_preset_offers_exactly_what_its_backend_declares():
         assert set(YAMLS[name]["modes"].values()) == set(DECLARED[name].modes)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "mode"), MODES)
 def test_each_mode_computes_the_reference_at_shape_after_shape(answers, name, mode):
     ok(answers[name][mode])
@@ -90,6 +87,7 @@ def test_each_mode_computes_the_reference_at_shape_after_shape(answers, name, mo
         assert answer["reusable"] and answer["peak_bytes"] > 0
 
 
+@pytest.mark.slow
 @every_backend
 def test_it_describes_the_model_and_itself(answers, name):
     answer = plain(answers, name)
@@ -101,6 +99,7 @@ def test_it_describes_the_model_and_itself(answers, name):
     assert len(answer["modules"]) <= 1 and not {"hydra", "mlflow"} & set(answer["modules"])
 
 
+@pytest.mark.slow
 @every_backend
 def test_it_calls_nobody_and_carries_no_quantiser_that_it_does_not_use(answers, name):
     answer = plain(answers, name)
@@ -108,6 +107,7 @@ def test_it_calls_nobody_and_carries_no_quantiser_that_it_does_not_use(answers, 
     assert {answer["switches"][switch] for switch in SWITCHES} == {"1"}
 
 
+@pytest.mark.slow
 @every_backend
 def test_the_seed_decides_its_outputs(answers, name):
     ours, theirs = (ok(answers[one]["other seed"])["outputs"] for one in (name, "torch"))
@@ -119,12 +119,14 @@ def test_the_seed_decides_its_outputs(answers, name):
     )
 
 
+@pytest.mark.slow
 @every_backend
 @pytest.mark.parametrize("wish", ["unknown mode", "unknown option", "unknown model", "with a mask"])
 def test_what_it_cannot_do_is_unsupported(answers, name, wish):
     assert [answer["status"] for answer in answers[name][wish]] == ["unsupported"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "option", "value", "mode"), OPTIONS)
 def test_each_option_is_confirmed_by_a_tag_and_changes_no_answer(
     answers, name, option, value, mode
@@ -135,6 +137,7 @@ def test_each_option_is_confirmed_by_a_tag_and_changes_no_answer(
     assert output_error(answer["outputs"], plain(answers, name)["outputs"]) < TOLERANCE["float32"]
 
 
+@pytest.mark.slow
 def test_pytorchs_own_profile_shows_the_attention_that_was_asked_for(answers):
     for value in ("eager", "sdpa"):
         ran = ok(answers["torch"]["attention", value, "eager"])["ran"]
@@ -144,6 +147,7 @@ def test_pytorchs_own_profile_shows_the_attention_that_was_asked_for(answers):
     assert answers["torch"]["lacks sdpa"][0]["status"] == "unsupported"
 
 
+@pytest.mark.slow
 def test_pytorchs_own_profile_shows_what_freezing_did(answers):
     def ran(*key):
         return ok(answers["torch"][key])["ran"]
@@ -152,11 +156,13 @@ def test_pytorchs_own_profile_shows_what_freezing_did(answers):
     assert "aten::addmm" not in ran("freezing", "true", "compile")  # its weights are packed
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wish", [*WITH_CUDA_GRAPHS, "frozen with gradients"])
 def test_an_option_that_pytorch_would_skip_is_unsupported(answers, wish):
     assert [answer["status"] for answer in answers["torch"][wish]] == ["unsupported"]
 
 
+@pytest.mark.slow
 def test_the_engines_own_profile_shows_each_option(answers):
     def kernels(*key):
         return ok(answers["ort"][*key, "graph"])["facts"]["engine_precision"]
@@ -170,12 +176,16 @@ def test_the_engines_own_profile_shows_each_option(answers):
     assert "Fused" not in kernels("graph_optimization", "disable")
 
 
+@pytest.mark.slow
 def test_the_current_exporter_writes_one_graph_for_all_of_a_sessions_settings(answers):
     tags = [plain(answers, name)["facts"] for name in ("ort", "openvino")]
     assert {facts["onnx_exporter"] for facts in tags} == {"dynamo"}
-    assert {ok(answers["ort"][key])["facts"]["graph_cache"] for key in answers["ort"]
-            if key[0] == "graph_optimization"} == {"warm"}  # fmt: skip
+    levels = [key for key in answers["ort"] if key[0] == "graph_optimization"]
+    assert {ok(answers["ort"][key])["facts"]["graph_id"] for key in levels} == {tags[0]["graph_id"]}
+    states = [ok(answers["ort"][key])["facts"]["graph_cache"] for key in levels]
+    assert states.count("warm") >= len(states) - 1 > 0  # one may have been the first to ask
 
 
+@pytest.mark.slow
 def test_an_outside_backends_prepare_is_not_bypassed_by_its_parent(answers):
     assert plain(answers, "outside")["facts"]["prepared_by"] == "Outside"

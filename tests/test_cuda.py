@@ -67,6 +67,7 @@ def printed(expression):
     return done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_a_card_has_one_lock_by_whichever_number_it_is_known(driver):
     def locks(*overrides):
         return lock.devices_of(c.setup for c in plan_sweep(["device=cuda", *overrides]).plan.cells)
@@ -75,6 +76,7 @@ def test_a_card_has_one_lock_by_whichever_number_it_is_known(driver):
     assert locks("device.index=1") == locks("env.CUDA_VISIBLE_DEVICES=1") == second != locks()
 
 
+@pytest.mark.slow
 def test_an_old_driver_is_unavailable_with_its_cure(driver):
     assert "goes up to CUDA 11; update" in printed("nvidia.missing_card(0, 0, 'PyTorch', '13.0')")
     assert "sees no CUDA device" in printed("nvidia.missing_card(0, 0, 'PyTorch', '11.2')")
@@ -111,6 +113,7 @@ def test_an_unknown_cuda_version_is_absent():
     assert nvidia.facts(0, "a card", cuda="13.0")["version.cuda"] == "13.0"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("error", "status"), [("the card is full", "oom"), ("odd", "error")])
 def test_an_error_in_a_constructor_is_explained_and_costs_one_cell(here, error, status):
     arguments = scripted("batch=1,2", full_once=here.folder / "once", error=repr(error))
@@ -118,6 +121,7 @@ def test_an_error_in_a_constructor_is_explained_and_costs_one_cell(here, error, 
     assert here.statuses() == [status, "ok"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("error", ["unknown error 999", "device is busy or unavailable"])
 def test_on_a_card_that_takes_one_process_each_cell_runs_alone(here, error):
     grid = "device=cuda", "replica=0,1", "batch=1,2"
@@ -126,11 +130,13 @@ def test_on_a_card_that_takes_one_process_each_cell_runs_alone(here, error):
     assert {run.data.tags["paired"] for run in here.runs()} == {"false"}
 
 
+@pytest.mark.slow
 def test_a_cuda_failure_that_comes_alone_too_is_the_cells_own(here):
     here(*scripted("device=cuda", "accelerator=none,xla", "batch=2", fault_xla="bad_shape"), code=1)
     assert here.statuses() == ["ok", "error"]
 
 
+@pytest.mark.slow
 def test_on_cuda_tensorflow_finds_its_own_environment(tmp_path, monkeypatch):
     (own := tmp_path / ".venv-tf/bin/python").parent.mkdir(parents=True)
     own.touch()
@@ -140,8 +146,9 @@ def test_on_cuda_tensorflow_finds_its_own_environment(tmp_path, monkeypatch):
     assert pythons.pop("tf-graph-cuda") == str(own) and set(pythons.values()) == {sys.executable}
 
 
+@pytest.mark.slow
 def test_onnx_runtime_without_cuda_does_not_use_the_cpu():
-    (answer,) = run("ort", {"": job("bert", "graph", device="cuda")})[""]
+    (answer,) = run("ort", job("bert", "graph", device="cuda"))
     assert answer["status"] == "unavailable" and "onnxruntime-gpu" in answer["reason"]
 
 
@@ -153,11 +160,13 @@ def without_hydra_and_mlflow(*command):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_the_gpu_tests_are_collected_without_hydra_and_mlflow():
     listing = without_hydra_and_mlflow("pytest", "-m", "gpu", "--collect-only", "-q")
     assert "test_gpu.py::test_the_clock_waits_for_the_device[torch]" in listing
 
 
+@pytest.mark.slow
 def test_the_gpu_check_runs_without_them_too():
     output = without_hydra_and_mlflow("benchmarks/gpu_check.py", "--rehearse", "torch")
     assert output.count("from the second clock") == 5 and "torch-eager: oom" in output

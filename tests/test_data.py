@@ -52,6 +52,7 @@ def test_every_form_of_a_table_gives_the_same_rows(here, form):
     assert found == [(n + 1, (text,), str(n % 2)) for n, text in enumerate(TEXTS)]
 
 
+@pytest.mark.slow
 def test_one_column_of_text_needs_no_setting_and_a_pair_keeps_its_order(here):
     assert read("a.csv", "id,text\n1,a\n2,b\n").first.inputs == ("a",)
     assert read("a.txt", "\ufeffa, b\r\n\r\nc\u2028d\r\n").chosen[1].inputs == ("c\u2028d",)
@@ -118,6 +119,7 @@ def test_a_file_past_the_limit_is_refused_unread(here):
         planned("a.txt", None)
 
 
+@pytest.mark.slow
 def test_an_id_follows_the_content_and_not_the_path(here):
     files = [("a.txt", "a\n"), ("b.txt", "a\n"), ("a.txt", "b\n")]
     first, moved, changed = (planned(*file).plan.cells[0].id for file in files)
@@ -131,6 +133,7 @@ def test_padding_can_be_raced_and_be_the_baseline(here):
     assert cells[0].race_id == cells[1].race_id
 
 
+@pytest.mark.slow
 def test_a_large_file_is_sampled_evenly_by_the_seed_in_little_memory(here):
     Path("a.csv").write_text("text\n" + "".join(f"{'row ' * 50}{n}\n" for n in range(60_000)))
     other = read("a.csv", None, "seed=1")
@@ -163,6 +166,7 @@ def test_lengths_that_vary_are_neither_spread_nor_drift():
     assert (timing.items_per_s, timing.tokens_per_s) == pytest.approx((500, 5000))
 
 
+@pytest.mark.slow
 def test_a_backend_that_knows_nothing_of_heads_refuses_to_predict(here):
     assert "does not run task=predict" in here(*scripted("task=predict")).text
     assert here.statuses() == ["unsupported"]

@@ -73,6 +73,7 @@ def decided(stage, refused=(), **wishes):
     return Decision(model="<b>m</b>", wishes=Wishes(**wishes), pick=pick, others=others)
 
 
+@pytest.mark.slow
 def test_the_fastest_that_fits_wins_and_each_other_has_its_reason():
     decision = decided(stage_of({PLAIN: 40, ORT: 20, ORT8: 10, OV: "oom"}, misses=5))
     assert (
@@ -84,6 +85,7 @@ def test_the_fastest_that_fits_wins_and_each_other_has_its_reason():
     assert f"The runner-up is {ORT}" in recommendation.runner_up(decision)
 
 
+@pytest.mark.slow
 def test_agreement_is_judged_on_its_lower_end_and_the_rows_that_would_do_are_named():
     decision = decided(stage_of({PLAIN: 40, ORT: 20, ORT8: 10}, misses=3, rows=300))
     assert decision.pick.setup == ORT
@@ -93,10 +95,12 @@ def test_agreement_is_judged_on_its_lower_end_and_the_rows_that_would_do_are_nam
     assert exact_share(math.floor(0.99 * needed), needed).low >= 0.98 and needed < 1000
 
 
+@pytest.mark.slow
 def test_a_lossless_setup_needs_no_rows():
     assert decided(stage_of({PLAIN: 40, ORT: 20}, rows=5), min_agreement=1).pick.setup == ORT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ms", "sizes", "pick", "why"),
     [
@@ -111,6 +115,7 @@ def test_a_tie_goes_to_the_lossless_then_the_smaller_then_what_the_user_has(ms, 
     assert recommendation.headline(decision).startswith("Keep what you have") == (pick == PLAIN)
 
 
+@pytest.mark.slow
 def test_limits_are_judged_on_the_unfavourable_end():
     stage = stage_of({PLAIN: 40, ORT: 20, OV: 10}, memory={OV: 480, ORT: 400})
     assert decided(stage, max_memory_mb=500).pick.setup == ORT
@@ -127,17 +132,21 @@ def test_a_p95_that_was_not_measured_does_not_fit():
     assert decision.pick is None and decision.others[0].why == "its p95 was not measured"
 
 
+@pytest.mark.slow
 def test_a_pick_whose_script_fails_gives_way():
     decision = decided(stage_of({PLAIN: 40, ORT: 20, OV: 10}), refused=[OV])
     assert (decision.pick.setup, decision.others[-1].why) == (ORT, "its script fails")
 
 
+@pytest.mark.slow
 def test_a_million_calls_of_36_ms_take_ten_hours():
     pick = decided(stage_of({PLAIN: 36}), price_per_hour=2).pick
     assert pick.cost_per_million_low < 20 < pick.cost_per_million_high
     assert pick.cost_per_million == pytest.approx(20, rel=0.01)
 
 
+@pytest.mark.slow
+@pytest.mark.charts
 def test_a_decision_reads_back_and_opens_the_report_with_its_chart():
     stage = stage_of({PLAIN: 40, ORT: 20, ORT8: 10}, misses=5)
     decision = decided(stage, price_per_hour=1)
@@ -148,6 +157,8 @@ def test_a_decision_reads_back_and_opens_the_report_with_its_chart():
     assert "agreement, %" in page.charts["decision.svg"] and "<b>m" not in body
 
 
+@pytest.mark.slow
+@pytest.mark.charts
 def test_the_chart_leaves_out_a_lossy_setup_that_was_judged_on_too_few_rows():
     decision = decided(stage_of({PLAIN: 40, ORT: 20}))
     lucky = shortlist.seen_in(stage_of({PLAIN: 40, ORT: 20, ORT8: 10}, rows=80), Wishes())
@@ -158,6 +169,7 @@ def test_the_chart_leaves_out_a_lossy_setup_that_was_judged_on_too_few_rows():
     assert lucky[2].candidate.agreement == 1 and charts[0] == charts[1] != charts[2]
 
 
+@pytest.mark.slow
 def test_the_interval_of_a_p95_holds_even_where_slow_calls_come_in_bursts():
     chance, held = np.random.default_rng(0), 0
     truth = math.exp(1.645 * math.hypot(0.1, 0.2))
@@ -169,6 +181,7 @@ def test_the_interval_of_a_p95_holds_even_where_slow_calls_come_in_bursts():
     assert p95_of([Sample(0, turn, 1.0) for turn in range(71)]).high is None
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=50, deadline=None)
 @given(st.lists(st.integers(0, 150), min_size=16, max_size=400), st.integers(1, 30))
 def test_no_text_is_in_two_of_calibration_search_and_confirmation(texts, count):
@@ -198,6 +211,7 @@ def labels_for(monkeypatch, *keys, instructions="avx2", **wishes):
     return [setup.label for setup in candidates.in_order(setups, False)]
 
 
+@pytest.mark.slow
 def test_candidates_come_from_the_declarations_and_keys_narrow_them(monkeypatch):
     everyone = labels_for(monkeypatch)
     assert len(everyone) == 12 and PLAIN not in everyone
@@ -211,6 +225,7 @@ def test_candidates_come_from_the_declarations_and_keys_narrow_them(monkeypatch)
     assert all("cuda" in one and "int8" not in one and OV not in one for one in on_a_card)
 
 
+@pytest.mark.slow
 def test_the_search_sends_on_what_may_fit_and_keeps_a_lossless_one_behind_it():
     def shortlisted(**made):
         stage = stage_of({PLAIN: 40, ORT: 20, ORT8: 10, OV: 22}, rows=80, **made)
@@ -234,6 +249,7 @@ class Scripted:
         return stage_of(ms, self.misses)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seconds", "misses", "races", "pick"),
     [
@@ -255,6 +271,7 @@ def test_a_lossless_setup_is_confirmed_wherever_no_lossy_one_can_be(seconds, mis
     assert stages.races == races and decided(stage).pick.setup == pick
 
 
+@pytest.mark.slow
 def test_a_cell_that_is_not_ready_in_time_costs_only_itself_and_turns_end_on_time():
     _, presets, *keys = scripted(
         "accelerator=none,xla", "measure.samples=3000", prepare_ms_xla=600_000

@@ -23,6 +23,7 @@ PAGES = sorted((ROOT / "docs").glob("*.md"))
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if "```sh" in p.read_text()], ids=lambda p: p.name
 )
@@ -50,12 +51,14 @@ def shown_commands(name):
             yield shlex.split(command)[2:], lines
 
 
+@pytest.mark.slow
 def test_the_dry_run_prints_what_the_manual_shows(here):
     ((arguments, lines),) = shown_commands("configuration.md")
     done = here(*arguments)
     assert (done.err + done.out).splitlines() == lines
 
 
+@pytest.mark.slow
 def test_the_walk_through_runs_and_prints_the_tables_and_links_that_it_shows(here, monkeypatch):
     """On a tiny model and with few samples, which saves minutes."""
     monkeypatch.setenv("COLUMNS", "100")
@@ -84,6 +87,7 @@ def test_the_walk_through_runs_and_prints_the_tables_and_links_that_it_shows(her
     assert all("latency_p95_ms" in run.data.metrics for run in here.runs()[12:])
 
 
+@pytest.mark.slow
 def test_the_github_job_runs_the_gate_and_leaves_its_comment_and_its_json(here):
     blocks = BLOCK.findall((ROOT / "docs/regressions.md").read_text())
     workflow, history = (yaml.safe_load(code) for language, code in blocks if language == "yaml")

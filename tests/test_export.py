@@ -4,9 +4,11 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
 
 import pytest
+import shared
 import tiny_heads
 import tiny_media
 from place import scripted
@@ -21,41 +23,53 @@ from duelbench.measure import machine
 from duelbench.measure.measuring import Observer, measure, open_pool
 from duelbench.measure.process import Failure
 
-#: Each head once, and between them each way of running. Then what its script has to hold.
+#: Each head once, and between them each way of running.
 CASES = {
-    "nli": ("accelerator=torchscript options.freezing=true batch=4", "torch.jit.load"),
-    "multi": ("dtype=bfloat16 options.attention=eager threads=1", "attn_implementation='eager'"),
-    "reranker": ("dtype=int8 batch=4 padding=max_length seq_len=24", "quantize_(model"),
-    "entities": ("framework=ort options.fusions=true dtype=int8 batch=4", "ORT_ENABLE_ALL"),
-    "qa": ("batch=3", "set_num_threads"),
-    "masked": ("accelerator=compile", "torch.compile(forward, dynamic=True"),
-    "embedder": ("batch=4 padding=sorted", "order = sorted("),
-    "resnet": ("framework=openvino options.performance_hint=throughput batch=4", "graph.reshape"),
-    "ctc": ("batch=2 padding=sorted", "resample_poly"),
+    "nli": "accelerator=torchscript options.freezing=true batch=4",
+    "multi": "dtype=bfloat16 options.attention=eager threads=1",
+    "reranker": "dtype=int8 batch=4 padding=max_length seq_len=24",
+    "entities": "framework=ort options.fusions=true dtype=int8 batch=4",
+    "qa": "batch=3",
+    "masked": "accelerator=compile",
+    "embedder": "batch=4 padding=sorted",
+    "resnet": "framework=openvino options.performance_hint=throughput batch=4",
+    "ctc": "batch=2 padding=sorted",
+}
+#: A script holds each of these if it has that key, and not otherwise.
+SIGNS = {
+    "accelerator=torchscript": "torch.jit.load",
+    "accelerator=compile": "torch.compile(forward, dynamic=True",
+    "dtype=bfloat16": "torch.bfloat16",
+    "options.attention=eager": "attn_implementation='eager'",
+    "options.performance_hint=throughput": "'THROUGHPUT'",
+    "framework=ort": "ort.InferenceSession",
+    "framework=openvino": "graph.reshape",
+    "padding=max_length": 'padding = "max_length"',
+    "padding=sorted": "order = sorted(",
+    "seq_len=24": "max_length=24,",
+    "threads=1": "set_num_threads(1)",
+    **{f"batch={batch}": f"BATCH = {batch}\n" for batch in (2, 3, 4)},
 }
 
 
-@pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    expected = tiny_heads.made_in(folder := tmp_path_factory.mktemp("heads"))
-    (folder / "heads.json").write_text(json.dumps(expected))
-    tiny_media.made_in(folder)
-    for name, (*_, rows) in tiny_heads.KINDS.items():
-        lines = (json.dumps(dict(zip("ab", row, strict=False))) + "\n" for row in rows)
-        (folder / f"{name}.jsonl").write_text("".join(lines))
-    return folder
-
-
-def data_of(home, name):
+def checkpoint_and_data(name):
     if name in tiny_media.KINDS:
-        return [f"data={home / tiny_media.KINDS[name][1]}"]
-    is_pair = len(tiny_heads.KINDS[name][2][0]) == 2
-    return [f"data={home / name}.jsonl", "columns=[a,b]" if is_pair else "columns=a"]
+        home = tiny_media.home()
+        return [f"checkpoint={home / name}", f"data={home / tiny_media.KINDS[name][1]}"]
+    rows = tiny_heads.KINDS[name][2]
+
+    def write(folder):
+        lines = (json.dumps(dict(zip("ab", row, strict=False))) + "\n" for row in rows)
+        (folder / "rows.jsonl").write_text("".join(lines))
+
+    data = shared.folder(f"rows of {name}", write) / "rows.jsonl"
+    columns = "columns=[a,b]" if len(rows[0]) == 2 else "columns=a"
+    return [f"checkpoint={tiny_heads.home() / name}", f"data={data}", columns]
 
 
-def handed_over(home, name, keys, folder):
-    quick = ["task=predict", "measure.samples=2", "measure.warmup=0", f"lock_dir={home}/locks"]
-    plan = plan_sweep([f"checkpoint={home / name}", *data_of(home, name), *quick, *keys]).plan
+def handed_over(name, keys, folder):
+    quick = ["task=predict", "measure.samples=2", "measure.warmup=0"]
+    plan = plan_sweep([*checkpoint_and_data(name), *quick, *keys]).plan
     with open_pool(plan.settings, Observer(), None) as pool:
         pool.is_hurried = True
         (race,) = measure(plan.cells, plan.settings, pool=pool)
@@ -64,8 +78,9 @@ def handed_over(home, name, keys, folder):
         return hand_over(plan.cells[0], result, pool, folder, ["A *sentence*."])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
-def test_the_script_answers_as_the_setup_does(home, name, tmp_path, monkeypatch):
+def test_the_script_answers_as_the_setup_does(name, tmp_path, monkeypatch):
     seen, printed_by = {}, checking.printed_by
 
     def watched(file, lines, *rest):
@@ -73,12 +88,19 @@ def test_the_script_answers_as_the_setup_does(home, name, tmp_path, monkeypatch)
         return seen["printed"]
 
     monkeypatch.setattr(checking, "printed_by", watched)
-    keys, sign = CASES[name]
-    handover = handed_over(home, name, keys.split(), folder := tmp_path / "out")
+    keys = CASES[name].split()
+    if "threads=1" not in keys:
+        keys.append("threads=2")
+    handover = handed_over(name, keys, folder := tmp_path / "out")
     assert sorted(os.listdir(folder)) == ["README.md", "model", "predict.py", "requirements.txt"]
     source = (folder / "predict.py").read_text()
-    assert sign in source and "import duelbench" not in source and source.count("\n") < 140
-    assert any("torch" in line for line in handover.requirements) == ("framework" not in keys)
+    assert {key for key, sign in SIGNS.items() if sign in source} == SIGNS.keys() & keys
+    assert "import duelbench" not in source and source.count("\n") < 140
+    is_pytorch = not any(key.startswith("framework=") for key in keys)
+    assert any("torch" in line for line in handover.requirements) == is_pytorch
+    assert ("quantize_(model" in source) == (is_pytorch and "dtype=int8" in keys)
+    if "framework=ort" in keys:  # whose fusions and int8 are in the file, and not in the script
+        assert b"QAttention" in (folder / "model/model.onnx").read_bytes()
     assert handover.checked_rows == len(seen["printed"]) == len(seen["lines"]) > 5
     assert len(set(map(json.dumps, seen["printed"]))) > 1  # or any script would pass
     for line, answer in zip(seen["lines"], seen["printed"], strict=True):
@@ -112,41 +134,49 @@ def test_another_answer_fails_the_check(head, printed, ours):
 
 
 @pytest.fixture(scope="module")
-def exported(home, tmp_path_factory, empty_store):
+def exported(empty_store):
     """A run without data, in a project whose path and variable would break careless code."""
-    project = tmp_path_factory.mktemp("it's here")
+    return shared.folder("it's here", lambda project: export_in(project, empty_store)) / "out"
+
+
+def export_in(project, empty_store):
     (project / "mlflow.db").write_bytes(empty_store.read_bytes())
 
     def duelbench(*words, code=0):
-        command = [sys.executable, "-m", "duelbench", *words, f"lock_dir={home}/locks"]
+        command = [sys.executable, "-m", "duelbench", *words, "lock_dir=locks"]
         done = subprocess.run(command, cwd=project, capture_output=True, text=True)
         assert done.returncode == code, done.stderr
         return done
 
     keys = ["framework=openvino", "task=predict", "seq_len=16", "threads=1", "measure.samples=2"]
-    duelbench(f"checkpoint={home}/classifier", *keys, "env.ODD='\"]; raise SystemExit #'")
+    duelbench(
+        f"checkpoint={tiny_heads.home()}/classifier", *keys, "env.ODD='\"]; raise SystemExit #'"
+    )
     (run_id,) = (path.parents[1].name for path in project.glob("mlruns/*/artifacts/config.yaml"))
     assert "--trust" in duelbench("export", run_id, "out", code=2).stderr
     assert "own answers on 25 rows" in duelbench("export", run_id, "out", "--trust").stdout
-    return project / "out"
 
 
 def predicted(folder, content, *flags):
-    (file := folder.parent / "lines.txt").write_bytes(content)
-    command = [sys.executable, *flags, folder / "predict.py", file]
-    return subprocess.run(command, capture_output=True, text=True, cwd="/")
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(content)
+        file.flush()
+        command = [sys.executable, *flags, folder / "predict.py", file.name]
+        return subprocess.run(command, capture_output=True, text=True, cwd="/")
 
 
-def test_export_gives_the_makers_answers_without_pytorch_or_duelbench(exported, home):
+@pytest.mark.slow
+def test_export_gives_the_makers_answers_without_pytorch_or_duelbench(exported):
     done = predicted(exported, "\n".join(tiny_heads.TEXTS).encode(), "-X", "importtime")
     labels = [json.loads(line)["label"] for line in done.stdout.splitlines()]
-    expected = json.loads((home / "heads.json").read_text())["classifier"]
+    expected = tiny_heads.expected()["classifier"]
     assert labels == [["no", "yes"][number] for number in expected]
     imported = {line.rpartition("| ")[2].strip() for line in done.stderr.splitlines()}
     assert "openvino" in imported and not imported & {"torch", "duelbench", "tensorflow"}
     assert "'INFERENCE_NUM_THREADS': 1," in (exported / "predict.py").read_text()
 
 
+@pytest.mark.slow
 def test_the_script_reads_a_file_as_people_save_it(exported):
     clean = predicted(exported, b"ba de\nfo gu ki\n").stdout
     assert clean.count("\n") == 2
@@ -157,18 +187,21 @@ def test_the_script_reads_a_file_as_people_save_it(exported):
         assert (done.returncode, done.stdout) == (1, "") and "Save it as UTF-8" in done.stderr
 
 
-def test_a_script_that_fails_leaves_nothing(home, tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_a_script_that_fails_leaves_nothing(tmp_path, monkeypatch):
     texts_of = script.texts_of
     wrong = {"predict.py": 'print(\'{"label": "no", "score": 1}\\n\' * 25, end=\'\')'}
     monkeypatch.setattr(script, "texts_of", lambda *given: texts_of(*given) | wrong)
     with pytest.raises(Failure, match="not the measured setup's answer"):
-        handed_over(home, "classifier", [], tmp_path / "out")
+        handed_over("classifier", [], tmp_path / "out")
     assert not os.listdir(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_hurried", [False, True])
-def test_only_a_hurried_pool_keeps_a_tokeniser_in_memory_while_models_load(home, is_hurried):
-    plan, before = plan_sweep([f"checkpoint={home}/qa", "task=predict"]).plan, set(machine.workers)
+def test_only_a_hurried_pool_keeps_a_tokeniser_in_memory_while_models_load(is_hurried):
+    plan = plan_sweep([f"checkpoint={tiny_heads.home()}/qa", "task=predict"]).plan
+    before = set(machine.workers)
     with open_pool(plan.settings, Observer(), None) as pool:
         pool.is_hurried = is_hurried
         assert (
@@ -178,6 +211,7 @@ def test_only_a_hurried_pool_keeps_a_tokeniser_in_memory_while_models_load(home,
     assert machine.workers == before
 
 
+@pytest.mark.slow
 def test_export_refuses_what_it_cannot_hand_over(here):
     here(*scripted())
     summary = next(r for r in here.all_runs() if "status" not in r.data.tags).info.run_id
@@ -187,6 +221,7 @@ def test_export_refuses_what_it_cannot_hand_over(here):
     assert not (here.folder / "out").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "cause"), [("framework=tf", "framework=tf"), ("framework=ort", "random weights")]
 )

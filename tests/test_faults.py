@@ -23,6 +23,7 @@ def assert_one_finished_run_each(here, cells, uri=None):
     assert [run.info.status for run in here.all_runs(uri)] == ["FINISHED"] * (cells + 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "at_call", "status", "reason", "in_log"),
     [
@@ -51,6 +52,7 @@ def test_a_workers_fault_costs_one_cell(here, framework, fault, at_call, status,
     assert not any(is_alive(int(pid.name)) for pid in pids.iterdir())
 
 
+@pytest.mark.slow
 def test_fail_fast_stops_at_the_first_failure_and_resume_goes_past_it(here):
     assert "resume" in here(*scripted("batch=1,2,3", "fail_fast=true", fault="kill"), code=1).out
     assert here.statuses() == ["ok", "crashed"]
@@ -58,6 +60,7 @@ def test_fail_fast_stops_at_the_first_failure_and_resume_goes_past_it(here):
     assert here.statuses() == ["ok", "crashed", "ok"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_driver_leaves_no_worker_and_resume_completes(here, tmp_path, number):
     (pids := tmp_path / "pids").mkdir()
@@ -78,6 +81,7 @@ def test_a_stopped_driver_leaves_no_worker_and_resume_completes(here, tmp_path, 
     assert all(path.read_bytes() == data for path, data in kept.items())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["create_run", "log_batch", "log_artifacts", "set_terminated"])
 def test_an_upload_cut_off_after_any_step_is_completed_not_doubled(here, monkeypatch, step):
     real = getattr(MlflowClient, step)
@@ -94,6 +98,7 @@ def test_an_upload_cut_off_after_any_step_is_completed_not_doubled(here, monkeyp
     assert all("latency_ms" in here.artifact(run, "samples.csv") for run in here.runs())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_listening", [False, True], ids=["refuses", "never answers"])
 def test_a_dead_server_is_told_before_anything_is_measured(here, monkeypatch, is_listening):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "2")
@@ -106,6 +111,7 @@ def test_a_dead_server_is_told_before_anything_is_measured(here, monkeypatch, is
     assert not here.sweeps()
 
 
+@pytest.mark.slow
 def test_measuring_outlives_the_server(here, tmp_path, empty_store, monkeypatch):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "0")
     (tmp_path / "server").mkdir()
@@ -128,6 +134,7 @@ def test_measuring_outlives_the_server(here, tmp_path, empty_store, monkeypatch)
         server.stop()
 
 
+@pytest.mark.slow
 def test_eight_sweeps_at_once_on_a_new_store(tmp_path):
     here = Place(tmp_path)
     try:
@@ -144,6 +151,7 @@ def test_eight_sweeps_at_once_on_a_new_store(tmp_path):
     assert any("Waiting for another sweep" in output for output in outputs)
 
 
+@pytest.mark.slow
 def test_a_full_disk_names_the_file_and_keeps_the_rest(here, monkeypatch):
     real = files._write
 
@@ -162,6 +170,7 @@ def test_a_full_disk_names_the_file_and_keeps_the_rest(here, monkeypatch):
     assert_one_finished_run_each(here, 4)
 
 
+@pytest.mark.slow
 def test_a_write_that_the_kernel_refuses_is_a_message(here):
     here(*scripted())  # so that the store needs no further writes before the plan's
     driver = here.start(
@@ -178,6 +187,7 @@ def test_an_unwritable_folder_is_named(here, tmp_path):
     assert f"cannot create {tmp_path}/multirun" in here(*scripted(), code=1).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["result.json", "samples.csv", "config.yaml"])
 def test_a_truncated_file_is_named_and_its_workload_measured_again(here, name):
     here(*scripted("batch=1,2", "replica=0,1"))

@@ -29,6 +29,7 @@ def planned(*keys, data="in"):
     return plan_sweep(["checkpoint=org/name", "task=predict", f"data={data}", *keys])
 
 
+@pytest.mark.slow
 def test_what_systems_leave_in_a_folder_changes_nothing(here):
     for name in ("in/dogs/é 1.JPG", "in/cats/b.png"):
         image(name)
@@ -88,6 +89,7 @@ def test_a_clip_past_the_limits_is_refused(here, seconds):
         planned()
 
 
+@pytest.mark.slow
 def test_a_large_folder_is_sampled_by_the_seed(here):
     image("in/0.png")
     for number in range(1, 600):
@@ -101,6 +103,7 @@ def _write_config(folder, **config):
     Path(folder, "config.json").write_text(json.dumps(config))
 
 
+@pytest.mark.slow
 def test_lengths_are_swept_only_for_the_models_that_take_text(here):
     _write_config("sees", model_type="vit", num_channels=3)
     _write_config("hears", model_type="whisper", num_mel_bins=80, vocab_size=9)
@@ -116,6 +119,7 @@ def test_lengths_are_swept_only_for_the_models_that_take_text(here):
         plan_sweep(["checkpoint=reads", "seq_len=null"])
 
 
+@pytest.mark.slow
 def test_a_hub_checkpoint_is_looked_up_where_its_worker_will_look(here):
     repository = here.folder / "cache/models--org--name"
     _write_config(repository / "snapshots" / ("a" * 40), model_type="vit", num_channels=3)
@@ -129,6 +133,7 @@ def test_a_hub_checkpoint_is_looked_up_where_its_worker_will_look(here):
     assert lengths == [None, 128]
 
 
+@pytest.mark.slow
 def test_a_length_that_does_not_suit_the_backend_is_never_ignored(here):
     from place import scripted
 

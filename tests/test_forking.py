@@ -30,6 +30,7 @@ def families_in(diary):
     return families
 
 
+@pytest.mark.slow
 def test_a_race_renews_its_workers_from_one_parent_each_and_says_so(here):
     here(*scripted(*RACE, diary=(diary := here.folder / "diary"), call_ms=60))
     families = families_in(diary)
@@ -49,6 +50,7 @@ def test_a_race_renews_its_workers_from_one_parent_each_and_says_so(here):
     assert turned.speedup_low[0] == pytest.approx(1 / stored.speedup_high[1], rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("setting", "workers"), [("processes=3", 3), ("isolate=true", 2)])
 def test_sets_and_isolated_shapes_fork_too(here, setting, workers):
     grid = "framework=forked", "batch=1,2", f"measure.{setting}"
@@ -66,6 +68,7 @@ def own_backend(here, code):
     return "--config-dir", here.folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "device"),
     [
@@ -93,12 +96,14 @@ def test_what_may_not_survive_a_fork_is_not_forked_and_keeps_the_whole_allowance
     )
 
 
+@pytest.mark.slow
 def test_workers_are_not_renewed_where_a_load_might_not_fit(here, monkeypatch):
     monkeypatch.setattr(machine, "available_bytes", lambda: 300 * 10**6)
     here(*scripted(*RACE, "memory_limit=1GB", model_mb=200, call_ms=100))
     assert [run.data.metrics["timed_workers"] for run in here.runs()] == [1, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["kill", "bad_shape"])
 def test_a_renewed_worker_that_fails_costs_only_its_cell(here, fault):
     (loads := here.folder / "loads").mkdir()
@@ -108,6 +113,7 @@ def test_a_renewed_worker_that_fails_costs_only_its_cell(here, fault):
     assert here.runs()[0].data.metrics["samples"] == 24
 
 
+@pytest.mark.slow
 def test_a_parent_that_is_killed_costs_one_cell(here):
     diary = here.folder / "diary"
     driver = here.start(*scripted("framework=forked", "batch=1,2", diary=diary, call_ms=300))
@@ -116,6 +122,8 @@ def test_a_parent_that_is_killed_costs_one_cell(here):
     assert driver.wait() == 1 and here.statuses() == ["crashed", "ok"] and not is_alive(worker)
 
 
+@pytest.mark.slow
+@pytest.mark.cold
 def test_a_forked_worker_has_the_peak_of_one_that_imported_for_itself(here, monkeypatch):
     """A child starts without its parent's pages of the libraries, which are a third of this."""
     grid = "model=tiny-bert", "seq_len=8", "measure.samples=2", "measure.processes=2"
@@ -166,6 +174,7 @@ def test_no_timed_call_pays_for_a_move_onto_a_helper_threads_core(
     assert len(session.turn(2, lead_in, core=1)["latency_ms"]) == 2 and seen == moves
 
 
+@pytest.mark.slow
 def test_until_verdict_drops_the_loser_while_close_leaders_race_on(here):
     grid = "accelerator=none,xla,compile", "measure.until=verdict", "measure.samples=null"
     times = {"call_ms": 100, "call_ms_xla": 50, "call_ms_compile": 51.5}
@@ -178,11 +187,13 @@ def test_until_verdict_drops_the_loser_while_close_leaders_race_on(here):
     assert slow + 4 < min(quick) and {t["interval_method"] for t in tags} == {"anytime+workers"}
 
 
+@pytest.mark.slow
 def test_until_verdict_tells_a_lone_cell_that_it_has_none(here):
     grid = "measure.until=verdict", "measure.samples=null", "measure.max_seconds=0.5"
     assert "without a rival has no verdict" in here(*scripted(*grid)).text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["samples=8", "processes=2", "precision=0.01"])
 def test_until_verdict_refuses_the_keys_that_it_would_ignore(here, key):
     assert (
@@ -191,6 +202,7 @@ def test_until_verdict_refuses_the_keys_that_it_would_ignore(here, key):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "is_spared"), [("TorchBackend", True), ("Own", False)])
 def test_a_parent_hides_torchao_only_where_its_first_worker_would(kind, is_spared):
     code = f"""

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+import warm
 import yaml
 from place import PRESETS, ROOT
 
@@ -18,33 +20,31 @@ STUDY_PARAMETERS = {
     "transfo-xl-wt103": 283_885_936, "ctrl": 1_637_718_016,
 }  # fmt: skip
 COUNT = """
-import json, os, sys
-os.environ["USE_TF"] = "0"
+import json, sys
 import torch, transformers as t
 with torch.device("meta"):
     models = [t.AutoModel.from_config(t.AutoConfig.for_model(**c)) for c in json.loads(sys.argv[1])]
 print(json.dumps([sum(weight.numel() for weight in model.parameters()) for model in models]))
 """
 SAVE = """
-import os, sys
-os.environ["USE_TF"] = "0"
+import sys
 import transformers as t
 config = t.BertConfig(99, 32, num_hidden_layers=1, num_attention_heads=2, intermediate_size=48)
 t.BertForSequenceClassification(config).save_pretrained(sys.argv[1])
 """
 
 
+@pytest.mark.slow
 def test_the_presets_are_full_size():
     presets = [
         yaml.safe_load((ROOT / f"conf/model/{name}.yaml").read_text()) for name in STUDY_PARAMETERS
     ]
     configs = json.dumps([preset["config"] for preset in presets])
-    counted = subprocess.run(
-        [sys.executable, "-c", COUNT, configs], capture_output=True, check=True
-    )
-    assert json.loads(counted.stdout) == list(STUDY_PARAMETERS.values())
+    counted = warm.with_transformers("-c", COUNT, configs).splitlines()[-1]
+    assert json.loads(counted) == list(STUDY_PARAMETERS.values())
 
 
+@pytest.mark.slow
 def test_both_frameworks_offline_with_every_status_that_is_an_answer(here, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     grid = "framework=torch,tf model=tiny-bert batch=1,4000,2 seq_len=512,513 threads=1"
@@ -59,6 +59,7 @@ def test_both_frameworks_offline_with_every_status_that_is_an_answer(here, monke
     assert not {"torch", "tensorflow", "transformers"} & sys.modules.keys()
 
 
+@pytest.mark.slow
 def test_adaptive_sampling_with_onnx_runtime_in_the_race(here):
     here("framework=torch,ort", "model=tiny-bert", "seq_len=16", "measure.max_seconds=1")
     theirs, ours = (run.data for run in here.runs())
@@ -72,6 +73,7 @@ def test_adaptive_sampling_with_onnx_runtime_in_the_race(here):
     assert ours.metrics["speedup_low"] <= ours.metrics["speedup"] <= ours.metrics["speedup_high"]
 
 
+@pytest.mark.slow
 def test_training_in_both_frameworks(here):
     here("framework=torch,tf", "model=tiny-gpt2", "task=train", "seq_len=8", "measure.samples=6")
     ours = here.runs()[1].data
@@ -80,8 +82,9 @@ def test_training_in_both_frameworks(here):
     assert (ours.metrics["samples"], ours.tags["paired"]) == (6, "true")
 
 
+@pytest.mark.slow
 def test_pretrained_weights_with_each_kind_of_attention(here):
-    subprocess.run([sys.executable, "-c", SAVE, "saved"], check=True)
+    warm.with_transformers("-c", SAVE, "saved")
     grid = "checkpoint=saved framework=torch,tf options.attention=eager,sdpa measure.samples=6"
     assert "head dropped" in here(*grid.split(), "seq_len=8").text
     runs = [run.data for run in here.runs()]
@@ -93,6 +96,7 @@ def test_pretrained_weights_with_each_kind_of_attention(here):
     assert 0 < runs[2].metrics["output_error"] < 1e-5
 
 
+@pytest.mark.slow
 def test_without_a_gpu_cuda_is_unavailable_and_not_the_cpu(here, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     done = here("framework=torch,tf", "model=tiny-bert", "device=cuda", code=1)
@@ -108,6 +112,7 @@ def mlflow_run(here, *arguments):
     )
 
 
+@pytest.mark.slow
 def test_mlflow_run_uses_the_callers_store_experiment_and_run(here):
     free = f"measure.samples=2 hydra.sweep.dir='{here.folder}/my sweep' lock_dir={here.folder}"
     parameters = [

@@ -21,6 +21,7 @@ def repo(here):
     return Repository(here.folder)
 
 
+@pytest.mark.slow
 def test_the_gate_fails_the_cell_that_a_change_slows_and_passes_the_other(here, repo):
     base = repo.commit({"net.py": with_forward(*WAITS)})
     repo.write({"net.py": with_forward(*WAITS, "time.sleep(0.06 * (len(x) == 2))")})
@@ -46,6 +47,7 @@ def test_the_gate_fails_the_cell_that_a_change_slows_and_passes_the_other(here, 
     assert "Passed" in here("compare", here.sweeps()[0], "--fail-slower-than=1000%").out
 
 
+@pytest.mark.slow
 def test_other_weights_outputs_and_memory_are_told_and_fail_only_if_asked(here, repo):
     repo.commit({"net.py": with_forward(*WAITS)})
     larger = "self.ballast = torch.ones(50_000_000)\n        self.layers ="
@@ -65,6 +67,7 @@ def test_other_weights_outputs_and_memory_are_told_and_fail_only_if_asked(here, 
     assert "Passed" in here("compare", folder, "--fail-larger-than=300MB").out
 
 
+@pytest.mark.slow
 def test_weights_that_differ_by_chance_are_not_told_as_a_change(here, repo):
     repo.commit({"net.py": NET.replace("return Net()", "torch.seed(); return Net()")})
     done = here("gate", "main", *OWN, *QUICKLY, code=1)
@@ -72,6 +75,7 @@ def test_weights_that_differ_by_chance_are_not_told_as_a_change(here, repo):
     assert "Weights: changed" not in done.text
 
 
+@pytest.mark.slow
 def test_a_change_that_breaks_the_model_or_its_inputs_fails_with_the_traceback(here, repo):
     repo.commit({"net.py": NET})
     repo.write({"net.py": with_forward("raise ValueError('``` | <b>')")})
@@ -82,6 +86,7 @@ def test_a_change_that_breaks_the_model_or_its_inputs_fails_with_the_traceback(h
     assert "inputs=net:example: AttributeError" in here("gate", "main", *OWN, code=1).text
 
 
+@pytest.mark.slow
 def test_stored_code_needs_trust_and_keeps_its_commit_when_the_branch_or_the_folder_moves(
     here, repo, tmp_path_factory
 ):
@@ -145,6 +150,7 @@ def test_each_limit_decides_by_itself(here, repo, flag, new, code, said):
     assert said in here("compare", folder, flag, code=code).text
 
 
+@pytest.mark.slow
 def test_the_json_has_what_github_action_benchmark_reads_under_names_that_stay(here, repo):
     def entries(*names, code=0):
         done = here("compare", *names, "--format=json", "--fail-slower-than=10%", code=code)

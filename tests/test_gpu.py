@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tiny_heads
 import tiny_media
-from probe import job, ok, run
+from probe import job, lazily, ok, run
 
 from duelbench.worker.digest import values_of
 
@@ -35,11 +35,11 @@ def answers(framework):
     jobs["sizes"] = job(WIDE, "eager", [(256, 512), (16, 512)], device="cuda")
     jobs["huge"] = job("xlnet", "eager", [(1, 1_000_000)], device="cuda")
     jobs["no such card"] = job(WIDE, "eager", device="cuda", device_index=99)
-    return run(framework, jobs)
+    return lazily(framework, jobs)
 
 
 def test_every_mode_agrees_with_the_cpu_more_closely_than_tf32_could(framework, answers):
-    on_cpu = ok(run(framework, {"cpu": job(WIDE, "eager")})["cpu"])
+    on_cpu = ok(run(framework, job(WIDE, "eager")))
     expected = values_of(on_cpu["outputs"]["last_hidden_state"])
     for mode in MODES[framework]:
         found = values_of(ok(answers[mode])["outputs"]["last_hidden_state"])
@@ -77,35 +77,32 @@ def test_a_full_card_is_oom_and_a_missing_one_unavailable(answers):
     assert answers["no such card"][0]["status"] == "unavailable"
 
 
-def test_heads_give_the_answers_on_the_card_that_they_give_on_the_cpu(framework, tmp_path):
-    expected = tiny_heads.made_in(tmp_path)
+def test_heads_give_the_answers_on_the_card_that_they_give_on_the_cpu(framework):
+    home, expected = tiny_heads.home(), tiny_heads.expected()
     jobs = {
-        (name, mode): job(
-            None, mode, [(4, 24, "sorted")], source=str(tmp_path / name), task="predict",
-            weights="pretrained", rows=tiny_heads.KINDS[name][2], device="cuda",
-        )
+        (name, mode): tiny_heads.job(home, name, mode, [(4, 24, "sorted")], device="cuda")
         for name in ("nli", "entities", "embedder")
         for mode in MODES[framework]
-    }  # fmt: skip
-    for (name, _), answers in run(framework, jobs).items():
+    }
+    for (name, _), answers in lazily(framework, jobs).items():
         if name == "embedder":
             np.testing.assert_allclose(ok(answers)["answers"], expected[name], atol=2e-4)
         else:
             assert ok(answers)["answers"] == expected[name]
 
 
-def test_images_speech_and_generation_answer_on_the_card_as_on_the_cpu(framework, tmp_path):
-    expected = tiny_media.made_in(tmp_path)
+def test_images_speech_and_generation_answer_on_the_card_as_on_the_cpu(framework):
+    home, expected = tiny_media.home(), tiny_media.expected()
     # Reading clips takes soundfile, which a worker needs for nothing else. They are seeded here.
     cases = {name: tiny_media.KINDS[name][2] for name in ("resnet", "gpt2")}
     cases |= {"ctc": [], "whisper": []}
     jobs = {
-        (name, mode, device): tiny_media.job(tmp_path, name, mode, [4], rows=rows, device=device)
+        (name, mode, device): tiny_media.job(home, name, mode, [4], rows=rows, device=device)
         for name, rows in cases.items()
         for mode, device in (("eager", "cpu"), ("eager", "cuda"), (MODES[framework][-1], "cuda"))
     }
     on = {
-        device: run(framework, {key: one for key, one in jobs.items() if key[2] == device})
+        device: lazily(framework, {key: one for key, one in jobs.items() if key[2] == device})
         for device in ("cpu", "cuda")
     }
     for (name, *_), answers in on["cuda"].items():
@@ -132,12 +129,11 @@ def test_a_handed_over_script_answers_on_the_card_as_its_setup_does(tmp_path, mo
     from duelbench.keys import Measure, Settings, Setup, Workload
     from duelbench.measure.measuring import Observer, measure, open_pool
 
-    tiny_heads.made_in(tmp_path)
     setup = Setup(
         framework="torch", backend=f"{OWN_BACKENDS}pytorch.TorchBackend", modes={"none": "eager"},
         mode=mode, dtype=dtype, options=options, device="cuda",
     )  # fmt: skip
-    source = str(tmp_path / "embedder")
+    source = str(tiny_heads.home() / "embedder")
     workload = Workload(
         model=source, source=source, weights="pretrained", task="predict", batch=4, new_tokens=None
     )

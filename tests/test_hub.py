@@ -4,16 +4,14 @@ import hashlib
 import http.server
 import json
 import shutil
-import subprocess
-import sys
 import threading
 
 import pytest
-from probe import SMALL, job, ok, run
+import warm
+from probe import SMALL, job, lazily, ok
 
 SAVE = """
-import json, os, sys
-os.environ["USE_TF"] = "0"
+import json, sys
 import transformers as t
 model = t.AutoModel.from_config(t.AutoConfig.for_model(**json.loads(sys.argv[2])))
 model.save_pretrained(f"{sys.argv[1]}/whole")
@@ -45,7 +43,7 @@ REPOS = {
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("repos")
-    subprocess.run([sys.executable, "-c", SAVE, folder, json.dumps(SMALL["bert"])], check=True)
+    warm.with_transformers("-c", SAVE, folder, json.dumps(SMALL["bert"]))
 
     def variant(name, of, file, change):
         (path,) = shutil.copytree(folder / of, folder / name).glob(file)
@@ -132,9 +130,10 @@ def answers(folder, hub):
     sources = [*(folder / name for name in FOLDERS), *(f"org/{n}" for n in [*FOLDERS, *REPOS])]
     sources += ["org/mirrored-shards", "org/mirrored-gguf"]
     jobs = {str(source): pretrained(source) for source in [*sources, "org/pickled", "org/shards"]}
-    return run("torch", jobs, env=hub.variables)
+    return lazily("torch", jobs, env=hub.variables)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_on_the_hub", [False, True], ids=["folder", "hub"])
 @pytest.mark.parametrize("name", FOLDERS)
 def test_what_is_wrong_with_its_files_is_named(folder, answers, name, is_on_the_hub):
@@ -143,12 +142,14 @@ def test_what_is_wrong_with_its_files_is_named(folder, answers, name, is_on_the_
     assert answer["status"] == "unavailable" and FOLDERS[name].format(source) in answer["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", REPOS)
 def test_the_hubs_refusals_are_told_apart(answers, name):
     (answer,) = answers[f"org/{name}"]
     assert answer["status"] == "unavailable" and REPOS[name] in answer["reason"]
 
 
+@pytest.mark.slow
 def test_nobody_is_asked_to_convert_a_pickle_and_weights_come_from_the_configs_commit(answers, hub):
     assert ok(answers["org/pickled"])["facts"]["model_commit"] == "a" * 40
     requests = [line for line in hub.seen if "/org/pickled" in line]
@@ -156,24 +157,30 @@ def test_nobody_is_asked_to_convert_a_pickle_and_weights_come_from_the_configs_c
     assert all(f"/{'a' * 40}/" in line for line in requests if "config.json" not in line)
 
 
+@pytest.mark.slow
 def test_a_mirrors_plain_404_is_a_missing_file_and_not_a_missing_model(answers):
     assert ok(answers["org/mirrored-shards"])["outputs"] == ok(answers["org/shards"])["outputs"]
     assert "holds GGUF weights" in answers["org/mirrored-gguf"][0]["reason"]
 
 
+@pytest.mark.slow
 def test_what_was_downloaded_runs_offline(answers, hub):
+    for name in ("pickled", "shards"):
+        ok(answers[f"org/{name}"])
     jobs = {name: pretrained(f"org/{name}") for name in ("pickled", "shards", "nowhere")}
-    found = run("torch", jobs, env=hub.variables | {"HF_HUB_OFFLINE": "1"})
+    found = lazily("torch", jobs, env=hub.variables | {"HF_HUB_OFFLINE": "1"})
     assert ok(found["pickled"])["outputs"] == ok(found["shards"])["outputs"]
     assert "HF_HUB_OFFLINE is set" in found["nowhere"][0]["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["adapter", "gguf", "gguf/q4.gguf"])
 def test_a_folder_that_is_no_checkpoint_is_refused_before_a_worker_starts(here, folder, name):
     assert FOLDERS[name.partition("/")[0]] in here(f"checkpoint={folder / name}", code=2).err
 
 
-def test_resume_refuses_a_branch_that_has_moved(here, hub, answers, monkeypatch):
+@pytest.mark.slow
+def test_resume_refuses_a_branch_that_has_moved(here, hub, monkeypatch):
     for name, value in hub.variables.items():
         monkeypatch.setenv(name, value)
     here("checkpoint=org/whole", "seq_len=4,8", "measure.samples=2")

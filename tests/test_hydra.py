@@ -17,6 +17,7 @@ def write(name, text):
     Path(name).write_text(text)
 
 
+@pytest.mark.slow
 def test_cfg_prints_the_job_hydra_or_a_package(here):
     cells = list(yaml.safe_load_all(here("--cfg", "job", "batch=1,2").out))
     assert [cell["batch"] for cell in cells] == [1, 2] and "hydra" not in cells[0]
@@ -30,6 +31,7 @@ def test_cfg_prints_the_job_hydra_or_a_package(here):
     assert "Add --cfg" in here("-p", "model", code=2).err and not here.sweeps()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("what", "shown"),
     [
@@ -46,6 +48,7 @@ def test_info_is_hydras_own(here, what, shown):
     assert logging.getLogger().handlers == handlers and not here.sweeps()
 
 
+@pytest.mark.slow
 def test_config_name_picks_another_root(here):
     write("mine/size/big.yaml", "# @package _global_\nseq_len: 9")
     write("mine/size/small.yaml", "# @package _global_\nseq_len: 2")
@@ -61,6 +64,7 @@ def test_config_name_picks_another_root(here):
     assert "defaults: [config, _self_]" in here("-cd", "mine", "-cn", "bare", code=2).err
 
 
+@pytest.mark.slow
 def test_another_programs_config_yaml_is_used_only_when_named(here):
     write("mine/config.yaml", "learning_rate: 3")
     here("-cd", "mine", "--dry-run")
@@ -73,6 +77,8 @@ def test_the_search_path_can_be_extended(here):
     assert "torch-eager mine" in here(path, "model=gpt2,mine", "--dry-run").out
 
 
+@pytest.mark.slow
+@pytest.mark.cold
 def test_the_hydra_resolver_sees_each_cell(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     planned = plan_sweep([
@@ -88,6 +94,7 @@ def test_the_hydra_resolver_sees_each_cell(tmp_path, monkeypatch):
     assert plan.settings.tags["out"] == f"{tmp_path}/{planned.hydra.sweep_dir}"
 
 
+@pytest.mark.slow
 def test_a_sweep_keeps_hydras_three_files_and_can_start_from_them(here):
     naming = "hydra.job.config.override_dirname.exclude_keys=[lock_dir,measure.samples,model.name]"
     folder = "hydra.sweep.dir=runs/${hydra.job.override_dirname}"
@@ -104,6 +111,7 @@ def test_a_sweep_keeps_hydras_three_files_and_can_start_from_them(here):
     assert not (here.sweeps()[0] / ".hydra").exists()
 
 
+@pytest.mark.slow
 def test_a_presets_env_set_and_env_copy_reach_the_worker(here, monkeypatch):
     monkeypatch.setenv("COPIED", "yes")
     job = "hydra: {job: {env_set: {SCRIPTED_VERSION: '7'}, env_copy: [COPIED]}}"
@@ -128,6 +136,7 @@ def test_a_setting_that_would_do_nothing_is_refused_by_name(here, setting):
     assert not here.sweeps()
 
 
+@pytest.mark.slow
 def test_that_holds_in_a_preset_and_in_a_rerun_too(here):
     write("mine/experiment/loud.yaml", "hydra: {verbose: true}")
     assert "hydra.verbose" in here("-cd", "mine", "experiment=smoke,loud", code=2).err
@@ -137,6 +146,7 @@ def test_that_holds_in_a_preset_and_in_a_rerun_too(here):
     )
 
 
+@pytest.mark.slow
 def test_what_released_commands_pass_is_still_taken(here):
     quiet = "hydra/job_logging=disabled", "hydra/hydra_logging=none", "hydra.mode=MULTIRUN"
     assert here(*quiet, "--dry-run").err == ""

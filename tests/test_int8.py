@@ -1,16 +1,19 @@
 """int8 in each engine, on tiny checkpoints, and sweeps that share their graphs."""
 
 import json
+import platform
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import probe
 import pytest
 import tiny_heads
+import warm
 from place import PRESETS
 from safetensors.numpy import load_file, save_file
-from tiny_heads import KINDS, TEXTS
+from tiny_heads import TEXTS
+from tiny_heads import job_for_int8 as job
 
 from duelbench.measure import outputs
 
@@ -32,15 +35,8 @@ AS_IF_LARGE = "import duelbench.worker.graphs as graphs; graphs.MOST_INLINE_BYTE
 
 
 @pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    tiny_heads.made_in(folder := tmp_path_factory.mktemp("heads"))
-    return folder
-
-
-def job(home, mode, dtype="float32", options=None, padding="longest", **fields):
-    fields |= {"weights": "pretrained", "rows": KINDS["nli"][2], "source": str(home / "nli")}
-    how = {"dtype": dtype, "options": options or {}, "threads": 2}
-    return probe.job(None, mode, [(7, 24, padding)], task="predict", **how, **fields)
+def home():
+    return tiny_heads.home()
 
 
 @pytest.fixture(scope="module")
@@ -63,12 +59,7 @@ def found(home):
     jobs["ort"]["unoptimised"] = job(
         home, "graph", "int8_static", {"graph_optimization": "disable"}
     )
-    outside = {"backend": "outside_ort.Quantized", "backend_path": str(PRESETS)}
-    jobs["ort"] |= {
-        "outside": job(home, "graph", has_lossy_backend=True, modes={"none": "graph"}, **outside),
-        "after it": job(home, "graph", options=FUSED),
-        "by shape": probe.job(LONGFORMER, "graph", [(1, 64)], dtype="int8"),
-    }
+    jobs["ort"]["by shape"] = probe.job(LONGFORMER, "graph", [(1, 64)], dtype="int8")
     jobs["torch"]["longformer"] = probe.job(LONGFORMER, "eager", [(1, 64)])
     streams = {"options": {"performance_hint": "throughput"}}
     jobs["openvino"] |= {
@@ -76,50 +67,66 @@ def found(home):
         "fixed streams": job(home, "graph", padding="max_length", **streams),
         "bfloat16": job(home, "graph", "bfloat16"),
     }
-    with ThreadPoolExecutor(2) as pool:
-        done = zip(jobs, pool.map(probe.run, jobs, jobs.values()), strict=True)
-        return {(framework, name): one for framework, own in done for name, one in own.items()}
+    return probe.flattened({name: probe.lazily(name, own) for name, own in jobs.items()})
 
 
+def adds_in_32_bits():
+    """x86 does so only with VNNI. This asks the kernel, and not duelbench."""
+    flags = Path("/proc/cpuinfo").read_text().split()
+    return platform.machine() != "x86_64" or "avx512_vnni" in flags or "avx_vnni" in flags
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("key", SETUPS, ids=" ".join)
 def test_it_multiplies_in_int8_and_stays_near_the_floats(found, key):
     ours, theirs = probe.ok(found[key]), probe.ok(found["torch", "float"])
     facts, sides = ours["facts"], (ours["outputs"], theirs["outputs"])
-    assert "in int8" in facts["engine_precision"] and facts["int8_weight_bits"] in ("7", "8")
+    assert "in int8" in facts["engine_precision"]
+    assert facts["int8_weight_bits"] == ("8" if adds_in_32_bits() else "7")
     assert facts["int8_products"] == ("5 of 8" if key[1] == "fused static" else "8 of 8")
     assert outputs.output_error(*sides) > 1e-3 and outputs.output_cosine(*sides) > 0.9
     assert np.mean(np.equal(ours["answers"], theirs["answers"])) >= 0.8
 
 
-def test_a_subclass_changes_its_own_copy_of_the_graph_and_never_the_cached_one(found):
-    outside, later = (probe.ok(found["ort", name]) for name in ("outside", "after it"))
+@pytest.mark.slow
+def test_a_subclass_changes_its_own_copy_of_the_graph_and_never_the_cached_one(home, found):
+    own = {"backend": "outside_ort.Quantized", "backend_path": str(PRESETS)}
+    changing = job(home, "graph", has_lossy_backend=True, modes={"none": "graph"}, **own)
+    outside = probe.ok(probe.run("ort", changing))
+    later = probe.ok(probe.run("ort", job(home, "graph", options=FUSED)))
     assert "in int8" in outside["facts"]["engine_precision"]
+    assert later["facts"]["graph_cache"] == "partly warm"  # so it came from the same export
     assert outputs.output_error(later["outputs"], found["torch", "float"][0]["outputs"]) < 1e-4
 
 
+@pytest.mark.slow
 def test_a_model_that_needs_a_graph_for_each_shape_has_it_quantised(found):
     ours, theirs = probe.ok(found["ort", "by shape"]), probe.ok(found["torch", "longformer"])
     assert ours["facts"]["exported_for"] == "1x64" and float(ours["facts"]["int8_share"]) > 0.9
     assert outputs.output_cosine(ours["outputs"], theirs["outputs"]) > 0.99
 
 
+@pytest.mark.slow
 def test_pytorchs_weights_shrink(found):
     int8, floats = (probe.ok(found["torch", name])["model_bytes"] for name in ("eager", "float"))
     linear_weights = 5 * 32 * 32 + 2 * 32 * 48
     assert floats - int8 == pytest.approx(3 * linear_weights, rel=0.2)
 
 
+@pytest.mark.slow
 def test_pytorchs_own_profile_shows_int8_in_the_compiled_model(found):
     ran = " ".join(probe.ok(found["torch", "profiled"])["ran"])
     assert ("qlinear" in ran or "_int_mm" in ran) and "addmm" not in ran and "aten::mm" not in ran
 
 
+@pytest.mark.slow
 def test_gpt2s_own_kind_of_layer_is_quantised_and_generates(found):
     ours, theirs = (probe.ok(found["torch", name]) for name in ("gpt2", "float gpt2"))
     assert ours["facts"]["int8_products"] == "5 of 5"
     assert outputs.output_cosine(ours["outputs"], theirs["outputs"]) > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("framework", "name", "status", "words"),
     [("torch", "train", "unsupported", "no gradients"),
@@ -132,6 +139,7 @@ def test_what_would_not_be_as_it_is_named_is_not_timed(found, framework, name, s
     assert answer.get("status") == status and words in answer["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("framework", "name", "shapes"),
     [("openvino", "float streams", "dynamic"), ("openvino", "fixed streams", "fixed"),
@@ -145,6 +153,7 @@ def test_rows_keep_their_answers_in_streams_and_in_a_short_last_batch(
     assert outputs.output_error(ours["outputs"], theirs["outputs"]) < 1e-4
 
 
+@pytest.mark.slow
 def test_openvino_computes_in_bfloat16_only_when_it_is_asked_to(found):
     assert probe.ok(found["openvino", "float streams"])["facts"]["compute_dtype"] == "float32"
     (answer,) = found["openvino", "bfloat16"]
@@ -155,21 +164,23 @@ def test_openvino_computes_in_bfloat16_only_when_it_is_asked_to(found):
         assert "bfloat16" in answer["facts"]["compute_dtype"] and 1e-4 < error < 0.1
 
 
+@pytest.mark.slow
 def test_weights_beside_the_graph_and_weights_of_7_bits_give_the_same_answers(
     home, found, tmp_path
 ):
     (tmp_path / "sitecustomize.py").write_text(AS_IF_LARGE)
-    env = {"PYTHONPATH": f"{tmp_path}:{probe.SOURCE}", "ONEDNN_MAX_CPU_ISA": "AVX2"}
+    env = {"PYTHONPATH": f"{tmp_path}:{warm.SOURCE}", "ONEDNN_MAX_CPU_ISA": "AVX2"}
     own = {"cache_dir": str(tmp_path)}
     for framework, name in (("ort", "fused"), ("openvino", "static")):
         wish = job(home, *SETUPS[framework, name], **own)
-        answer = probe.ok(probe.run(framework, {"": wish}, env=env)[""])
+        answer = probe.ok(probe.run(framework, wish, env=env))
         assert answer["facts"]["int8_weight_bits"] == "7"
         assert ("maps weights" in " ".join(answer["notes"])) == (framework == "ort")
         assert outputs.output_cosine(answer["outputs"], found["torch", "float"][0]["outputs"]) > 0.9
     assert len(list(tmp_path.glob("graphs/*/model.onnx.data"))) == 2
 
 
+@pytest.mark.slow
 def test_a_sweep_leaves_calibration_rows_out_and_the_next_one_builds_nothing(here, home):
     shutil.copytree(home / "classifier", "model")
     (here.folder / "texts.txt").write_text("\n".join(TEXTS))

@@ -26,6 +26,7 @@ def cut_off(here):
     return here.sweeps()[0]
 
 
+@pytest.mark.slow
 def test_resume_goes_on_from_the_sets_that_were_finished(here, cut_off):
     kept = [path.read_text() for path in sorted(cut_off.glob("results/*/*/*/*/samples.csv"))]
     assert len(kept) == 4 and not here.results()
@@ -40,6 +41,7 @@ def test_resume_goes_on_from_the_sets_that_were_finished(here, cut_off):
     assert not (cut_off / "results/unfinished").exists()
 
 
+@pytest.mark.slow
 def test_saved_sets_are_held_to_the_same_versions_and_are_not_used_if_damaged(
     here, cut_off, monkeypatch
 ):
@@ -51,6 +53,7 @@ def test_saved_sets_are_held_to_the_same_versions_and_are_not_used_if_damaged(
     assert [run.data.metrics["samples"] for run in here.runs()] == [24] * 4
 
 
+@pytest.mark.slow
 def test_a_failure_in_the_last_set_is_told_and_keeps_the_earlier_ones(here):
     (loads := here.folder / "loads").mkdir()
     here(*scripted("replica=0,1", "measure.processes=3", loads=loads, fails_at_load=6), code=1)
@@ -61,6 +64,7 @@ def test_a_failure_in_the_last_set_is_told_and_keeps_the_earlier_ones(here):
     assert len(json.loads(failed.data.tags["process_medians_ms"])) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("with_workers", [False, True], ids=["ctrl-z", "suspended job"])
 def test_a_pause_is_neither_a_timeout_nor_a_slow_call(here, with_workers):
     diary, grid = here.folder / "diary", ("measure.timeout=3", "measure.samples=6")
@@ -78,6 +82,8 @@ def test_a_pause_is_neither_a_timeout_nor_a_slow_call(here, with_workers):
     assert len(samples) == 6 and max(float(line.split(",")[2]) for line in samples) < 5000
 
 
+@pytest.mark.slow
+@pytest.mark.charts
 @pytest.mark.parametrize("stderr", [subprocess.STDOUT, subprocess.DEVNULL], ids=["2>&1", "stdout"])
 def test_a_reader_that_leaves_costs_no_result(here, stderr):
     driver = here.start(*scripted("batch=1,2"), stderr=stderr)
@@ -87,6 +93,7 @@ def test_a_reader_that_leaves_costs_no_result(here, stderr):
     assert here.artifact(summary, "report.html") == (here.sweeps()[0] / "report.html").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGKILL])
 def test_the_ui_takes_its_servers_along_however_it_ends(here, number):
     ui = here.start(

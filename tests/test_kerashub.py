@@ -1,19 +1,18 @@
 """KerasHub on TensorFlow and on JAX, against PyTorch. JAX runs beside transformers 5."""
 
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import tiny_families
 import tiny_media
 from place import ROOT
-from probe import SMALL, job, ok, run
-from tiny_families import DECODERS, PLAIN, SAVED, saved_in
+from probe import SMALL, TRANSFORMERS_5, job, lazily, ok, run
+from tiny_families import DECODERS, PLAIN, SAVED
 
 from duelbench.measure.outputs import TOLERANCE, output_error
 from duelbench.records import is_own_name
 from duelbench.worker.backends.kerashub.families import FAMILIES
 
-NEWER = ROOT / ".venv-transformers5/bin/python"
 STORED = [*SAVED, "in-shards", "pickled"]
 NEW_TOKENS = 4
 #: The words by which each is refused.
@@ -84,20 +83,15 @@ def jobs_for(home, mode):
 
 
 @pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    saved_in(folder := tmp_path_factory.mktemp("families"))
-    tiny_media.write_files(folder)
-    return folder
+def answers():
+    home = tiny_families.home()
 
-
-@pytest.fixture(scope="module")
-def answers(home):
     def of(framework):
         if framework.startswith("torch"):
             jobs = jobs_for(home, "eager")
             if framework == "torch 5":
-                return run("torch", {k: v for k, v in jobs.items() if k[0] == "random"}, NEWER)
-            return run("torch", jobs | {("half", "float32"): job("bert", "eager")})
+                return lazily("torch", jobs, python=TRANSFORMERS_5)
+            return lazily("torch", jobs | {("half", "float32"): job("bert", "eager")})
         jobs = {
             (mode, *key): fields
             for (own, mode), parts in PARTS.items()
@@ -107,14 +101,12 @@ def answers(home):
         if framework == "keras":
             jobs |= {words: job(c, "eager", **fields) for words, (c, fields) in REFUSED.items()}
         else:
-            jobs["other threads"] = job("bert", "jit", threads=3)
             jobs["no float16"] = job(PLAIN["llama"], "jit", dtype="float16")
             jobs["no card"] = job("bert", "jit", device="cuda", device_index=99)
-        return run(framework, jobs, NEWER if framework == "jax" else sys.executable)
+        python = TRANSFORMERS_5 if framework == "jax" else sys.executable
+        return lazily(framework, jobs, python=python)
 
-    frameworks = ("jax", "keras", "torch", "torch 5")
-    with ThreadPoolExecutor(2) as pool:
-        return dict(zip(frameworks, pool.map(of, frameworks), strict=True))
+    return {framework: of(framework) for framework in ("jax", "keras", "torch", "torch 5")}
 
 
 def cases(*parts):
@@ -131,6 +123,7 @@ def test_every_family_is_tested():
     assert set(DECODERS) == {name for name, family in FAMILIES.items() if family.causal_lm}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("framework", "key"), cases("random", "stored", "generate", "one token", "prompts", "images")
 )
@@ -142,12 +135,14 @@ def test_it_computes_what_pytorch_does(answers, framework, key):
     assert all(map(is_own_name, ours["facts"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PLAIN)
 def test_random_weights_are_the_same_under_transformers_5(answers, name):
     newer, older = (ok(answers[one]["random", name])["outputs"] for one in ("torch 5", "torch"))
     assert output_error(newer, older) < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("framework", "key"), cases("prompts"))
 def test_prompts_of_unequal_length_each_go_on_from_their_own_end(answers, framework, key):
     ours = ok(answers[framework][key])
@@ -156,6 +151,7 @@ def test_prompts_of_unequal_length_each_go_on_from_their_own_end(answers, framew
     assert ours["facts"].get("shapes", "").startswith("buckets") == (key[0] != "eager")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("framework", "key"), cases("half"))
 def test_16_bits_hold_the_weights_and_the_products(answers, framework, key):
     ours, exact = ok(answers[framework][key]), ok(answers["torch"]["half", "float32"])
@@ -164,12 +160,14 @@ def test_16_bits_hold_the_weights_and_the_products(answers, framework, key):
     assert ours["model_bytes"] == 2 * int(exact["facts"]["parameters"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", REFUSED)
 def test_what_would_be_another_model_is_refused_by_name(answers, words):
     (answer,) = answers["keras"][words]
     assert answer["status"] == "unsupported" and words in answer["reason"]
 
 
+@pytest.mark.slow
 def test_a_worker_holds_one_framework(answers):
     assert ok(answers["keras"]["eager", "generate", "qwen3"])["modules"] == ["tensorflow"]
     assert ok(answers["jax"]["jit", "generate", "qwen3"])["modules"] == ["jax"]
@@ -177,10 +175,10 @@ def test_a_worker_holds_one_framework(answers):
     assert facts["version.transformers"].startswith("5.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("wish", "status", "words"),
     [
-        ("other threads", "error", "threads=3, but JAX computes with 1"),
         ("no float16", "unsupported", "use bfloat16"),
         ("no card", "unavailable", "JAX sees"),
     ],
@@ -190,16 +188,26 @@ def test_jax_does_not_run_in_another_way_than_it_was_asked(answers, wish, status
     assert answer["status"] == status and words in answer["reason"]
 
 
+@pytest.mark.slow
+def test_jax_does_not_run_with_other_threads_than_it_was_asked_for():
+    """It starts its threads once, so an earlier job in the process has settled their number."""
+    first = job("bert", "jit", shapes=[])
+    (answer,) = run("jax", job("bert", "jit", threads=3), TRANSFORMERS_5, after=[first])
+    assert answer["status"] == "error" and "threads=3, but JAX computes with 1" in answer["reason"]
+
+
+@pytest.mark.slow
 def test_jax_is_timed_until_its_result_is_ready_and_only_if_it_compiled():
     """At this size a call that does not wait returns long before its result."""
     large = SMALL["distilbert"] | {"dim": 256, "hidden_dim": 1024}
     jobs = {m: job(large, m, [(16, 128)], threads=2, readiness=True) for m in ("jit", "eager")}
     jobs["switched off"] = job(large, "jit", [(16, 128)], threads=2, without_jit=True)
-    found = run("jax", jobs)
+    found = lazily("jax", jobs)
     assert ok(found["jit"])["is_ready"] and ok(found["eager"])["is_ready"]
     assert "jax.jit ran eagerly" in found["switched off"][0]["reason"]
 
 
+@pytest.mark.slow
 def test_a_bucket_adds_no_steps_to_a_generation(answers):
     """The filler behind the longest row's new tokens is still there."""
     for framework, mode in (("keras", "graph"), ("jax", "jit")):

@@ -123,6 +123,7 @@ def test_every_key_has_an_example_that_is_not_its_default(tmp_path):
     ] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [0, 1])
 def test_every_key_travels_to_the_worker_the_folder_mlflow_and_a_rerun(here, monkeypatch, number):
     monkeypatch.setenv("SCRIPTED_TELLS_JOB", "1")
@@ -155,6 +156,7 @@ def test_every_key_travels_to_the_worker_the_folder_mlflow_and_a_rerun(here, mon
     assert all(str(table[name]).lower() == v.lower() for name, v in new.data.params.items())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "value",
     [
@@ -197,6 +199,7 @@ NAMES = st.from_regex(r"[A-Za-z_][A-Za-z0-9_]{0,60}", fullmatch=True)
 VARIABLES = st.dictionaries(NAMES, st.text(max_size=80).filter("***".__ne__), max_size=3)
 
 
+@pytest.mark.slow
 @given(VARIABLES, VARIABLES)
 @example({"A": "x"}, {"A": "X"})
 @example({"A": "1", "B": "2"}, {"A": "1-B.2"})
@@ -213,6 +216,7 @@ def test_labels_stay_short_unique_and_safe_whatever_a_value_holds(one, other):
         assert setups[0].label.lower() != setups[1].label.lower()
 
 
+@pytest.mark.slow
 def test_two_cells_never_share_a_label():
     with pytest.raises(cli.BadInput, match="both Torch-eager"):
         plan_sweep(["framework.name=torch,Torch"])

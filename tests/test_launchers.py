@@ -36,6 +36,7 @@ def job_of(pids):
     return psutil.Process(int(wait_until(lambda: list(pids.iterdir()))[0].name)).parent()
 
 
+@pytest.mark.slow
 @local_launchers
 def test_each_heat_is_one_job_and_jobs_never_time_at_once(here, tmp_path, name):
     here(*two_heats(name, diary=tmp_path / "diary"))
@@ -47,6 +48,7 @@ def test_each_heat_is_one_job_and_jobs_never_time_at_once(here, tmp_path, name):
     assert jobs == sorted(jobs, key=jobs.index) and len(set(jobs) - {os.getpid()}) == 2
 
 
+@pytest.mark.slow
 @local_launchers
 def test_a_job_that_dies_costs_its_heat_and_resume_submits_only_that(here, tmp_path, name):
     (pids := tmp_path / "pids").mkdir()
@@ -59,6 +61,7 @@ def test_a_job_that_dies_costs_its_heat_and_resume_submits_only_that(here, tmp_p
     assert here.statuses() == ["ok"] * 8 and orders(here) == [2, 2, 2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "number"), [("joblib", signal.SIGTERM), ("submitit_local", signal.SIGKILL)]
 )
@@ -72,6 +75,7 @@ def test_local_jobs_end_with_their_driver(here, tmp_path, name, number):
     assert not here.results()
 
 
+@pytest.mark.slow
 def test_a_signal_to_a_whole_job_is_not_saved_as_a_crash(here, tmp_path):
     (pids := tmp_path / "pids").mkdir()
     driver = here.start(*scripted("hydra/launcher=joblib", pids=pids, load_ms=600_000))
@@ -83,6 +87,7 @@ def test_a_signal_to_a_whole_job_is_not_saved_as_a_crash(here, tmp_path):
     assert driver.wait(120) == 1 and not here.results()
 
 
+@pytest.mark.slow
 def test_a_node_needs_no_mlflow_and_checks_its_own_versions(here, tmp_path, monkeypatch):
     here(*scripted("batch=1,2"))
     shutil.rmtree(here.results()[-1].parents[1])
@@ -94,6 +99,7 @@ def test_a_node_needs_no_mlflow_and_checks_its_own_versions(here, tmp_path, monk
     assert here.statuses() == ["ok", "ok"] and orders(here) == [1, 1]
 
 
+@pytest.mark.slow
 def test_mixed_hardware_is_pointed_out(here, monkeypatch):
     assert "different hardware" not in here(*scripted("batch=1,2")).text
     shutil.rmtree(here.results()[-1].parents[1])
@@ -206,6 +212,7 @@ def test_a_silent_controller_is_waited_for_but_not_for_ever(tmp_path, squeue, mo
         queue.states()
 
 
+@pytest.mark.slow
 def test_a_jobs_cpus_and_memory_are_respected(here, monkeypatch):
     granted_mb = psutil.Process().memory_info().rss // 2**20 + 900
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "1")

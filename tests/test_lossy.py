@@ -22,6 +22,7 @@ def planned(command):
     return [cell.label for cell in found.plan.cells], " ".join(found.notes)
 
 
+@pytest.mark.slow
 def test_each_framework_gets_the_kinds_of_int8_that_it_has():
     labels, notes = planned(f"{ON_DATA} framework=torch,tf,ort,openvino dtype=int8,int8_static")
     assert labels == [
@@ -31,6 +32,7 @@ def test_each_framework_gets_the_kinds_of_int8_that_it_has():
     assert "torch with int8_static, tf with int8, tf with int8_static, openvino with int8" in notes
 
 
+@pytest.mark.slow
 def test_an_option_goes_to_the_accelerators_that_have_it():
     labels, notes = planned("accelerator=none,torchscript,compile options.freezing=true")
     frozen = ["torch-torchscript-freezing.true", "torch-compile-freezing.true"]
@@ -125,6 +127,8 @@ def test_weights_lose_a_bit_only_where_products_would_overflow(
     assert precision.weight_bits() == bits
 
 
+@pytest.mark.slow
+@pytest.mark.charts
 def test_an_outside_backend_that_says_it_is_lossy_is_timed_and_marked_everywhere(here):
     slow_and_rough = {"call_ms_eager": 20, "scale_rough": 1.5}
     done = here(*scripted("framework=scripted,rough", "batch=1,2", **slow_and_rough))
@@ -143,6 +147,7 @@ def test_an_outside_backend_that_says_it_is_lossy_is_timed_and_marked_everywhere
     assert "quality not measured" in best
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "scale", "status", "words"),
     [("float32", -1, "mismatch", "a cosine of -1"), ("float32", "nan", "mismatch", "NaN"),

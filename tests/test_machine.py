@@ -78,6 +78,7 @@ def test_a_processor_keeps_its_tags_through_a_new_clock_or_kernel():
     assert list(processor.tags_of("")) == ["hardware.cpu"]
 
 
+@pytest.mark.slow
 def test_without_a_driver_a_gpu_is_locked_by_its_number_on_the_machine(monkeypatch):
     from duelbench.config.planning import plan_sweep
 

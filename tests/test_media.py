@@ -4,11 +4,11 @@ import json
 import re
 import shutil
 import sys
-from pathlib import Path
 
 import numpy as np
 import probe
 import pytest
+import shared
 import soundfile
 import tiny_media
 from PIL import Image
@@ -18,22 +18,18 @@ from tiny_media import COUNT, KINDS, NEW_TOKENS, job
 from duelbench.data.rows import Row
 from duelbench.measure import agreement, outputs
 
-NEWER_PYTHON = Path(__file__).parents[1] / ".venv-transformers5/bin/python"
 PLAIN = {"torch": "eager", "tf": "graph", "ort": "graph", "openvino": "graph", "torch5": "eager"}
 ENGINES, EXPORTED = ("ort", "openvino"), ("resnet", "ctc")
 ROWS = [Row(number, (), None, 0) for number in range(COUNT)]
 
 
 @pytest.fixture(scope="module")
-def made(tmp_path_factory):
-    home = tmp_path_factory.mktemp("media")
-    expected = tiny_media.made_in(home)
-    _save_in_other_ways(home)
-    return home, expected
+def made():
+    return tiny_media.home(), tiny_media.expected()
 
 
-def _save_in_other_ways(home):
-    (other := home / "other").mkdir()
+def _save_in_other_ways(other):
+    home = tiny_media.home()
     image = Image.open(home / "images/00.png")
     turned = Image.Exif()
     turned[0x0112] = 6  # as a phone that is held upright writes it
@@ -52,9 +48,10 @@ def _save_in_other_ways(home):
 @pytest.fixture(scope="module")
 def found(made):
     (home, expected), answers = made, {}
+    other = shared.folder("other media", _save_in_other_ways)
 
     def others(name, *files, **fields):
-        return job(home, name, batches=[1], folder="other", rows=[[f] for f in files], **fields)
+        return job(home, name, batches=[1], folder=other, rows=[[f] for f in files], **fields)
 
     for framework, mode in PLAIN.items():
         names = EXPORTED if framework in ENGINES else KINDS
@@ -93,10 +90,9 @@ def found(made):
             jobs["whisper", "sorted"] = job(home, "whisper", padding="sorted")
             jobs["ctc", "generate"] = job(home, "ctc", task="generate")
             jobs["vit", "train"] = job(home, "vit", task="train")
-        python = NEWER_PYTHON if framework == "torch5" else sys.executable
-        done = probe.run(framework.removesuffix("5"), jobs, python)
-        answers |= {(framework, *key): one for key, one in done.items()}
-    return answers
+        python = probe.TRANSFORMERS_5 if framework == "torch5" else sys.executable
+        answers[framework] = probe.lazily(framework.removesuffix("5"), jobs, python=python)
+    return probe.flattened(answers)
 
 
 def spelled(shape):
@@ -111,6 +107,7 @@ def agreement_of(ours, theirs):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("framework", "name"), [(f, n) for f in PLAIN for n in (EXPORTED if f in ENGINES else KINDS)]
 )
@@ -128,6 +125,7 @@ def test_every_framework_answers_as_transformers_own_code_does(made, found, fram
         assert len(shape["first_token_ms"]) == calls * (name in ("gpt2", "t5"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPORTED)
 @pytest.mark.parametrize("framework", ENGINES)
 def test_calibration_takes_images_and_clips_and_their_convolutions(found, framework, name):
@@ -136,6 +134,7 @@ def test_calibration_takes_images_and_clips_and_their_convolutions(found, framew
     assert float(facts["int8_share"]) > 0.7 and facts["onnx_exporter"] == "dynamo"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("framework", "name", "shapes"),
     [("tf", "vit", "fixed"), ("tf", "whisper", "fixed"), ("torch", "vit", "fixed"),
@@ -148,6 +147,7 @@ def test_a_compiler_answers_alike_and_says_which_shapes_it_takes(
     assert spelled(compiled) == made[1][name] and compiled["facts"]["shapes"] == shapes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("framework", "name", "case"),
     [("tf", "resnet", "damaged"), ("tf", "ctc", "damaged"), ("tf", "resnet", "forward"),
@@ -162,6 +162,7 @@ def test_random_weights_seeded_inputs_and_forward_are_alike_everywhere(
     assert outputs.output_error(ours["outputs"], theirs["outputs"]) < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["resnet", "ctc", "whisper", "gpt2"])
 def test_a_damaged_model_agrees_badly_and_a_sound_one_well(found, name):
     reference = found["torch", name, "plain"][0]
@@ -171,6 +172,7 @@ def test_a_damaged_model_agrees_badly_and_a_sound_one_well(found, name):
     assert 0 <= bad["agreement_low"] <= bad["agreement"] <= bad["agreement_high"] < 0.9
 
 
+@pytest.mark.slow
 def test_without_a_head_the_hidden_states_are_compared(found):
     reference = probe.ok(found["torch", "resnet", "forward"])
     assert agreement_of(found["tf", "resnet", "forward"][0], reference)["agreement"] > 0.9999
@@ -179,11 +181,13 @@ def test_without_a_head_the_hidden_states_are_compared(found):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", ["torch", "torch5", "tf"])
 def test_a_generator_is_led_along_the_references_text(made, found, framework):
     assert probe.ok(found[framework, "gpt2", "led"])["answers"] == made[1]["gpt2"]
 
 
+@pytest.mark.slow
 def test_some_transcripts_end_before_their_limit(found):
     lengths = {len(tokens) for tokens in found["torch", "whisper", "plain"][1]["answers"]}
     assert min(lengths) < max(lengths) == NEW_TOKENS
@@ -197,6 +201,7 @@ def test_speech_counts_wrong_lost_and_added_words():
     assert found["agreement"] == pytest.approx(1 - 3 / 10) and found["differing_rows"] == "0, 1, 3"
 
 
+@pytest.mark.slow
 def test_files_as_people_save_them_give_the_clean_files_answers(found):
     clean, *others = probe.ok(found["torch", "vit", "other"])["answers"]
     assert others == [clean] * 3
@@ -208,6 +213,7 @@ def test_files_as_people_save_them_give_the_clean_files_answers(found):
     assert clips["readings"]["timed_audio_s"] == pytest.approx(3 * 0.4 + 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("key", "status", "words"),
     [("torch vit cut", "unavailable", "cut.png cannot be read"),
@@ -223,6 +229,8 @@ def test_what_cannot_run_says_why(found, key, status, words):
     assert answer["status"] == status and words in answer["reason"], answer
 
 
+@pytest.mark.slow
+@pytest.mark.charts
 def test_a_folder_of_images_is_raced_with_its_labels_and_rerun(here, made):
     home, expected = made
     for number, label in enumerate(expected["vit"]):
@@ -248,6 +256,7 @@ def test_a_folder_of_images_is_raced_with_its_labels_and_rerun(here, made):
     assert "has changed" in here(*again, code=2).err
 
 
+@pytest.mark.slow
 def test_speech_has_a_real_time_factor_and_warns_of_cut_transcripts(here, made):
     clips = made[0] / "clips"
     done = here(
@@ -261,6 +270,7 @@ def test_speech_has_a_real_time_factor_and_warns_of_cut_transcripts(here, made):
     assert "transcripts early" in done.text and "tokens_per_s" not in run
 
 
+@pytest.mark.slow
 def test_without_data_a_clip_is_seeded_and_has_no_length_to_sweep(here, made):
     done = here(f"checkpoint={made[0]}/ctc", "batch=2", "seq_len=8,16", "measure.samples=3")
     (run,) = (run.data.metrics for run in here.runs())
@@ -268,6 +278,7 @@ def test_without_data_a_clip_is_seeded_and_has_no_length_to_sweep(here, made):
     assert run["real_time_factor"] == pytest.approx(run["latency_mean_ms"] / 1000 / 10)
 
 
+@pytest.mark.slow
 def test_generation_on_texts_counts_new_tokens_and_compares_each_position(here, made):
     here.folder.joinpath("a.txt").write_text("\n".join(text for (text,) in tiny_media.PROMPTS))
     here(

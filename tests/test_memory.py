@@ -23,6 +23,7 @@ def small_machine(monkeypatch):
     return shrink
 
 
+@pytest.mark.slow
 def test_the_limit_stops_one_cell_and_the_sweep_goes_on(here):
     here(*scripted("batch=1,50,2", "memory_limit=300MB", mb_per_row=10))
     assert here.statuses() == ["ok", "oom", "ok"]
@@ -30,11 +31,13 @@ def test_the_limit_stops_one_cell_and_the_sweep_goes_on(here):
     assert "memory_limit" in here.runs()[1].data.tags["reason"]
 
 
+@pytest.mark.slow
 def test_an_allocators_error_is_oom_and_larger_shapes_are_still_tried(here):
     here(*scripted("batch=1,2,3", fault="allocate"))
     assert here.statuses() == ["ok", "oom", "ok"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", ["null", "999999999TB"])
 def test_an_absurd_cell_is_oom_without_being_run(here, limit):
     grid = "batch=1000000000000000", f"memory_limit={limit}"
@@ -42,12 +45,14 @@ def test_an_absurd_cell_is_oom_without_being_run(here, limit):
     assert here.statuses() == ["oom"]
 
 
+@pytest.mark.slow
 def test_a_kill_is_oom_on_the_kernels_evidence(here, monkeypatch):
     monkeypatch.setattr(machine, "oom_kills", itertools.count().__next__)
     here(*scripted("batch=1,2,3", fault="kill"))
     assert here.statuses() == ["ok", "oom", "ok"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("leak_mb", [0, 30])
 def test_a_peak_is_the_cells_own(here, leak_mb):
     for isolate in ("false", "true"):
@@ -58,6 +63,7 @@ def test_a_peak_is_the_cells_own(here, leak_mb):
     assert peaks[6] - peaks[0] == pytest.approx(140, rel=0.1)
 
 
+@pytest.mark.slow
 def test_workers_that_do_not_all_fit_share_the_baseline_in_groups(here, small_machine):
     small_machine(1250)
     here(*scripted("replica=0,1,2,3", "batch=1,2", model_mb=400, load_ms=50, loads=here.folder))
@@ -68,6 +74,7 @@ def test_workers_that_do_not_all_fit_share_the_baseline_in_groups(here, small_ma
     assert len(list(here.folder.glob("load-*"))) == 4 + 2
 
 
+@pytest.mark.slow
 def test_a_neighbours_memory_never_makes_a_cell_oom(here, small_machine):
     small_machine(850)
     done = here(

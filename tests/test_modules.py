@@ -74,6 +74,8 @@ def sweep(here, code, *overrides, exit_code=0):
     return done, [run.data.tags | run.data.metrics for run in here.runs()]
 
 
+@pytest.mark.slow
+@pytest.mark.charts
 def test_every_accelerator_and_engine_gets_the_same_weights_and_gives_the_same_outputs(here):
     setups = "framework=torch,ort,openvino", "accelerator=none,torchscript,compile"
     done, cells = sweep(here, RICH, *setups, "batch=2")
@@ -88,6 +90,7 @@ def test_every_accelerator_and_engine_gets_the_same_weights_and_gives_the_same_o
     assert "net:build: ms per call" in done.out and not (here.folder / "__pycache__").exists()
 
 
+@pytest.mark.slow
 def test_every_dtype_is_applied_and_proved(here):
     _, cells = sweep(here, NET, "framework=torch,ort", "dtype=bfloat16,int8,int8_static")
     ran = {
@@ -101,6 +104,7 @@ def test_every_dtype_is_applied_and_proved(here):
     assert [cell["status"] for cell in cells if cell["status"] != "ok"] == ["unsupported"]
 
 
+@pytest.mark.slow
 def test_what_a_setup_cannot_take_is_unsupported_and_says_why(here):
     code = with_forward("x = x @ torch.eye(16) * round(float(x.sum()), 3)")
     setups = "accelerator=none,torchscript", "framework=torch,ort"
@@ -111,12 +115,14 @@ def test_what_a_setup_cannot_take_is_unsupported_and_says_why(here):
     assert cells[-1]["status"] == "unsupported" and "cannot run in bfloat16" in cells[-1]["reason"]
 
 
+@pytest.mark.slow
 def test_a_model_that_comes_as_torchscript_is_exported_too(here):
     code = NET.replace("return Net()", "return torch.jit.script(Net())")
     _, (cell,) = sweep(here, code, "framework=ort")
     assert cell["status"] == "ok" and cell["output_error"] < 1e-5
 
 
+@pytest.mark.slow
 def test_a_keras_2_model_runs_before_it_has_weights_and_takes_a_tuple_as_its_call_does(here):
     code = KERAS.replace("import keras", "import tf_keras as keras")
     code += "def build(): return keras.Sequential([keras.layers.Add(), keras.layers.Dense(4)])\n"
@@ -126,6 +132,7 @@ def test_a_keras_2_model_runs_before_it_has_weights_and_takes_a_tuple_as_its_cal
     assert "version.tf_keras" in cells[0]
 
 
+@pytest.mark.slow
 def test_keras_models_run_in_every_mode_whenever_they_make_their_weights(here):
     setups = "framework=tf", "accelerator=eager,xla"
     _, cells = sweep(here, KERAS, "module=net:Late", *setups, "seq_len=2,4")
@@ -164,6 +171,7 @@ instance = Net()
 """
 
 
+@pytest.mark.slow
 def test_an_error_in_the_users_code_shows_their_own_traceback(here):
     (here.folder / "broken.py").write_text("def build(:\n")
     told = {
@@ -205,6 +213,7 @@ def without_length(batch):
 """
 
 
+@pytest.mark.slow
 def test_one_process_makes_the_inputs_of_all_setups_and_again_with_another_seed(here):
     more = "inputs=net:logged", "replica=0,1", "batch=1,2", "seq_len=null"
     _, cells = sweep(here, NET + EXAMPLES, *more)
@@ -213,6 +222,7 @@ def test_one_process_makes_the_inputs_of_all_setups_and_again_with_another_seed(
     assert [cell["output_error"] for cell in cells] == [0] * 4
 
 
+@pytest.mark.slow
 def test_inputs_that_cannot_be_used_name_the_cause_and_weak_ones_get_a_note(here):
     names = "inputs=net:constant,net:nested,net:of_random_shape,net:without_length"
     _, (constant, *others) = sweep(here, NET + EXAMPLES, names, exit_code=1)
@@ -223,6 +233,7 @@ def test_inputs_that_cannot_be_used_name_the_cause_and_weak_ones_get_a_note(here
         assert cell["reason"].startswith("inputs=net:") and words in cell["reason"]
 
 
+@pytest.mark.slow
 def test_a_seed_decides_the_weights_and_a_build_that_escapes_it_is_an_error(here):
     code = NET + "def unseeded():\n    torch.seed()\n    return Net()\n"
     _, (one, other) = sweep(here, code, "seed=0,1")
@@ -231,6 +242,7 @@ def test_a_seed_decides_the_weights_and_a_build_that_escapes_it_is_an_error(here
     assert second["status"] == "error" and "gave other weights" in second["reason"]
 
 
+@pytest.mark.slow
 def test_the_codes_own_threads_and_dtype_give_way_to_the_keys_with_a_note(here):
     code = NET.replace("return Net()", "torch.set_num_threads(2); return Net().double()")
     code = code.replace(
@@ -243,6 +255,7 @@ def test_the_codes_own_threads_and_dtype_give_way_to_the_keys_with_a_note(here):
     assert "writes into its inputs" in cell["notes"]
 
 
+@pytest.mark.slow
 def test_a_plain_module_gets_no_compiler_and_one_that_compiles_itself_stays_compiled(here):
     plain = with_forward("import sys", "assert 'torch._dynamo' not in sys.modules")
     assert "notes" not in sweep(here, plain)[1][0]
@@ -256,6 +269,7 @@ doubled = torch.compile(lambda x: x * 2, backend=counting)
     assert len((here.folder / "compiled.txt").read_text().split()) > cell["samples"]
 
 
+@pytest.mark.slow
 def test_a_backend_of_the_users_does_not_run_a_module_as_if_it_were_its_model(here):
     words = [word for word in scripted(*OWN) if not word.startswith("model")]
     here(*words)

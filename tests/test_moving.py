@@ -21,6 +21,8 @@ def lose_last_race(sweep):
     shutil.rmtree(sorted((sweep / "results").iterdir())[-1])
 
 
+@pytest.mark.slow
+@pytest.mark.charts
 @pytest.mark.parametrize("store", ["mlflow.db", "stores/own.db"])
 @pytest.mark.parametrize("carry", [shutil.move, shutil.copytree], ids=["mv", "cp -r"])
 def test_a_project_works_in_its_new_place_and_leaves_the_old_one_alone(
@@ -49,6 +51,7 @@ def test_a_project_works_in_its_new_place_and_leaves_the_old_one_alone(
     assert state_of(old) == before and old.exists() == (carry is shutil.copytree)
 
 
+@pytest.mark.slow
 def test_artifacts_that_were_put_elsewhere_on_purpose_stay_there(here, tmp_path_factory):
     shared = tmp_path_factory.mktemp("shared") / "mlruns"
     MlflowClient(here.uri).create_experiment("duelbench", shared.as_uri())
@@ -58,6 +61,8 @@ def test_artifacts_that_were_put_elsewhere_on_purpose_stay_there(here, tmp_path_
     assert here.runs()[0].info.artifact_uri.startswith(shared.as_uri())
 
 
+@pytest.mark.slow
+@pytest.mark.charts
 def test_the_ui_imports_a_folder_that_came_without_its_store(tmp_path):
     shutil.copytree(ROOT / "tests/stored/format-1", tmp_path / "sent")
     before, here = state_of(tmp_path / "sent"), Place(tmp_path)
@@ -70,6 +75,7 @@ def test_the_ui_imports_a_folder_that_came_without_its_store(tmp_path):
     assert state_of(tmp_path / "sent") == before
 
 
+@pytest.mark.slow
 def test_resume_follows_an_experiment_that_was_renamed(here):
     here(*scripted("batch=1,2"))
     client = MlflowClient(here.uri)
@@ -79,6 +85,7 @@ def test_resume_follows_an_experiment_that_was_renamed(here):
     assert len(here.all_runs()) == 3 and not client.get_experiment_by_name("duelbench")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_on_a_server", [False, True], ids=["sqlite", "server"])
 def test_a_copy_that_is_resumed_too_becomes_a_sweep_of_its_own(here, request, is_on_a_server):
     uri = request.getfixturevalue("server").uri if is_on_a_server else here.uri
@@ -133,6 +140,7 @@ def test_another_sweeps_unusable_plan_is_in_nobodys_way(here, make):
     assert "tf-graph" in here("report", "--format=csv").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", ["out/a", "multirun/a/b/c/d", "~/b"])
 def test_the_latest_sweep_and_the_printed_command_find_one_outside_multirun(
     here, monkeypatch, tmp_path_factory, folder
@@ -145,6 +153,7 @@ def test_the_latest_sweep_and_the_printed_command_find_one_outside_multirun(
     assert Path(shlex.split(command)[-1]).samefile(Path(folder).expanduser())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", ["~/a", "${oc.env:HOME}/a", "out/${hydra.job.name}"])
 def test_a_folder_that_is_not_dated_never_gets_a_number(here, monkeypatch, folder):
     monkeypatch.setenv("HOME", str(here.folder))

@@ -2,12 +2,11 @@
 
 import json
 import shutil
-import subprocess
-import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from probe import SMALL, job, ok, run
+import shared
+import warm
+from probe import SMALL, job, lazily, ok
 
 from duelbench.measure.outputs import output_error
 
@@ -32,8 +31,7 @@ KINDS = {
     "homemade": ("GPT2Model", SMALL["gpt2"] | {"quantization_config": {"quant_method": "mine"}}),
 }
 SAVE = """
-import json, os, sys
-os.environ["USE_TF"] = "0"
+import json, sys
 import transformers
 
 transformers.set_seed(0)
@@ -59,14 +57,16 @@ LENGTHS = [(1, 6), (2, 64)]
 IN_BOTH = ["t5-encoder", "dpr-context", "marian", "tuples", "roberta", "xlm-roberta"]
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("odd")
-    subprocess.run([sys.executable, "-c", SAVE, folder, json.dumps(KINDS)], check=True)
+def save_in(folder):
+    warm.with_transformers("-c", SAVE, folder, json.dumps(KINDS))
     # The first releases of transformers wrote this for an encoder that is saved alone.
     config = json.loads((path := folder / "t5-encoder/config.json").read_text())
     path.write_text(json.dumps(config | {"is_encoder_decoder": True}))
-    return folder
+
+
+@pytest.fixture(scope="module")
+def folder():
+    return shared.folder("odd", save_in)
 
 
 @pytest.fixture(scope="module")
@@ -94,9 +94,7 @@ def answers(folder):
         "gemma": job(GEMMA, "eager", profile=True),
         "layout": job(LAYOUT, "eager"),
     }
-    with ThreadPoolExecutor(2) as pool:
-        found = pool.map(run, ("torch", "tf"), (torch | both, both))
-    return dict(zip(("torch", "tf"), found, strict=True))
+    return {"torch": lazily("torch", torch | both), "tf": lazily("tf", both)}
 
 
 def refusal(answers):
@@ -104,6 +102,7 @@ def refusal(answers):
     return answer.get("status"), answer.get("reason", "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*IN_BOTH, "random t5-encoder", "marian generates"])
 def test_both_frameworks_build_the_same_model(answers, name):
     ours, theirs = (ok(answers[framework][name]) for framework in ("tf", "torch"))
@@ -111,6 +110,7 @@ def test_both_frameworks_build_the_same_model(answers, name):
     assert ours["facts"]["model_class"] == "TF" + theirs["facts"]["model_class"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "built"),
     [
@@ -128,6 +128,7 @@ def test_the_class_is_the_one_that_the_checkpoint_holds(answers, name, built):
     assert ok(answers["torch"][name])["facts"]["model_class"] == built
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("framework", "name", "status", "cause"),
     [
@@ -147,61 +148,71 @@ def test_what_would_be_another_model_is_refused(answers, framework, name, status
     assert found == status and cause in reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", ["torch", "tf"])
 def test_a_setting_that_nothing_reads_is_named(answers, framework):
     (note,) = ok(answers[framework]["typo"])["notes"]
     assert "model.config.n_layers" in note and "changed nothing" in note
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", ["torch", "tf"])
 def test_drawing_random_weights_is_not_loading(answers, framework):
     assert 0 < ok(answers[framework]["slow draws"])["load_s"] < 3600
 
 
+@pytest.mark.slow
 def test_no_call_of_ours_and_no_earlier_shape_changes_the_model(answers):
     long, short = (ok(answers["torch"][f"bigbird {size}"]) for size in ("long", "short"))
     assert "aten::index_select" in long["ran"] and "aten::einsum" in long["ran"]  # sparse blocks
     assert long["reusable"] and not short["reusable"]
 
 
+@pytest.mark.slow
 def test_a_model_generates_with_whatever_it_calls_its_cache(answers):
     assert ok(answers["torch"]["mamba generates"])["outputs"]["tokens"]["shape"] == [2, 3]
 
 
+@pytest.mark.slow
 def test_a_nested_text_model_keeps_no_cache(answers):
     assert ok(answers["torch"]["gemma"])["returned"] == ["last_hidden_state"]
 
 
+@pytest.mark.slow
 def test_a_loop_over_the_tokens_is_traced_for_each_length(answers):
     ok(traced := answers["torch"]["mamba traced"])
     for ours, theirs in zip(traced, answers["torch"]["mamba"], strict=True):
         assert output_error(ours["outputs"], theirs["outputs"]) < 1e-5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["longformer", "mamba"])
 def test_onnx_runtime_computes_each_length_as_pytorch_does(here, folder, name):
     here(f"checkpoint={folder / name}", "framework=ort", "seq_len=6,64", "measure.samples=2")
     assert here.statuses() == ["ok", "ok"]
-    for run_ in here.runs():
-        assert run_.data.tags["reference"] == "torch-eager"
-        assert 0 < run_.data.metrics["output_error"] < 1e-5
+    for run in here.runs():
+        assert run.data.tags["reference"] == "torch-eager"
+        assert 0 < run.data.metrics["output_error"] < 1e-5
     assert here.runs()[1].data.tags["exported_for"] == "1x64"
 
 
+@pytest.mark.slow
 def test_bigbird_is_not_exported_with_the_attention_of_a_short_input(here, folder):
     here(f"checkpoint={folder / 'bigbird'}", "framework=ort", "seq_len=64")
     assert here.statuses() == ["unsupported"]
     assert "cannot export big_bird" in here.runs()[0].data.tags["reason"]
 
 
+@pytest.mark.slow
 def test_a_trace_that_fixes_the_routing_is_unsupported_for_that_reason(here, folder):
     """With one token, any two inputs give their experts the same shapes."""
     grid = "framework=torch,ort accelerator=none,torchscript seq_len=1 measure.samples=2"
     here(f"checkpoint={folder / 'mixtral'}", *grid.split())
     assert here.statuses() == ["ok", "unsupported", "unsupported"]
-    assert all("router picks experts" in run_.data.tags["reason"] for run_ in here.runs()[1:])
+    assert all("router picks experts" in run.data.tags["reason"] for run in here.runs()[1:])
 
 
+@pytest.mark.slow
 def test_resume_notices_that_a_folder_holds_another_model_now(here, folder):
     shutil.copytree(folder / "roberta", "mine")
     here("checkpoint=mine", "seq_len=4,8", "measure.samples=2")

@@ -23,6 +23,7 @@ def test_an_option_is_dropped_with_a_note_for_a_framework_that_lacks_it():
     assert "options.attention for tf" in planned.notes[0]
 
 
+@pytest.mark.slow
 def test_an_options_default_is_the_released_cell_and_can_be_the_baseline():
     command = "device=cuda options.tf32=true,false baseline.options.tf32=false"
     off, on = plan_sweep(command.split()).plan.cells
@@ -70,6 +71,7 @@ def test_an_outside_backend_keeps_the_modes_of_its_yaml():
     ]  # fmt: skip
 
 
+@pytest.mark.slow
 def test_an_option_that_no_tag_confirms_is_an_error(here):
     here(*scripted("framework=tunable", "options.level=1,2", stuck_at_level=1), code=1)
     assert here.statuses() == ["ok", "error"]

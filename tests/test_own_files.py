@@ -33,6 +33,8 @@ def test_a_folder_with_a_file_in_the_way_is_refused_untouched(here, folder, name
     assert is_intact() and sorted(here.folder.rglob("*")) == before
 
 
+@pytest.mark.slow
+@pytest.mark.charts
 def test_a_sweep_shares_a_folder_with_other_files_and_with_those_added_later(here):
     is_intact = plant("notes.txt")
     here(*scripted("hydra.sweep.dir=.", "batch=1,2"))
@@ -46,6 +48,7 @@ def test_a_sweep_shares_a_folder_with_other_files_and_with_those_added_later(her
     assert not list(Path("mlruns").rglob("logo.svg"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["report", "resume"])
 def test_an_edited_report_is_not_written_again(here, command):
     here(*scripted("hydra.sweep.dir=s"))
@@ -54,6 +57,7 @@ def test_an_edited_report_is_not_written_again(here, command):
     assert Path("s/results.csv").read_text() == edited
 
 
+@pytest.mark.charts
 def test_reports_in_a_folder_without_a_ledger_are_known_by_their_looks(here):
     shutil.copytree(ROOT / "tests/stored/format-1", "old")
     here("report", "old")
@@ -64,6 +68,7 @@ def test_reports_in_a_folder_without_a_ledger_are_known_by_their_looks(here):
     assert "old/report.html" in here("report", "old", code=2).err and is_intact()
 
 
+@pytest.mark.charts
 @pytest.mark.parametrize("kind", ["table", "html", "markdown", "csv", "json"])
 def test_an_output_replaces_only_an_earlier_report_or_an_empty_file(here, kind):
     sweep_in("s", f"model.name={'long-' * 14}")
@@ -84,6 +89,7 @@ def test_an_output_that_is_no_plain_file_is_left_as_it_is(here, make):
     assert os.lstat("out").st_ino == before.st_ino
 
 
+@pytest.mark.slow
 def test_a_new_store_clears_only_its_own_leftovers(tmp_path):
     is_intact = plant(tmp_path / "mlflow.db.partial-backup")
     (tmp_path / "mlflow.db.partial123").touch()

@@ -9,7 +9,7 @@ from synthetic import FOUR_SETUPS, STUDY, results_for
 
 from duelbench.report.page import page_of
 
-pytestmark = needs_chromium
+pytestmark = [needs_chromium, pytest.mark.charts]
 LONG_ID = "some-organisation/a-model-with-a-very-long-name-finetuned-on-something-english"
 #: Twelve setups with long labels, 48 cells, and some that fail.
 WIDE = (
@@ -31,6 +31,7 @@ def wide(tmp_path_factory):
     return path.as_uri()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "cells"), [("", 1), (f"{FOUR_SETUPS} batch=1,2", 8), (STUDY, 960)]
 )
@@ -51,6 +52,7 @@ def test_the_report_is_whole_and_self_contained(page, tmp_path, command, cells):
             expect(page.locator(".tile").get_by_text(reason).first).to_be_visible()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [390, 900])
 def test_on_a_small_screen_nothing_is_cut_off_and_charts_can_be_read(page, wide, width):
     page.set_viewport_size({"width": width, "height": 800})
@@ -62,6 +64,7 @@ def test_on_a_small_screen_nothing_is_cut_off_and_charts_can_be_read(page, wide,
     expect(page.locator(".cells").get_by_text("oom: made-up oom").first).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_long_model_id_breaks_only_between_its_words(page, wide):
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto(wide)
@@ -77,6 +80,7 @@ def test_a_long_model_id_breaks_only_between_its_words(page, wide):
     assert before_breaks and set(before_breaks) <= {"-", "/"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("media", "scheme", "is_dark"),
     [("screen", "light", False), ("screen", "dark", True), ("print", "dark", False)],
@@ -94,6 +98,7 @@ def test_text_and_charts_stand_out_from_the_background(page, wide, media, scheme
         assert abs(brightness(selector, style) - paper) > 140
 
 
+@pytest.mark.slow
 def test_on_paper_every_cell_and_column_is_there(page, wide):
     page.goto(wide)
     expect(page.locator(".cells")).to_be_hidden()

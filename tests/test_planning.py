@@ -65,6 +65,7 @@ def test_glob_and_shuffle():
     assert sorted(cell.workload.batch for cell in cells) == list(range(1, 9))
 
 
+@pytest.mark.slow
 def test_senseless_pairs_and_duplicates_are_dropped_in_one_line():
     planned = plan_sweep(["framework=torch,tf", "accelerator=none,eager,torchscript,compile,xla"])
     assert [cell.setup.label for cell in planned.plan.cells] == [
@@ -80,6 +81,7 @@ def test_autograd_is_a_setting_of_pytorch_alone():
     ]  # fmt: skip
 
 
+@pytest.mark.slow
 def test_the_baseline_is_the_first_setup_as_written():
     assert labels("framework=tf,torch")[0] == "tf-graph"
     assert labels("accelerator=xla,none framework=torch,tf")[0] == "tf-xla"
@@ -102,6 +104,7 @@ def test_a_heat_is_one_model_and_task():
     assert [[len(rivals) for rivals in heat] for heat in heats] == [[2, 2]] * 4
 
 
+@pytest.mark.slow
 def test_the_command_wins_over_a_presets_grid():
     assert len(shapes("shape=study")) == 24
     assert shapes("shape=study ++batch=3 seq_len=8,64") == ["3x8", "3x64"]
@@ -109,6 +112,7 @@ def test_the_command_wins_over_a_presets_grid():
     assert len(shapes("experiment=smoke framework=tf shape=study")) == 24
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("experiment", "device", "xla"),
     [("study", "cpu", "xla"), ("study_gpu", "cuda", "xla"), ("study_gpu_auto", "cuda", "xla_auto")],
@@ -124,6 +128,7 @@ def test_the_studys_grid(experiment, device, xla):
     assert planned.settings.measure.samples == 30
 
 
+@pytest.mark.slow
 def test_a_tag_of_one_mode_is_the_users_in_a_sweep_without_that_mode():
     command = "framework=tf mlflow.tags.xla_clusters=mine accelerator="
     assert plan(command + "xla").settings.tags == {"xla_clusters": "mine"}
@@ -131,10 +136,12 @@ def test_a_tag_of_one_mode_is_the_users_in_a_sweep_without_that_mode():
         plan(command + "xla,xla_auto")
 
 
+@pytest.mark.slow
 def test_two_swept_presets_both_bring_their_grids():
     assert shapes("shape=short,default") == ["1x8", "1x64", "4x8", "4x64", "1x128"]
 
 
+@pytest.mark.slow
 def test_a_users_preset_may_sweep_groups_and_replace_a_built_in(tmp_path):
     write(tmp_path, "shape/study.yaml", "batch: 3\nseq_len: 5\n")
     grid = "hydra: {sweeper: {params: {shape: 'study,default', model: 'gpt2,mine'}}}"
@@ -147,6 +154,7 @@ def test_a_users_preset_may_sweep_groups_and_replace_a_built_in(tmp_path):
     assert cells[1].workload.config["n_layer"] == 2
 
 
+@pytest.mark.slow
 def test_a_preset_that_reaches_into_another_group_does_so_in_its_cells_alone(tmp_path):
     write(
         tmp_path, "model/own.yaml", "# @package _global_\nmodel: {name: own, source: a/b}\nbatch: 9"
@@ -177,6 +185,7 @@ def test_presets_are_read_however_they_were_saved(tmp_path, encode):
     assert shapes("+size=big", folder) == ["7x128"]
 
 
+@pytest.mark.slow
 def test_ordinary_spellings():
     assert labels("Framework=PyTorch,TensorFlow device=GPU dtype=BF16 accelerator=None") == [
         "torch-eager-cuda-bf16", "tf-graph-cuda-bf16",
@@ -188,6 +197,7 @@ def test_ordinary_spellings():
     assert plan("measure.margin=5%").settings.measure.margin == 0.05
 
 
+@pytest.mark.slow
 def test_users_text_stays_text(tmp_path):
     folder = tmp_path / "mon modèle (v2)"
     write(folder, "config.json", '{"model_type": "bert"}')
@@ -203,6 +213,7 @@ def test_a_changed_preset_gets_another_name():
     assert names == ["gpt2[n_layer=2]", "gpt2[n_layer=4]"]
 
 
+@pytest.mark.slow
 def test_cell_ids_ignore_paths_and_order_but_nothing_else(tmp_path):
     (tmp_path / "python").symlink_to(sys.executable)
     own = plan("").cells[0].id
@@ -214,6 +225,7 @@ def test_cell_ids_ignore_paths_and_order_but_nothing_else(tmp_path):
     assert len(others - {own}) == len(changes.split())
 
 
+@pytest.mark.slow
 def test_interpreters_are_swept_or_given_per_framework(tmp_path):
     for name in "ab":
         (tmp_path / name).symlink_to(sys.executable)
@@ -225,6 +237,7 @@ def test_interpreters_are_swept_or_given_per_framework(tmp_path):
     assert [cell.setup.python for cell in cells] == [None, f"{tmp_path}/b"]
 
 
+@pytest.mark.slow
 def test_a_stored_config_gives_the_same_cell_back():
     planned = plan("framework=torch,tf task=forward,generate checkpoint=null,a/b device=cuda")
     for cell in planned.cells:

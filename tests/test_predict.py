@@ -9,28 +9,21 @@ import probe
 import pytest
 import tiny_heads
 from place import PRESETS
-from tiny_heads import KINDS, TEXTS
+from tiny_heads import BATCHINGS, KINDS, TEXTS, job
 
 import duelbench
 from duelbench.data.rows import Row
 from duelbench.measure import agreement, outputs
 
-BATCHINGS = [(4, 24, "longest"), (1, 24, "longest"), (4, 24, "sorted"), (4, 24, "max_length")]
 PLAIN = {"torch": "eager", "tf": "graph", "ort": "graph", "openvino": "graph"}
 COMPILED = {"torch": ("torchscript", "compile"), "tf": ("eager", "xla"), "ort": (), "openvino": ()}
-#: An export is a process of its own, so the engines get one kind for each form of output.
+#: An export takes seconds, so the engines get one kind for each form of output.
 EXPORTED = ("nli", "qa", "embedder")
 
 
 @pytest.fixture(scope="module")
-def made(tmp_path_factory):
-    home = tmp_path_factory.mktemp("heads")
-    return home, tiny_heads.made_in(home)
-
-
-def job(home, name, mode="eager", shapes=BATCHINGS, **fields):
-    fields = {"weights": "pretrained", "rows": KINDS[name][2]} | fields
-    return probe.job(None, mode, shapes, source=str(home / name), task="predict", **fields)
+def made():
+    return tiny_heads.home(), tiny_heads.expected()
 
 
 @pytest.fixture(scope="module")
@@ -52,34 +45,42 @@ def found(made):
         if framework == "ort":
             bound = {"backend": "outside_ort.Bound", "backend_path": str(PRESETS)}
             jobs["qa", "bound"] = job(home, "qa", mode, modes={"none": mode}, **bound)
-        answers |= {(framework, *key): one for key, one in probe.run(framework, jobs).items()}
-    return answers
+        answers[framework] = probe.lazily(framework, jobs)
+    return probe.flattened(answers)
 
 
-def test_every_framework_and_batching_answers_as_the_pipeline_does(made, found):
-    checked = 0
-    for (framework, name, mode), shapes in found.items():
-        if mode not in (PLAIN[framework], *COMPILED[framework]):
-            continue
-        probe.ok(shapes)
-        expected = made[1][name]
-        assert len({json.dumps(answer) for answer in expected}) > 1
-        for shape, reference in zip(shapes, found["torch", name, "eager"], strict=False):
-            if name in ("embedder", "reranker"):
-                np.testing.assert_allclose(shape["answers"], expected, atol=2e-4)
-            else:
-                assert shape["answers"] == expected, (framework, name, mode)
-            assert outputs.output_error(shape["outputs"], reference["outputs"]) < 1e-4
-            assert len(shape["latency_ms"]) == 2 * shape["timed_batches"]
-            checked += 1
-    assert checked == 4 * (2 * len(KINDS) + 2 * len(EXPORTED)) + 4
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("framework", "name", "mode"),
+    [
+        *((f, n, PLAIN[f]) for f in ("torch", "tf") for n in KINDS),
+        *((f, n, PLAIN[f]) for f in ("ort", "openvino") for n in EXPORTED),
+        *((f, "embedder", mode) for f, modes in COMPILED.items() for mode in modes),
+    ],
+)
+def test_every_framework_and_batching_answers_as_the_pipeline_does(
+    made, found, framework, name, mode
+):
+    probe.ok(shapes := found[framework, name, mode])
+    assert len(shapes) == (len(BATCHINGS) if mode == PLAIN[framework] else 1)
+    expected = made[1][name]
+    assert len({json.dumps(answer) for answer in expected}) > 1
+    for shape, reference in zip(shapes, found["torch", name, "eager"], strict=False):
+        if name in ("embedder", "reranker"):
+            np.testing.assert_allclose(shape["answers"], expected, atol=2e-4)
+        else:
+            assert shape["answers"] == expected
+        assert outputs.output_error(shape["outputs"], reference["outputs"]) < 1e-4
+        assert len(shape["latency_ms"]) == 2 * shape["timed_batches"]
 
 
+@pytest.mark.slow
 def test_the_binding_that_a_card_needs_gives_the_answers_of_a_plain_run(made, found):
     probe.ok(shapes := found["ort", "qa", "bound"])
     assert [shape["answers"] for shape in shapes] == [made[1]["qa"]] * len(BATCHINGS)
 
 
+@pytest.mark.slow
 def test_a_compiler_says_how_it_takes_lengths_that_vary(found):
     def shapes(framework, mode):
         return probe.ok(found[framework, "embedder", mode])["facts"]["shapes"]
@@ -90,6 +91,7 @@ def test_a_compiler_says_how_it_takes_lengths_that_vary(found):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPORTED)
 @pytest.mark.parametrize("framework", ["ort", "openvino"])
 def test_the_current_exporters_graph_of_each_head_is_the_one_that_runs(found, framework, name):
@@ -98,11 +100,13 @@ def test_the_current_exporters_graph_of_each_head_is_the_one_that_runs(found, fr
     }
 
 
+@pytest.mark.slow
 def test_openvino_compiles_for_one_shape_where_the_rows_have_one(found):
     told = [shape["facts"]["shapes"] for shape in found["openvino", "nli", "graph"]]
     assert told == ["dynamic", "dynamic", "dynamic", "fixed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KINDS)
 def test_a_damaged_model_agrees_badly_and_a_sound_one_well(found, name):
     reference, sound = found["torch", name, "eager"][0], found["tf", name, "graph"][2]
@@ -115,12 +119,14 @@ def test_a_damaged_model_agrees_badly_and_a_sound_one_well(found, name):
     assert bad["agreement_low"] <= bad["agreement"] <= bad["agreement_high"] < 0.9
 
 
+@pytest.mark.slow
 def test_the_same_seeded_words_are_masked_in_any_batch(found):
     first, *others = (shape["answers"] for shape in found["torch", "masked", "seeded"])
     assert [len(row) for row in first] == [max(1, round(0.15 * len(t.split()))) for t in TEXTS]
     assert others == [first] * 3
 
 
+@pytest.mark.slow
 def test_padding_and_cut_rows_are_counted(found):
     tokens = [len(text.split()) + 2 for text in TEXTS[:4]]
     shares = [one["readings"]["padding_share"] for one in found["torch", "classifier", "eager"]]
@@ -130,6 +136,7 @@ def test_padding_and_cut_rows_are_counted(found):
     assert 0 < cut == probe.ok(found["torch", "nli", "cut"])["readings"]["cut_rows"] < len(TEXTS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "case", "words"),
     [("qa", "one text", "takes a pair"), ("embedder", "pair", "not a pair"),
@@ -140,6 +147,8 @@ def test_what_a_head_cannot_take_is_unsupported(found, name, case, words):
     assert answer["status"] == "unsupported" and words in answer["reason"]
 
 
+@pytest.mark.slow
+@pytest.mark.charts
 def test_a_file_is_raced_logged_reported_and_rerun_but_never_copied(here, made):
     home, expected = made
     labels = [1 - label if row < 3 else label for row, label in enumerate(expected["classifier"])]
@@ -186,6 +195,7 @@ def test_a_file_is_raced_logged_reported_and_rerun_but_never_copied(here, made):
     assert "has changed" in here("resume", here.sweeps()[0], code=2).err
 
 
+@pytest.mark.slow
 def test_without_data_the_head_runs_on_random_ids(here, made):
     here(f"checkpoint={made[0]}/nli", "task=predict", "batch=2", "seq_len=8", "measure.samples=5")
     (run,) = (run.data for run in here.runs())

@@ -25,6 +25,7 @@ def first(*overrides):
     return plan_sweep(overrides).plan.cells[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "text", ["0123456", "1234e56", "1.10", "0x1f", "1_000", "12:30", "on", "7"]
 )
@@ -58,6 +59,7 @@ def test_a_repeated_key_is_refused_with_its_lines(planned, text):
         planned({"experiment/e.yaml": text}, "experiment=e")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["gpt2.yaml", "gpt2.YAML", "gpt2.yml", "gpt2.yaml.txt", "GPT2.yaml"]
 )
@@ -91,6 +93,7 @@ def test_two_files_for_one_preset_are_refused(planned):
         planned({"model/gpt2.yaml": SMALLER, "model/gpt2.yml": SMALLER}, "model=gpt2")
 
 
+@pytest.mark.slow
 def test_an_experiment_that_changes_a_built_in_renames_it(planned):
     files = {"experiment/e.yaml": "model:\n  config:\n    n_layer: 2\n"}
     (cell,) = planned(files, "experiment=e", "model=gpt2").cells
@@ -113,6 +116,7 @@ def test_a_nested_setting_changes_that_setting_alone(planned):
     assert configs[0]["vision_config"] == {"c": 5}
 
 
+@pytest.mark.slow
 def test_a_source_is_in_the_id_only_where_it_is_not_the_built_ins():
     usual = "model=gpt2", "weights=pretrained"
     plain, same, a, b = (
@@ -175,6 +179,7 @@ def test_no_refusal_advises_the_multirun_that_was_given(here, typed, flags):
     assert "multirun" not in here(typed, *flags, code=2).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["mem_gb=16", "mem_per_cpu=4G"])
 def test_memory_that_is_asked_for_replaces_the_slurm_presets_whole_node(key):
     def submitted(*overrides):

@@ -17,6 +17,7 @@ from duelbench.inputs import Inputs
 from duelbench.measure.measuring import measure
 
 
+@pytest.mark.slow
 def test_run_returns_the_sweeps_rows_failures_too(here, capsys, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")  # as in a notebook, which cannot redraw a bar
     handler, locks = signal.getsignal(signal.SIGTERM), f"lock_dir={here.folder}/locks"
@@ -29,6 +30,7 @@ def test_run_returns_the_sweeps_rows_failures_too(here, capsys, monkeypatch):
     )
 
 
+@pytest.mark.slow
 def test_run_works_in_threads_and_inside_an_event_loop_as_in_a_notebook(here):
     def run(batch):
         return duelbench.run(*scripted(f"batch={batch}", f"lock_dir={here.folder}/locks"))
@@ -53,6 +55,7 @@ def plan(tmp_path, *overrides):
     return plan_sweep(arguments, [str(PRESETS)]).plan
 
 
+@pytest.mark.slow
 def test_measuring_gives_samples_and_neither_prints_nor_leaves_a_file(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
@@ -63,6 +66,7 @@ def test_measuring_gives_samples_and_neither_prints_nor_leaves_a_file(tmp_path, 
     assert capfd.readouterr() == ("", "") and os.listdir() == ["locks"]
 
 
+@pytest.mark.slow
 def test_closing_it_early_ends_the_workers(tmp_path):
     def workers():
         return [p for p in psutil.Process().children() if "boot.py" in " ".join(p.cmdline())]

@@ -41,6 +41,7 @@ def test_only_the_digits_that_the_spread_supports(mean, std, shown):
     assert digits.mean_and_std(timing) == shown
 
 
+@pytest.mark.slow
 def test_twelve_setups_fit_80_columns_whole():
     text = printed(results_for(f"{FOUR_SETUPS} dtype=float32,bfloat16,float16 batch=1,64"))
     assert max(map(len, text.splitlines())) <= 80
@@ -63,6 +64,7 @@ def test_the_overall_speedup_is_geometric_and_says_what_it_left_out():
     assert "Of 2 workloads, tf-graph wins 1, torch-eager wins 1." in answer.sentences(records)
 
 
+@pytest.mark.slow
 def test_beating_the_baseline_is_not_winning():
     ms = {"eager": 100, "torchscript": 50, "graph": 50.5, "xla": 80}
     records = results_for(FOUR_SETUPS, lambda cell: ms[cell.setup.mode])
@@ -70,6 +72,7 @@ def test_beating_the_baseline_is_not_winning():
     assert [record.standing for record in records] == ["behind", "tie", "tie", "behind"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("xla_ms", "calls"), [(60, "75"), (100, "unclear"), (120, "never")])
 def test_compiling_pays_against_its_own_framework(xla_ms, calls):
     ms = {"eager": 500, "torchscript": 500, "graph": 100, "xla": xla_ms}
@@ -78,6 +81,7 @@ def test_compiling_pays_against_its_own_framework(xla_ms, calls):
     assert (payoff.against, payoff.calls) == ("tf-graph", calls)
 
 
+@pytest.mark.slow
 def test_a_budget_names_the_best_throughput_inside_it(here):
     sweep_in("s", f"{FOUR_SETUPS} batch=1,2,4,8 seq_len=8,64,128", noise=0)
 
@@ -92,6 +96,8 @@ def test_a_budget_names_the_best_throughput_inside_it(here):
     assert here("report", "s", "--max-latency=0.045s").text.count("nothing fits") == 2
 
 
+@pytest.mark.slow
+@pytest.mark.charts
 def test_a_budget_on_the_tail_passes_over_a_quick_median_and_over_an_unknown_p95(here):
     def latency(cell):  # the larger the batch, the better the throughput
         return {1: [3.0] * 200, 2: [4.0] * 180 + [8.7] * 20, 4: [4.5] * 199}[cell.workload.batch]
@@ -121,6 +127,7 @@ def test_a_choice_is_tied_only_with_a_rival_that_also_fits(here):
     assert "(tied)" not in here("report", "s", "--max-p95=20ms").out
 
 
+@pytest.mark.slow
 def test_without_any_p95_nothing_fits_and_the_message_counts_the_samples(here):
     sweep_in("s", "batch=1,2")
     text = here("report", "s", "--max-p95=100s").text
@@ -133,6 +140,8 @@ def test_the_nearest_miss_is_the_least_far_beyond_its_worst_limit(here):
     assert "batch 2, whose median is 11.0 ms, and whose peak memory is 756 MB" in text
 
 
+@pytest.mark.slow
+@pytest.mark.charts
 @pytest.mark.parametrize("kind", ["table", "markdown", "html"])
 def test_the_best_throughput_is_named_without_a_budget(here, kind):
     sweep_in("s", "framework=torch,tf batch=1,8 seq_len=8", noise=0)
@@ -140,6 +149,7 @@ def test_the_best_throughput_is_named_without_a_budget(here, kind):
     assert "760 tokens/s (median), from torch-eager at batch 8 and length 8" in text
 
 
+@pytest.mark.slow
 def test_a_long_model_id_is_never_broken_in_the_terminal(here):
     name = "some-organisation/" + "very-long-model-name-" * 4 + "v2"
     grid = ["model=gpt2", f"model.name={name}", "env.A_LONG_VARIABLES_NAME=0,1", "batch=1,64"]
@@ -151,6 +161,7 @@ def test_a_long_model_id_is_never_broken_in_the_terminal(here):
     )
 
 
+@pytest.mark.slow
 def test_folder_mlflow_and_dataframe_give_the_same_rows(here, monkeypatch):
     monkeypatch.setattr(runs, "_PAGE", 2)
     here(*scripted("replica=0,1", "seq_len=8,99"))
@@ -166,6 +177,8 @@ def test_folder_mlflow_and_dataframe_give_the_same_rows(here, monkeypatch):
     assert math.isnan(frame.latency_mean_ms[2]) and frame.seq_len.dtype == int
 
 
+@pytest.mark.slow
+@pytest.mark.charts
 def test_the_summary_run_holds_the_report_and_is_no_cell(here):
     here(*scripted("batch=1,2"))
     here("resume")
@@ -175,6 +188,8 @@ def test_the_summary_run_holds_the_report_and_is_no_cell(here):
     assert "<svg" in here.artifact(summary, "charts/1-script-latency-by-batch.svg")
 
 
+@pytest.mark.slow
+@pytest.mark.charts
 def test_users_text_stays_text(here):
     sweep_in("s", ["model=gpt2", f"model.name='{HOSTILE}'", "batch=1,2"])
     shown = {
@@ -188,6 +203,7 @@ def test_users_text_stays_text(here):
     assert json.loads(shown["json"])[0]["model"] == HOSTILE
 
 
+@pytest.mark.charts
 def test_a_damaged_result_is_named_and_the_rest_reported(here):
     sweep = sweep_in("s", "batch=1,2 replica=0,1")
     (path := sweep.folder_of(sweep.plan.cells) / "torch-eager-r1" / "result.json").write_text(
@@ -198,6 +214,7 @@ def test_a_damaged_result_is_named_and_the_rest_reported(here):
     assert "1 of 4 cells have no result" in Path("s/report.html").read_text()
 
 
+@pytest.mark.charts
 @pytest.mark.parametrize("kind", ["table", "html", "markdown", "csv", "json"])
 def test_a_sweep_in_which_nothing_ran_is_still_reported(here, kind):
     sweep_in("s", "replica=0,1", lambda cell: "unavailable")
@@ -221,6 +238,7 @@ def test_bad_input(here, arguments, message):
     assert message in here("report", *arguments, code=2).err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("race", ["model=gpt2,ctrl across=model", "batch=1,2 across=batch"])
 def test_a_setup_that_was_checked_against_no_other_has_no_output_error(race):
     results = [replace(r, reference=r.label, output_error=0.0) for r in results_for(race)]
@@ -238,6 +256,7 @@ def drifting(**growth):
     return results_for("framework=torch,tf batch=1,2,4", calls, noise=0.001)
 
 
+@pytest.mark.slow
 def test_drift_that_all_share_is_said_once_and_warns_no_cell():
     results = drifting(eager=0.5, graph=0.5)
     assert [result.warnings for result in results] == [()] * 6

@@ -14,6 +14,7 @@ def reruns(here):
     return [run for run in here.runs() if "rerun_of" in run.data.tags]
 
 
+@pytest.mark.slow
 def test_a_filter_reruns_exactly_its_cells_without_the_old_folder(here):
     here(*scripted("batch=1,30", "replica=0,1", "memory_limit=200MB", mb_per_row=10))
     old = here.runs()
@@ -30,6 +31,7 @@ def test_a_filter_reruns_exactly_its_cells_without_the_old_folder(here):
     assert "30 x 8 scripted-eager-r1 oom" in done.text and "Same hardware" in done.text
 
 
+@pytest.mark.slow
 def test_ids_are_not_crossed_into_a_grid_and_the_baseline_is_kept_or_the_earliest(here):
     here(*scripted("batch=1,2", "accelerator=none,xla,compile", "baseline=xla"))
     ids = [run.info.run_id for run in here.runs()]  # xla, eager, compile; twice
@@ -43,6 +45,7 @@ def test_ids_are_not_crossed_into_a_grid_and_the_baseline_is_kept_or_the_earlies
     ]  # fmt: skip
 
 
+@pytest.mark.slow
 def test_the_description_reproduces_the_run_and_changes_are_named(here, monkeypatch):
     here(*scripted("mlflow.experiment=l'été"))
     (old,) = here.runs()
@@ -56,6 +59,8 @@ def test_the_description_reproduces_the_run_and_changes_are_named(here, monkeypa
     assert "version.scripted: 1.0 -> 2.0" in done.text
 
 
+@pytest.mark.slow
+@pytest.mark.charts
 def test_a_rerun_stands_beside_its_original_in_every_report(here, monkeypatch):
     monkeypatch.setenv("SCRIPTED_CALL_MS", "10")
     here(*scripted("seq_len=8,99"))
@@ -79,6 +84,7 @@ def test_a_rerun_stands_beside_its_original_in_every_report(here, monkeypatch):
         assert change[:-5] in text and "original and re-run" in text
 
 
+@pytest.mark.slow
 def test_a_resumed_rerun_still_knows_its_originals(here):
     here(*scripted("batch=1,2"))
     here("rerun", "--filter", "tags.status = 'ok'", "--trust")
@@ -89,6 +95,7 @@ def test_a_resumed_rerun_still_knows_its_originals(here):
     ]
 
 
+@pytest.mark.slow
 def test_groups_can_be_overridden(here):
     here(*scripted())
     run_id = here.runs()[0].info.run_id
@@ -98,6 +105,7 @@ def test_groups_can_be_overridden(here):
     assert "1 re-run 3x8 tf-graph-cuda gpt2" in listed.out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "named"),
     [
@@ -133,6 +141,7 @@ def test_a_stored_config_chooses_no_code_without_consent(here, tmp_path, change,
     assert named in refusal and "--trust" in refusal and len(here.sweeps()) == 1
 
 
+@pytest.mark.slow
 def test_planning_starts_no_stored_interpreter_without_consent(here):
     python, started = here.folder / "python", here.folder / "started"
     python.write_text(f"#!/bin/sh\ntouch {shlex.quote(str(started))}\n")
@@ -152,6 +161,7 @@ def test_planning_starts_no_stored_interpreter_without_consent(here):
     assert started.exists()
 
 
+@pytest.mark.slow
 def test_stored_text_is_not_interpolated(here, monkeypatch):
     monkeypatch.setenv("SECRET", "hunter2")
     here(*scripted())

@@ -16,6 +16,7 @@ def unfinished(here):
     return here.sweeps()[0]
 
 
+@pytest.mark.slow
 def test_a_finished_sweep_is_left_as_it_is_failures_too(here):
     here(*scripted("batch=1,2", fault="kill"), code=1)
     before = [run.to_dictionary() for run in here.runs()]
@@ -23,6 +24,7 @@ def test_a_finished_sweep_is_left_as_it_is_failures_too(here):
     assert [run.to_dictionary() for run in here.runs()] == before
 
 
+@pytest.mark.slow
 def test_the_default_is_the_latest_sweep(here):
     assert "there is no sweep under" in here("resume", code=2).err
     here(*scripted("hydra.sweep.dir=multirun/z/z"))
@@ -30,6 +32,7 @@ def test_the_default_is_the_latest_sweep(here):
     assert "multirun/a/a:" in here("resume").err
 
 
+@pytest.mark.slow
 def test_a_copied_folder_goes_into_the_store_where_it_now_is(
     unfinished, tmp_path, monkeypatch, capsys, empty_store
 ):
@@ -42,6 +45,7 @@ def test_a_copied_folder_goes_into_the_store_where_it_now_is(
     assert there.statuses() == ["ok"] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changed", ["hardware.cpu", "version.scripted"])
 def test_other_hardware_or_versions_are_mixed_only_when_told(
     here, unfinished, monkeypatch, changed
@@ -56,10 +60,12 @@ def test_other_hardware_or_versions_are_mixed_only_when_told(
     assert [run.data.tags[changed] == "2.0" for run in here.runs()] == [False, False, True, True]
 
 
+@pytest.mark.slow
 def test_a_folders_own_backend_needs_consent(here, unfinished):
     assert "import scripted.Scripted" in here("resume", code=2).err
 
 
+@pytest.mark.slow
 def test_a_refused_resume_leaves_the_files_of_jobs_that_may_be_alive(here, unfinished):
     (scratch := open_sweep(unfinished).scratch).mkdir(parents=True)
     (scratch / "inputs.npz").touch()
@@ -69,12 +75,14 @@ def test_a_refused_resume_leaves_the_files_of_jobs_that_may_be_alive(here, unfin
     assert not scratch.parent.exists()
 
 
+@pytest.mark.slow
 def test_a_running_sweep_is_not_resumed_beside_itself(here):
     here.start(*scripted("batch=1,2", fault="hang"))
     wait_until(here.results)
     assert "still being measured" in here("resume", "--trust", code=2).err
 
 
+@pytest.mark.slow
 def test_a_newer_format_or_a_damaged_plan_is_refused_untouched(here, unfinished):
     for path in (here.results()[0], unfinished / "sweep.json"):
         path.write_text(json.dumps(json.loads(path.read_text()) | {"format": 99}))
@@ -84,6 +92,7 @@ def test_a_newer_format_or_a_damaged_plan_is_refused_untouched(here, unfinished)
     assert len(here.results()) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "before"), [("XLA_FLAGS", None), ("OMP_WAIT_POLICY", "PASSIVE")])
 def test_other_tuning_variables_are_mixed_only_when_told(
     here, unfinished, monkeypatch, name, before

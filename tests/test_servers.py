@@ -69,6 +69,7 @@ def assert_nowhere(here, *done):
     assert not [p for p in here.folder.rglob("*") if p.is_file() and b"s3cr" in p.read_bytes()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "form", ["{user}:{password}@{place}", "{place}?user={user}&password={password}"]
 )
@@ -90,6 +91,7 @@ def test_postgres_takes_a_sweep_and_its_password_shows_nowhere(here, postgres, m
     assert_nowhere(here, *done)
 
 
+@pytest.mark.slow
 def test_a_wrong_password_and_a_stopped_postgres_are_told_without_retries(
     here, postgres, monkeypatch
 ):
@@ -140,6 +142,7 @@ def gateway(server, before):
             front.shutdown()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [429, 503])
 def test_a_busy_server_is_asked_again_at_the_start_and_later(here, server, monkeypatch, status):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "0")
@@ -155,6 +158,7 @@ def test_a_busy_server_is_asked_again_at_the_start_and_later(here, server, monke
     assert_nowhere(here, done)
 
 
+@pytest.mark.slow
 def test_a_server_that_stays_busy_is_named_as_that(here, server, monkeypatch):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "0")
     with gateway(server, lambda number: 429) as (place, _):
@@ -163,6 +167,7 @@ def test_a_server_that_stays_busy_is_named_as_that(here, server, monkeypatch):
     assert_nowhere(here, done)
 
 
+@pytest.mark.slow
 def test_a_slow_first_reply_is_waited_for_aloud(here, server):
     delays = [6]
     with gateway(server, lambda number: time.sleep(delays.pop() if delays else 0)) as (place, _):
@@ -180,6 +185,7 @@ def test_a_read_only_store_is_refused_before_anything_is_measured(here, monkeypa
     assert "mlflow.db is read-only" in here(*scripted(), code=1).err and not here.sweeps()
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(
     st.sampled_from(["u", "me@corp", "", "a%40b"]),
@@ -197,6 +203,7 @@ def test_any_password_is_hidden_and_still_reaches_the_store(user, password, form
     assert "s3cr" not in shown(resolve_uri(uri))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "uri",
     [

@@ -27,11 +27,14 @@ def test_format_1_opens_whole(old):
         assert {name: row[name] for name in stored["metrics"]} == stored["metrics"]
 
 
+@pytest.mark.slow
 def test_todays_cells_have_the_same_ids(old):
     today = plan_sweep(["model=tiny-bert", "seq_len=8,513", "framework=torch,tf"]).plan.cells
     assert [cell.id for cell in today] == list(duelbench.load_results(old).cell_id)
 
 
+@pytest.mark.slow
+@pytest.mark.charts
 def test_format_1_can_be_uploaded_reported_and_planned_again(here, old):
     assert "0 of 4 cells to measure" in here("resume", old).err
     assert here.statuses() == ["ok", "ok", "too_long", "too_long"]
@@ -46,6 +49,7 @@ def test_format_1_gets_another_baseline_from_its_samples(old):
     assert after.speedup_high[0] == pytest.approx(1 / before.speedup_low[1])
 
 
+@pytest.mark.slow
 def test_format_2_opens_whole_and_can_be_uploaded_and_planned_again(here, monkeypatch):
     folder = shutil.copytree(ROOT / "tests/stored/format-2", here.folder / "old")
     cells = duelbench.load_results(folder).set_index("contender")
@@ -65,6 +69,7 @@ def test_format_2_opens_whole_and_can_be_uploaded_and_planned_again(here, monkey
     assert [(cell.label, cell.id) for cell in today] == list(cells.cell_id.items())
 
 
+@pytest.mark.slow
 def test_format_3_opens_whole_and_can_be_uploaded_and_planned_again(here):
     folder = shutil.copytree(ROOT / "tests/stored/format-3", here.folder / "old")
     (row,) = duelbench.load_results(folder).to_dict("records")
@@ -78,6 +83,7 @@ def test_format_3_opens_whole_and_can_be_uploaded_and_planned_again(here):
     assert today.id == row["cell_id"]
 
 
+@pytest.mark.slow
 def test_a_stored_rerun_shows_its_original_in_a_store_that_never_had_it(here):
     folder = shutil.copytree(ROOT / "tests/stored/format-1-rerun", here.folder / "old")
     (row,) = duelbench.load_results(folder).to_dict("records")
@@ -87,6 +93,7 @@ def test_a_stored_rerun_shows_its_original_in_a_store_that_never_had_it(here):
         assert "4.92 4.36 11% less time" in here("report", *source).text
 
 
+@pytest.mark.slow
 def test_format_4_opens_whole_and_gives_its_speed_up_again_from_whole_passes(here):
     folder = shutil.copytree(ROOT / "tests/stored/format-4", here.folder / "old")
     cells = duelbench.load_results(folder).set_index("contender")
@@ -103,6 +110,7 @@ def test_format_4_opens_whole_and_gives_its_speed_up_again_from_whole_passes(her
     assert [cell.id for cell in today] == list(cells.cell_id)
 
 
+@pytest.mark.slow
 def test_format_4_opens_whole_without_a_seq_len(here):
     folder = shutil.copytree(ROOT / "tests/stored/format-4-audio", here.folder / "old")
     cells = duelbench.load_results(folder).set_index("contender")
@@ -118,6 +126,7 @@ def test_format_4_opens_whole_without_a_seq_len(here):
         assert "whisper-tiny" in here("report", folder, "--format", form).out
 
 
+@pytest.mark.slow
 def test_format_5_opens_whole_with_its_lossy_setup_marked(here):
     folder = shutil.copytree(ROOT / "tests/stored/format-5", here.folder / "old")
     cells = duelbench.load_results(folder).set_index("setup")
@@ -133,6 +142,7 @@ def test_format_5_opens_whole_with_its_lossy_setup_marked(here):
     assert [cell.id for cell in today] == list(cells.cell_id)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "method", "workers"),
     [("format-6", "anytime+workers", 1), ("format-6-renewed", "turns+workers", 2)],
@@ -154,6 +164,7 @@ def test_format_6_opens_whole_and_keeps_its_intervals_whatever_the_allowance_bec
     assert f"have {len(cells)} cells." in again.out
 
 
+@pytest.mark.slow
 def test_format_7_opens_whole_with_its_decision(here):
     folder = shutil.copytree(ROOT / "tests/stored/format-7", here.folder / "old")
     cells, decision = duelbench.load_results(folder), (folder / "decision.json").read_text()
@@ -169,6 +180,7 @@ def test_format_7_opens_whole_with_its_decision(here):
     assert "have 5 cells." in here("rerun", "--filter", "params.data = 'sample'", "--dry-run").out
 
 
+@pytest.mark.slow
 def test_format_8_opens_whole_without_its_repository(here):
     folder = shutil.copytree(ROOT / "tests/stored/format-8", here.folder / "old")
     cells = duelbench.load_results(folder).set_index("cell_id")

@@ -16,6 +16,7 @@ from place import scripted
 from duelbench.measure import machine
 
 
+@pytest.mark.slow
 def test_a_cells_run_has_the_fixed_names_and_agrees_with_its_samples(here):
     script = {"call_ms": 40, "call_ms_xla": 4, "load_ms": 500, "prepare_ms": 400}
     done = here("-m", *scripted("accelerator=none,xla", "batch=2", "measure.samples=12", **script))
@@ -50,6 +51,7 @@ def test_a_cells_run_has_the_fixed_names_and_agrees_with_its_samples(here):
     assert "[2/2]" in done.err and "x faster than scripted-eager" in done.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("processes", [1, 2])
 def test_plain_lines_give_the_time_left_once_per_workload_while_work_remains(here, processes):
     done = here(*scripted("replica=0,1", "batch=1,2", f"measure.processes={processes}"))
@@ -57,6 +59,7 @@ def test_plain_lines_give_the_time_left_once_per_workload_while_work_remains(her
     assert [" left)" in line for line in lines] == [False, True, False, False]
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_with_the_time_left(here):
     ours, theirs = pty.openpty()
     process = here.start(*scripted("batch=1,2"), stderr=theirs, env=os.environ | {"TERM": "xterm"})
@@ -69,6 +72,7 @@ def test_a_terminal_gets_a_bar_with_the_time_left(here):
     assert "━" in shown.decode() and " left" in shown.decode() and "[1/2]" not in shown.decode()
 
 
+@pytest.mark.slow
 def test_a_shape_beyond_the_limit_is_not_run(here):
     here(*scripted("seq_len=64,65", "batch=2", "accelerator=none,xla", fault="segfault"), code=1)
     assert here.statuses() == ["crashed", "crashed", "too_long", "too_long"]
@@ -76,6 +80,7 @@ def test_a_shape_beyond_the_limit_is_not_run(here):
     assert here.runs()[-1].info.run_name.startswith("4 too_long 2x65")
 
 
+@pytest.mark.slow
 def test_workers_stay_resident_and_never_run_at_once(here, tmp_path):
     here(*scripted("replica=0,1,2", "batch=1,2", diary=tmp_path / "diary"))
     calls = [line.split() for line in (tmp_path / "diary").read_text().splitlines()]
@@ -84,6 +89,7 @@ def test_workers_stay_resident_and_never_run_at_once(here, tmp_path):
     assert sum(a[1] != b[1] for a, b in itertools.pairwise(calls)) > 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("setting", "workers"), [("processes=3", 6), ("isolate=true", 4)])
 def test_fresh_processes(here, tmp_path, setting, workers):
     (pids := tmp_path / "pids").mkdir()
@@ -94,6 +100,7 @@ def test_fresh_processes(here, tmp_path, setting, workers):
     assert (metrics["samples"], len(json.loads(tags["process_speedups"]))) == (8 * sets, sets)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1.001, "nan"])
 def test_another_answer_is_no_race(here, scale):
     here(*scripted("accelerator=none,xla,compile", scale_xla=scale, call_ms_xla=0.1), code=1)
@@ -104,6 +111,7 @@ def test_another_answer_is_no_race(here, scale):
     assert right.data.metrics["output_error"] == 0
 
 
+@pytest.mark.slow
 def test_without_a_plain_setup_the_baselines_plain_variant_is_the_reference(here):
     here(*scripted("accelerator=xla,compile", scale_xla=2), code=1)
     assert here.statuses() == ["mismatch", "ok"]
@@ -111,6 +119,7 @@ def test_without_a_plain_setup_the_baselines_plain_variant_is_the_reference(here
     assert here.runs()[1].data.tags["reference"] == "scripted-eager"
 
 
+@pytest.mark.slow
 def test_when_baseline_and_reference_fail_the_others_keep_their_latency(here):
     done = here(*scripted("accelerator=none,xla", "batch=2", fault_eager="bad_shape"), code=1)
     rival = here.runs()[1].data
@@ -119,6 +128,7 @@ def test_when_baseline_and_reference_fail_the_others_keep_their_latency(here):
     assert "Outputs were not checked" in done.text and "No speed-up" in rival.tags["warnings"]
 
 
+@pytest.mark.slow
 def test_too_many_threads_and_a_busy_machine_are_warned_of(here):
     spinners = [
         subprocess.Popen([sys.executable, "-c", "while True: pass"])
@@ -134,6 +144,7 @@ def test_too_many_threads_and_a_busy_machine_are_warned_of(here):
     assert "Stop them" in done.text and f"Use threads={machine.usable_cores()}" in done.text
 
 
+@pytest.mark.slow
 def test_a_missing_package_is_unavailable_and_names_the_cure(here, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
     here("model=tiny-bert", f"python={tmp_path}/bare", code=1)
@@ -141,17 +152,20 @@ def test_a_missing_package_is_unavailable_and_names_the_cure(here, tmp_path):
     assert tags["status"] == "unavailable" and "pip install '.[torch]'" in tags["reason"]
 
 
+@pytest.mark.slow
 def test_a_dry_run_counts_and_measures_nothing(here):
     done = here("--dry-run", "model=gpt2,roberta-base", "shape=study", "framework=torch,tf")
     assert "would have 96 cells. 8 would be skipped" in done.out
     assert not here.sweeps() and not here.all_runs()
 
 
+@pytest.mark.slow
 def test_a_named_folder_is_never_reused_or_sidestepped(here):
     here(*scripted("hydra.sweep.dir=new"))
     assert "holds a sweep" in here(*scripted("hydra.sweep.dir=new"), code=2).err
 
 
+@pytest.mark.slow
 def test_a_password_is_neither_shown_nor_stored(here, server):
     uri = server.uri.replace("//", "//me:s3cret@")
     done = here(*scripted(f"mlflow.tracking_uri={uri}", "mlflow.experiment=secretive"))
@@ -160,6 +174,7 @@ def test_a_password_is_neither_shown_nor_stored(here, server):
     assert "password" in here("resume", code=2).err
 
 
+@pytest.mark.slow
 def test_a_sweep_that_measured_nothing_says_so_last(here):
     assert (
         here(*scripted("seq_len=65,66")).out.splitlines()[-1] == "Nothing was measured: 2 too_long."

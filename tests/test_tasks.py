@@ -1,15 +1,14 @@
 """Training, generation and 16-bit dtypes, in every framework that can."""
 
-from concurrent.futures import ThreadPoolExecutor
-
+import numpy as np
 import pytest
 from place import PRESETS, ROOT
-from probe import job, ok, run
+from probe import TRANSFORMERS_5, job, ok, run
 
 from duelbench.measure.outputs import TOLERANCE, TRAINING_TOLERANCE, check_finite, output_error
+from duelbench.store.cellfiles import samples_in
 from duelbench.worker import training
 
-TRANSFORMERS_5 = ROOT / ".venv-transformers5/bin/python"
 SHAPES = {"forward": [(2, 8), (1, 13)], "train": [(2, 8)], "generate": [(2, 8, 5)]}
 F32, BF16, F16 = "float32", "bfloat16", "float16"
 
@@ -58,33 +57,23 @@ def reference_of(key):
     return "torch", key[1], key[2], F32, "eager"
 
 
-@pytest.fixture(scope="module")
-def answers():
-    keys = dict.fromkeys([*RUNS, *map(reference_of, RUNS), *UNSUPPORTED])
-
-    def of(framework):
-        jobs = {
-            key: job(model, mode, SHAPES[task], task=task, dtype=dtype)
-            for key in keys
-            for own, model, task, dtype, mode in [key]
-            if own == framework
-        }
-        if not framework.endswith("5"):
-            return run(framework, jobs)
-        return run(framework[:-1], jobs, TRANSFORMERS_5) if TRANSFORMERS_5.exists() else {}
-
-    with ThreadPoolExecutor(2) as pool:
-        parts = list(pool.map(of, ("torch", "tf", "torch5", "ort", "ort5", "openvino")))
-    found = {key: answer for part in parts for key, answer in part.items()}
-    return lambda key: found[key] if key in found else pytest.skip("`make test` builds this")
+def answers(key):
+    framework, model, task, dtype, mode = key
+    wish = job(model, mode, SHAPES[task], task=task, dtype=dtype)
+    if not framework.endswith("5"):
+        return run(framework, wish)
+    if not TRANSFORMERS_5.exists():
+        pytest.skip("`make test` builds this")
+    return run(framework.removesuffix("5"), wish, TRANSFORMERS_5)
 
 
 def cases(keys):
     return pytest.mark.parametrize("key", keys, ids="-".join)
 
 
+@pytest.mark.slow
 @cases(RUNS)
-def test_it_agrees_with_pytorch_in_float32_and_computes_in_its_dtype(answers, key):
+def test_it_agrees_with_pytorch_in_float32_and_computes_in_its_dtype(key):
     dtype = key[3]
     assert dtype in ok(answers(key))["facts"]["compute_dtype"].split("+")
     for answer, reference in zip(answers(key), answers(reference_of(key)), strict=True):
@@ -94,8 +83,9 @@ def test_it_agrees_with_pytorch_in_float32_and_computes_in_its_dtype(answers, ke
         assert dtype == F32 or error > 0
 
 
+@pytest.mark.slow
 @cases([key for key in RUNS if key[2] == "train"])
-def test_training_moves_the_weights_by_adamws_steps(answers, key):
+def test_training_moves_the_weights_by_adamws_steps(key):
     """Early on, AdamW moves a weight with a steady gradient by its learning rate per step."""
     answer = ok(answers(key))
     assert max(answer["moved"]) == pytest.approx(4 * training.LEARNING_RATE, rel=0.1)
@@ -103,44 +93,55 @@ def test_training_moves_the_weights_by_adamws_steps(answers, key):
     assert not answer["reusable"]
 
 
+@pytest.mark.slow
 @cases([key for key in RUNS if key[2] == "generate"])
-def test_generation_gives_exactly_the_tokens_asked_for_and_times_the_first(answers, key):
+def test_generation_gives_exactly_the_tokens_asked_for_and_times_the_first(key):
     answer = ok(answers(key))
     assert answer["outputs"]["tokens"]["shape"] == [2, 5]
     assert len(answer["first_token_ms"]) == len(answer["latency_ms"])
 
 
+@pytest.mark.slow
 @cases([(framework, "gpt2", "generate", F32, "eager") for framework in ("torch", "tf", "torch5")])
-def test_generation_uses_the_cache(answers, key):
+def test_generation_uses_the_cache(key):
     assert ok(answers(key))["fed"] == [8, 1, 1, 1, 1]
 
 
+@pytest.mark.slow
 @cases(UNSUPPORTED)
-def test_a_known_limit_is_unsupported_with_its_reason(answers, key):
+def test_a_known_limit_is_unsupported_with_its_reason(key):
     (answer,) = answers(key)
     assert answer["status"] == "unsupported" and UNSUPPORTED[key] in answer["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("task", "dtype"), [("train", BF16), ("train", F32), ("generate", F32)])
-def test_the_check_sees_frozen_layers_and_wrong_logits_in_the_timed_code(answers, task, dtype):
+def test_the_check_sees_frozen_layers_and_wrong_logits_in_the_timed_code(task, dtype):
     faulty = {"backend": "outside.Faulty", "backend_path": str(PRESETS), "modes": {"none": "eager"}}
     wish = job("gpt2", "eager", SHAPES[task], task=task, dtype=dtype, **faulty)
-    found, reference = run("torch", {"": wish})[""], answers(("torch", "gpt2", task, F32, "eager"))
+    found, reference = run("torch", wish), answers(("torch", "gpt2", task, F32, "eager"))
     assert output_error(ok(found)["outputs"], ok(reference)["outputs"]) > TRAINING_TOLERANCE[BF16]
 
 
+@pytest.mark.slow
 @cases([key for key in RUNS if key[0].startswith(("ort", "openvino"))])
-def test_an_ordinary_model_has_one_onnx_graph_for_every_shape(answers, key):
+def test_an_ordinary_model_has_one_onnx_graph_for_every_shape(key):
     assert {answer["facts"]["exported_for"] for answer in answers(key)} == {"any shape"}
     assert {answer["facts"]["onnx_exporter"] for answer in answers(key)} == {"dynamo"}
 
 
-def test_each_worker_has_its_own_libraries(answers):
+@pytest.mark.slow
+def test_each_worker_has_its_own_libraries():
     assert ok(answers(("ort", "bert", "forward", F32, "graph")))["modules"] == []
     newer = ok(answers(("torch5", "bert", "forward", F32, "eager")))
     assert newer["facts"]["version.transformers"].startswith("5.")
 
 
+def latencies_in(samples):
+    return np.array([sample.latency_ms for sample in samples_in(samples.encode())])
+
+
+@pytest.mark.slow
 def test_tasks_and_interpreters_in_one_sweep(here):
     if not TRANSFORMERS_5.exists():
         pytest.skip("`make test` builds this")
@@ -151,5 +152,9 @@ def test_tasks_and_interpreters_in_one_sweep(here):
     old, new = (run.data for run in here.runs()[:2])
     assert (old.tags["version.transformers"][0], new.tags["version.transformers"][0]) == ("4", "5")
     assert new.metrics["tokens_per_s"] == pytest.approx(8000 / new.metrics["latency_median_ms"])
-    assert new.metrics["first_token_ms"] > 0 and new.metrics["speedup_low"] > 0
+    assert new.metrics["first_token_ms"] > 0
+    was, now = (latencies_in(here.artifact(run, "samples.csv")) for run in here.runs()[:2])
+    assert new.metrics["speedup"] == pytest.approx(np.median(was / now), rel=0.02)
+    assert new.metrics["speedup_low"] < new.metrics["speedup"] < new.metrics["speedup_high"]
+    assert (new.tags["baseline"], new.tags["paired"]) == (old.tags["setup"], "true")
     assert "version.transformers: 4" in here("compare", here.sweeps()[0]).text

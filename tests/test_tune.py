@@ -11,6 +11,7 @@ import sys
 import urllib.request
 
 import pytest
+import shared
 import tiny_heads
 from place import Place, free_port, wait_until
 
@@ -23,28 +24,38 @@ TEXTS = [" ".join(_chance.choices(tiny_heads.WORDS, k=_chance.randint(4, 20))) f
 
 
 @pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    expected = tiny_heads.made_in(folder := tmp_path_factory.mktemp("heads"))
-    (folder / "rows.txt").write_text("\n".join(TEXTS))
-    (folder / "labels.json").write_text(json.dumps(expected["classifier"]))
-    return folder
+def home():
+    return tiny_heads.home()
 
 
 @pytest.fixture(scope="module")
-def tuned(home, tmp_path_factory, empty_store):
-    """With minutes enough that no limit is reached, however busy the machine is."""
-    place = Place(tmp_path_factory.mktemp("project"))
-    shutil.copy(empty_store, place.folder)
-    keys = [f"checkpoint={home}/classifier", f"data={home}/rows.txt", "framework=ort"]
-    keys += ["dtype=float32,int8", "options.fusions=true", "threads=1", "mlflow.tags.team=a"]
-    flags = "--minutes 30 --min-agreement 70% --max-p95 5s --price-per-hour 2 --output deploy"
-    output, _ = (process := place.start("tune", *keys, *flags.split())).communicate()
-    assert process.returncode == 0, output
-    place.output = " ".join(output.split())
+def rows(tmp_path_factory):
+    (file := tmp_path_factory.mktemp("data") / "rows.txt").write_text("\n".join(TEXTS))
+    return file
+
+
+@pytest.fixture
+def tuned(home, rows, empty_store):
+    """A project after one real ``tune``, which the tests have to themselves in turn."""
+
+    def tune_in(folder):
+        shutil.copy(empty_store, folder)
+        keys = [f"checkpoint={home}/classifier", f"data={rows}", "framework=ort"]
+        keys += ["dtype=float32,int8", "options.fusions=true", "threads=1", "mlflow.tags.team=a"]
+        # Minutes enough that no limit is reached, however busy the machine is.
+        flags = "--minutes 30 --min-agreement 70% --max-p95 5s --price-per-hour 2 --output deploy"
+        output, _ = (process := Place(folder).start("tune", *keys, *flags.split())).communicate()
+        assert process.returncode == 0, output
+        (folder / "output.txt").write_text(output)
+
+    place = Place(shared.folder("tuned", tune_in))
+    place.output = " ".join((place.folder / "output.txt").read_text().split())
     place.decision = json.loads((place.folder / "deploy/decision.json").read_text())
-    return place
+    with shared.alone_with("tuned"):
+        yield place
 
 
+@pytest.mark.slow
 def test_the_decision_holds_the_figures_of_the_confirming_run_and_of_no_other(tuned):
     decision, runs = tuned.decision, tuned.runs()
     (run,) = (run for run in runs if run.info.run_id == decision["run_id"])
@@ -61,6 +72,8 @@ def test_the_decision_holds_the_figures_of_the_confirming_run_and_of_no_other(tu
     assert "The runner-up is" in tuned.output and "for a million items" in tuned.output
 
 
+@pytest.mark.slow
+@pytest.mark.charts
 def test_its_sweeps_are_ordinary_ones_and_the_last_opens_on_the_decision(
     tuned, monkeypatch, capsys
 ):
@@ -77,7 +90,8 @@ def test_its_sweeps_are_ordinary_ones_and_the_last_opens_on_the_decision(
     assert len(tuned.all_runs()) == len(tuned.runs()) + 2  # a summary for each stage
 
 
-def test_mlflow_serves_the_winner_after_the_project_has_moved(tuned, home, tmp_path):
+@pytest.mark.slow
+def test_mlflow_serves_the_winner_after_the_project_has_moved(tuned, tmp_path):
     moved = Place(shutil.copytree(tuned.folder, tmp_path / "moved"))
     subprocess.run([sys.executable, "-m", "duelbench", "resume"], cwd=moved.folder, check=True)
     uri, port = tuned.decision["model_uri"], free_port()
@@ -104,6 +118,7 @@ def test_mlflow_serves_the_winner_after_the_project_has_moved(tuned, home, tmp_p
     assert served == list(map(json.loads, subprocess.check_output(script).splitlines()))
 
 
+@pytest.mark.slow
 def test_from_python_nothing_may_fit_and_without_data_only_the_lossless_compete(here, home):
     keys = [f"checkpoint={home}/embedder", "accelerator=eager", "seq_len=8", "batch=2,4"]
     wishes = {"goal": "throughput", "max_memory": "2MB", "minutes": 30, "output": "out"}
@@ -116,17 +131,20 @@ def test_from_python_nothing_may_fit_and_without_data_only_the_lossless_compete(
     assert "Nothing fits. The nearest miss is torch-eager at batch" in here("report").text
 
 
-def test_too_few_rows_for_a_lossy_dtype_are_refused_with_the_number_needed(here, home):
-    keys = [f"checkpoint={home}/classifier", f"data={home}/rows.txt", "dtype=int8"]
+@pytest.mark.slow
+def test_too_few_rows_for_a_lossy_dtype_are_refused_with_the_number_needed(here, home, rows):
+    keys = [f"checkpoint={home}/classifier", f"data={rows}", "dtype=int8"]
     assert "takes 254 different rows or more; data has 200." in here("tune", *keys, code=2).text
 
 
+@pytest.mark.slow
 def test_a_missing_extra_is_named(here, home, monkeypatch):
     monkeypatch.setattr(candidates, "packages_of", lambda setup: [f"no_{setup.framework}"])
     said = here("tune", f"checkpoint={home}/classifier", "framework=openvino", code=2).text
     assert "no_openvino is not installed" in said and "pip install '.[openvino]'" in said
 
 
+@pytest.mark.slow
 def test_a_folder_that_cannot_be_written_does_not_cost_the_decision(here, home, monkeypatch):
     def full(*_):
         raise duelbench.DuelbenchError("the disk is full.")

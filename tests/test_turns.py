@@ -131,6 +131,7 @@ def test_only_short_calls_that_were_paused_get_a_lead_in():
     assert {step for step in found if step[2]} == {("long", "short", 40), ("short", "short", 20)}
 
 
+@pytest.mark.slow
 def test_simulated_twins_rarely_win_and_a_tenth_is_named():
     def verdicts(scale):
         found = Counter()
@@ -190,6 +191,7 @@ def simulated(measure, slowdowns, races=200, offset=0.01, renewal_ms=500):
         yield runners
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("until", ["precision", "verdict"])
 @pytest.mark.parametrize(
     ("offset", "renewal_ms"),
@@ -206,6 +208,7 @@ def test_the_interval_at_the_stop_covers_the_workers_offsets(until, offset, rene
         assert sum(s.low <= 1 <= s.high for s in itertools.starmap(ratio, races)) < 0.9 * len(races)
 
 
+@pytest.mark.slow
 def test_looking_at_every_turn_does_not_breed_winners_at_the_margin():
     measure = Measure(until="verdict")
     races = simulated(measure, (1.03, 1), 100)
@@ -222,11 +225,13 @@ def test_a_tenth_is_settled_in_a_fraction_of_the_budget():
 
 
 def test_settled_losers_leave_and_the_leaders_race_on_until_one_wins():
+    verdicts = Counter()
     for baseline, slow, second, best in simulated(Measure(until="verdict"), (2, 3, 1.08, 1), 20):
         assert len(slow.turns) == len(baseline.turns) <= 12
         assert len(best.turns) == len(second.turns) >= len(slow.turns)
         among_all = stopping.method_for(Measure(until="verdict")).among(4)
-        assert verdict(ratio(second, best, among_all), 0.03) == "faster" or best.spent_ms >= 9000
+        verdicts[verdict(ratio(second, best, among_all), 0.03)] += 1
+    assert verdicts == {"faster": 20}
 
 
 @pytest.mark.parametrize("until", ["precision", "verdict"])

@@ -23,6 +23,7 @@ def everything_stored(here):
     return b"".join(path.read_bytes() for path in here.folder.rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 def test_two_values_are_two_setups_in_turns_which_a_rerun_repeats_with_consent(here):
     here(*scripted("env.SCRIPTED_CALL_MS=40,4"))
     slow, fast = (run.data for run in here.runs())
@@ -89,11 +90,13 @@ def test_a_report_spells_out_a_label_that_had_to_be_shortened(here):
     )
 
 
+@pytest.mark.slow
 def test_what_only_resembles_a_secret_or_a_clash_is_neither():
     assert len(variables("env.TOKENIZERS_PARALLELISM=true,false", "env.MAX_TOKENS=1,2")) == 4
     assert variables("env.OMP_NUM_THREADS=1", "threads=1") == [{"OMP_NUM_THREADS": "1"}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "value", "typed"),
     [
@@ -117,6 +120,7 @@ def test_a_secret_reaches_the_worker_and_is_stored_by_name_only(
     assert "s3cret" not in done.text + again.text and b"s3cret" not in everything_stored(here)
 
 
+@pytest.mark.slow
 def test_a_presets_secret_is_neither_printed_nor_stored(here, monkeypatch):
     monkeypatch.setenv("COPIED_KEY", "s3cret")
     (here.folder.parent / "shape").mkdir(exist_ok=True)
@@ -130,16 +134,19 @@ def test_a_presets_secret_is_neither_printed_nor_stored(here, monkeypatch):
     assert {"env.A_TOKEN", "env.B_TOKEN", "env.COPIED_KEY"} <= here.runs()[0].data.params.keys()
 
 
+@pytest.mark.slow
 def test_a_variable_that_the_backend_overwrites_is_an_error(here):
     here(*scripted("env.MINE=1", overwrites="MINE"), code=1)
     assert "env.MINE was overwritten" in here.runs()[0].data.tags["reason"]
 
 
+@pytest.mark.slow
 def test_a_card_that_a_variable_picks_is_the_one_that_is_locked():
     cells = plan_sweep(["device=cuda", "env.CUDA_VISIBLE_DEVICES=3,5"]).plan.cells
     assert lock.devices_of(cell.setup for cell in cells) == ["cuda-3", "cuda-5"]
 
 
+@pytest.mark.slow
 def test_tags_are_on_every_run_and_all_of_our_own_are_refused(here):
     tags = "mlflow.tags.pr=0123", "mlflow.tags.team/note=l'été"
     here(*scripted(*tags, "batch=1,2", "seq_len=8,99", "across=batch"))
@@ -150,6 +157,7 @@ def test_tags_are_on_every_run_and_all_of_our_own_are_refused(here):
         assert {name for name in names if not is_own_name(name)} == {"pr", "team/note"}
 
 
+@pytest.mark.slow
 def test_a_tag_that_an_outside_backend_logs_is_never_dropped_quietly(here):
     refusal = here(*scripted("framework=tunable", "mlflow.tags.level=9"), code=2)
     assert "mlflow.tags.level: framework=" in refusal.text and not here.sweeps()
@@ -159,6 +167,7 @@ def test_a_tag_that_an_outside_backend_logs_is_never_dropped_quietly(here):
     assert "mlflow.tags.digest" in tags["warnings"] and "mlflow.tags.digest" in done.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "TF_NUM_INTRAOP_THREADS"])
 def test_an_inherited_thread_count_is_overridden_with_a_note(here, monkeypatch, name):
     monkeypatch.setenv(name, "1")
@@ -170,6 +179,7 @@ def test_an_inherited_thread_count_is_overridden_with_a_note(here, monkeypatch, 
     assert name not in here(*scripted("threads=1")).text
 
 
+@pytest.mark.slow
 def test_a_named_interpreter_does_not_get_the_drivers_pythonpath(here, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", "/of/the/driver")
     here(*scripted(tells="PYTHONPATH"))
@@ -179,6 +189,7 @@ def test_a_named_interpreter_does_not_get_the_drivers_pythonpath(here, monkeypat
     assert [run.data.tags["told"] for run in here.runs()] == ["/of/the/driver", "unset", "/its/own"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["DISABLE_SAFETENSORS_CONVERSION", "ORT_DISABLE_TELEMETRY"])
 def test_a_workers_libraries_are_told_not_to_call_home(here, monkeypatch, name):
     monkeypatch.delenv(name, raising=False)
@@ -186,6 +197,7 @@ def test_a_workers_libraries_are_told_not_to_call_home(here, monkeypatch, name):
     assert here.runs()[0].data.tags["told"] in ("true", "1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("typed", [".env.MY_TOKEN=s3cret", "={env.MY_TOKEN:s3cret}"])
 def test_a_secret_in_a_typed_sweeper_grid_is_not_stored(here, typed):
     here(*scripted(f"+hydra.sweeper.params{typed}", digest_of="MY_TOKEN"))

@@ -22,6 +22,7 @@ def chart_of(command):
     return views.views_of("s", results_for(command))[1]
 
 
+@pytest.mark.slow
 def test_only_the_latest_sweeps_keep_their_views_and_the_users_own_stay(here):
     oldest = published(sweep_in("first", "batch=1,2"), here.uri)
     client, own = MlflowClient(here.uri), "Our notes.\n\nSweep again (soon): ask [us](#/)"
@@ -42,6 +43,7 @@ def test_only_the_latest_sweeps_keep_their_views_and_the_users_own_stay(here):
     assert len(after) == len(tags)
 
 
+@pytest.mark.slow
 def test_a_store_that_refuses_the_views_loses_no_result_and_gets_plain_links(
     here, server, monkeypatch
 ):
@@ -61,6 +63,7 @@ def test_ui_names_a_run_or_sweep_that_is_not_there(here, name):
     assert name in here("ui", name, code=2).err
 
 
+@pytest.mark.slow
 def test_a_large_sweep_charts_one_model_and_length_and_says_so():
     chart = chart_of(STUDY)
     assert chart.detail == "model=bert-base-cased, seq_len=8"
@@ -83,11 +86,13 @@ def test_a_line_is_told_apart_by_all_else_that_was_swept(command, axis, lines):
     assert [key["groupByData"] for key in state.get("groupBy", {}).get("groupByKeys", [])] == lines
 
 
+@pytest.mark.slow
 def test_whatever_else_was_swept_is_a_column():
     view = views.views_of("s", results_for(f"{FOUR_SETUPS} dtype=float32,bf16 env.A=0,1"))[0]
     assert view.state["selectedColumns"][3:5] == ["params.`dtype`", "params.`env.A`"]
 
 
+@pytest.mark.slow
 def test_a_name_that_no_filter_can_hold_is_charted_by_its_runs(here):
     grid = ["model=gpt2", 'model.name="it\'s",b,c', "batch=1,2", *FOUR_SETUPS.split()]
     sweep = published(sweep_in("s", grid), here.uri)

@@ -81,6 +81,7 @@ def test_every_extra_is_tried():
     assert SWEEPS.keys() == project["optional-dependencies"].keys() - {"dev"}
 
 
+@pytest.mark.slow
 def test_it_holds_every_file_of_the_package_and_every_preset(wheel):
     wanted = {
         f"{place}/{file.relative_to(ROOT / source)}"
@@ -92,6 +93,7 @@ def test_it_holds_every_file_of_the_package_and_every_preset(wheel):
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == wanted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", SWEEPS)
 def test_each_extra_alone_runs_a_sweep(wheel, extra, here):
     program = environment_with(wheel, extra, here.folder / "environment")

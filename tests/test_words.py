@@ -103,6 +103,8 @@ def test_setups_that_are_shown_to_be_close_tie(stored):
     assert "Of 2 workloads, 2 are tied." in answer.sentences(stored(results))
 
 
+@pytest.mark.slow
+@pytest.mark.charts
 def test_a_filter_that_hides_the_rival_makes_no_winner():
     results = results_for(f"{FOUR_SETUPS} batch=1,2", lambda cell: 10, noise=0.002)
     for label in {result.label for result in results}:
@@ -115,6 +117,8 @@ def test_a_cell_is_one_run_and_figures_say_what_they_are():
         assert "median times over 3 workloads" in text and "mean ± std" in text
 
 
+@pytest.mark.slow
+@pytest.mark.charts
 def test_a_setup_has_one_colour_whatever_it_races():
     def colours(command):
         html = page_of(results_for(command)).html

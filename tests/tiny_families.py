@@ -3,10 +3,11 @@
 Run as a script, it saves them with weights large enough for every setting to show in the outputs.
 """
 
-import subprocess
 import sys
 from pathlib import Path
 
+import shared
+import warm
 from probe import SMALL
 
 _BERT, _ROBERTA, _GPT2 = SMALL["bert"], SMALL["roberta"], SMALL["gpt2"]
@@ -49,16 +50,18 @@ SAVED = PLAIN | {f"odd-{name}": PLAIN[name] | changes for name, changes in _CHAN
 SAVED["llama3"] = _LLAMA | {"rope_scaling": _LLAMA_3 | {"original_max_position_embeddings": 16}}
 
 
-def saved_in(folder):
-    done = subprocess.run([sys.executable, __file__, folder], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-3000:]
+def home():
+    """The folder of the checkpoints and of some images, which no test may change."""
+    return shared.folder("families", lambda folder: warm.with_transformers(__file__, folder))
 
 
 def _save(home):
     import torch
     import transformers
     from tiny_heads import WORDS
+    from tiny_media import write_files
 
+    write_files(home)
     torch.manual_seed(0)
     (home / "vocab.txt").write_text("\n".join(WORDS))
     tokeniser = transformers.BertTokenizerFast(str(home / "vocab.txt"))

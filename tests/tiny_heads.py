@@ -5,9 +5,12 @@ Run as a script, so that the tests' process imports no framework.
 
 import json
 import random
-import subprocess
 import sys
 from pathlib import Path
+
+import probe
+import shared
+import warm
 
 WORDS = [a + b for a in "bdfgk" for b in ("a", "e", "i", "o", "u", "an", "en", "in")]
 _chance = random.Random(0)
@@ -31,13 +34,28 @@ KINDS = {
     "masked": ("ForMaskedLM", {}, MASKED),
     "embedder": ("Model", {}, SINGLE),
 }
+BATCHINGS = [(4, 24, "longest"), (1, 24, "longest"), (4, 24, "sorted"), (4, 24, "max_length")]
 
 
-def made_in(folder):
-    """The expected answers, by the checkpoint's name."""
-    done = subprocess.run([sys.executable, __file__, folder], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-3000:]
-    return json.loads(Path(folder, "expected.json").read_text())
+def home():
+    """The checkpoints' folder, which no test may change."""
+    return shared.folder("heads", lambda folder: warm.with_transformers(__file__, folder))
+
+
+def expected():
+    """The makers' answers, by the checkpoint's name."""
+    return json.loads((home() / "expected.json").read_text())
+
+
+def job(home, name, mode="eager", shapes=BATCHINGS, **fields):
+    fields = {"weights": "pretrained", "rows": KINDS[name][2]} | fields
+    return probe.job(None, mode, shapes, source=str(home / name), task="predict", **fields)
+
+
+def job_for_int8(home, mode, dtype="float32", options=None, padding="longest", **fields):
+    """Its last batch is short, and it has threads for two of OpenVINO's streams."""
+    how = {"dtype": dtype, "options": options or {}, "threads": 2}
+    return job(home, "nli", mode, [(7, 24, padding)], **how, **fields)
 
 
 def _embeddings(folder):
@@ -106,7 +124,7 @@ def _main(home):
     tokenizer = transformers.BertTokenizerFast.from_pretrained(home)
     sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
     sizes |= {"intermediate_size": 48, "vocab_size": len(vocabulary), "initializer_range": 0.4}
-    expected = {}
+    answers = {}
     for name, (suffix, config, rows) in KINDS.items():
         torch.manual_seed(1)
         model = getattr(transformers, f"Bert{suffix}")(transformers.BertConfig(**sizes, **config))
@@ -115,8 +133,8 @@ def _main(home):
             model.classifier.bias.data -= logits.mean(dim=0).detach()
         for part in (model, tokenizer):
             part.save_pretrained(home / name)
-        expected[name] = _answers(name, str(home / name), rows)
-    (home / "expected.json").write_text(json.dumps(expected))
+        answers[name] = _answers(name, str(home / name), rows)
+    (home / "expected.json").write_text(json.dumps(answers))
 
 
 if __name__ == "__main__":

@@ -4,12 +4,13 @@ Run as a script, so that the tests' process imports no framework.
 """
 
 import json
-import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import probe
+import shared
+import warm
 from tiny_heads import TEXTS, WORDS
 
 COUNT, NEW_TOKENS = 12, 6
@@ -29,11 +30,14 @@ _SIZES = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
 _SIZES |= {"intermediate_size": 48, "initializer_range": 0.4}
 
 
-def made_in(folder, python=sys.executable):
-    """The expected answers, by the checkpoint's name."""
-    done = subprocess.run([python, __file__, folder], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-3000:]
-    return json.loads(Path(folder, "expected.json").read_text())
+def home():
+    """The folder of the checkpoints and their files, which no test may change."""
+    return shared.folder("media", lambda folder: warm.with_transformers(__file__, folder))
+
+
+def expected():
+    """transformers' own answers, by the checkpoint's name."""
+    return json.loads((home() / "expected.json").read_text())
 
 
 def job(home, name, mode="eager", batches=(1, 5), padding="longest", folder=None, **fields):
@@ -41,7 +45,7 @@ def job(home, name, mode="eager", batches=(1, 5), padding="longest", folder=None
     fields = {"weights": "pretrained", "rows": rows, "task": task} | fields
     new_tokens = NEW_TOKENS if fields["task"] == "generate" else None
     shapes = [(batch, None if own else 48, padding, new_tokens) for batch in batches]
-    data = {"folder": str(home / (folder or own))} | fields.pop("data", {})
+    data = {"folder": str(folder or home / own)} | fields.pop("data", {})
     return probe.job(None, mode, shapes, source=str(home / name), data=data, **fields)
 
 
@@ -186,12 +190,16 @@ def _t5(home, hub):
     return _written(home, "t5", hub.T5ForConditionalGeneration(config), tokenizer)
 
 
-if __name__ == "__main__":
+def _main(home):
     import transformers
 
-    write_files(home := Path(sys.argv[1]))
-    expected = {}
+    write_files(home)
+    answers = {}
     for kind in KINDS:
         transformers.set_seed(1)
-        expected[kind] = globals()[f"_{kind}"](home, transformers)
-    (home / "expected.json").write_text(json.dumps(expected))
+        answers[kind] = globals()[f"_{kind}"](home, transformers)
+    (home / "expected.json").write_text(json.dumps(answers))
+
+
+if __name__ == "__main__":
+    _main(Path(sys.argv[1]))
