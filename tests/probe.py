@@ -17,6 +17,9 @@ from pathlib import Path
 import shared
 import warm
 
+from duelbench.booting import boot_command
+from duelbench.frameworks import exporter_of
+from duelbench.keys import Model
 from duelbench.worker import telemetry
 
 TRANSFORMERS_5 = Path(__file__).parents[1] / ".venv-transformers5/bin/python"
@@ -147,9 +150,8 @@ def _can_share_a_process(framework, job):
 @contextlib.contextmanager
 def _line_to_an_exporter(python, variables):
     """duelbench's own warm parent, as a driver would start it."""
-    boot = warm.SOURCE / "duelbench/worker/boot.py"
-    command = [python, boot, 0, "duelbench.worker.warm_parent", "serve"]
-    warm_up = ["exporter", "duelbench.worker.backends.pytorch.export"]
+    command = boot_command(python, "duelbench.worker.warm_parent", "serve", direct=False)
+    warm_up = ["exporter", exporter_of(Model())]
     variables = variables | telemetry.switches()
     line, theirs = socket.socketpair()
     with line:

@@ -78,6 +78,8 @@ def start(warm_up, command, env, output_fd, pass_fds=(), is_resident=False):
     """
     check_allowed()
     python, *arguments = map(str, command)
+    if arguments[0] == "-u":  # which every parent has
+        del arguments[0]
     late = {name: value for name, value in env.items() if name.startswith(_READ_LATE)}
     early = {name: value for name, value in env.items() if name not in late}
     name = shared.name_for(python, warm_up, early, is_resident)
@@ -99,9 +101,7 @@ def output_of(warm_up, command, env=None, pass_fds=(), is_resident=False):
         if warm_up:
             child = start(warm_up, command, env, output.fileno(), pass_fds, is_resident)
         else:
-            words = [*map(str, command), *map(str, pass_fds)]
-            streams = {"stdout": output, "stderr": output, "pass_fds": pass_fds}
-            child = subprocess.Popen(words, env=env, **streams)
+            child = subprocess.Popen(list(map(str, command)), env=env, stdout=output, stderr=output)
         code = child.wait()
         output.seek(0)
         text = output.read()

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 
 import warm
 
+from duelbench.booting import boot_command
 from duelbench.frameworks import OWN_BACKENDS, exporter_of
 from duelbench.measure import exporters, process
 from duelbench.measure.pool import Pool
@@ -65,13 +66,13 @@ def _for_an_exporter(cell):
 
 
 def _popen(command, **options):
-    python, _unbuffered, boot, _parent_pid, module, function, *_descriptors = command
+    python, _unbuffered, _boot, _parent_pid, module, function, *_descriptors = command
     if not _warm_up.get() or python != sys.executable:
         return subprocess.Popen(command, **options)
     is_piped = options["stdout"] == subprocess.PIPE
     ours, theirs = os.pipe() if is_piped else (None, os.open(os.devnull, os.O_WRONLY))
     try:
-        words = [python, boot, 0, module, function]  # 0 stands for whichever parent it has
+        words = boot_command(python, module, function, direct=False)
         child = warm.start(_warm_up.get(), words, options["env"], theirs, options["pass_fds"])
     finally:
         os.close(theirs)

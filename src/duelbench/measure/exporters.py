@@ -46,8 +46,7 @@ class Exporter:
         return self.line.fileno() if self.is_alive else None
 
     def send_signal(self, number: int) -> None:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            self._handle.send_signal(number)
+        self._popen.send_signal(number)
 
     def end(self) -> None:
         self._popen.kill()

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from duelbench.frameworks import exporter_of
 from duelbench.inputs import Array, Inputs
 from duelbench.worker import helpers
 from duelbench.worker.cache import Cache, Entry
@@ -63,9 +64,9 @@ class Graph(NamedTuple):
 
 
 class Graphs:
-    def __init__(self, job: Job, exporter: str, home: str, key: Callable[[], Any]) -> None:
-        """``exporter`` is a function of PyTorch's backend, and ``key`` tells what it would read."""
-        self._job, self._exporter, self._key = job, exporter, functools.cache(key)
+    def __init__(self, job: Job, home: str, key: Callable[[], Any]) -> None:
+        """``key`` tells what the exporter would read."""
+        self._job, self._key = job, functools.cache(key)
         self._cache = Cache(home, job.cache_limit)
 
     def get(self, export: Export, how: Conversion | None, calibration: Inputs | None) -> Graph:
@@ -74,7 +75,8 @@ class Graphs:
 
         def exported() -> Entry:
             def write(target: Path) -> None:
-                helpers.with_pytorch(self._exporter, job, str(target), *export)
+                python, function = helpers.python_with_pytorch(job), f"{exporter_of(job)}.to_onnx"
+                helpers.call(python, function, job, str(target), *export)
 
             entries.append(self._cache.entry("onnx", key, write))
             return entries[-1]
@@ -111,7 +113,7 @@ def graphs_of(checkpoint: "Checkpoint") -> Graphs:
     # No key could cover a checkpoint's own Python, which may import anything.
     job = checkpoint.job
     home = job.cache_dir if job.cache_dir and not job.trust_remote_code else job.scratch
-    return Graphs(job, "export.to_onnx", home, functools.partial(_key_of, checkpoint))
+    return Graphs(job, home, functools.partial(_key_of, checkpoint))
 
 
 def _key_of(checkpoint: "Checkpoint") -> dict[str, Any]:

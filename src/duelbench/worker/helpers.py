@@ -53,7 +53,7 @@ def python_with_pytorch(job: Job) -> str:
 
 
 def with_pytorch(function: str, job: Job, *arguments: Any) -> Any:
-    """``function`` is named from within PyTorch's backend, as ``export.to_onnx``."""
+    """``function`` is named from within PyTorch's backend, as ``convert.to_safetensors``."""
     return call(python_with_pytorch(job), f"{OWN_BACKENDS}pytorch.{function}", job, *arguments)
 
 

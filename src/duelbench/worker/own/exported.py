@@ -20,7 +20,7 @@ class ExportedModule(Engine, ModuleBackend):
         super().__init__(job)
         self.subject = str(job.module)
         # No key could cover the files that the code reads, so these graphs are not kept.
-        self._graphs = Graphs(job, "module_export.to_onnx", job.scratch, dict)
+        self._graphs = Graphs(job, job.scratch, dict)
 
     def load(self) -> None:
         """There is no graph before there are inputs."""
