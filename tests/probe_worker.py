@@ -88,21 +88,27 @@ def _input_files(opened, fields, masked, batch, seq_len, new_tokens=None):
 
 def _encode(session, fields, given, *batching):
     """``batching`` is the batch, the length, the padding and any new tokens."""
-    names = ("rows.json", "timed.npz", "checked.npz", "all.npz", "calibration.npz")
-    files = [str(Path(fields["scratch"], name)) for name in names]
-    every = list(range(len(given["rows"])))
+    from duelbench.inputs import InputFiles
+
+    files = InputFiles.at(stem := str(Path(fields["scratch"], "inputs")))
+    rows = given["rows"]
+    if given["medium"] != "text" and "folder" in given:
+        rows = [[os.path.join(given["folder"], name)] for (name,) in rows]
+    every = list(range(len(rows)))
     calibrated = every if fields.get("dtype") == "int8_static" else []
-    places = {"timed": list(range(4)), "judged": every, "calibrated": calibrated}
-    Path(files[0]).write_text(json.dumps(places | given))
-    return files, session.encode(fields, batching, files)
+    places = {"timed": list(range(4)), "judged": every, "calibrated": calibrated, "sample": []}
+    files.rows.write_text(json.dumps(places | {"most_recut": 0} | given | {"rows": rows}))
+    return files, session.encode(fields, batching, stem)
 
 
 def _predict(session, fields, given, *batching):
     files, encoded = _encode(session, fields, given, *batching)
-    prepared = session.prepare(*files[1:3])
+    prepared = session.prepare(files.timed, files.checked)
     led = given.get("led_by") and [given["led_by"][place] for place in encoded["order"]]
     answers = (
-        session.answer(files[3], 0, encoded["batches"], led)["answers"] if given["rows"] else []
+        session.answer(files.every_row, 0, encoded["batches"], led)["answers"]
+        if given["rows"]
+        else []
     )
     answers = [answer for _, answer in sorted(zip(encoded["order"], answers, strict=True))]
     found = {"answers": answers}
@@ -136,7 +142,7 @@ def _answer(
             _slow_down_draws()
         given, calibration = {"medium": opened["medium"], "rows": rows, **(data or {})}, None
         if fields.get("dtype") == "int8_static":
-            calibration = _encode(session, fields, given, *shapes[0])[0][-1]
+            calibration = _encode(session, fields, given, *shapes[0])[0].calibration
         loaded = opened | session.load(calibration)
         before = _weights(session) if fields.get("task") == "train" else None
         for shape in shapes:

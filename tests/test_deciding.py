@@ -287,3 +287,18 @@ def test_a_cell_that_is_not_ready_in_time_costs_only_itself_and_turns_end_on_tim
         ((first, second),) = measure(plan.cells, plan.settings, pool=pool)
     assert (first.status, second.status) == ("ok", "timeout") and "--minutes" in second.reason
     assert len({sample.turn for sample in first.samples}) == 6
+
+
+@pytest.mark.parametrize(
+    ("low", "wish", "pick"), [(0.87, 0.9, ORT), (0.87, 0.85, ORT8), (None, 0.9, ORT)]
+)
+def test_an_embedder_with_a_good_cosine_must_also_keep_its_neighbours(low, wish, pick):
+    stage = stage_of({PLAIN: 40, ORT: 20, ORT8: 10})
+    kept = {"neighbour_overlap": low and 0.92, "neighbour_overlap_low": low}
+    for key, result in stage.results.items():
+        stage.results[key] = replace(result, neighbour_overlap_high=low and 0.95, **kept)
+    decision = decided(stage, min_neighbours=wish)
+    assert decision.pick.setup == pick
+    if low:
+        said = " ".join([*recommendation.sentences(decision), *(o.why for o in decision.others)])
+        assert "92.0% (87.0 to 95.0) of each row's ten neighbours among 1,000" in said

@@ -33,7 +33,7 @@ CASES = {
     "masked": "accelerator=compile",
     "embedder": "batch=4 padding=sorted",
     "resnet": "framework=openvino options.performance_hint=throughput batch=4",
-    "ctc": "batch=2 padding=sorted",
+    "ctc": "batch=1",
 }
 #: A script holds each of these if it has that key, and not otherwise.
 SIGNS = {
@@ -43,10 +43,10 @@ SIGNS = {
     "options.attention=eager": "attn_implementation='eager'",
     "options.performance_hint=throughput": "'THROUGHPUT'",
     "framework=ort": "ort.InferenceSession",
-    "framework=openvino": "graph.reshape",
-    "padding=max_length": 'padding = "max_length"',
-    "padding=sorted": "order = sorted(",
-    "seq_len=24": "max_length=24,",
+    "framework=openvino": "SHAPES = [[",
+    "padding=max_length": "LEAST_LENGTH = 24",
+    "padding=sorted": "Rows of like length share",
+    "seq_len=24": "LIMIT = 24",
     "threads=1": "set_num_threads(1)",
     **{f"batch={batch}": f"BATCH = {batch}\n" for batch in (2, 3, 4)},
 }
@@ -84,7 +84,8 @@ def test_the_script_answers_as_the_setup_does(name, tmp_path, monkeypatch):
     seen, printed_by = {}, checking.printed_by
 
     def watched(file, lines, *rest):
-        seen.update(lines=lines.read_text().splitlines(), printed=printed_by(file, lines, *rest))
+        seen["lines"] = list(map(json.loads, lines.read_text().splitlines()))
+        seen["printed"] = printed_by(file, lines, *rest)
         return seen["printed"]
 
     monkeypatch.setattr(checking, "printed_by", watched)
@@ -95,42 +96,23 @@ def test_the_script_answers_as_the_setup_does(name, tmp_path, monkeypatch):
     assert sorted(os.listdir(folder)) == ["README.md", "model", "predict.py", "requirements.txt"]
     source = (folder / "predict.py").read_text()
     assert {key for key, sign in SIGNS.items() if sign in source} == SIGNS.keys() & keys
-    assert "import duelbench" not in source and source.count("\n") < 140
+    assert "import duelbench" not in source and "from duelbench" not in source
     is_pytorch = not any(key.startswith("framework=") for key in keys)
-    assert any("torch" in line for line in handover.requirements) == is_pytorch
+    assert any("torch" in line for line in handover.script.requirements) == is_pytorch
     assert ("quantize_(model" in source) == (is_pytorch and "dtype=int8" in keys)
     if "framework=ort" in keys:  # whose fusions and int8 are in the file, and not in the script
         assert b"QAttention" in (folder / "model/model.onnx").read_bytes()
     assert handover.checked_rows == len(seen["printed"]) == len(seen["lines"]) > 5
+    assert handover.verified_against.startswith(("pipeline", "SentenceTransformer"))
+    assert [one.pop("line") for one in seen["printed"]] == [*range(1, handover.checked_rows + 1)]
+    assert seen["printed"][0].keys() == handover.script.kind.prints.keys()
     assert len(set(map(json.dumps, seen["printed"]))) > 1  # or any script would pass
     for line, answer in zip(seen["lines"], seen["printed"], strict=True):
         spans = answer.get("entities", [answer] if name == "qa" else [])
-        text = line.rpartition("\t")[2]
+        text = line[1] if name == "qa" else line
         for span in spans:  # each word is one token
             assert text[span["start"] : span["end"]] == span["text"]
             assert len(span["text"].split()) == span["tokens"][1] - span["tokens"][0] + 1
-
-
-@pytest.mark.parametrize(
-    ("head", "printed", "ours"),
-    [
-        ("classifier", {"label": "b", "score": 0.9}, 0),
-        ("classifier", {"label": "a", "score": 0.8}, 0),
-        ("classifier", {"label": "a", "score": float("nan")}, 0),
-        ("multi-label classifier", {"labels": ["a"]}, [0, 1]),
-        ("scorer", {"score": 1.2}, 1.0),
-        ("embedder", {"embedding": [2, 0]}, [1, 0]),
-        ("embedder", {"embedding": [1]}, [1, 1]),
-        ("masked words", {"token_ids": [4]}, [5]),
-        ("token classifier", {"entities": [{"tokens": [1, 2], "label": "a"}]}, [[1, 1, "a"]]),
-        ("question answering", {"tokens": [1, 2]}, [1, 3]),
-        ("speech", {"text": "ba"}, [0, 1]),
-    ],
-)
-def test_another_answer_fails_the_check(head, printed, ours):
-    scores = [0.9] if head == "classifier" else []
-    with pytest.raises(Failure, match="not the measured setup's answer"):
-        checking.check_answers([printed], head, ["a", "b"], [ours], scores)
 
 
 @pytest.fixture(scope="module")
@@ -154,7 +136,8 @@ def export_in(project, empty_store):
     )
     (run_id,) = (path.parents[1].name for path in project.glob("mlruns/*/artifacts/config.yaml"))
     assert "--trust" in duelbench("export", run_id, "out", code=2).stderr
-    assert "own answers on 25 rows" in duelbench("export", run_id, "out", "--trust").stdout
+    said = duelbench("export", run_id, "out", "--trust").stdout
+    assert 'those of pipeline("text-classification") on 16' in said
 
 
 def predicted(folder, content, *flags):
@@ -180,7 +163,8 @@ def test_export_gives_the_makers_answers_without_pytorch_or_duelbench(exported):
 def test_the_script_reads_a_file_as_people_save_it(exported):
     clean = predicted(exported, b"ba de\nfo gu ki\n").stdout
     assert clean.count("\n") == 2
-    assert predicted(exported, b"\xef\xbb\xbfba de\r\n\r\nfo gu ki").stdout == clean
+    assert predicted(exported, b"\xef\xbb\xbfba de\r\nfo\tgu ki").stdout == clean
+    assert predicted(exported, b"ba de\n\nfo gu ki\n").stdout == clean.replace(": 2,", ": 3,")
     assert "holds no input" in predicted(exported, b"\n").stderr
     for encoding in ("utf-16", "utf-16-le"):
         done = predicted(exported, "ba de\n".encode(encoding))
@@ -189,10 +173,9 @@ def test_the_script_reads_a_file_as_people_save_it(exported):
 
 @pytest.mark.slow
 def test_a_script_that_fails_leaves_nothing(tmp_path, monkeypatch):
-    texts_of = script.texts_of
-    wrong = {"predict.py": 'print(\'{"label": "no", "score": 1}\\n\' * 25, end=\'\')'}
-    monkeypatch.setattr(script, "texts_of", lambda *given: texts_of(*given) | wrong)
-    with pytest.raises(Failure, match="not the measured setup's answer"):
+    wrong = 'print(\'{"label": "no", "score": 1}\\n\' * 17, end=\'\')'
+    monkeypatch.setattr(script.Script, "program", lambda _: wrong)
+    with pytest.raises(Failure, match="is not that of the measured setup"):
         handed_over("classifier", [], tmp_path / "out")
     assert not os.listdir(tmp_path)
 

@@ -142,5 +142,5 @@ def test_a_handed_over_script_answers_on_the_card_as_its_setup_does(tmp_path, mo
         (race,) = measure([cell], settings, pool=pool)
         (result,) = results_of(race, settings)
         assert result.status == "ok", result.reason
-        assert hand_over(cell, result, pool, tmp_path / "out", []).checked_rows == 25
+        assert hand_over(cell, result, pool, tmp_path / "out", []).checked_rows == 17
     assert '"cuda:0"' in (tmp_path / "out/predict.py").read_text()

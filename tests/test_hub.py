@@ -7,8 +7,9 @@ import shutil
 import threading
 
 import pytest
+import tiny_heads
 import warm
-from probe import SMALL, job, lazily, ok
+from probe import SMALL, job, lazily, ok, run
 
 SAVE = """
 import json, sys
@@ -171,6 +172,29 @@ def test_what_was_downloaded_runs_offline(answers, hub):
     found = lazily("torch", jobs, env=hub.variables | {"HF_HUB_OFFLINE": "1"})
     assert ok(found["pickled"])["outputs"] == ok(found["shards"])["outputs"]
     assert "HF_HUB_OFFLINE is set" in found["nowhere"][0]["reason"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("repo", ["embedder", "mirrored-embedder"])
+def test_offline_an_uncached_file_is_not_taken_for_an_absent_one(folder, hub, repo):
+    """Saved as a model of masked words, it is an embedder only by its modules.json."""
+    source = shutil.copytree(tiny_heads.home() / "masked", folder / "embedder", dirs_exist_ok=True)
+    modules = [{"type": "Transformer", "path": ""}, {"type": "Pooling", "path": "pooling"}]
+    (source / "modules.json").write_text(json.dumps(modules))
+    # This Hub has no subfolders, so it serves config.json as that of the pooling too.
+    config = json.loads((source / "config.json").read_text())
+    (source / "config.json").write_text(json.dumps(config | {"pooling_mode": "mean"}))
+
+    def answer(task, is_offline, attempt=0):
+        variables = hub.variables | {"HF_HUB_OFFLINE": str(int(is_offline))}
+        asked = pretrained(f"org/{repo}") | {"task": task, "seed": attempt}
+        return run("torch", asked, env=variables)[0]
+
+    ok([answer("forward", is_offline=False)])
+    refused = answer("predict", is_offline=True)
+    assert refused["status"] == "unavailable" and "modules.json is not in" in refused["reason"]
+    assert answer("predict", is_offline=False)["facts"]["head"] == "embedder"
+    assert answer("predict", is_offline=True, attempt=1)["facts"]["head"] == "embedder"
 
 
 @pytest.mark.slow

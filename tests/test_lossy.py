@@ -10,6 +10,7 @@ from duelbench.config.planning import plan_sweep
 from duelbench.data.rows import Row, Rows
 from duelbench.errors import BadInput
 from duelbench.measure import outputs
+from duelbench.portable import processor
 from duelbench.worker import digest, precision
 from duelbench.worker.graphs import check_probe
 from duelbench.worker.job import Job
@@ -121,10 +122,10 @@ def test_a_float_graph_that_is_a_little_wrong_is_not_quantised(found):
 def test_weights_lose_a_bit_only_where_products_would_overflow(
     monkeypatch, machine, flags, cap, bits
 ):
-    monkeypatch.setattr(precision.platform, "machine", lambda: machine)
-    monkeypatch.setattr(precision.Path, "read_text", lambda _: f"flags: sse2 {flags} bmi\n")
+    monkeypatch.setattr(processor.platform, "machine", lambda: machine)
+    monkeypatch.setattr(processor.Path, "read_text", lambda _: f"flags: sse2 {flags} bmi\n")
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", cap)
-    assert precision.weight_bits() == bits
+    assert processor.safe_weight_bits() == bits
 
 
 @pytest.mark.slow

@@ -17,6 +17,7 @@ from tiny_media import COUNT, KINDS, NEW_TOKENS, job
 
 from duelbench.data.rows import Row
 from duelbench.measure import agreement, outputs
+from duelbench.portable.speech import words_of
 
 PLAIN = {"torch": "eager", "tf": "graph", "ort": "graph", "openvino": "graph", "torch5": "eager"}
 ENGINES, EXPORTED = ("ort", "openvino"), ("resnet", "ctc")
@@ -98,7 +99,7 @@ def found(made):
 def spelled(shape):
     if shape["head"] != "speech":
         return shape["answers"]
-    return [agreement.words_of(ids, shape["classes"]) for ids in shape["answers"]]
+    return [words_of(ids, shape["classes"]) for ids in shape["answers"]]
 
 
 def agreement_of(ours, theirs):

@@ -8,7 +8,7 @@ from scipy import stats
 
 from duelbench.keys import Workload
 from duelbench.results import Estimate, Sample
-from duelbench.stats import drift, latency, paired
+from duelbench.stats import drift, latency, paired, shares
 from duelbench.stats.intervals import median_of
 from duelbench.stats.overall import overall_speedup
 
@@ -153,3 +153,13 @@ def test_more_shapes_in_one_heat_do_not_narrow_the_overall_interval():
     assert overall_speedup([[cell] * 24]).high == pytest.approx(2 * 1.1)
     assert overall_speedup([[cell]] * 4).high == pytest.approx(2 * 1.1**0.5)
     assert overall_speedup([[Estimate(2), Estimate(0.5)]]) == Estimate(1)
+
+
+def test_a_cosines_interval_allows_for_bad_rows_too_rare_to_be_drawn():
+    """One row in 40 is ruined, so the true mean of 0.975 must seldom pass for 0.98."""
+    chance, passes = np.random.default_rng(0), 0
+    for rows in (20, 40, 100) * 10:
+        cosines = (chance.random(rows) >= 0.025).astype(float)
+        passes += shares.resampled_likeness(lambda r, c=cosines: c[r].mean(), rows).low >= 0.98
+    assert passes == 0
+    assert shares.resampled_likeness(lambda _: 0.9976, 400).low > 0.98

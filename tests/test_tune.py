@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import urllib.error
 import urllib.request
 
 import pytest
@@ -63,6 +64,7 @@ def test_the_decision_holds_the_figures_of_the_confirming_run_and_of_no_other(tu
     assert (decision["setup"], decision["batch"]) == (run.data.tags["setup"], 1)
     for name in ("speedup", "agreement", "agreement_low", "latency_p95_ms", "model_size_mb"):
         assert decision[name] == pytest.approx(run.data.metrics[name])
+    assert decision["verified_against"] == run.data.tags["verified_against"] != "nothing"
     assert decision["latency_p95_ms"] < decision["latency_p95_high_ms"] <= 5000
     search = [run for run in runs if run.data.tags["tune.stage"] == "search"]
     assert {r.data.params["judge_rows"] for r in search} <= set(map(str, range(1, 9)))
@@ -102,20 +104,28 @@ def test_mlflow_serves_the_winner_after_the_project_has_moved(tuned, tmp_path):
     variables = os.environ | {"MLFLOW_TRACKING_URI": moved.uri, "PATH": path}
     server = subprocess.Popen(command, cwd=tmp_path, env=variables, process_group=0)
 
-    def ask():
-        assert server.poll() is None
-        body = json.dumps({"dataframe_records": [{"text": text} for text in TEXTS[:9]]}).encode()
+    def ask(texts):
+        body = json.dumps({"dataframe_records": [{"text": text} for text in texts]}).encode()
         address, kind = f"http://127.0.0.1:{port}/invocations", {"Content-Type": "application/json"}
+        return json.load(urllib.request.urlopen(urllib.request.Request(address, body, kind)))
+
+    def ask_once_it_listens():
+        assert server.poll() is None
         with contextlib.suppress(OSError):
-            return json.load(urllib.request.urlopen(urllib.request.Request(address, body, kind)))
+            return ask(TEXTS[:9])
 
     try:
-        served = wait_until(ask)["predictions"]
+        served = wait_until(ask_once_it_listens)["predictions"]
+        with pytest.raises(urllib.error.HTTPError) as caught:
+            ask(["ba", None])
+        refusal = caught.value.code, caught.value.read().decode()
     finally:
         os.killpg(server.pid, signal.SIGKILL)
     (tmp_path / "lines").write_text("\n".join(TEXTS[:9]))
     script = [sys.executable, tuned.folder / "deploy/predict.py", tmp_path / "lines"]
-    assert served == list(map(json.loads, subprocess.check_output(script).splitlines()))
+    printed = list(map(json.loads, subprocess.check_output(script).splitlines()))
+    assert [{"line": number} | one for number, one in enumerate(served, 1)] == printed
+    assert refusal[0] == 400 and "text is null in row 1" in refusal[1]
 
 
 @pytest.mark.slow
@@ -135,6 +145,23 @@ def test_from_python_nothing_may_fit_and_without_data_only_the_lossless_compete(
 def test_too_few_rows_for_a_lossy_dtype_are_refused_with_the_number_needed(here, home, rows):
     keys = [f"checkpoint={home}/classifier", f"data={rows}", "dtype=int8"]
     assert "takes 254 different rows or more; data has 200." in here("tune", *keys, code=2).text
+
+
+@pytest.mark.slow
+def test_only_an_embedder_has_neighbours(here, home):
+    said = here("tune", f"checkpoint={home}/classifier", "--min-neighbours", "0.8", code=2).text
+    assert "--min-neighbours is for an embedder" in said
+
+
+@pytest.mark.slow
+def test_rows_that_a_typed_length_cuts_are_never_lossless(here, home, rows):
+    keys = [f"checkpoint={home}/embedder", f"data={rows}", "accelerator=eager", "threads=1"]
+    keys += ["dtype=float32", "seq_len=6", f"lock_dir={here.folder}"]
+    decision = duelbench.tune(*keys, minutes=30, output="out")
+    assert decision["lossless"] is False and decision["wishes"]["min_neighbours"] == 0.9
+    assert decision["cut_agreement"] < 0.99 and decision["cut_neighbour_overlap"] < 0.9
+    for said in (here("report").text, (here.folder / "out/README.md").read_text()):
+        assert "the answers agree with those without" in said and "it is lossless" not in said
 
 
 @pytest.mark.slow
@@ -170,6 +197,7 @@ def test_a_folder_that_cannot_be_written_does_not_cost_the_decision(here, home, 
         ("--minutes 0.5", "Use 1 or more"),
         ("--minutes nan", "above 0"),
         ("--min-agreement 98", "such as 0.98"),
+        ("--min-neighbours 9", "such as 0.98"),
         ("--max-p95 soon", "such as 50ms"),
         ("--goal cheap", "invalid choice"),
         ("--output .", "already holds"),

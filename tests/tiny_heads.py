@@ -99,12 +99,9 @@ def _answers(name, folder, rows):
 
         if int(transformers.__version__.partition(".")[0]) > 4:  # which has no such pipeline
             return None
-        ask = pipeline("question-answering", folder, device="cpu", align_to_words=False)
+        ask = pipeline("question-answering", folder, device="cpu")
         found = (ask(question=question, context=context) for question, context in rows)
-        return [
-            [2 + len(question.split()) + words_before(context, one[e]) for e in ("start", "end")]
-            for (question, context), one in zip(rows, found, strict=True)
-        ]
+        return [[one["start"], one["end"]] for one in found]
     classify = pipeline("text-classification", folder, top_k=None, device="cpu")
     given = [dict(zip(("text", "text_pair"), row, strict=False)) for row in rows]
     number = {label: n for n, label in classify.model.config.id2label.items()}

@@ -21,6 +21,13 @@ def transformers_on_pytorch():
     libraries("transformers.modeling_utils", "transformers.pipelines")
 
 
+def makers():
+    """For a process that answers rows with a pipeline or with sentence-transformers."""
+    libraries("duelbench.worker.session", "duelbench.worker.makers")
+    sys.modules["duelbench.worker.makers"].quirks.import_without_torchao()
+    libraries("transformers.pipelines", "sentence_transformers")
+
+
 def preprocessors():
     """For a process that only turns rows into batches."""
     libraries("duelbench.worker.session", "duelbench.worker.encoding", "duelbench.worker.survey")

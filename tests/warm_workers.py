@@ -16,6 +16,7 @@ import warm
 from duelbench.booting import boot_command
 from duelbench.frameworks import OWN_BACKENDS, exporter_of
 from duelbench.measure import exporters, process
+from duelbench.measure.makers import Makers
 from duelbench.measure.pool import Pool
 from duelbench.measure.worker import Worker
 
@@ -29,6 +30,7 @@ def install(monkeypatch):
         monkeypatch.setattr(module, "subprocess", changed)
     _choose_in(monkeypatch, Worker, "start", _for_a_worker)
     _choose_in(monkeypatch, Pool, "ask_encoder", _for_an_encoder)
+    _choose_in(monkeypatch, Makers, "answers", lambda _cell: ["makers"])
     _choose_in(monkeypatch, exporters.Exporters, "of", _for_an_exporter)
 
 

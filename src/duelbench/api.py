@@ -35,6 +35,7 @@ def tune(
     max_p95: str | float | None = None,
     max_memory: str | int | None = None,
     min_agreement: str | float | None = None,
+    min_neighbours: str | float | None = None,
     minutes: float | None = None,
     price_per_hour: float | None = None,
 ) -> dict[str, Any]:

@@ -113,6 +113,8 @@ def _parser(command: str) -> argparse.ArgumentParser:
         add("--max-p95", metavar="TIME", help="a limit for a call's 95th percentile, such as 40ms")
         add("--max-memory", metavar="SIZE", help="a limit for the peak memory, such as 1GB")
         add("--min-agreement", metavar="SHARE", help="with plain PyTorch's answers; default: 0.98")
+        neighbours = "of each row's ten nearest, that an embedder must keep; default: 0.9"
+        add("--min-neighbours", metavar="SHARE", help=neighbours)
         add("--minutes", metavar="N", help="for the whole command; default: 5")
         add(
             "--price-per-hour", metavar="N", help="of this machine, for the cost of a million items"

@@ -10,6 +10,7 @@ DECISION = "decision.json"
 #: On every run of a stage.
 ID_TAG, STAGE_TAG = "tune.id", "tune.stage"
 BASELINE, CONFIRMED, SEARCHED = "plain PyTorch", "confirm", "search"
+USUAL_MIN_NEIGHBOURS = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +19,7 @@ class Wishes:
     max_p95_ms: float | None = None
     max_memory_mb: float | None = None
     min_agreement: float = 0.98
+    min_neighbours: float | None = None  # only for an embedder
     minutes: float = 5
     price_per_hour: float | None = None
 
@@ -51,6 +53,18 @@ class Candidate:
     agreement_rows: int | None = None
     agreement_measure: str | None = None
     neighbour_overlap: float | None = None
+    neighbour_overlap_low: float | None = None
+    neighbour_overlap_high: float | None = None
+    verified_against: str | None = None
+    #: Of the rows that a typed ``seq_len`` cuts otherwise than the model's own limit would.
+    recut_rows: int | None = None
+    cut_agreement: float | None = None
+    cut_agreement_low: float | None = None
+    cut_agreement_high: float | None = None
+    cut_agreement_rows: int | None = None
+    cut_neighbour_overlap: float | None = None
+    cut_neighbour_overlap_low: float | None = None
+    cut_neighbour_overlap_high: float | None = None
     accuracy: float | None = None
     accuracy_change: float | None = None
     peak_memory_mb: float | None = None
@@ -85,7 +99,7 @@ class Decision:
         """The pick's fields stand at the top, and are null where nothing fits."""
         pick = asdict(self.pick) if self.pick else {one.name: None for one in fields(Candidate)}
         rest = {name: part for name, part in asdict(self).items() if name != "pick"}
-        return dict(json.loads(json.dumps({"format": 7, **pick, **rest})))
+        return dict(json.loads(json.dumps({"format": 9, **pick, **rest})))
 
     @property
     def text(self) -> str:
@@ -93,7 +107,7 @@ class Decision:
 
     @classmethod
     def of(cls, document: dict[str, Any]) -> "Decision":
-        pick = {one.name: document[one.name] for one in fields(Candidate)}
+        pick = {one.name: document[one.name] for one in fields(Candidate) if one.name in document}
         return cls(
             model=document["model"],
             wishes=Wishes(**document["wishes"]),

@@ -4,19 +4,36 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from duelbench.keys import Workload
+from duelbench.portable.rows import ASIDE
 
 Array = NDArray[Any]
 
-#: Beside a batch's arguments: the positions that an answer is read from. No model is given it.
-SCORED = "scored"
-
 _SPECIAL_IDS = 5  # the low ids are padding, start and end marks in most vocabularies
+_VALUES_IN_A_FINGERPRINT = 64
+
+
+class InputFiles(NamedTuple):
+    """Where one workload's inputs lie. All but ``rows`` hold ``Inputs``."""
+
+    rows: Path  # from the driver, for the process that makes the others
+    timed: Path
+    checked: Path  # for the output check
+    every_row: Path  # for agreement
+    calibration: Path
+    sample: Path  # for the check against the makers' code, batched as the timed rows are
+    sample_alone: Path  # the same rows one by one, without padding
+
+    @classmethod
+    def at(cls, stem: str | Path) -> "InputFiles":
+        """Return files whose paths all begin with ``stem``."""
+        arrays = (Path(f"{stem}-{name}.npz") for name in cls._fields[1:])
+        return cls(Path(f"{stem}-rows.json"), *arrays)
 
 
 @dataclass(frozen=True)
@@ -47,7 +64,7 @@ class Inputs:
 
     @property
     def first_row(self) -> dict[str, Array]:
-        return {name: array[:1] for name, array in self.batches[0].items() if name != SCORED}
+        return {name: array[:1] for name, array in without_asides(self.batches[0]).items()}
 
     @property
     def digest(self) -> str:
@@ -75,6 +92,20 @@ class Inputs:
                     batches[int(number)][name] = archive[f"{number}/{name}"]
         lengths = new_tokens or None, longest or None, bool(is_uniform)
         return cls(tuple(batches.values()), items, *lengths)
+
+
+def without_asides(batch: Mapping[str, Array]) -> dict[str, Array]:
+    """Leave out the arrays that only serve to read an answer."""
+    return {name: array for name, array in batch.items() if not name.startswith(ASIDE)}
+
+
+def fingerprint_of(line: Array) -> list[float]:
+    """Return what tells one input of a model from another: all token ids, or a few values."""
+    values = line.reshape(-1)
+    if values.dtype.kind != "f":
+        return list(values.tolist())
+    places = np.linspace(0, values.size - 1, _VALUES_IN_A_FINGERPRINT).astype(int)
+    return [values.size, *values[places].tolist()]
 
 
 def random_ids(workload: Workload, vocab_size: int, pad_id: int | None, is_check: bool) -> Inputs:

@@ -110,6 +110,12 @@ class Model:
         "forward, predict, train or generate",
         "See [tasks](methodology.md#tasks).",
     )
+    prompt: str | None = _of_data(
+        None,
+        optional(scalar),
+        "the name of a checkpoint's prompt, or a text, to put before each row",
+        "See [prompts](data.md#prompts).",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,7 +133,8 @@ class Workload(Model):
         128,
         optional(whole(1)),
         "how many tokens a sequence has",
-        "Images and audio have none.",
+        "With `data` it is the most that a row keeps, and by default "
+        "[the model's own limit](data.md#long-texts). Images and audio have none.",
     )
     new_tokens: int | None = released(32, optional(whole(1)), "how many tokens task=generate adds")
     data: str | None = _of_data(

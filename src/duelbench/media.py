@@ -8,11 +8,13 @@ TEXT, IMAGES, AUDIO = "text", "images", "audio"
 MAIN_INPUTS = {
     "input_ids": TEXT, "pixel_values": IMAGES, "input_values": AUDIO, "input_features": AUDIO,
 }  # fmt: skip
+#: In the config of a model that takes clips of any length: wav2vec 2.0's kin, and w2v-BERT.
+OF_ANY_LENGTH = ("conv_stride", "feature_projection_input_dim")
 #: In this order: speech models have a vocabulary too, and so have text models that also see.
 _SIGNS = {
-    AUDIO: ("conv_stride", "num_mel_bins"),
+    AUDIO: (*OF_ANY_LENGTH, "num_mel_bins"),
     TEXT: ("vocab_size", "text_config"),
-    IMAGES: ("num_channels", "image_size"),
+    IMAGES: ("num_channels", "image_size", "pretrained_cfg"),
 }
 
 

@@ -8,13 +8,22 @@ from duelbench.declare import params_under
 from duelbench.keys import SETUP_KEYS, WORKLOAD_KEYS
 from duelbench.results import Result
 
+#: The tags that tell one version of a model from another, with what each stands for.
+_VERSIONS = {
+    "module_digest": "code",
+    "weights_digest": "weights",
+    "settings_digest": "labels or settings",
+    "tokenizer_digest": "tokeniser",
+    "model_commit": "checkpoint",
+}
+
 
 def beside_original(result: Result, originals: Mapping[str, Result]) -> Result:
     if not (old := originals.get(result.rerun_of)):
         return result
     was_ms, is_ms = (one.timing.latency_median_ms if one.timing else None for one in (old, result))
     changes = [*equipment.changes([old], [result]), *_changed_params(old, result)]
-    changes += _changed_code(old, result)
+    changes += _changed_model(old, result)
     return replace(
         result,
         original_status=old.status,
@@ -25,13 +34,15 @@ def beside_original(result: Result, originals: Mapping[str, Result]) -> Result:
     )
 
 
-def _changed_code(old: Result, new: Result) -> list[str]:
-    """Of a module, whose working tree may have been edited since."""
-    known = (
-        tag for tag in ("module_digest", "weights_digest") if tag in old.facts and tag in new.facts
-    )
-    pairs = ((tag, old.facts[tag], new.facts[tag]) for tag in known if "module" in new.params)
-    return [f"{tag}: {was} -> {now}" for tag, was, now in pairs if was != now]
+def _changed_model(old: Result, new: Result) -> list[str]:
+    """A working tree may have been edited since, a folder saved again, or the Hub pushed to."""
+    if old.model != new.model:  # which the params tell
+        return []
+    return [
+        f"the {what} changed ({tag}: {old.facts[tag]} -> {new.facts[tag]})"
+        for tag, what in _VERSIONS.items()
+        if tag in old.facts and tag in new.facts and old.facts[tag] != new.facts[tag]
+    ]
 
 
 def _changed_params(old: Result, new: Result) -> list[str]:

@@ -35,7 +35,8 @@ _OTHER_TAGS = (
     "exported_for", "parameters", "quantization", "sweep_folder", "threads_basis",
     "prepare_calls", "result_id", "variables", "best_in_budget", "head", "shapes",
     "engine_precision", "int8_share", "int8_products", "int8_weight_bits", "fused_operators",
-    "onnx_exporter", "graph_cache", "graph_id", "streams",
+    "onnx_exporter", "graph_cache", "graph_id", "graph_digest", "streams", "settings_digest",
+    "tokenizer_digest",
 )  # fmt: skip
 #: Free for the user's tags in a sweep without a module, as they have always been.
 _OF_MODULES = (

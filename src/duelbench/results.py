@@ -12,6 +12,8 @@ from duelbench.cells import Cell
 ANSWERS = frozenset({"ok", "oom", "too_long", "unsupported"})
 #: Begins the reason of every cell whose ``inputs`` function failed.
 NO_INPUTS = "inputs="
+#: The value of ``verified_against`` where no outside code checked the reference.
+UNVERIFIED = "nothing"
 
 
 class Sample(NamedTuple):
@@ -72,14 +74,28 @@ class Readings:
     padding_share: float | None = None
     preprocess_ms: float | None = None  # for one batch
     cut_rows: float | None = None
+    batch_length: float | None = None  # in tokens or samples, if all batches have the same
     calibration_rows: float | None = None
+    verified_against: str = ""  # the outside code that the reference matched
+    # Only where ``seq_len`` cuts rows otherwise than the model's own limit: how many, and on some
+    # of them how far that outside code's answers are those that it gives without ``seq_len``.
+    recut_rows: float | None = None
+    cut_agreement_rows: float | None = None
+    cut_agreement: float | None = None
+    cut_agreement_low: float | None = None
+    cut_agreement_high: float | None = None
+    cut_neighbour_overlap: float | None = None
+    cut_neighbour_overlap_low: float | None = None
+    cut_neighbour_overlap_high: float | None = None
     # From the first process, on all rows that were drawn, less any that calibration took.
     agreement_measure: str = ""
     agreement_rows: float | None = None
     agreement: float | None = None
     agreement_low: float | None = None
     agreement_high: float | None = None
-    neighbour_overlap: float | None = None
+    neighbour_overlap: float | None = None  # among those rows
+    neighbour_overlap_low: float | None = None
+    neighbour_overlap_high: float | None = None
     differing_rows: str = ""
     accuracy: float | None = None
     accuracy_low: float | None = None
@@ -192,7 +208,10 @@ class Result(Readings):
     def agreement_mark(self) -> str:
         if self.agreement is None:
             return "quality not measured"
-        return f"{percent_of(self.agreement)}% agreement"
+        mark = f"{percent_of(self.agreement)}% agreement"
+        if self.neighbour_overlap is None:
+            return mark
+        return f"{mark}, {percent_of(self.neighbour_overlap, 1)}% of neighbours"
 
     @property
     def label(self) -> str:
@@ -226,7 +245,7 @@ class Result(Readings):
 
     @property
     def seq_len(self) -> int:
-        """0 for images and audio."""
+        """0 for images and audio, and for texts that are cut only at the model's own limit."""
         return int(self.params.get("seq_len", 0))
 
     @property

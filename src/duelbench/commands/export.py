@@ -18,7 +18,7 @@ from duelbench.measure import lock
 from duelbench.measure.environment import threads_of
 from duelbench.measure.measuring import Observer, open_pool
 from duelbench.measure.process import Failure
-from duelbench.report import digits, wording
+from duelbench.report import digits, likeness, wording
 from duelbench.report.terminal import printable
 from duelbench.results import Result, percent_of
 from duelbench.store.address import resolve_uri
@@ -75,8 +75,7 @@ def _export(cell: Cell, result: Result, settings: Settings, folder: Path) -> Non
             handover = hand_over(cell, result, pool, folder, _measured(result))
         except Failure as failure:
             raise DuelbenchError(f"nothing was written: {printable(failure.reason)}") from None
-    print(f"predict.py gave the setup's own answers on {handover.checked_rows} rows.")
-    for note in handover.notes:
+    for note in (*_on_the_cut(result), handover.checked_in_words, *handover.notes):
         print(printable(note))
 
 
@@ -89,6 +88,17 @@ def _measured(result: Result) -> list[str]:
         said = result.agreement_mark
         if result.agreement_low is not None:
             least = percent_of(result.agreement_low)
+            said = f"{percent_of(result.agreement or 0)}% agreement"
             said += f" on {result.agreement_rows:,.0f} rows, and at least {least}%"
+            if neighbours := likeness.of_neighbours(result):
+                said += f"; it keeps {neighbours}"
         lines.append(f"Against {result.reference}: {said}.")
-    return lines
+    return [*lines, *_on_the_cut(result)]
+
+
+def _on_the_cut(result: Result) -> list[str]:
+    if result.recut_rows:
+        return [f"Cut rows: {likeness.of_the_cut(result)}."]
+    if result.cut_rows and result.seq_len and not result.verified_against:  # of an earlier release
+        return [f"seq_len={result.seq_len} cuts {result.cut_rows:,.0f} rows. So does predict.py."]
+    return []

@@ -20,15 +20,14 @@ from duelbench.commands.arguments import parsed
 from duelbench.commands.run_sweep import near, ui_command
 from duelbench.commands.streams import outliving_readers
 from duelbench.commands.tune_stages import Stages, new_home
-from duelbench.decision import DECISION, Decision, Wishes
+from duelbench.decision import DECISION, Candidate, Decision, Wishes
 from duelbench.errors import BadInput, DuelbenchError, StoreError
 from duelbench.handover.handing import Handover, hand_over
-from duelbench.handover.script import loader_of
 from duelbench.handover.target import free_folder
 from duelbench.measure import lock
 from duelbench.measure.measuring import Observer, open_pool
 from duelbench.measure.process import Failure
-from duelbench.report import recommendation, terminal
+from duelbench.report import digits, recommendation, terminal
 from duelbench.results import Result
 from duelbench.store.files import write_file
 from duelbench.tuning.choosing import Ranked, ranked
@@ -57,6 +56,7 @@ def wishes_of(options: Namespace) -> Wishes:
         "max_p95_ms": parsed("--max-p95", options.max_p95, parsers.milliseconds),
         "max_memory_mb": memory and memory / 1e6,
         "min_agreement": parsed("--min-agreement", options.min_agreement, parsers.share),
+        "min_neighbours": parsed("--min-neighbours", options.min_neighbours, parsers.share),
         "minutes": parsed("--minutes", options.minutes, parsers.positive),
         "price_per_hour": parsed("--price-per-hour", options.price_per_hour, parsers.positive),
     }
@@ -118,6 +118,11 @@ def _decided(course: Course, stage: Stage, folder: Path) -> tuple[Decision, Hand
     """A pick whose script fails its check gives way to the next."""
     field, stages, course.deadline.ready_by = course.field, course.stages, math.inf
     refused: dict[str, str] = {}
+
+    def as_told(one: Candidate) -> Candidate:
+        """Where ``seq_len`` changes the rows, not even float32 gives the model's own answers."""
+        return replace(one, lossless=False) if field.feed.readings.get("recut_rows") else one
+
     while True:
         first, *rest = finalists = ranked(stage, field.baseline, field.wishes, refused)
         others = [one.candidate for one in (finalists if first.misses else rest)]
@@ -125,17 +130,20 @@ def _decided(course: Course, stage: Stage, folder: Path) -> tuple[Decision, Hand
         decision = Decision(
             model=field.space.workload.model,
             wishes=field.wishes,
-            pick=None if first.misses else first.candidate,
-            others=(*others, *course.ledger.beside(finalists)),
+            pick=None if first.misses else as_told(first.candidate),
+            others=tuple(map(as_told, (*others, *course.ledger.beside(finalists)))),
             notes=(*field.notes, *_remarks(first, result)),
         )
         if first.misses:
             return decision, None
         stages.say(f"Writing {first.candidate.name} to {near(folder)}, and checking its script")
-        lines = recommendation.figures_in_words(first.candidate)
+        lines = recommendation.figures_in_words(as_told(first.candidate))
         try:
             handover = hand_over(first.cell, result, course.pool, folder, lines)
-            return replace(decision, notes=(*decision.notes, *handover.notes)), handover
+            assert decision.pick
+            pick = replace(decision.pick, verified_against=handover.verified_against)
+            notes = (*decision.notes, handover.checked_in_words, *handover.notes)
+            return replace(decision, pick=pick, notes=notes), handover
         except Failure as failure:
             refused[first.cell.id] = f"it could not be handed over ({failure.reason})"
             stages.say(f"  {refused[first.cell.id]}")
@@ -153,8 +161,9 @@ def _remarks(first: Ranked, result: Result) -> Sequence[str]:
     """What qualifies the figures of the pick, or of the nearest miss."""
     workload, said = first.cell.workload, []
     if result.cut_rows:
+        limit = f"seq_len={workload.seq_len}" if workload.seq_len else "The model's own limit"
         said.append(
-            f"seq_len={workload.seq_len} cuts {result.cut_rows:,.0f} rows. So will predict.py."
+            f"{limit} cuts {digits.count(int(result.cut_rows), 'row')}. So will predict.py."
         )
     if not workload.data:
         inputs = f"{workload.seq_len} random tokens" if workload.seq_len else "seeded noise"
@@ -166,15 +175,19 @@ def _remarks(first: Ranked, result: Result) -> Sequence[str]:
 
 def _logged(decision: Decision, handover: Handover, opening: sweep.Opening) -> Decision:
     """A store that is down costs the model in MLflow, and not the folder."""
-    from duelbench.store.model import log_model
+    from duelbench.store.model import Interface, log_model
 
     assert decision.pick
-    kind, loader = (handover.head, handover.medium), loader_of(handover.medium)
+    script = handover.script
+    interface = Interface(
+        script.medium, script.takes_pairs, script.needs_pairs, script.options, script.kind.prints
+    )
     try:
         if not (run_id := decision.pick.run_id):
             raise StoreError("its run is not in the store.")
         client, folder = opening.open_store().client, handover.folder
-        uri = log_model(client, opening.uri, run_id, folder, kind, loader, handover.requirements)
+        served = interface, script.loader(), script.requirements
+        uri = log_model(client, opening.uri, run_id, folder, *served)
     except StoreError as error:
         return replace(decision, notes=(*decision.notes, f"The model was not logged: {error}"))
     return replace(decision, model_uri=uri)

@@ -10,7 +10,9 @@ from duelbench.errors import BadInput
 from duelbench.keys import KEYS, Workload
 from duelbench.media import AUDIO, IMAGES, TEXT
 
-_NEED_DATA = ("columns", "labels", "header", "padding", "time_rows", "judge_rows", "skip_rows")
+_NEED_DATA = (
+    "columns", "labels", "header", "padding", "time_rows", "judge_rows", "skip_rows", "prompt",
+)  # fmt: skip
 _SHOWN_CHARACTERS = 200
 _UNITS = {TEXT: "row", IMAGES: "image", AUDIO: "clip"}
 
@@ -24,10 +26,6 @@ def located(data: str) -> tuple[str, str]:
 def check_keys(workload: Workload) -> None:
     if workload.data and workload.task == "train":
         raise BadInput("task=train takes no data. Use task=predict, or leave data out.")
-    if workload.data and workload.task == "forward" and workload.seq_len:
-        raise BadInput(
-            "task=forward takes no texts, only random ids. Add task=predict or task=generate."
-        )
     if workload.labels and workload.task != "predict":
         raise BadInput(f"labels need task=predict. Leave them out for task={workload.task}.")
     for name in () if workload.data else _NEED_DATA:
@@ -57,12 +55,24 @@ def check_calibration(cells: Iterable[Cell]) -> None:
             )
 
 
+def _check_medium(workload: Workload, medium: str) -> None:
+    if medium == TEXT and workload.task == "forward":
+        raise BadInput(
+            "task=forward takes no texts, only random ids. Add task=predict or task=generate."
+        )
+    if medium != TEXT and workload.prompt is not None:
+        raise BadInput(f"prompt does not apply to {medium}. Leave it out.")
+    if medium == IMAGES and workload.padding != KEYS["padding"].default:
+        raise BadInput(f"padding={workload.padding} does not apply to images. Leave it out.")
+
+
 def read(cells: Iterable[Cell]) -> list[str]:
     """Refuse data that cannot be measured, and say what was read, for the terminal alone."""
     lines = []
     for workload in {cell.workload.id: cell.workload for cell in cells}.values():
         if not workload.data:
             continue
+        _check_medium(workload, rows.medium_in(workload.data))
         found = rows.rows_of(workload)
         if workload.batch > (count := len(found.chosen)):
             raise BadInput(
@@ -74,8 +84,6 @@ def read(cells: Iterable[Cell]) -> list[str]:
                 f"data={workload.data} has {len(found.spare(workload.seed)):,} rows to judge, and "
                 f"skip_rows={workload.skip_rows} leaves none. Skip fewer, or add rows."
             )
-        if found.medium == IMAGES and workload.padding != KEYS["padding"].default:
-            raise BadInput(f"padding={workload.padding} does not apply to images. Leave it out.")
         sample = f", and drew {count:,} of them" * (count < found.total)
         shown = " and ".join(repr(text[:_SHOWN_CHARACTERS]) for text in found.first.inputs)
         label = "" if found.first.label is None else f", labelled {found.first.label[:40]!r}"

@@ -124,6 +124,9 @@ def configs(found: Sequence[Branch], typed: Overrides, presets: Presets) -> list
             set_values(branch.composed, values)
             hydra_node.fill_in(branch.composed.config, typed, presets, number)
             flat = schema.parse_tree(_resolved_tree(branch.composed.config))
+        is_unset = branch.composed.tree.get("seq_len", schema.UNSET_SEQ_LEN) == schema.UNSET_SEQ_LEN
+        if flat["data"] and is_unset and "seq_len" not in values:
+            flat["seq_len"] = None  # so rows are cut only at the model's own limit
         flats.append(with_model_renamed(flat, values))
     return flats
 

@@ -32,8 +32,10 @@ class Lengths:
     def applied(self, flat: Flat) -> Flat:
         """Where the medium stays unknown, the worker checks that ``seq_len`` suits the model."""
         medium, seq_len = self._medium(flat), flat["seq_len"]
-        if medium == TEXT and not seq_len:
-            raise BadInput("seq_len=null is not valid for text. Use a length, such as 128.")
+        if medium == TEXT and not seq_len and not flat["data"]:
+            raise BadInput(
+                "seq_len=null is not valid for text without data. Use a length, such as 128."
+            )
         if medium in (TEXT, None) or not seq_len:
             return flat
         name = flat["checkpoint"] or flat.get("model.name")

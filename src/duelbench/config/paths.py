@@ -71,7 +71,8 @@ def checkpoint_source(checkpoint: str) -> str:
         if is_lfs_pointer(folder / "config.json"):
             raise BadInput(f"checkpoint={checkpoint} holds Git LFS pointers. Run: git lfs pull")
         config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
-        problem = "" if "model_type" in config else "its config.json has no model_type"
+        has_type = "model_type" in config or "pretrained_cfg" in config  # the second is timm's
+        problem = "" if has_type else "its config.json has no model_type"
     except PermissionError as error:
         problem = f"{error.filename} may not be read"
     except OSError:

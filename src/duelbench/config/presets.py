@@ -180,6 +180,7 @@ def open_presets(
         version.setbase("1.3")
         Plugins.instance().register(PresetFiles)
         own = {k: v for k, v in schema.DEFAULTS.items() if k.split(".")[0] not in schema.GROUPS}
+        own["seq_len"] = schema.UNSET_SEQ_LEN
         ConfigStore.instance().store("duelbench_keys", schema.nested(own), provider="keys.py")
         callers = HydraConfig.instance().cfg
         try:

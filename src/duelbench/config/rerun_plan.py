@@ -56,11 +56,8 @@ def plan_rerun(
                 pairs = zip(newest_first, flats, strict=True)
                 looked_up = (_cell(original, flat) for original, flat in pairs if not flat["data"])
                 stored.require_consent(looked_up, _chosen_now(axes))
-            usual = None if "seq_len" in typed else today["seq_len"]
-            flats = [
-                f if f["module"] else lengths.applied(f | {"seq_len": f["seq_len"] or usual})
-                for f in flats
-            ]
+            usual = None if "seq_len" in typed else schema.parse("seq_len", today["seq_len"])
+            flats = [f if f["module"] else lengths.applied(_with_a_length(f, usual)) for f in flats]
         cells, dropped = with_own_options(list(map(_cell, newest_first, flats)))
         cells = _distinct(
             newest_first, cells if "git_ref" in typed else _as_of(newest_first, cells)
@@ -79,6 +76,11 @@ def plan_rerun(
         plan = checked_plan(cells, flats[0], secrets)
         notes += data_keys.read(plan.cells)
         return Planned(plan, hydra, launcher_of(composed.config), notes, secrets)
+
+
+def _with_a_length(flat: Flat, usual: int | None) -> Flat:
+    """Random ids need one, where the run had none. The user's rows do not."""
+    return flat if flat["data"] else flat | {"seq_len": flat["seq_len"] or usual}
 
 
 def _chosen_now(axes: Sequence[Axis]) -> set[str]:

@@ -17,6 +17,9 @@ from duelbench.secrecy import shown
 GROUPS = ("framework", "accelerator", "device", "model")
 #: A preset has to set what has no default.
 DEFAULTS: Flat = {name: key.default for name, key in KEYS.items() if key.default != ""}
+#: How the default of ``seq_len`` stands in Hydra's config. As text, it can be interpolated and
+#: parsed like a number, and yet be told from a preset that sets the same number.
+UNSET_SEQ_LEN = str(DEFAULTS["seq_len"])
 _SECTIONS = {name.partition(".")[0] for name in KEYS if "." in name}
 #: Keys that take any name below them.
 _OPEN = [key for key in KEYS.values() if key.default == {} or key.type is Any]

@@ -7,6 +7,7 @@ from typing import Any
 
 from duelbench.cells import Cell
 from duelbench.config import schema
+from duelbench.data.rows import is_on_texts
 from duelbench.declare import Flat, params_of, params_under, values_of
 from duelbench.errors import BadInput
 from duelbench.frameworks import OWN_BACKENDS
@@ -17,7 +18,7 @@ from duelbench.results import Readings
 
 #: The newest that is read. A file is written in the oldest format that can hold it, so that
 #: earlier releases can open it. docs/results.md describes each.
-FORMAT = 8
+FORMAT = 9
 _ALWAYS_STORED = {name for name, key in KEYS.items() if key.is_released and key.is_stored}
 
 
@@ -43,6 +44,8 @@ def dump_cell(cell: Cell, settings: Settings) -> dict[str, Any]:
         version = 7
     if flat.keys() & {"module", "measure.threshold"}:
         version = 8
+    if "prompt" in flat or (is_on_texts(cell.workload) and not cell.workload.seq_len):
+        version = 9
     if cell.setup.git_commit:
         place["git_commit"] = cell.setup.git_commit
     return {"format": version, "cell": place, **schema.nested(flat)}

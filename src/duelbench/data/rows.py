@@ -84,6 +84,17 @@ class Rows:
             return self.judged(calibrated)
         return sorted(self.spare(workload.seed)[workload.skip_rows :][: workload.judge_rows])
 
+    def from_shortest_to_longest(self, most: int) -> list[int]:
+        """The places of rows of all lengths, in an order that pads each batch as far as can be.
+
+        It begins with the shortest and the longest.
+        """
+        by_size = sorted(range(len(self.chosen)), key=lambda place: self.chosen[place].size)
+        count, last = min(most, len(by_size)), len(by_size) - 1
+        places = [by_size[step * last // max(count - 1, 1)] for step in range(count)]
+        from_both_ends = zip(places, reversed(places), strict=True)
+        return list(itertools.chain(*from_both_ends))[:count]
+
     def _spread(self, count: int, seed: int) -> list[int]:
         available = len(self.chosen)
         by_size = sorted(range(available), key=lambda place: self.chosen[place].size)
@@ -114,6 +125,11 @@ def _named(data: str) -> Iterator[None]:
         raise BadInput(f"data={data}: there is no such file or folder. Has it moved?") from None
     except OSError as error:
         raise BadInput(f"data={data} cannot be read: {error.strerror or error}.") from None
+
+
+def is_on_texts(workload: Workload) -> bool:
+    """Whether its inputs are tokens, and not images or audio."""
+    return bool(workload.seq_len or (workload.data and not path_of(workload.data).is_dir()))
 
 
 def medium_in(data: str) -> str:

@@ -1,90 +1,87 @@
-"""The few rows on which a handed-over script has to answer as the measured setup does."""
+"""The few rows on which a handed-over script is held against its setup and its makers."""
 
 import contextlib
 import itertools
-import json
-import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from duelbench.data import rows
+from duelbench.data.rows import Row
 from duelbench.errors import BadInput
 from duelbench.keys import Workload
-from duelbench.media import IMAGES, TEXT
-from duelbench.worker.replies import Surveyed
+from duelbench.measure.feeding import SAMPLED_FILES, inputs_of, sample_of
+from duelbench.media import AUDIO, IMAGES, TEXT
 
-_TEXTS, _FILES, _RATE = 24, 6, 16_000
+_RATE = 16_000
+#: As long as the noise that a run without data is timed on.
+_CLIP_S = 5
 
 
 @dataclass(frozen=True)
 class Trial:
-    workload: Workload  # whose data are these rows
-    lines: Path  # the same rows, as the script reads them
+    workload: Workload
+    rows: list[Row]
+    #: So many of them, from the first, are held against the makers' code. The others only try
+    #: the script on a length that was not measured, and on a last batch that is not full.
+    verified: int
 
 
-def trial_for(workload: Workload, medium: str, survey: Surveyed, folder: Path) -> Trial:
+def trial_for(workload: Workload, medium: str, has_pairs: bool, folder: Path) -> Trial:
     """The workload's own rows, or made-up ones where it has none, or has them no longer."""
-    count = max(_TEXTS if medium == TEXT else _FILES, workload.batch + 1)
-    own = _own_rows(workload, count)
+    sample = _own_sample(workload) or _made_up(medium, has_pairs, folder)
+    more = []
     if medium == TEXT:
-        data, columns, lines = _texts(own, survey, count, folder)
-    else:
-        sources = [Path(str(workload.data), name) for (name,) in own]
-        data, columns = folder / "files", ()
-        lines = _files(sources, medium, count, data)
-    (file := folder / "lines.txt").write_text("".join(f"{line}\n" for line in lines), "utf-8")
-    whole = replace(
-        workload, time_rows=None, judge_rows=None, skip_rows=0, labels=None, header=True
+        more.append(_row("a", "a") if has_pairs else _row("a"))
+    elif medium == AUDIO and workload.batch == 1:
+        more.append(_row(_noise(folder / "short.wav", 0.4, seed=0)))
+    lacking = workload.batch + 1 - len(sample) - len(more)
+    more += itertools.islice(itertools.cycle(sample), max(lacking, 0))
+    tried = replace(
+        workload,
+        data=rows.SAMPLE if medium == TEXT else None,  # which now only tells the medium
+        # Without data, it was the length of random ids, and no limit that the user chose.
+        seq_len=workload.seq_len if workload.data else None,
     )
-    digest = rows.digest_of(str(data))
-    return Trial(replace(whole, data=str(data), data_digest=digest, columns=columns), file)
+    return Trial(tried, [*sample, *more], len(sample))
 
 
-def _own_rows(workload: Workload, count: int) -> list[tuple[str, ...]]:
-    """From the shortest to the longest, in no order."""
+def _row(*inputs: str) -> Row:
+    return Row(0, inputs, None, 0)
+
+
+def _own_sample(workload: Workload) -> list[Row]:
+    """The very rows on which its race was verified."""
     with contextlib.suppress(BadInput):
         if workload.data:
-            by_size = sorted(rows.rows_of(workload).chosen, key=lambda row: row.size)
-            places = np.linspace(0, len(by_size) - 1, count).round().astype(int)
-            return [by_size[place].inputs for place in np.random.default_rng(0).permutation(places)]
+            found = rows.rows_of(workload)
+            sample = (found.chosen[place] for place in sample_of(found))
+            return [row._replace(inputs=inputs_of(row, found.medium, workload)) for row in sample]
     return []
 
 
-def _texts(
-    own: list[tuple[str, ...]], survey: Surveyed, count: int, folder: Path
-) -> tuple[Path, tuple[str, ...], list[str]]:
-    if not own:
-        sample = Workload(data=rows.SAMPLE, data_digest=rows.digest_of(rows.SAMPLE))
-        question = ("What is it about?",) * (survey["head"] == "question answering")
-        own = [(*question, *row) for row in _own_rows(sample, count)]
-    # Rows of one length would let an engine fix its shapes, and fail on any other.
-    cleaned = [[" ".join(text.split()) for text in row] for row in (*own, ("a",) * len(own[0]))]
-    if mask := survey["mask"]:
-        cleaned = [[f"{mask} {first}", *rest] for first, *rest in cleaned]
-    columns = ("first", "second")[: len(own[0])]
-    records = (json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in cleaned)
-    (data := folder / "rows.jsonl").write_text("".join(records))
-    return data, columns, ["\t".join(row) for row in cleaned]
+def _made_up(medium: str, has_pairs: bool, folder: Path) -> list[Row]:
+    if medium == TEXT:
+        reviews = _own_sample(Workload(data=rows.SAMPLE, data_digest=rows.digest_of(rows.SAMPLE)))
+        question = ["What is it about?"] if has_pairs else []
+        return [_row(*question, *review.inputs) for review in reviews]
+    seeds = range(SAMPLED_FILES)
+    if medium == IMAGES:
+        return [_row(_blotches(folder / f"{seed}.png", seed)) for seed in seeds]
+    return [_row(_noise(folder / f"{seed}.wav", _CLIP_S, seed)) for seed in seeds]
 
 
-def _files(own: list[Path], medium: str, count: int, folder: Path) -> list[str]:
-    import soundfile
+def _blotches(file: Path, seed: int) -> str:
     from PIL import Image
 
-    folder.mkdir()
-    names, chance = (
-        (folder / f"{number:05}" for number in itertools.count()),
-        np.random.default_rng(0),
-    )
-    for source in own:
-        shutil.copyfile(source, next(names).with_suffix(source.suffix))
-    for _ in range(1 if own else count):
-        if medium == IMAGES:
-            blotches = Image.fromarray(chance.integers(0, 256, (3, 3, 3), np.uint8))
-            blotches.resize((256, 240)).save(next(names).with_suffix(".png"))
-        else:
-            noise = chance.normal(0, 0.1, chance.integers(_RATE // 4, _RATE // 2))
-            soundfile.write(next(names).with_suffix(".wav"), noise, _RATE)
-    return sorted(map(str, folder.iterdir()))
+    colours = np.random.default_rng(seed).integers(0, 256, (3, 3, 3), np.uint8)
+    Image.fromarray(colours).resize((256, 240)).save(file)
+    return str(file)
+
+
+def _noise(file: Path, seconds: float, seed: int) -> str:
+    import soundfile
+
+    soundfile.write(file, np.random.default_rng(seed).normal(0, 0.1, int(seconds * _RATE)), _RATE)
+    return str(file)

@@ -1,19 +1,26 @@
 """How far a setup's answers on the user's rows are those of the reference."""
 
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from duelbench.catalog.heads import CLASSIFIER, EMBEDDER, HEADS, Comparison, HeadKind
 from duelbench.data.rows import Row
 from duelbench.measure.process import Failure
+from duelbench.portable.speech import words_of
 from duelbench.results import Estimate
 from duelbench.stats import shares
 
-#: One for each row, as ``worker/answers.py`` gives them.
+#: One for each row, as the ``decide`` of its head's module gives them.
 Answers = Sequence[Any]
 
 _NEIGHBOURS = 10
+#: With fewer rows, every other row is a neighbour of each.
+FEWEST_FOR_NEIGHBOURS = _NEIGHBOURS + 2
+#: Two cosines that are closer than this have no order in float32.
+_ROUNDING = 1e-6
 _MOST_LISTED = 50
 
 
@@ -33,7 +40,7 @@ def _entity_f1(ours: Answers, theirs: Answers) -> Estimate | None:
 
 def _positions(ours: Answers, theirs: Answers) -> Estimate | None:
     pairs = zip(ours, theirs, strict=True)
-    return _pooled([(int(np.equal(a, b).sum()), len(b)) for a, b in pairs])
+    return _pooled([(sum(map(operator.eq, a, b)), len(b)) for a, b in pairs])
 
 
 def _words(ours: Answers, theirs: Answers) -> Estimate | None:
@@ -50,18 +57,19 @@ def _directions(embeddings: Answers) -> Any:
 
 def _cosine(ours: Answers, theirs: Answers) -> Estimate:
     cosines = np.minimum((_directions(ours) * _directions(theirs)).sum(axis=1), 1)
-    return shares.resampled(lambda rows: float(cosines[rows].mean()), len(cosines))
+    return shares.resampled_likeness(lambda rows: float(cosines[rows].mean()), len(cosines))
 
 
-def _neighbour_overlap(ours: Answers, theirs: Answers) -> float | None:
+def _neighbour_overlap(ours: Answers, theirs: Answers) -> Estimate | None:
     """A neighbour that the reference rates as high as its tenth counts: rows may be twins."""
-    if len(ours) <= _NEIGHBOURS + 1:
+    if len(ours) < FEWEST_FOR_NEIGHBOURS:
         return None
     own, expected = (unit @ unit.T for unit in map(_directions, (ours, theirs)))
     for likeness in (own, expected):
         np.fill_diagonal(likeness, -np.inf)
     found = np.take_along_axis(expected, np.argsort(-own)[:, :_NEIGHBOURS], axis=1)
-    return float((found >= np.sort(expected)[:, [-_NEIGHBOURS]] - 1e-9).mean())
+    kept = (found >= np.sort(expected)[:, [-_NEIGHBOURS]] - _ROUNDING).sum(axis=1)
+    return shares.pooled_share(kept.astype(float), np.full(len(kept), float(_NEIGHBOURS)))
 
 
 def _rank_correlation(ours: Answers, theirs: Answers) -> Estimate | None:
@@ -73,32 +81,16 @@ def _rank_correlation(ours: Answers, theirs: Answers) -> Estimate | None:
         has_order = np.ptp(scores[:, rows], axis=1).all()
         return float(np.corrcoef(stats.rankdata(scores[:, rows], axis=1))[0, 1]) if has_order else 0
 
-    if not np.ptp(scores[1]):
-        return None
-    value, low, high = shares.resampled(spearman, len(ours))
-    # Rows that are all in order resample to exactly 1. Allow for those that so few may have missed.
-    seen = shares.exact_share(len(ours), len(ours)).low or 0
-    return Estimate(value, low and min(low, value * seen), high)
+    return shares.resampled_likeness(spearman, len(ours)) if np.ptp(scores[1]) else None
 
 
-class Measure(NamedTuple):
-    name: str
-    of: Callable[[Answers, Answers], Estimate | None]
-    is_discrete: bool = True  # so that a row either differs or does not
-
-
-#: By the kind of head.
-MEASURES = {
-    "classifier": Measure("share of rows with the same label", _same),
-    "multi-label classifier": Measure("share of rows with the same labels", _same),
-    "question answering": Measure("share of rows with the same answer", _same),
-    "token classifier": Measure("F1 of the entities", _entity_f1),
-    "masked words": Measure("share of masked positions with the same word", _positions),
-    "embedder": Measure("mean cosine", _cosine, False),
-    "scorer": Measure("rank correlation", _rank_correlation, False),
-    "none": Measure("mean cosine of the last hidden states", _cosine, False),
-    "generation": Measure("share of positions with the same next token", _positions),
-    "speech": Measure("1 minus the word error rate", _words),
+_ESTIMATORS: dict[Comparison, Callable[[Answers, Answers], Estimate | None]] = {
+    Comparison.EQUALITY: _same,
+    Comparison.ENTITIES: _entity_f1,
+    Comparison.POSITIONS: _positions,
+    Comparison.WORDS: _words,
+    Comparison.COSINE: _cosine,
+    Comparison.RANKS: _rank_correlation,
 }
 
 
@@ -106,28 +98,29 @@ def _named(name: str, estimate: Estimate) -> dict[str, float | None]:
     return dict(zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True))
 
 
-def words_of(ids: Sequence[int], pieces: Sequence[str]) -> list[str]:
-    return "".join(pieces[one] if one < len(pieces) else "" for one in ids).split()
+def _figures(kind: HeadKind, ours: Answers, theirs: Answers) -> dict[str, Any]:
+    """There is no figure where the reference answered nothing."""
+    estimates = {"agreement": _ESTIMATORS[kind.comparison](ours, theirs)}
+    if kind is EMBEDDER:
+        estimates["neighbour_overlap"] = _neighbour_overlap(ours, theirs)
+    found: dict[str, Any] = {"agreement_rows": len(ours)}
+    for name, estimate in estimates.items():
+        if estimate:
+            found |= _named(name, Estimate(1.0, 1.0, 1.0) if ours is theirs else estimate)
+    return found
 
 
 def agreement_of(
     head: str, rows: Sequence[Row], ours: Answers, theirs: Answers, pieces: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """By the names of ``Readings``. There is no figure where the reference answered nothing.
-
-    ``pieces`` spell the ids of a transcript.
-    """
-    measure = MEASURES[head]
-    found: dict[str, Any] = {"agreement_measure": measure.name, "agreement_rows": len(rows)}
-    if head == "speech":
+    """By the names of ``Readings``. ``pieces`` spell the ids of a transcript."""
+    kind = HEADS[head]
+    if kind.comparison is Comparison.WORDS:
         is_own = ours is theirs
         theirs = [words_of(answer, pieces) for answer in theirs]
         ours = theirs if is_own else [words_of(answer, pieces) for answer in ours]
-    if estimate := measure.of(ours, theirs):
-        found |= _named("agreement", Estimate(1.0, 1.0, 1.0) if ours is theirs else estimate)
-    if head == "embedder":
-        found["neighbour_overlap"] = _neighbour_overlap(ours, theirs)
-    if measure.is_discrete:
+    found = {"agreement_measure": kind.measure} | _figures(kind, ours, theirs)
+    if kind.comparison.is_discrete:
         differing = [row.number for row, a, b in zip(rows, ours, theirs, strict=True) if a != b]
         more = len(differing) - _MOST_LISTED
         listed = ", ".join(map(str, differing[:_MOST_LISTED]))
@@ -135,9 +128,21 @@ def agreement_of(
     return found
 
 
+def agreement_of_printed(kind: HeadKind, ours: Answers, theirs: Answers) -> dict[str, Any]:
+    """The same figures, for answers in the form that a handed-over script prints."""
+
+    def judged(answer: dict[str, Any]) -> Any:
+        value = answer.get(kind.judged_by, "")
+        if kind.comparison is Comparison.ENTITIES:
+            return [[one.get("start"), one.get("end"), one["label"]] for one in value]
+        return value.split() if kind.comparison is Comparison.WORDS else value
+
+    return _figures(kind, list(map(judged, ours)), list(map(judged, theirs)))
+
+
 def classes_of(rows: Sequence[Row], head: str, names: Sequence[str]) -> list[int]:
     """Each row's label as the model's class: by its name in any case, or else its number."""
-    if head != "classifier":
+    if head != CLASSIFIER.name:
         raise Failure("unsupported", f"labels need a classifier, and this is a model for: {head}")
     by_name = {name.casefold(): number for number, name in enumerate(names)}
     by_number = {form: n for n in range(len(names)) for form in (f"{n}", f"{n}.0")}

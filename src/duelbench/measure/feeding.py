@@ -1,16 +1,19 @@
 """Make a workload's inputs, once for all its setups."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from duelbench.catalog.heads import GENERATION
 from duelbench.cells import Cell, Race
-from duelbench.data.rows import Row, rows_of
+from duelbench.data.rows import Row, Rows, rows_of
 from duelbench.errors import BadInput, StoreError
-from duelbench.inputs import random_ids
+from duelbench.inputs import InputFiles, random_ids
+from duelbench.keys import Workload
 from duelbench.measure import agreement
 from duelbench.measure.pool import Pool
 from duelbench.measure.process import Failure
@@ -19,22 +22,30 @@ from duelbench.media import TEXT
 from duelbench.results import NO_INPUTS
 from duelbench.worker.replies import Encoded, Opened
 
-_FILES = ("timed.npz", "checked.npz", "all.npz", "calibration.npz", "rows.json")
+#: How many rows are held against the makers' own code.
+SAMPLED_TEXTS, SAMPLED_FILES = 16, 8
+#: On how many rows that code shows what a typed ``seq_len`` does to the answers.
+_MOST_RECUT = 60
 
 
 @dataclass(frozen=True)
 class Feed:
-    timed: Path
-    checked: Path  # for the output check
-    every_row: Path  # for agreement
-    calibrated: Path
-    scratch: Path
+    files: InputFiles
     # Only with data, but for what was encoded of seeded images or audio
+    sampled: tuple[Row, ...] = ()  # those that are held against the makers' code
     rows: tuple[Row, ...] = ()  # those that are judged
     classes: list[int] | None = None
     encoded: Encoded | None = None
     #: By the names of ``Readings``.
     readings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def timed(self) -> Path:
+        return self.files.timed
+
+    @property
+    def checked(self) -> Path:
+        return self.files.checked
 
     @property
     def calls_per_pass(self) -> int:
@@ -43,7 +54,7 @@ class Feed:
     @property
     def calibration(self) -> Calibration | None:
         digest = self.encoded and self.encoded["calibration"]
-        return Calibration(self.calibrated, digest) if digest else None
+        return Calibration(self.files.calibration, digest) if digest else None
 
     def answers_from(
         self, worker: Worker, theirs: list[Any] | None = None, is_joined: bool = False
@@ -51,41 +62,47 @@ class Feed:
         """In the order of the rows. A generator is led along the reference's text, ``theirs``."""
         assert self.encoded
         order = np.argsort(np.argsort(self.encoded["order"]))  # among the judged rows
-        is_led = self.encoded["head"] == "generation"
+        is_led = self.encoded["head"] == GENERATION.name
         given = [theirs[place] for place in order] if theirs and is_led else None
         if is_joined:
-            answers = worker.answers_together(self.every_row)
+            answers = worker.answers_together(self.files.every_row)
         else:
-            answers = worker.answers(self.every_row, self.encoded["batches"], given)
+            answers = worker.answers(self.files.every_row, self.encoded["batches"], given)
         return [answers[place] for place in np.argsort(order)]
 
+    def printed_by(self, worker: Worker) -> list[Any]:
+        """Return its answers for the sample in the sample's order, as a script prints them."""
+        assert self.encoded
+        answers = worker.printed(self.files.sample, self.encoded["classes"])
+        return [answers[place] for place in np.argsort(self.encoded["sample_order"])]
+
+    def name_of_sampled(self, place: int) -> str:
+        """Return how a message names a row of the sample, whose text it must not quote."""
+        return f"row {number}" if (number := self.sampled[place].number) else "a made-up row"
+
     def delete(self) -> None:
-        for file in (self.timed, self.checked, self.every_row, self.calibrated, self.scratch):
+        for file in self.files:
             file.unlink(missing_ok=True)
 
 
 def feed_for(cell: Cell, opened: Opened, race: Race, pool: Pool) -> Feed:
     """All cells of its ``race`` time the same rows, and are judged on the same rows."""
-    timed, checked, every_row, calibrated, scratch = (
-        pool.scratch / f"{cell.workload.id}-{name}" for name in _FILES
-    )
-    feed = Feed(timed, checked, every_row, calibrated, scratch)
+    feed = Feed(InputFiles.at(stem := pool.scratch / cell.workload.id))
     try:
         if cell.workload.module:
             return _from_example(feed, cell, race, pool)
         if cell.workload.data:
-            return _from_data(feed, cell, race, pool)
+            return _from_data(stem, cell, race, pool)
         if opened["medium"] != TEXT:
-            scratch.write_text(json.dumps({"medium": opened["medium"], "rows": []}))
-            encoded = _encoded(feed, cell, pool)
+            encoded = _encoded(stem, cell, pool, {"rows": []})
             return replace(feed, encoded=encoded, readings=encoded["readings"])
-        for file in (timed, checked):
+        for file in (feed.timed, feed.checked):
             inputs = random_ids(
-                cell.workload, opened["vocab_size"], opened["pad_id"], file is checked
+                cell.workload, opened["vocab_size"], opened["pad_id"], file is feed.checked
             )
             inputs.save(file)
     except OSError as error:
-        raise StoreError.of("write", error.filename or timed, error) from None
+        raise StoreError.of("write", error.filename or stem, error) from None
     return feed
 
 
@@ -95,7 +112,9 @@ def _from_example(feed: Feed, cell: Cell, race: Race, pool: Pool) -> Feed:
     own = [one for one in race if one.workload.id == workload.id]
     newest = max(own, key=lambda one: (not one.setup.git_commit, one.setup.interpreter))
     maker = replace(newest, setup=replace(newest.setup, git_ref=None, git_commit=None))
-    files = [feed.timed, feed.checked, *[feed.calibrated] * any(c.setup.is_calibrated for c in own)]
+    files = [feed.timed, feed.checked]
+    if any(one.setup.is_calibrated for one in own):
+        files.append(feed.files.calibration)
     shape = workload.batch, workload.seq_len
     try:
         encoded = pool.ask_encoder(maker, "example", shape=shape, files=[*map(str, files)])
@@ -105,7 +124,7 @@ def _from_example(feed: Feed, cell: Cell, race: Race, pool: Pool) -> Feed:
     return replace(feed, encoded=encoded)
 
 
-def _from_data(feed: Feed, cell: Cell, race: Race, pool: Pool) -> Feed:
+def _from_data(stem: Path, cell: Cell, race: Race, pool: Pool) -> Feed:
     workload = cell.workload
     try:
         rows = rows_of(workload)
@@ -116,10 +135,12 @@ def _from_data(feed: Feed, cell: Cell, race: Race, pool: Pool) -> Feed:
     calibrated = rows.for_calibration(workload.seed) if calibrates else []
     places = {"timed": timed, "calibrated": calibrated}
     places["judged"] = rows.judged_for(workload, calibrated)
-    given = {"medium": rows.medium, "rows": [row.inputs for row in rows.chosen], **places}
-    feed.scratch.write_text(json.dumps(given | {"folder": workload.data}))
+    places["sample"] = sample_of(rows) if workload.task == "predict" else []
+    inputs = [inputs_of(row, rows.medium, workload) for row in rows.chosen]
+    given = {"medium": rows.medium, "rows": inputs, "most_recut": _MOST_RECUT, **places}
     judged = tuple(rows.chosen[place] for place in places["judged"])
-    encoded = _encoded(feed, cell, pool)
+    sampled = tuple(rows.chosen[place] for place in places["sample"])
+    encoded = _encoded(stem, cell, pool, given)
     classes = None
     if workload.labels:
         classes = agreement.classes_of(judged, encoded["head"], encoded["classes"])
@@ -128,12 +149,43 @@ def _from_data(feed: Feed, cell: Cell, race: Race, pool: Pool) -> Feed:
         "calibration_rows": len(calibrated) or None,
     }
     readings |= encoded["readings"]
-    return replace(feed, rows=judged, classes=classes, encoded=encoded, readings=readings)
+    return Feed(InputFiles.at(stem), sampled, judged, classes, encoded, readings)
 
 
-def _encoded(feed: Feed, cell: Cell, pool: Pool) -> Encoded:
+def sample_of(rows: Rows) -> list[int]:
+    """Return the places of the rows to hold against the makers' code. Every race has the same."""
+    return rows.from_shortest_to_longest(SAMPLED_TEXTS if rows.medium == TEXT else SAMPLED_FILES)
+
+
+def inputs_of(row: Row, medium: str, workload: Workload) -> tuple[str, ...]:
+    """Return its texts, or the whole path of its file."""
+    return row.inputs if medium == TEXT else (str(Path(str(workload.data), *row.inputs)),)
+
+
+def feed_of_sample(
+    cell: Cell, medium: str, sample: Sequence[Row], pool: Pool, longest: int
+) -> Feed:
+    """Make inputs of only these rows, which name any files by their whole paths.
+
+    ``padding=max_length`` pads them to ``longest``, unless that is 0.
+    """
+    stem, places = pool.scratch / f"{cell.workload.id}-sample", list(range(len(sample)))
+    given = {
+        "medium": medium,
+        "rows": [row.inputs for row in sample],
+        "timed": places[: cell.workload.batch],
+        "judged": places,
+        "sample": places,
+        "calibrated": [],
+        "most_recut": 0,
+        "longest": longest,
+    }
+    return Feed(InputFiles.at(stem), tuple(sample), encoded=_encoded(stem, cell, pool, given))
+
+
+def _encoded(stem: Path, cell: Cell, pool: Pool, given: dict[str, Any]) -> Encoded:
     workload = cell.workload
-    files = feed.scratch, feed.timed, feed.checked, feed.every_row, feed.calibrated
+    InputFiles.at(stem).rows.write_text(json.dumps(given))
     batching = workload.batch, workload.seq_len, workload.padding, workload.new_tokens
-    encoded: Encoded = pool.ask_encoder(cell, "encode", batching=batching, files=[*map(str, files)])
+    encoded: Encoded = pool.ask_encoder(cell, "encode", batching=batching, stem=str(stem))
     return encoded

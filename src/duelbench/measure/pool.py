@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from duelbench.cells import Cell
+from duelbench.data.rows import is_on_texts
 from duelbench.errors import StoreError
 from duelbench.measure import machine
 from duelbench.measure.checkouts import Checkouts
 from duelbench.measure.environment import python_of, threads_of, variables_of
 from duelbench.measure.exporters import Exporters
+from duelbench.measure.makers import Makers
 from duelbench.measure.process import Failure, Limits, Process
 from duelbench.measure.steadiness import Steadiness
 from duelbench.measure.worker import Worker
@@ -45,7 +47,7 @@ class Pool:
         self._cache = cache and {"cache_dir": str(cache.home), "cache_limit": cache.limit_bytes}
         self.limits, self.scratch, self._on_load = limits, scratch, on_load
         self.checkouts, self.steadiness = Checkouts(scratch), Steadiness()
-        self.exporters = Exporters()
+        self.exporters, self.makers = Exporters(), Makers(limits, scratch)
         self._workers: dict[str, Worker] = {}
         self._encoders: dict[str, Process] = {}
         #: Set by a search among the setups of ``task=predict``, where seconds count for more than
@@ -79,7 +81,7 @@ class Pool:
         key = repr((python_of(setup), setup.env, threads, job.module_dir))
         process = self._encoders.pop(key, None)
         # A tokeniser needs no framework, whose import would take most of the time.
-        is_plain = self.is_hurried and cell.workload.seq_len and not job.trust_remote_code
+        is_plain = self.is_hurried and is_on_texts(cell.workload) and not job.trust_remote_code
         variables = variables_of(cell) | ({"USE_TORCH": "0", "USE_TF": "0"} if is_plain else {})
         if job.module:  # or TensorFlow would take a whole card to make a few tensors
             variables["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"

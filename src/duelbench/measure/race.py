@@ -8,9 +8,11 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 
+from duelbench.catalog.heads import SPEECH
 from duelbench.cells import Cell, twin_of
+from duelbench.data.rows import is_on_texts
 from duelbench.keys import Measure
-from duelbench.measure import agreement, machine, outputs, stopping, turns
+from duelbench.measure import agreement, machine, outputs, stopping, turns, verifying
 from duelbench.measure.feeding import Feed, feed_for
 from duelbench.measure.pool import LoadWatch, Pool
 from duelbench.measure.process import Failure
@@ -97,26 +99,40 @@ class Round:
 
     def _prepare(self, cell: Cell) -> Prepared:
         feed = self._feed(cell)
+        self._pool.steadiness.digests_of_files(cell)
         prepared = (worker := self._pool[cell]).prepare(feed.timed, feed.checked, feed.calibration)
         assert worker.loaded is not None
         self._pool.steadiness.check(cell, worker.loaded["facts"] | prepared["facts"])
         return prepared
 
     def _read_reference(self, reference: Cell) -> None:
+        feed = self._feed(reference)
+        truth = verifying.truth_for(reference, feed, self._pool.makers) if feed.rows else None
         found = self._prepare(reference)["outputs"]
         if self._pool.steadiness.is_in_doubt(reference):
             self._pool[reference].retire()
             self._prepare(reference)
         outputs.check_finite(found)
-        if (feed := self._feed(reference)).rows:
+        if truth:
+            self._verify(reference, truth)
             one = reference.workload
-            is_joined = self._pool.is_hurried and one.batch == 1 and bool(one.seq_len)
+            is_joined = self._pool.is_hurried and one.batch == 1 and is_on_texts(one)
             answers = feed.answers_from(self._pool[reference], is_joined=is_joined)
             self._board.expected_answers[reference.computation] = answers
         self._board.expected[reference.computation] = found
         is_racing = reference.id in (cell.id for cell in self._board.race)
         if not is_racing and self._pool[reference].state is State.PREPARED:
             self._pool[reference].finish()
+
+    def _verify(self, reference: Cell, truth: verifying.Truth) -> None:
+        """Where the reference is wrong, so is every setup that shares its inputs."""
+        try:
+            verifying.verify(self._pool[reference], self._feed(reference), truth)
+        except Failure as failure:
+            if failure.status == "mismatch":
+                self._board.refutations[reference.computation] = failure
+            raise
+        self._board.truths[reference.computation] = truth
 
     def _race_in_groups(self, everyone: Group) -> None:
         if not everyone:
@@ -229,6 +245,8 @@ class Round:
             raise _Setback(cell, is_crowded=True)
 
     def _admit(self, cell: Cell) -> None:
+        if refutation := self._board.refutations.get(cell.computation):
+            raise refutation
         board, worker, prepared = self._board, self._pool[cell], self._prepare(cell)
         assert worker.loaded is not None
         if (expected := board.expected.get(cell.computation)) and not outputs.agree(
@@ -237,15 +255,18 @@ class Round:
             prepared = worker.reconsider() or prepared
         feed = self._feed(cell)
         if board[cell].prepare_s is None:
+            digests = self._pool.steadiness.digests_of_files(cell)
             board.note(
                 cell,
                 load_s=worker.loaded["load_s"],
                 prepare_s=prepared["prepare_s"],
                 model_size_mb=(size := prepared["model_bytes"]) and size / 1e6,
-                facts=worker.loaded["facts"] | prepared["facts"],
+                facts=worker.loaded["facts"] | prepared["facts"] | digests,
                 notes=(*prepared["notes"], *(feed.encoded["notes"] if feed.encoded else ())),
                 **feed.readings,
             )
+            if feed.rows:
+                self._note_truth(cell)
         board.note(cell, log=worker.log())
         outputs.check_finite(prepared["outputs"])
         if expected:
@@ -258,6 +279,15 @@ class Round:
             self._compare_with_twin(cell, expected)
         if feed.rows and not board[cell].agreement_rows and board[cell].accuracy is None:
             self._judge(cell, feed)
+
+    def _note_truth(self, cell: Cell) -> None:
+        board = self._board
+        truth = board.truths.get(cell.computation, verifying.Truth())
+        board.note(cell, verified_against=truth.name, **truth.of_the_cut)
+        if truth.lack and truth.lack.is_curable:
+            board.warn(cell, f"{truth.remark[0].upper()}{truth.remark[1:]}.")
+        elif truth.lack:
+            board.note(cell, notes=(*board[cell].notes, truth.remark))
 
     def _compare_with_twin(self, cell: Cell, expected: outputs.Packed) -> None:
         """By the references of the two, so that no accelerator's rounding counts as a change."""
@@ -278,7 +308,7 @@ class Round:
         if theirs:
             pieces = feed.encoded["classes"]
             board.note(cell, **agreement.agreement_of(head, feed.rows, ours, theirs, pieces))
-        if head == "speech" and (cut := sum(len(tokens) == limit for tokens in ours)):
+        if head == SPEECH.name and (cut := sum(len(tokens) == limit for tokens in ours)):
             board.warn(cell, _CUT_SHORT.format(limit, cut, len(ours)))
         if feed.classes:
             board.note(cell, **agreement.accuracy_of(feed.classes, ours, theirs))

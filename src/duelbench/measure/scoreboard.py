@@ -9,6 +9,7 @@ from duelbench.cells import Cell, Race, grouped
 from duelbench.measure import environment, machine, outputs
 from duelbench.measure.feeding import Feed
 from duelbench.measure.process import Failure
+from duelbench.measure.verifying import Truth
 from duelbench.results import Measurement, Progress
 from duelbench.secrecy import without_passwords
 from duelbench.version import __version__
@@ -22,11 +23,13 @@ class Scoreboard:
     def __init__(self, race: Race, memory_limit: int, so_far: Progress | None = None) -> None:
         self.race, self._memory_limit = race, memory_limit
         self.feeds: dict[str, Feed] = {}  # by the workload's id
-        # These three are by the cell's computation, within which alone outputs are checked.
+        # These are by the cell's computation, within which alone outputs are checked.
         alike = grouped(race, lambda cell: cell.computation)
         self.references = {key: outputs.reference_for(cells) for key, cells in alike.items()}
         self.expected_answers: dict[tuple[str, str], list[Any]] = {}
         self.expected: dict[tuple[str, str], outputs.Packed] = {}
+        self.truths: dict[tuple[str, str], Truth] = {}  # which the reference was held against
+        self.refutations: dict[tuple[str, str], Failure] = {}  # where it did not match them
         self.has_read: set[tuple[str, str]] = set()  # a reference is tried once
         self.turns_taken = self.started_ms = 0
         self._found = {c.id: Measurement(cell=c) for c in (*self.references.values(), *race)}

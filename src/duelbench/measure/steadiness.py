@@ -1,8 +1,9 @@
-"""Every worker of one module must get the same code and the same weights."""
+"""Every worker of one model must get the same code and the same weights."""
 
 from collections.abc import Mapping
 
 from duelbench.cells import Cell
+from duelbench.measure.checkpoint_digests import digests_of
 from duelbench.measure.process import Failure
 
 _CHANGED = {
@@ -18,6 +19,14 @@ class Steadiness:
         #: By the workload's id, the weights that each commit gave.
         self._weights: dict[str, set[str]] = {}
         self._confirmed: set[tuple[str | None, str | None]] = set()
+        self._digests: dict[str | None, dict[str, str]] = {}  # by the checkpoint's folder
+
+    def digests_of_files(self, cell: Cell) -> dict[str, str]:
+        """Return the hashes of a checkpoint's folder, which must be those that it had at first."""
+        source, digests = cell.workload.source, digests_of(cell.workload)
+        if digests and self._digests.setdefault(source, digests) != digests:
+            raise Failure("error", f"{source} changed while it was measured; run it again")
+        return digests
 
     def check(self, cell: Cell, facts: Mapping[str, str]) -> None:
         """Another interpreter, or other variables, may build another model by design."""

@@ -191,9 +191,13 @@ class Worker:
         self.retire()
         return _answers_in(reply)
 
-    def hand_over(self, folder: Path, rows: Path) -> Handed:
-        """Have it write its model, prepared as it is. ``rows`` holds the batches to score."""
-        reply: Handed = self._ask("hand_over", folder=str(folder), rows=str(rows))
+    def printed(self, file: Path, labels: list[str]) -> list[Any]:
+        """Return the answers for a few batches, as a handed-over script would print them."""
+        return _answers_in(self._ask("printed", file=str(file), labels=labels))
+
+    def hand_over(self, folder: Path) -> Handed:
+        """Have it write its model, prepared as it is."""
+        reply: Handed = self._ask("hand_over", folder=str(folder))
         return reply
 
     def turn(

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
-from duelbench.report import digits, wording
+from duelbench.report import digits, likeness, wording
 from duelbench.report.listing import Listing
 from duelbench.report.sections import Section, shape_of
-from duelbench.results import Result, percent_of
+from duelbench.results import UNVERIFIED, Result, percent_of
 
 
 def mark_of(*results: Result) -> str:
@@ -24,13 +24,21 @@ def with_mark(label: str, mark: str) -> str:
 
 
 def _agreement(result: Result) -> str:
+    return _share(result, result.agreement, result.agreement_low, result.agreement_high)
+
+
+def _neighbours(result: Result) -> str:
+    ends = result.neighbour_overlap_low, result.neighbour_overlap_high
+    return _share(result, result.neighbour_overlap, *ends)
+
+
+def _share(result: Result, value: float | None, low: float | None, high: float | None) -> str:
     if result.is_reference:
         return "reference"
-    if result.agreement is None:
+    if value is None:
         return "not measured"
-    low, high = result.agreement_low, result.agreement_high
     ends = "" if low is None or high is None else f"\n{percent_of(low, 1)} to {high * 100:.1f}"
-    return f"{percent_of(result.agreement)}%{ends}"
+    return f"{percent_of(value)}%{ends}"
 
 
 def _accuracy(result: Result) -> str:
@@ -41,7 +49,7 @@ def _accuracy(result: Result) -> str:
 
 
 def _units(result: Result) -> str:
-    return "rows" if result.seq_len else "files"
+    return "rows" if result.timed_tokens else "files"
 
 
 def _notes(results: list[Result]) -> list[str]:
@@ -52,11 +60,23 @@ def _notes(results: list[Result]) -> list[str]:
         if r.agreement_rows and not r.is_reference
     ]
     notes += [
+        f"Neighbours is the share of each row's ten nearest among those {r.agreement_rows:,.0f} "
+        "that stay the same."
+        for r in results
+        if r.neighbour_overlap is not None and not r.is_reference
+    ]
+    notes += [
         f"That leaves out the {r.calibration_rows:,.0f} {_units(r)} that int8_static was "
         "calibrated on, for every setup."
         for r in results
         if r.calibration_rows and r.agreement_rows
     ]
+    notes += [
+        f"On a sample of the {_units(r)}, the reference gave the answers of {r.verified_against}."
+        for r in results
+        if r.verified_against not in ("", UNVERIFIED)
+    ]
+    notes += [f"At {shape_of(r)}, {likeness.of_the_cut(r)}." for r in results if r.recut_rows]
     if any(result.accuracy_change is not None for result in results):
         notes.append("Below an accuracy stands its difference from the reference's, in points.")
     if any(result.timed.real_time_factor for result in results):
@@ -89,6 +109,8 @@ def listings_of(section: Section) -> list[Listing]:
         "speed": lambda result: wording.against_baseline(result) or "-",
         "agreement": _agreement,
     }
+    if any(result.neighbour_overlap is not None for result in results):
+        columns["neighbours"] = _neighbours
     if any(result.accuracy is not None for result in results):
         columns["accuracy"] = _accuracy
     if any(result.timed.real_time_factor for result in results):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from duelbench.cells import grouped
 from duelbench.decision import BASELINE, CONFIRMED, SEARCHED, Candidate, Decision
-from duelbench.report import digits
+from duelbench.report import digits, likeness
 from duelbench.report.listing import Listing
 from duelbench.results import percent_of
 
@@ -40,12 +40,13 @@ def _agreement(one: Candidate) -> str:
     if one.is_baseline:
         return "it is the reference"
     if one.agreement is None or one.agreement_low is None or one.agreement_high is None:
-        return "lossless: its outputs are PyTorch's within rounding"
+        within_rounding = "its outputs are PyTorch's within rounding"
+        return f"lossless: {within_rounding}" if one.lossless else within_rounding
     ends = f"{percent_of(one.agreement_low)} to {one.agreement_high * 100:.2f}"
     said = f"{percent_of(one.agreement)}% ({ends}), as the {one.agreement_measure}"
     said += f", on {one.agreement_rows:,} rows that neither calibration nor the search judged"
-    if one.neighbour_overlap is not None:
-        said += f"; it keeps {percent_of(one.neighbour_overlap, 1)}% of each row's ten neighbours"
+    if neighbours := likeness.of_neighbours(one):
+        said += f"; it keeps {neighbours}"
     return said + "; it is lossless" * one.lossless
 
 
@@ -63,6 +64,8 @@ def figures(one: Candidate) -> Iterator[tuple[str, str]]:
     p95 = _between(one.latency_p95_ms, one.latency_p95_low_ms, one.latency_p95_high_ms, " ms")
     yield "p95", p95 if one.latency_p95_ms else "not measured: the time allowed too few calls"
     yield "Agreement", _agreement(one)
+    if one.recut_rows:
+        yield "Cut rows", likeness.of_the_cut(one)
     if one.accuracy is not None:
         change = one.accuracy_change
         against = "" if change is None else f", {change * 100:+.2f} points against {BASELINE}"

@@ -17,7 +17,7 @@ _NAMED_IF_SEVERAL = ("weights", "seed", "data_digest", "columns", "labels", "hea
 
 class Shape(NamedTuple):
     batch: int
-    seq_len: int  # 0 for images and audio
+    seq_len: int  # 0 where no length was set
 
     def __str__(self) -> str:
         return f"{self.batch} x {self.seq_len}" if self.seq_len else f"batch {self.batch}"
@@ -61,7 +61,9 @@ def labels_of(results: Iterable[Result]) -> list[str]:
 
 def sections_of(results: Sequence[Result]) -> list[Section]:
     """Sweeps are never merged into one section: their timings were not taken side by side."""
-    optional = _NAMED_IF_SEVERAL + ("padding",) * (not any(r.seq_len for r in results))
+    optional = _NAMED_IF_SEVERAL + ("padding",) * (
+        not any(r.seq_len or r.timed_tokens for r in results)
+    )
     same = [key for key in optional if len({r.params.get(key) for r in results}) < 2]
     has_many_sweeps = len({result.sweep for result in results}) > 1
 

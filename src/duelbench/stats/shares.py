@@ -38,6 +38,17 @@ def resampled(figure: Callable[[NDArray[np.int64]], float], rows: int) -> Estima
     return Estimate(value, min(float(low), value), max(float(high), value))
 
 
+def resampled_likeness(figure: Callable[[NDArray[np.int64]], float], rows: int) -> Estimate:
+    """The bootstrap of a figure that is 1 at best, allowing for bad rows too rare to be seen.
+
+    Resampling cannot bring those up. So the lower end counts as 0 the largest share of rows that
+    so many could all have missed.
+    """
+    value, low, high = resampled(figure, rows)
+    seen = exact_share(rows, rows).low or 0
+    return Estimate(value, low and min(low, value * seen), high)
+
+
 def pooled_share(hits: NDArray[np.float64], counts: NDArray[np.float64]) -> Estimate:
     """All hits over all counts, where each row has several that are not independent.
 

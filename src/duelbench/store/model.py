@@ -3,33 +3,49 @@
 import os
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, get_args, get_origin
 
 from duelbench.media import TEXT
 from duelbench.store.connection import MlflowClient, talking_to
 
 
-def _signature(head: str, medium: str) -> Any:
-    from mlflow.models import ModelSignature
-    from mlflow.types.schema import AnyType, Array, ColSpec, DataType, Schema
+class Interface(NamedTuple):
+    """What a served model takes and gives."""
 
-    text, number, whole = DataType.string, DataType.double, DataType.long
-    outputs: dict[str, Any] = {
-        "classifier": {"label": text, "score": number},
-        "multi-label classifier": {"labels": Array(text), "scores": Array(number)},
-        "scorer": {"score": number},
-        "embedder": {"embedding": Array(number)},
-        "masked words": {"words": Array(text), "token_ids": Array(whole)},
-        "token classifier": {"entities": Array(AnyType())},
-        "question answering": {"text": text, "start": whole, "end": whole, "tokens": Array(whole)},
-        "speech": {"text": text},
-    }[head]
-    inputs = [ColSpec(text, "text") if medium == TEXT else ColSpec(DataType.binary, "file")]
-    if medium == TEXT and head != "embedder":
-        inputs.append(ColSpec(text, "text_pair", required=head == "question answering"))
-    return ModelSignature(Schema(inputs), Schema([ColSpec(t, n) for n, t in outputs.items()]))
+    medium: str
+    takes_pairs: bool
+    needs_pairs: bool
+    options: Mapping[str, str]  # each with its default
+    prints: Mapping[str, Any]  # each field of an answer, with its type
+
+
+def _signature(interface: Interface) -> Any:
+    from mlflow.models import ModelSignature
+    from mlflow.types.schema import (
+        AnyType,
+        Array,
+        ColSpec,
+        DataType,
+        ParamSchema,
+        ParamSpec,
+        Schema,
+    )
+
+    def type_of(hint: Any) -> Any:
+        if get_origin(hint) is list:
+            return Array(type_of(*get_args(hint)))
+        plain = {str: DataType.string, float: DataType.double, int: DataType.long}
+        return plain.get(hint, AnyType())
+
+    is_text = interface.medium == TEXT
+    inputs = [ColSpec(DataType.string, "text") if is_text else ColSpec(DataType.binary, "file")]
+    if interface.takes_pairs:
+        inputs.append(ColSpec(DataType.string, "text_pair", required=interface.needs_pairs))
+    outputs = [ColSpec(type_of(hint), name) for name, hint in interface.prints.items()]
+    params = [ParamSpec(name, DataType.string, usual) for name, usual in interface.options.items()]
+    return ModelSignature(Schema(inputs), Schema(outputs), ParamSchema(params) if params else None)
 
 
 def log_model(
@@ -37,11 +53,11 @@ def log_model(
     uri: str,
     run_id: str,
     folder: Path,
-    kind: tuple[str, str],
+    interface: Interface,
     loader: str,
     requirements: Sequence[str],
 ) -> str:
-    """Returns its URI. ``kind`` is the head and the medium, and ``loader`` a module's source."""
+    """Returns its URI. ``loader`` is the source of the module that serves it."""
     # Or the lock file of the project that we stand in would replace the model's requirements.
     os.environ.setdefault("MLFLOW_UV_AUTO_DETECT", "false")
     with talking_to(uri), tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
@@ -53,13 +69,16 @@ def log_model(
 
         experiment_id = client.get_run(run_id).info.experiment_id
         logged = client.create_logged_model(experiment_id, "model", source_run_id=run_id)
-        (module := Path(scratch, f"serve_{kind[1]}.py")).write_text(loader)
+        # A name of its own, since one program may load several models.
+        (module := Path(scratch, f"serve_{logged.model_id.replace('-', '_')}.py")).write_text(
+            loader
+        )
         mlflow.pyfunc.save_model(
             saved := os.path.join(scratch, "model"),
             loader_module=module.stem,
             data_path=str(folder),
             code_paths=[str(module)],
-            signature=_signature(*kind),
+            signature=_signature(interface),
             pip_requirements=[*requirements, "pandas"],
             mlflow_model=Model(run_id=run_id, model_id=logged.model_id),
         )

@@ -63,7 +63,10 @@ def views_of(sweep_id: str, results: Sequence[Result], is_numbered: bool = True)
     is_short = max(len(result.model) for result in results) <= _SHORT_MODEL
     lossy = [result for result in results if result.lossy]
     quality = "metrics.agreement" if any(r.agreement_rows for r in lossy) else "tags.notes"
-    figures = [*_FIGURES[:-1], *[quality] * bool(lossy), _FIGURES[-1]]
+    qualities = [quality] if lossy else []
+    if any(result.neighbour_overlap is not None for result in lossy):
+        qualities.append("metrics.neighbour_overlap")
+    figures = [*_FIGURES[:-1], *qualities, _FIGURES[-1]]
     middle = [_MODEL, *swept, *figures] if is_short else [*swept, *figures, _MODEL]
     listed = _table([*_HOW, *middle, *_MORE], results)
     listed |= {"searchFilter": of_sweep(sweep_id), "orderByKey": order, "orderByAsc": True}

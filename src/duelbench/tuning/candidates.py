@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from duelbench.cells import Cell, grouped
+from duelbench.data.rows import is_on_texts
 from duelbench.decision import Wishes
 from duelbench.frameworks import declaration_of, is_exact
 from duelbench.keys import INT8, Setup, Workload
@@ -121,7 +122,7 @@ def batches_in(space: Space, wishes: Wishes, rows: float) -> list[int]:
     """In rising order. The search begins with the middle one."""
     if typed := space.values_of("batch"):
         return sorted(int(str(batch)) for batch in typed)
-    usual = (_BATCHES if space.workload.seq_len else _FEWER)[space.baseline.device]
+    usual = (_BATCHES if is_on_texts(space.workload) else _FEWER)[space.baseline.device]
     wanted = {1, *usual} if wishes.max_p95_ms else set(usual)
     return sorted(b for b in wanted if b <= rows) or [1] if wishes.goal == "throughput" else [1]
 

@@ -5,25 +5,29 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from duelbench.catalog.heads import EMBEDDER
 from duelbench.cells import Cell, grouped
 from duelbench.data import rows as data
-from duelbench.decision import Wishes
+from duelbench.decision import USUAL_MIN_NEIGHBOURS, Wishes
 from duelbench.errors import BadInput, DuelbenchError
 from duelbench.frameworks import is_exact
+from duelbench.handover.handing import require_makers
 from duelbench.keys import Setup, Workload
-from duelbench.measure.agreement import MEASURES
+from duelbench.measure import verifying
+from duelbench.measure.agreement import FEWEST_FOR_NEIGHBOURS
 from duelbench.measure.feeding import Feed, feed_for
 from duelbench.measure.pool import Pool
 from duelbench.measure.process import Failure
 from duelbench.measure.worker import JOINED_TOKENS
 from duelbench.media import TEXT
 from duelbench.tuning import candidates, schedule
-from duelbench.tuning.figures import FEWEST_FOR_A_MEAN, rows_needed
+from duelbench.tuning.figures import rows_needed
 from duelbench.tuning.schedule import Sizes
 from duelbench.tuning.space import Space
 from duelbench.worker.replies import Surveyed
 
 _EXTRAS = {"torchao": "torchao", "nncf": "openvino"}
+_NOT_OF_THE_INPUT = ("oom", "crashed", "timeout", "mismatch")
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,7 @@ def field_of(space: Space, wishes: Wishes, pool: Pool) -> Field:
     try:
         return _field_of(space, wishes, pool)
     except Failure as failure:
-        kind = DuelbenchError if failure.status in ("oom", "crashed", "timeout") else BadInput
+        kind = DuelbenchError if failure.status in _NOT_OF_THE_INPUT else BadInput
         raise kind(f"cannot tune {space.workload.model}: {failure.reason.rstrip('.')}.") from None
 
 
@@ -88,12 +92,13 @@ def _field_of(space: Space, wishes: Wishes, pool: Pool) -> Field:
     plain = Cell(workload, space.baseline)
     pool.exporters.import_ahead(Cell(workload, setup) for setup in setups)
     survey, missing = _surveyed(plain, setups, pool)
+    wishes = _for_head(survey["head"], wishes)
     opened = pool[plain].open()
     if opened["longest"] and workload.positions > opened["longest"]:
         cure = f"use seq_len={opened['longest']} or less"
         raise Failure("too_long", f"it takes fewer than {workload.positions} tokens; {cure}")
     shapes = _shapes(space, wishes, opened["medium"], total or math.inf)
-    needed = _needed(survey["head"], wishes)
+    needed = _needed(wishes)
     missing.pop(space.baseline.id, None)  # which has just been opened
     notes = _on_missing(setups, missing, space)
     setups = [setup for setup in setups if setup.id not in missing]
@@ -107,9 +112,20 @@ def _field_of(space: Space, wishes: Wishes, pool: Pool) -> Field:
     elif emulated:
         notes.append(f"Not tried: {' and '.join(emulated)}, which this processor would emulate.")
     few = {"time_rows": 8, "judge_rows": 1} if found else {}
-    plain = Cell(replace(shapes[0], **few), space.baseline)  # type: ignore[arg-type]
-    feed = feed_for(plain, opened, (plain, *(replace(plain, setup=s) for s in setups)), pool)
-    item_s, peak_bytes = _tried(plain, feed, pool)
+
+    def tried_at(shape: Workload) -> tuple[Feed, float, int]:
+        first = Cell(replace(shape, **few), space.baseline)  # type: ignore[arg-type]
+        feed = feed_for(first, opened, (first, *(replace(first, setup=s) for s in setups)), pool)
+        return feed, *_tried(first, feed, pool)
+
+    try:
+        feed, item_s, peak_bytes = tried_at(shapes[0])
+    except verifying.PaddingMismatch:
+        if space.typed & {"batch", "padding"}:
+            raise
+        shapes = [replace(workload, batch=1, padding="longest")]
+        notes.append("Padding changes this model's answers, so only batch 1 competed.")
+        feed, item_s, peak_bytes = tried_at(shapes[0])
     left_out = [
         (Cell(shapes[0], setup), f"{package} is not installed")
         for setup, package in missing.values()
@@ -157,16 +173,25 @@ def _shapes(space: Space, wishes: Wishes, medium: str, rows: float) -> list[Work
     return [replace(space.workload, batch=batch, padding=padding) for batch, padding in pairs]
 
 
-def _needed(head: str, wishes: Wishes) -> int | None:
+def _for_head(head: str, wishes: Wishes) -> Wishes:
+    if head == EMBEDDER.name and wishes.min_neighbours is None:
+        return replace(wishes, min_neighbours=USUAL_MIN_NEIGHBOURS)
+    if head != EMBEDDER.name and wishes.min_neighbours is not None:
+        raise BadInput(f"--min-neighbours is for an embedder, not a {head}. Leave it out.")
+    return wishes
+
+
+def _needed(wishes: Wishes) -> int | None:
     """None where no number of rows would do."""
-    if "cosine" in MEASURES[head].name and wishes.min_agreement < 1:
-        return FEWEST_FOR_A_MEAN
-    return rows_needed(wishes.min_agreement)
+    needed = rows_needed(max(wishes.min_agreement, wishes.min_neighbours or 0))
+    return max(needed, FEWEST_FOR_NEIGHBOURS) if needed and wishes.min_neighbours else needed
 
 
 def _shortage(space: Space, wishes: Wishes, medium: str, rows: tuple[int, int, int | None]) -> str:
     """Why no lossy setup could show --min-agreement, if that is so."""
     (total, spare, needed), least = rows, f"--min-agreement {wishes.min_agreement:g}"
+    if (wishes.min_neighbours or 0) > wishes.min_agreement:
+        least = f"--min-neighbours {wishes.min_neighbours:g}"
 
     def is_enough(spare: int) -> bool:
         return needed is not None and spare - schedule.search_rows(spare, needed) >= needed
@@ -185,9 +210,16 @@ def _shortage(space: Space, wishes: Wishes, medium: str, rows: tuple[int, int, i
 
 
 def _tried(plain: Cell, feed: Feed, pool: Pool) -> tuple[float, int]:
-    """Its seconds for one item, and its peak. They serve to plan the time and the memory."""
+    """Its seconds for one item, and its peak. They serve to plan the time and the memory.
+
+    Raises unless it gives the makers' answers, since nothing could then be handed over.
+    """
     worker = pool[plain]
+    truth = verifying.truth_for(plain, feed, pool.makers) if feed.rows else None
     prepared = worker.prepare(feed.timed, feed.checked)
+    if truth:
+        require_makers(truth)
+        verifying.verify(worker, feed, truth)
     with pool.exporters.paused():
         calls_ms = worker.turn(1, 0, 0)["latency_ms"]
     worker.retire()

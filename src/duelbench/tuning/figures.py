@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from duelbench.analysis import compared
+from duelbench.catalog.heads import HEADS
 from duelbench.cells import Cell
 from duelbench.decision import Candidate, Wishes
 from duelbench.frameworks import is_exact
 from duelbench.measure.environment import threads_of
-from duelbench.report import digits
+from duelbench.report import digits, likeness
 from duelbench.results import Estimate, Result, Sample, percent_of
 from duelbench.stats import passes, shares
 from duelbench.stats.intervals import geometric_mean_of
@@ -22,8 +23,7 @@ from duelbench.stats.tail import p95_of
 MEMORY_ALLOWANCE = 0.1
 #: A lossless setup whose agreement is surely below this has a fault that the output check missed.
 _LEAST_OF_A_LOSSLESS = 0.99
-#: Of rows, below which resampling them says too little.
-FEWEST_FOR_A_MEAN = 20
+_MEANS = {kind.measure for kind in HEADS.values() if not kind.comparison.is_discrete}
 _MOST_ROWS_NAMED = 100_000
 
 
@@ -86,6 +86,17 @@ def candidate_of(cell: Cell, stage: Stage, speedup: Estimate | None, wishes: Wis
         agreement_rows=int(result.agreement_rows) if result.agreement_rows else None,
         agreement_measure=result.agreement_measure or None,
         neighbour_overlap=result.neighbour_overlap,
+        neighbour_overlap_low=result.neighbour_overlap_low,
+        neighbour_overlap_high=result.neighbour_overlap_high,
+        verified_against=result.verified_against or None,
+        recut_rows=int(result.recut_rows) if result.recut_rows else None,
+        cut_agreement=result.cut_agreement,
+        cut_agreement_low=result.cut_agreement_low,
+        cut_agreement_high=result.cut_agreement_high,
+        cut_agreement_rows=int(result.cut_agreement_rows) if result.cut_agreement_rows else None,
+        cut_neighbour_overlap=result.cut_neighbour_overlap,
+        cut_neighbour_overlap_low=result.cut_neighbour_overlap_low,
+        cut_neighbour_overlap_high=result.cut_neighbour_overlap_high,
         accuracy=result.accuracy,
         accuracy_change=result.accuracy_change,
         peak_memory_mb=memory_mb,
@@ -133,7 +144,18 @@ def misses_of(one: Candidate, wishes: Wishes) -> list[Miss]:
             shown = digits.above(high if value <= limit else value, limit)
             text = f"its {name} {said}{shown} {unit}, over the limit of {limit:,.5g}"
             found.append(Miss(high / limit, text))
-    return [*filter(None, [_too_unlike(one, wishes.min_agreement)]), *found]
+    of_answers = [_too_unlike(one, wishes.min_agreement), _too_few_neighbours(one, wishes)]
+    return [*filter(None, of_answers), *found]
+
+
+def _too_few_neighbours(one: Candidate, wishes: Wishes) -> Miss | None:
+    value, low, least = one.neighbour_overlap, one.neighbour_overlap_low, wishes.min_neighbours
+    if not least or one.lossless or (low is not None and low >= least):
+        return None
+    if value is None or low is None:
+        return Miss(math.inf, "its neighbours were not measured", True)
+    text = f"it keeps {likeness.of_neighbours(one)}, and needs surely {least * 100:g}%"
+    return Miss((1 - low) / max(1 - least, 1e-9), text, True)
 
 
 def _too_unlike(one: Candidate, least: float) -> Miss | None:
@@ -149,6 +171,8 @@ def _too_unlike(one: Candidate, least: float) -> Miss | None:
     if value <= least:
         return Miss(times_over, f"{text}, not above {wanted}", True)
     text += f" and may be {percent_of(low)}%, below {wanted}"
-    needed = "cosine" not in str(one.agreement_measure) and rows_needed(least, value)
+    # Of a mean, the lower end is the mean itself times that of rows which all agree.
+    is_mean = one.agreement_measure in _MEANS
+    needed = rows_needed(least / value) if is_mean else rows_needed(least, value)
     more = needed and needed > (one.agreement_rows or 0)
     return Miss(times_over, text + f"; about {needed:,} rows would show it" * bool(more), True)

@@ -7,10 +7,10 @@ import numpy as np
 
 from duelbench.cells import Cell, grouped
 from duelbench.decision import SEARCHED, Candidate, Wishes
-from duelbench.report import digits
+from duelbench.report import digits, likeness
 from duelbench.results import Estimate, percent_of
 from duelbench.tuning.candidates import family_of, key_of
-from duelbench.tuning.figures import FEWEST_FOR_A_MEAN, MEMORY_ALLOWANCE, Stage, candidate_of
+from duelbench.tuning.figures import MEMORY_ALLOWANCE, Stage, candidate_of
 
 #: The upper end of a p95 usually lies this far above the figure.
 _ROOM_FOR_A_P95 = 1.2
@@ -33,6 +33,9 @@ class Seen:
     def doubt(self) -> str:
         one = self.candidate
         if "agreement" in self.over:
+            if neighbours := likeness.of_neighbours(one):
+                cosine = percent_of(one.agreement or 0)
+                return f"its agreement was {cosine}%, and it kept {neighbours}"
             return (
                 f"its agreement was {percent_of(one.agreement or 0)}% on {one.agreement_rows} rows"
             )
@@ -50,9 +53,7 @@ def seen_in(stage: Stage, wishes: Wishes, anchor_score: float = 1) -> list[Seen]
         one = replace(candidate_of(cell, stage, Estimate(score), wishes), stage=SEARCHED)
         p95_ms = float(np.percentile([call.latency_ms for call in stage.samples[cell.id]], 95))
         over = {
-            "agreement": wishes.min_agreement
-            / max(one.agreement_high or 1, 1e-9)
-            * (not one.lossless),
+            "agreement": 0 if one.lossless else _shortfall(one, wishes),
             "memory": (result.memory_mb or np.inf)
             * (1 + MEMORY_ALLOWANCE)
             / (wishes.max_memory_mb or np.nan),
@@ -64,6 +65,14 @@ def seen_in(stage: Stage, wishes: Wishes, anchor_score: float = 1) -> list[Seen]
             Seen(cell, one, score, item_s, ready_s, {k: v for k, v in over.items() if v > 1})
         )
     return found
+
+
+def _shortfall(one: Candidate, wishes: Wishes) -> float:
+    """Return by how many times even the upper ends miss --min-agreement or --min-neighbours."""
+    return max(
+        wishes.min_agreement / max(one.agreement_high or 1, 1e-9),
+        (wishes.min_neighbours or 0) / max(one.neighbour_overlap_high or 1, 1e-9),
+    )
 
 
 def best_first(seen: Collection[Seen], ignoring: Collection[str] = ()) -> list[Seen]:
@@ -106,10 +115,14 @@ def finalists_of(
 
 
 def seems_to_agree(one: Seen, seen: Collection[Seen], wishes: Wishes) -> bool:
-    """Whether even the search's few rows put its agreement above the limit."""
+    """Whether even the search's few rows put its agreement above the limit.
+
+    They say too little of an embedder's neighbours, which are easier to keep among few rows.
+    """
+    if one.candidate.lossless or wishes.min_neighbours:
+        return one.candidate.lossless
     same = (s.candidate for s in seen if family_of(s.cell.setup) == family_of(one.cell.setup))
-    lows = (c.agreement_low or 0 for c in same if (c.agreement_rows or 0) >= FEWEST_FOR_A_MEAN)
-    return one.candidate.lossless or max(lows, default=0) >= wishes.min_agreement
+    return max((c.agreement_low or 0 for c in same), default=0) >= wishes.min_agreement
 
 
 def _variants(best: Sequence[Seen]) -> list[Seen]:

@@ -9,6 +9,7 @@ from safetensors import safe_open
 
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.helpers import with_pytorch
+from duelbench.worker.job import Job
 
 #: Each tensor's archive and its key there, under today's name for it.
 Stored = dict[str, tuple[Any, str]]
@@ -25,12 +26,16 @@ def fetch(checkpoint: Checkpoint) -> list[Path]:
     """As safetensors. Random weights have no files."""
     if checkpoint.job.weights == "random":
         return []
-    files = checkpoint.weight_files()
-    for index, file in enumerate(files):
-        if file.suffix == ".bin":  # a pickle that only PyTorch reads
-            files[index] = Path(checkpoint.job.scratch) / f"{index}.safetensors"
-            with_pytorch("convert.to_safetensors", checkpoint.job, str(file), str(files[index]))
-    return files
+    return [as_safetensors(file, checkpoint.job) for file in checkpoint.weight_files()]
+
+
+def as_safetensors(file: Path, job: Job) -> Path:
+    """A ``.bin`` is a pickle that only PyTorch reads, so another process converts it."""
+    if file.suffix != ".bin":
+        return file
+    converted = Path(job.scratch, f"{file.parent.name}-{file.stem}.safetensors")
+    with_pytorch("convert.to_safetensors", job, str(file), str(converted))
+    return converted
 
 
 def present_name(name: str, prefix: str) -> str:

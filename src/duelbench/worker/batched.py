@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from duelbench.cells import grouped
-from duelbench.inputs import SCORED, Inputs
+from duelbench.inputs import Inputs, without_asides
 from duelbench.worker.backend import Array, Outputs, Program
 
 Batch = Mapping[str, Array]
@@ -53,7 +53,7 @@ class Batched(Program):
 
 def arguments_in(batch: Batch) -> Batch:
     """What the model is given. Random ids get the mask that a tokeniser would give them."""
-    arguments = {name: array for name, array in batch.items() if name != SCORED}
+    arguments = without_asides(batch)
     if "input_ids" in batch:
         arguments.setdefault("attention_mask", np.ones_like(batch["input_ids"]))
     return arguments
@@ -61,9 +61,9 @@ def arguments_in(batch: Batch) -> Batch:
 
 def joined(rows: Sequence[Batch], most_tokens: int) -> Iterator[tuple[list[int], Batch]]:
     """Single texts of one length in batches, which need no padding, each with its rows' places."""
-    lengths = grouped(range(len(rows)), lambda place: rows[place]["input_ids"].size)
-    for length, places in lengths.items():
-        count = max(most_tokens // length, 1)
+    lengths = grouped(range(len(rows)), lambda place: rows[place]["input_ids"].shape)
+    for (windows, length), places in lengths.items():
+        count = max(most_tokens // (windows * length), 1)
         for part in (places[start : start + count] for start in range(0, len(places), count)):
             yield part, {name: np.concatenate([rows[p][name] for p in part]) for name in rows[0]}
 

@@ -1,9 +1,11 @@
 """What a model is and which class builds it, through transformers but without a framework."""
 
+import contextlib
 import importlib
 import inspect
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,12 +13,15 @@ from typing import Any
 import transformers
 
 from duelbench import positions
+from duelbench.catalog import heads
 from duelbench.inputs import Inputs
-from duelbench.media import AUDIO, MAIN_INPUTS, TEXT, medium_of
+from duelbench.media import AUDIO, MAIN_INPUTS, OF_ANY_LENGTH, TEXT, medium_of
+from duelbench.worker import tokenisers
 from duelbench.worker.backend import Architecture, Unavailable, Unsupported
-from duelbench.worker.heads import Head, head_of
+from duelbench.worker.head_detection import head_of
+from duelbench.worker.heads import Head
 from duelbench.worker.job import Job
-from duelbench.worker.model_config import parts_of, read_config
+from duelbench.worker.model_config import TIMM, parts_of, read_config
 from duelbench.worker.model_files import ModelFiles
 
 #: Under ``from ... import``, transformers hides this module where PyTorch is switched off.
@@ -44,11 +49,24 @@ class Checkpoint:
         self.config, self.notes = read_config(job, self.files)
         #: The class that the checkpoint was saved from.
         self.saved_as = str(next(iter(self.config.architectures or ()), ""))
+        if self.model_type == TIMM:  # whose config names no class
+            self.saved_as = "TimmWrapperForImageClassification" if self.config.num_labels else ""
         if self.quantization and job.weights == "random":
             raise Unsupported(
                 f"{job.model or job.source} is quantised ({self.quantization}), and random weights "
                 "would be plain floats; use weights=pretrained, or the unquantised model"
             )
+        text_config = self.config.get_text_config()
+        if self.finds_last_token_by_pad_id and getattr(text_config, "pad_token_id", None) is None:
+            # Without one, it refuses batches, and reads a single row's very last token.
+            with contextlib.suppress(Unavailable):  # random ids need no tokeniser
+                pad_id = 0 if job.config else tokenisers.id_that_ends_no_text(self.tokenizer)
+                self.config.pad_token_id = text_config.pad_token_id = pad_id
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        """Few workers ask for it, since it would add to their memory."""
+        return tokenisers.load_tokenizer(self.job, self.files)
 
     @property
     def model_type(self) -> str:
@@ -81,6 +99,8 @@ class Checkpoint:
     def kind(self) -> str:
         if self.is_one_half:
             return "decoder" if self.saved_as.endswith("ForCausalLM") else "encoder"
+        if self.saved_as.endswith("ForAudioClassification"):  # Whisper's has no decoder
+            return "encoder"
         if getattr(self.config, "is_encoder_decoder", False):
             return "encoder-decoder"
         if getattr(self.config, "is_decoder", False):
@@ -97,11 +117,26 @@ class Checkpoint:
     @property
     def has_lengths(self) -> bool:
         """Whether rows differ in length, as texts and waveforms do."""
-        return self.medium == TEXT or hasattr(self.config, "conv_stride")
+        return self.medium == TEXT or any(hasattr(self.config, name) for name in OF_ANY_LENGTH)
+
+    @property
+    def _classifies_texts(self) -> bool:
+        is_classifier = self.saved_as.endswith("ForSequenceClassification")
+        return self.job.task == "predict" and is_classifier and self.medium == TEXT
+
+    @property
+    def finds_last_token_by_pad_id(self) -> bool:
+        """A decoder's classifier reads the last token that is not the config's pad id."""
+        return self._classifies_texts and self.kind == "decoder"
 
     @property
     def pads_on_the_left(self) -> bool:
-        """A decoder goes on from a row's last position."""
+        """A decoder goes on from a row's last position, and XLNet's classifier reads it.
+
+        Any other row is padded on the right, where a token's position is the same in any batch.
+        """
+        if self._classifies_texts:
+            return getattr(self.config, "summary_type", None) == "last"
         return self.job.task == "generate" and self.kind == "decoder"
 
     @property
@@ -116,10 +151,14 @@ class Checkpoint:
     @cached_property
     def head(self) -> Head:
         if self.job.task == "generate":
-            return Head("speech" if self.medium == AUDIO else "generation")
+            return Head(heads.SPEECH if self.medium == AUDIO else heads.GENERATION)
         if self.job.task != "predict":
-            return Head("none")
-        return head_of(self.config, self.saved_as, None if self.job.config else self.files)
+            return Head(heads.NO_HEAD)
+        files = None if self.job.config else self.files
+        head = head_of(self.config, self.saved_as, self.medium, files)
+        if not head.pools_prompt and (prompt := head.prompt_for(self.job.prompt)):
+            return replace(head, unpooled_tokens=tokenisers.prompt_tokens(self.tokenizer, prompt))
+        return head
 
     @property
     def head_suffix(self) -> str:
@@ -250,19 +289,19 @@ class Checkpoint:
             )
         if self.job.task == "predict":
             # A classifier reads the pooler; a checkpoint may hold one that its head does not use.
-            if missing and self.head.kind != "embedder" and not self.head.is_per_token:
+            if missing and self.head.kind is not heads.EMBEDDER and not self.head.kind.is_per_token:
                 raise Unavailable(f"{self.job.source} lacks {missing[0]}, which its head needs")
             return []
         notes = [f"{self.job.source} has no pooler, so it got seeded weights"] if missing else []
-        heads = {_layer_of(name) for name in unused if not _NOT_A_HEAD.search(name)}
-        if heads:
-            notes.append(f"{self.job.source}: head dropped ({', '.join(sorted(heads))})")
+        dropped = {_layer_of(name) for name in unused if not _NOT_A_HEAD.search(name)}
+        if dropped:
+            notes.append(f"{self.job.source}: head dropped ({', '.join(sorted(dropped))})")
         return notes
 
     def facts(self) -> dict[str, str]:
         facts = {"version.transformers": transformers.__version__, "model_type": self.model_type}
         quantized = {"quantization": self.quantization} if self.quantization else {}
-        head = {"head": self.head.kind} if self.job.task == "predict" else {}
+        head = {"head": self.head.kind.name} if self.job.task == "predict" else {}
         return facts | head | quantized | self.files.facts
 
 

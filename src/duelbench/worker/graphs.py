@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -11,9 +12,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from duelbench.catalog import heads
 from duelbench.frameworks import exporter_of
 from duelbench.inputs import Array, Inputs
 from duelbench.worker import helpers
+from duelbench.worker.backend import Unavailable
 from duelbench.worker.cache import Cache, Entry
 from duelbench.worker.job import Job
 
@@ -56,7 +59,15 @@ class Graph(NamedTuple):
     @property
     def files(self) -> list[Path]:
         """Those that an engine reads."""
-        return [p for p in self.entry.folder.iterdir() if p.suffix not in (".json", ".npz")]
+        return _graph_files(self.entry.folder)
+
+    def copy_to(self, folder: Path) -> None:
+        """Raises unless the copies hold what was built. The cache itself checks only sizes."""
+        copies = [Path(shutil.copyfile(path, folder / path.name)) for path in self.files]
+        if _digest(copies)[:16] != self.facts["graph_digest"]:
+            raise Unavailable(
+                f"the cached graph is damaged; delete {self.entry.folder} to have it built again"
+            )
 
     @property
     def model_bytes(self) -> int:
@@ -77,6 +88,7 @@ class Graphs:
             def write(target: Path) -> None:
                 python, function = helpers.python_with_pytorch(job), f"{exporter_of(job)}.to_onnx"
                 helpers.call(python, function, job, str(target), *export)
+                _describe(target, json.loads((target / DESCRIPTION).read_text()))
 
             entries.append(self._cache.entry("onnx", key, write))
             return entries[-1]
@@ -93,7 +105,7 @@ class Graphs:
                 paths = map(str, (source.folder, target, rows))
                 told = helpers.call(sys.executable, how.function, job, *paths, how.settings)
                 description["facts"] |= told
-            (target / DESCRIPTION).write_text(json.dumps(description))
+            _describe(target, description)
             source.release()
 
         if how:
@@ -109,6 +121,16 @@ class Graphs:
         return Graph(entry, description, description["facts"] | own)
 
 
+def _graph_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.suffix not in (".json", ".npz"))
+
+
+def _describe(folder: Path, description: dict[str, Any]) -> None:
+    """Write a new graph's description, with the hash of its files among the tags."""
+    description["facts"]["graph_digest"] = _digest(_graph_files(folder))[:16]
+    (folder / DESCRIPTION).write_text(json.dumps(description))
+
+
 def graphs_of(checkpoint: "Checkpoint") -> Graphs:
     # No key could cover a checkpoint's own Python, which may import anything.
     job = checkpoint.job
@@ -120,12 +142,12 @@ def _key_of(checkpoint: "Checkpoint") -> dict[str, Any]:
     job, python = checkpoint.job, helpers.python_with_pytorch(checkpoint.job)
     return {
         "files": checkpoint.files.facts.get("model_commit") or _digest(_files_of(checkpoint)),
-        "model": [job.config, job.weights, job.seed, job.task],
+        "model": [job.config, job.weights, job.seed, job.task, checkpoint.head.unpooled_tokens],
         "variables": {n: v for n, v in job.env.items() if n.startswith(_READ_BY_THEM)},
         "libraries": helpers.versions_of(job, _EXPORTING)
         if python == sys.executable
         else helpers.call(python, f"{helpers.__name__}.versions_of", job, _EXPORTING),
-        "duelbench": _digest(sorted(Path(__file__).parent.rglob("*.py"))),
+        "duelbench": _digest([Path(heads.__file__), *sorted(Path(__file__).parent.rglob("*.py"))]),
     }
 
 

@@ -6,16 +6,16 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from duelbench.inputs import Inputs
 from duelbench.media import AUDIO, IMAGES, TEXT
 from duelbench.worker import helpers
 from duelbench.worker.backend import Program
 from duelbench.worker.checkpoint import Checkpoint
+from duelbench.worker.model_config import TIMM
 from duelbench.worker.replies import Handed
 
 _READERS = {TEXT: (), IMAGES: ("pillow",), AUDIO: ("scipy", "soundfile")}
+#: timm's processor is made of torchvision's transforms, whichever engine runs the model.
+_FOR_TIMM = ("timm", "torch", "torchvision")
 
 
 def copy_files(paths: Iterable[Path], folder: Path) -> None:
@@ -23,41 +23,45 @@ def copy_files(paths: Iterable[Path], folder: Path) -> None:
         shutil.copyfile(path, folder / path.name)
 
 
-def hand_over(backend: Any, program: Program, folder: Path, rows: Inputs) -> Handed:
+def hand_over(backend: Any, program: Program, folder: Path) -> Handed:
     """``backend`` is a built-in one with ``write_model``."""
-    # Here, since backends import this module, and a worker's memory should not hold tokenisers.
+    # Here, since backends import this module, and a worker's memory should not hold processors.
     from duelbench.worker import recordings
-    from duelbench.worker.texts import tokenizer_of
 
     checkpoint: Checkpoint = backend.checkpoint
-    head, medium = checkpoint.head, checkpoint.medium
+    medium = checkpoint.medium
     folder.mkdir()
     script, packages = backend.write_model(program, folder)
     # With the config, by which transformers picks a tokeniser's class.
     config = checkpoint.files.config()
     own_code = config.parent.glob("*.py") if checkpoint.job.trust_remote_code else ()
     copy_files([config, *own_code], folder)
-    saved = tokenizer_of(checkpoint) if medium == TEXT else recordings.processor_of(checkpoint)
-    saved.save_pretrained(folder)
-    names = recordings.pieces_of(checkpoint) if head.kind == "speech" else checkpoint.classes
-    (folder / "labels.json").write_text(json.dumps(names))
-    script |= {
-        "head": head.kind,
-        "medium": medium,
-        "lowers": bool(head.settings.get("do_lower_case")),
-        "is_grey": getattr(checkpoint.config, "num_channels", 3) == 1,
-        "longest": rows.longest,
-    }
-    weights = checkpoint.weight_files() if checkpoint.files.is_folder else []
-    packages = ("numpy", "transformers", *packages, *_READERS[medium])
+    if medium == TEXT:
+        checkpoint.tokenizer.save_pretrained(folder)
+        script |= _of_texts(checkpoint)
+    else:
+        recordings.processor_of(checkpoint).save_pretrained(folder)
+        script["is_grey"] = recordings.is_grey(checkpoint)
+        script["convolutions"] = recordings.convolutions_of(checkpoint)
+    (folder / "labels.json").write_text(json.dumps(recordings.labels_of(checkpoint)))
+    script |= {"activation": checkpoint.head.activation, "has_lengths": checkpoint.has_lengths}
+    packages = ["numpy", "transformers", *packages, *_READERS[medium]]
+    if checkpoint.model_type == TIMM:
+        packages += _FOR_TIMM
+    return {"script": script, "requirements": helpers.versions_of(checkpoint.job, packages)}
+
+
+def _of_texts(checkpoint: Checkpoint) -> dict[str, Any]:
+    from duelbench.worker import texts
+
+    head, padding = checkpoint.head, texts.padding_of(checkpoint)
     return {
-        "script": script,
-        "requirements": helpers.versions_of(checkpoint.job, packages),
-        "scores": _scores(program, rows, len(names)) if head.kind == "classifier" else [],
-        "weights_saved_s": max((path.stat().st_mtime for path in weights), default=None),
+        "own_limit": texts.own_limit(checkpoint),
+        "lowers": head.lowers,
+        "prompt": head.prompt_for(checkpoint.job.prompt),
+        "prompts": dict(head.prompts),
+        "is_prompt_fixed": not head.pools_prompt,
+        "is_cross_encoder": head.is_cross_encoder,
+        "padding_id": padding.token_id,
+        "pads_left": padding.is_left,
     }
-
-
-def _scores(program: Program, rows: Inputs, classes: int) -> list[float]:
-    logits = program.outputs_for(rows)["logits"].reshape(-1, classes).astype(float)
-    return list((1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)).tolist())

@@ -1,6 +1,7 @@
 """A model's config as transformers holds it, from a preset or a checkpoint."""
 
 import copy
+import importlib.util
 import inspect
 import json
 import re
@@ -14,6 +15,8 @@ from duelbench.worker.backend import Unavailable, Unsupported
 from duelbench.worker.job import Job
 from duelbench.worker.model_files import ModelFiles
 
+#: The model type under which transformers runs a checkpoint of timm's.
+TIMM = "timm_wrapper"
 #: These change only what a call returns or keeps, and every setup has to return the same.
 _SWITCHED_OFF = (
     *("torchscript", "output_hidden_states", "output_attentions", "output_router_logits"),
@@ -77,6 +80,10 @@ def _from_checkpoint(job: Job, files: ModelFiles) -> Any:
         raw = dict(json.loads(path.read_text("utf-8")))
     except (ValueError, TypeError) as error:
         raise Unavailable(f"config.json of {job.source} is no JSON; restore it ({error})") from None
+    if "pretrained_cfg" in raw:
+        raw.setdefault("model_type", TIMM)
+        if not importlib.util.find_spec("timm"):
+            raise Unavailable(f"{job.source} is a model of timm; run: pip install timm")
     is_remote = "AutoConfig" in raw.get("auto_map", {})
     if not (is_remote and job.trust_remote_code):
         if is_remote and raw.get("model_type") not in transformers.CONFIG_MAPPING:

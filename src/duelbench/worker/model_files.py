@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from duelbench.lookalikes import is_lfs_pointer, what_it_holds
 from duelbench.worker.backend import Unavailable
 
-_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
 class ModelFiles:
@@ -36,12 +36,14 @@ class ModelFiles:
 
     def weights(self) -> list[Path]:
         """In PyTorch's layout, as safetensors if there are any."""
-        for name in _WEIGHT_FILES:
-            if single := self.file(name):
+        # Out of the Hub's reach, the cache may hold them in a later format than the first.
+        must_know = self.is_folder or not self._has_cached_weights()
+        for name in WEIGHT_FILES:
+            if single := self.file(name, must_know):
                 return [self._whole(single)]
-            if index := self.file(name + ".index.json"):
+            if index := self.file(name + ".index.json", must_know):
                 return [self._shard(shard) for shard in self._shards_in(index)]
-        raise self._lacks(" or ".join(_WEIGHT_FILES), "add the weights, or use weights=random")
+        raise self._lacks(" or ".join(WEIGHT_FILES), "add the weights, or use weights=random")
 
     def _shards_in(self, index: Path) -> list[str]:
         try:
@@ -81,9 +83,13 @@ class ModelFiles:
                 names = huggingface_hub.list_repo_files(self.source, revision=self.revision)
         return Unavailable(f"{self.source} {what_it_holds(names) or f'has no {what}; {cure}'}")
 
-    def file(self, name: str) -> Path | None:
-        """None only where the checkpoint is known not to have it."""
-        path = Path(self.source, name) if self.is_folder else self._download(name)
+    def file(self, name: str, must_know: bool = True) -> Path | None:
+        """Return None where the checkpoint is known not to have it.
+
+        Out of the Hub's reach, an uncached file may exist or not. That raises ``Unavailable``,
+        or without ``must_know`` counts as absent.
+        """
+        path = Path(self.source, name) if self.is_folder else self._download(name, must_know)
         if not (path and path.is_file()):
             return None
         if is_lfs_pointer(path):
@@ -93,7 +99,7 @@ class ModelFiles:
             )
         return path
 
-    def _download(self, name: str) -> Path | None:
+    def _download(self, name: str, must_know: bool) -> Path | None:
         try:
             validate_repo_id(self.source)
         except errors.HFValidationError:
@@ -103,23 +109,38 @@ class ModelFiles:
             return Path(huggingface_hub.hf_hub_download(self.source, name, revision=self.revision))
         except errors.LocalEntryNotFoundError as error:
             if 404 in _statuses_in(error):  # a mirror's, which lacks the Hub's word for it
+                self._remember_absence(name)
                 return None
-            # The Hub was not reached. The cache may know that the file does not exist, and it may
-            # hold the weights in the next format.
-            if cached is not None or (name != "config.json" and self._has_cached_weights()):
+            # The Hub was not reached, but the cache may know that the file does not exist.
+            if cached is not None or not must_know or self._is_remembered_as_absent(name):
                 return None
-            raise self._refused(error) from error
+            raise self._refused(error, "it" if name == "config.json" else name) from error
         except errors.EntryNotFoundError:
             return None
         except (OSError, errors.HfHubHTTPError) as error:
             raise self._refused(error) from error
 
+    def _absence_mark(self, name: str) -> Path:
+        """huggingface_hub notes what the Hub lacks, but not what a mirror lacks."""
+        folder = huggingface_hub.cached_assets_path("duelbench", self.source, "absent")
+        return Path(folder, self.facts["model_commit"], name)
+
+    def _remember_absence(self, name: str) -> None:
+        with contextlib.suppress(OSError, KeyError):  # a cache that is read-only, or no commit yet
+            (mark := self._absence_mark(name)).parent.mkdir(parents=True, exist_ok=True)
+            mark.touch()
+
+    def _is_remembered_as_absent(self, name: str) -> bool:
+        with contextlib.suppress(OSError, KeyError):
+            return self._absence_mark(name).exists()
+        return False
+
     def _has_cached_weights(self) -> bool:
-        names = (name + ending for name in _WEIGHT_FILES for ending in ("", ".index.json"))
+        names = (name + ending for name in WEIGHT_FILES for ending in ("", ".index.json"))
         found = huggingface_hub.try_to_load_from_cache
         return any(isinstance(found(self.source, n, revision=self.revision), str) for n in names)
 
-    def _refused(self, error: BaseException) -> Unavailable:
+    def _refused(self, error: BaseException, name: str = "it") -> Unavailable:
         chain = list(_causes(error))
         codes = _statuses_in(error)
         if any(isinstance(one, errors.GatedRepoError) for one in chain):
@@ -131,7 +152,9 @@ class ModelFiles:
         elif codes & {401, 403, 404}:
             why = "the Hub does not show it; check its name and, if it is private, HF_TOKEN"
         elif huggingface_hub.constants.HF_HUB_OFFLINE:
-            why = "it is not in the cache, and HF_HUB_OFFLINE is set; unset that to download it"
+            why = (
+                f"{name} is not in the cache, and HF_HUB_OFFLINE is set; unset that to download it"
+            )
         else:
             first = next((one for one in chain[1:]), error)
             why = f"check the connection and the disk ({str(first).strip().partition(chr(10))[0]})"

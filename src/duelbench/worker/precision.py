@@ -1,19 +1,12 @@
-"""Which int8 is safe on this processor, and the tags on what an engine multiplied in."""
+"""The tags on what an engine multiplied in."""
 
-import os
-import platform
-import re
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from duelbench.keys import INT8
 from duelbench.worker.backend import Unsupported
 from duelbench.worker.job import Job
-
-#: Values of oneDNN's cap on instructions that leave no VNNI. OpenVINO and PyTorch obey it.
-_CAPS = ("SSE41", "AVX", "AVX2", "AVX512_CORE")
 
 
 class Product(NamedTuple):
@@ -23,15 +16,6 @@ class Product(NamedTuple):
     dtype: str
     #: The linear layers or convolutions that it stands for. 0 if it multiplies two activations.
     layers: int
-
-
-def weight_bits() -> int:
-    """Without VNNI, x86 adds pairs of products in 16 bits, which weights of 8 bits overflow."""
-    if platform.machine().lower() not in ("x86_64", "amd64"):
-        return 8
-    flags = "".join(file.read_text() for file in Path("/proc").glob("cpuinfo"))
-    caps = (os.environ.get(f"{name}_MAX_CPU_ISA", "").upper() for name in ("ONEDNN", "DNNL"))
-    return 8 if re.search(r"\bavx(512)?_vnni\b", flags) and not {*caps} & {*_CAPS} else 7
 
 
 def dtypes_of(products: Sequence[Product]) -> list[str]:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from duelbench.inputs import SCORED, Inputs
-from duelbench.worker.answers import ANSWERS
+from duelbench.inputs import Inputs
+from duelbench.portable.rows import SCORED, Decoding, Row, rows_in
 from duelbench.worker.backend import Array, Outputs
 from duelbench.worker.batched import Batch, Batched, are_numbers, arguments_in
 from duelbench.worker.checkpoint import Checkpoint
@@ -15,7 +15,8 @@ from duelbench.worker.checkpoint import Checkpoint
 
 class Predicting(Batched):
     def __init__(self, checkpoint: Checkpoint, inputs: Inputs) -> None:
-        self._head, self._classes = checkpoint.head, checkpoint.classes
+        self._kind = checkpoint.head.kind
+        self._decoding = Decoding(checkpoint.classes, checkpoint.head.activation)
         super().__init__(inputs)
 
     @abstractmethod
@@ -24,7 +25,7 @@ class Predicting(Batched):
 
     def _outputs_of(self, batch: Batch) -> Outputs:
         found = self.read(self.run(self.place(arguments_in(batch))))
-        if not self._head.is_per_token:
+        if not self._kind.is_per_token:
             return found
         length = batch["input_ids"].shape[1]  # which a bucket may have added to
         return {name: array[:, :length] for name, array in found.items()}
@@ -32,17 +33,19 @@ class Predicting(Batched):
     def outputs_for(self, inputs: Inputs) -> Outputs:
         parts: dict[str, list[Array]] = {}
         for batch in inputs.batches:
-            counts = batch.get(SCORED, ...) if self._head.is_per_token else ...
             for name, array in self._outputs_of(batch).items():
-                parts.setdefault(name, []).append(array[counts].reshape(-1))
+                parts.setdefault(name, []).append(array[batch.get(SCORED, ...)].reshape(-1))
         return {name: np.concatenate(arrays) for name, arrays in parts.items()}
 
+    def _rows_of(self, batch: Batch) -> list[Row] | None:
+        found = self._outputs_of(batch)
+        return rows_in(batch, found) if are_numbers(*found.values()) else None
+
     def answers(self, batch: Batch, given: Sequence[Any] | None) -> list[Any] | None:
-        found, answers = self._outputs_of(batch), []
-        if not are_numbers(*found.values()):
-            return None
-        for number in range(len(next(iter(found.values())))):
-            row = {name: array[number] for name, array in found.items()}
-            places = np.flatnonzero(batch[SCORED][number] if SCORED in batch else [])
-            answers.append(ANSWERS[self._head.kind](row, places, self._classes))
-        return answers
+        rows = self._rows_of(batch)
+        return rows and [self._kind.code.decide(row, self._decoding) for row in rows]
+
+    def printed(self, batch: Batch, labels: Sequence[str]) -> list[Any] | None:
+        """Return each row's answer as ``predict.py`` prints it, or None if one is no number."""
+        rows, decoding = self._rows_of(batch), self._decoding._replace(labels=labels)
+        return rows and [self._kind.code.answer(row, decoding) for row in rows]

@@ -1,6 +1,5 @@
 """Images and audio as batches, by the checkpoint's own processor."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,22 +7,25 @@ from typing import Any
 import numpy as np
 import transformers
 
+from duelbench.catalog import heads
 from duelbench.media import IMAGES
 from duelbench.worker.backend import Array, Unavailable, Unsupported
 from duelbench.worker.checkpoint import Checkpoint
-from duelbench.worker.texts import tokenizer_of
+from duelbench.worker.model_config import TIMM
+from duelbench.worker.tokenisers import pieces_of
 
 _USUAL_SIZE, _USUAL_RATE = 224, 16_000
 #: For a model that takes clips of any length.
 _SEEDED_CLIP_S = 5
-_FRAMES_PER_S = 100  # of Whisper's spectrogram
+_FRAMES_PER_S = 100  # of a spectrogram
 
 
 def processor_of(checkpoint: Checkpoint) -> Any:
     """None for a preset, and for a checkpoint that was saved without one."""
     job, files = checkpoint.job, checkpoint.files
     names = ("preprocessor_config.json", "processor_config.json")
-    if job.config or not any(map(files.file, names)):
+    is_timm = checkpoint.model_type == TIMM  # whose config.json describes its processor too
+    if job.config or not (is_timm or any(map(files.file, names))):
         return None
     is_image = checkpoint.medium == IMAGES
     auto = transformers.AutoImageProcessor if is_image else transformers.AutoFeatureExtractor
@@ -63,8 +65,10 @@ def seeded(
         sides = (size, size) if isinstance(size, int) else size
         shape = (getattr(config, "num_channels", 3), *sides)
         if processor:
+            from duelbench.portable.images import batch_of_images
+
             blank = [np.zeros((*sides, shape[0]), np.uint8)]
-            shape = processor(blank, input_data_format="channels_last")["pixel_values"][0].shape
+            shape = batch_of_images(processor, blank)["pixel_values"][0].shape
         found = {"pixel_values": noise(*shape)}
     elif checkpoint.model_type == "whisper":
         seconds = (frames := 2 * config.max_source_positions) / _FRAMES_PER_S
@@ -82,52 +86,49 @@ def seeded(
 class _Files:
     lengths: list[int]
     longest = 1
+    has_one_line_for_each_row = True
+    recut: Sequence[int] = ()
 
     def __init__(self, checkpoint: Checkpoint, paths: Sequence[Path]) -> None:
-        self._checkpoint, self._paths, self._processor = (
-            checkpoint,
-            paths,
-            processor_of(checkpoint),
-        )
+        self._checkpoint, self._paths = checkpoint, paths
+        self._processor, self.classes = processor_of(checkpoint), labels_of(checkpoint)
         self.notes: list[str] = []
         if not self._processor:
             source = checkpoint.job.model or checkpoint.job.source
             raise Unavailable(f"{source} has no processor; save it there with save_pretrained")
 
-    def _decode(self, path: Path) -> Any:
+    def _decode(self, path: Path) -> Array:
         raise NotImplementedError
 
-    def _decoded(self, place: int) -> Any:
+    def _decoded(self, place: int) -> Array:
         try:
             return self._decode(self._paths[place])
         except (OSError, RuntimeError, SyntaxError, ValueError) as error:
             name = self._paths[place].name
             raise Unavailable(f"{name} cannot be read; mend or remove it ({error})") from error
 
-    def preprocess(self, places: Sequence[int]) -> Any:
+    def preprocess(self, places: Sequence[int], least_length: int) -> dict[str, Array]:
         """What a deployment does for each batch, from the files on."""
         raise NotImplementedError
 
-    def batch(self, places: Sequence[int]) -> dict[str, Array]:
-        return _arguments(self._checkpoint, self.preprocess(places))
+    def batch(self, places: Sequence[int], least_length: int) -> dict[str, Array]:
+        return _arguments(self._checkpoint, self.preprocess(places, least_length))
 
 
 class Images(_Files):
     def __init__(self, checkpoint: Checkpoint, paths: Sequence[Path]) -> None:
         super().__init__(checkpoint, paths)
-        self.lengths, self.classes = [1] * len(paths), checkpoint.classes
+        self.lengths = [1] * len(paths)
 
-    def _decode(self, path: Path) -> Any:
-        from PIL import Image, ImageOps
+    def _decode(self, path: Path) -> Array:
+        from duelbench.portable.images import read_image
 
-        is_grey = getattr(self._checkpoint.config, "num_channels", 3) == 1
-        with Image.open(path) as image:
-            upright = ImageOps.exif_transpose(image).convert("L" if is_grey else "RGB")
-        return np.atleast_3d(np.asarray(upright))
+        return read_image(path, is_grey(self._checkpoint))
 
-    def preprocess(self, places: Sequence[int]) -> Any:
-        images = list(map(self._decoded, places))
-        return self._processor(images, input_data_format="channels_last")
+    def preprocess(self, places: Sequence[int], least_length: int) -> dict[str, Array]:
+        from duelbench.portable.images import batch_of_images
+
+        return batch_of_images(self._processor, [self._decoded(place) for place in places])
 
     def readings(self, places: Sequence[int], batches: Sequence[Any]) -> dict[str, float]:
         return {}
@@ -136,59 +137,65 @@ class Images(_Files):
 class Clips(_Files):
     def __init__(self, checkpoint: Checkpoint, paths: Sequence[Path], padding: str) -> None:
         super().__init__(checkpoint, paths)
-        self._rate, self._padding = self._processor.sampling_rate, padding
+        self._rate = self._processor.sampling_rate
         whole = [len(self._decoded(place)) for place in range(len(paths))]
-        if checkpoint.has_lengths:
-            self.longest = max(whole)
-        elif checkpoint.model_type != "whisper":
-            raise Unsupported(f"duelbench cannot batch clips for {checkpoint.model_type}")
-        elif padding != "longest":
-            raise Unsupported(f"Whisper pads every clip alike, so leave out padding={padding}")
-        else:
-            self.longest = self._processor.n_samples
+        self.longest = max(whole) if checkpoint.has_lengths else self._window()
+        if not convolutions_of(checkpoint) and padding != "longest":
+            name = checkpoint.model_type.capitalize()
+            raise Unsupported(f"{name} pads clips in its own way, so leave out padding={padding}")
         self.lengths = [min(length, self.longest) for length in whole]
         self._cut = sum(length > self.longest for length in whole)
         if self._cut:
-            window = f"Whisper's window of {self.longest / self._rate:g} s"
+            window = f"the model's window of {self.longest / self._rate:g} s"
             self.notes.append(f"{window} cut {self._cut:,} of {len(paths):,} clips")
-        self.classes = pieces_of(checkpoint) if checkpoint.head.kind == "speech" else []
+
+    def _window(self) -> int:
+        """Return how many samples a model hears that takes one length only."""
+        if hasattr(self._processor, "n_samples"):
+            return int(self._processor.n_samples)
+        if hasattr(self._processor, "max_length"):  # in frames
+            return int(self._processor.max_length * self._rate // _FRAMES_PER_S)
+        raise Unsupported(f"duelbench cannot batch clips for {self._checkpoint.model_type}")
 
     def _decode(self, path: Path) -> Array:
-        import soundfile
-        from scipy.signal import resample_poly
+        from duelbench.portable.clips import read_clip
 
-        channels, rate = soundfile.read(os.fsencode(path), dtype="float32", always_2d=True)
-        clip: Array = resample_poly(channels.mean(axis=1), self._rate, rate)
-        return clip
+        return read_clip(path, self._rate)
 
-    def preprocess(self, places: Sequence[int]) -> Any:
-        """The processor says whether there is a mask: some models were trained without one."""
-        is_fixed = self._padding == "max_length" or not self._checkpoint.has_lengths
-        return self._processor(
-            list(map(self._decoded, places)),
-            sampling_rate=self._rate,
-            return_tensors="np",
-            padding="max_length" if is_fixed else "longest",
-            max_length=self.longest if is_fixed else None,
+    def preprocess(self, places: Sequence[int], least_length: int) -> dict[str, Array]:
+        from duelbench.portable.clips import batch_of_clips
+
+        clips = [self._decoded(place) for place in places]
+        return batch_of_clips(
+            self._processor, clips, convolutions_of(self._checkpoint), least_length
         )
 
     def readings(self, places: Sequence[int], batches: Sequence[Any]) -> dict[str, float]:
         heard = sum(self.lengths[place] for place in places)
-        if self._checkpoint.has_lengths:
-            padded = sum(batch["input_values"].size for batch in batches)
+        if convolutions_of(self._checkpoint):
+            heard_share = heard / sum(batch["input_values"].size for batch in batches)
+        elif self._checkpoint.has_lengths:
+            heard_share = np.concatenate([b["attention_mask"].ravel() for b in batches]).mean()
         else:
-            padded = len(places) * self.longest
+            heard_share = heard / (len(places) * self.longest)
         return {
             "timed_audio_s": heard / self._rate,
-            "padding_share": 1 - heard / padded,
+            "padding_share": 1 - float(heard_share),
             "cut_rows": self._cut,
         }
 
 
-def pieces_of(checkpoint: Checkpoint) -> list[str]:
-    """Each id's part of a transcript, with a space wherever a word begins or ends."""
-    tokenizer = tokenizer_of(checkpoint)
-    space = getattr(tokenizer, "word_delimiter_token", None) or "Ġ"
-    silent = set(tokenizer.all_special_tokens) - {space}
-    pieces = tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
-    return ["" if one in silent else (one or "").replace(space, " ") for one in pieces]
+def is_grey(checkpoint: Checkpoint) -> bool:
+    return bool(getattr(checkpoint.config, "num_channels", 3) == 1)
+
+
+def convolutions_of(checkpoint: Checkpoint) -> list[tuple[int, int]]:
+    """Return the kernels and strides with which it reads a waveform, if it does."""
+    kernels, strides = (getattr(checkpoint.config, f"conv_{n}", ()) for n in ("kernel", "stride"))
+    return list(zip(kernels, strides, strict=False))
+
+
+def labels_of(checkpoint: Checkpoint) -> list[str]:
+    """Return the names of its classes, or for speech the piece of text of each id."""
+    is_speech = checkpoint.head.kind is heads.SPEECH
+    return pieces_of(checkpoint.tokenizer) if is_speech else checkpoint.classes

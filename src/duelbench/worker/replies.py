@@ -17,7 +17,7 @@ class Opened(TypedDict):
 
 class Surveyed(TypedDict):
     head: str
-    mask: str  # the token that a model of masked words fills in
+    needs_pairs: bool
     download_s: float
     missing: list[str]  # of the packages that were asked about
 
@@ -29,8 +29,39 @@ class Encoded(TypedDict):
     batches: int
     timed_batches: int
     calibration: str  # the digest of its inputs, if there are any
+    #: The rows for the check against the makers' code, as both sides are to get them.
+    sample: list[list[str]]
+    sample_order: list[int]  # their places, as they stand in their batches
+    #: Some of the rows that ``seq_len`` cuts otherwise than the model's own limit would.
+    recut: list[list[str]]
     readings: dict[str, float]
     notes: list[str]
+
+
+#: Of inputs that are one made-up batch.
+NO_ROWS: Encoded = {
+    "head": "",
+    "classes": [],
+    "order": [],
+    "batches": 0,
+    "timed_batches": 1,
+    "calibration": "",
+    "sample": [],
+    "sample_order": [],
+    "recut": [],
+    "readings": {},
+    "notes": [],
+}
+
+
+class MakersAnswer(TypedDict):
+    answer: dict[str, Any]
+    inputs: list[list[float]]  # the fingerprint of what each call of the model was given
+
+
+class MakersAnswered(TypedDict):
+    name: str  # of the code that answered
+    answers: list[MakersAnswer]
 
 
 class Loaded(TypedDict):
@@ -61,8 +92,6 @@ class Handed(TypedDict):
     #: What ``predict.py`` needs to know of the files, by the names in its template.
     script: dict[str, Any]
     requirements: dict[str, str]  # each package's version
-    scores: list[float]  # of a classifier, for the rows as they stand in their batches
-    weights_saved_s: float | None  # when a folder's weights were last written
 
 
 class Timed(TypedDict):

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from duelbench.frameworks import backend_of, refusal_of
-from duelbench.inputs import Inputs
+from duelbench.inputs import InputFiles, Inputs
 from duelbench.keys import INT8
 from duelbench.secrecy import HIDDEN
 from duelbench.worker import cores, digest, forking, memory, telemetry
@@ -27,6 +27,7 @@ from duelbench.worker.replies import (
     Handed,
     Imported,
     Loaded,
+    MakersAnswered,
     Opened,
     Prepared,
     Reconsidered,
@@ -45,12 +46,20 @@ class Session:
     _compilations = 0
     _peak_is_own = False
 
-    def encode(self, job: dict[str, Any], batching: list[Any], files: list[str]) -> Encoded:
-        """Batch the user's rows. A process that does this loads no model."""
+    def encode(self, job: dict[str, Any], batching: list[Any], stem: str) -> Encoded:
+        """Batch the user's rows into the files at ``stem``. That process loads no model."""
         _call_nobody(asked := Job(**job))
         from duelbench.worker.encoding import Batching, encode
 
-        return encode(asked, Batching(*batching), files)
+        return encode(asked, Batching(*batching), InputFiles.at(stem))
+
+    def ask_makers(self, job: dict[str, Any], questions: list[Any]) -> MakersAnswered:
+        """Answer rows with the outside code that users run. That process does nothing else."""
+        _call_nobody(asked := Job(**job))
+        with memory.collecting_seldom():
+            from duelbench.worker.makers import answers_of
+
+            return answers_of(asked, questions)
 
     def example(self, job: dict[str, Any], shape: list[Any], files: list[str]) -> Encoded:
         """Call a module's ``inputs``. This process, too, loads no model."""
@@ -191,10 +200,24 @@ class Session:
             answers.update(zip(places, found, strict=True))
         return {"answers": [answers[place] for place in sorted(answers)]}
 
-    def hand_over(self, folder: str, rows: str) -> Handed:
+    def printed(self, file: str, labels: list[str]) -> Answered:
+        """The answers for a whole file, as a handed-over script would print them."""
+        from duelbench.worker.predicting import Predicting
+
+        if not isinstance(self.program, Predicting):
+            raise Unsupported(f"{type(self.program).__name__} is no Predicting, which data needs")
+        answers: list[Any] = []
+        for batch in Inputs.load(file).batches:
+            if (found := self.program.printed(batch, labels)) is None:
+                return {"answers": None}
+            answers += found
+        self._settle()
+        return {"answers": answers}
+
+    def hand_over(self, folder: str) -> Handed:
         from duelbench.worker.handing import hand_over
 
-        return hand_over(self.backend, self.program, Path(folder), Inputs.load(rows))
+        return hand_over(self.backend, self.program, Path(folder))
 
     def turn(self, calls: int, lead_in: int = 0, core: int | None = None) -> Timed:
         """Time ``calls`` calls, after ``lead_in`` that only warm the caches. Begin on ``core``.

@@ -1,109 +1,158 @@
-"""Rows of text as batches, by the checkpoint's own tokeniser."""
+"""Rows of text as batches, by the checkpoint's own tokeniser and settings."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import transformers
 
-from duelbench.inputs import SCORED
-from duelbench.worker.backend import Array, Unavailable, Unsupported
+from duelbench.catalog import heads
+from duelbench.portable.rows import SCORED
+from duelbench.portable.texts import (
+    Padding,
+    Tokenised,
+    batch_of_texts,
+    tokenise_plainly,
+    with_prompt,
+)
+from duelbench.worker.backend import Array, Unsupported
 from duelbench.worker.checkpoint import Checkpoint
 
 _MASKED_SHARE = 0.15
+#: The window in which transformers' pipeline reads a question and its context.
+_QUESTION_WINDOW = 384
+#: A tokeniser without a limit names a number far above this.
+_NO_LIMIT = 10**9
 
 
-def tokenizer_of(checkpoint: Checkpoint) -> Any:
-    job, files = checkpoint.job, checkpoint.files
-    lacks = f"{job.source} has no tokeniser that loads; save it there with save_pretrained"
-    try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(
-            job.source,
-            revision=files.revision,
-            trust_remote_code=job.trust_remote_code,
-            # On the right, a token's position is the same in any batch.
-            padding_side="left" if checkpoint.pads_on_the_left else "right",
-        )
-    except (OSError, TypeError, ValueError, ImportError) as error:
-        raise Unavailable(f"{lacks} ({str(error).strip().partition(chr(10))[0]})") from error
-    if len(tokenizer) <= len(tokenizer.all_special_ids):  # transformers 5 makes up an empty one
-        raise Unavailable(lacks)
-    return tokenizer
+def own_limit(checkpoint: Checkpoint, new_tokens: int | None = None) -> int | None:
+    """Return the most tokens that the model's makers let a row keep, or None for any number."""
+    stated = checkpoint.head.token_limit or checkpoint.tokenizer.model_max_length
+    limits = [stated, checkpoint.architecture().longest]
+    if checkpoint.head.kind is heads.QUESTIONS:
+        limits.append(_QUESTION_WINDOW)
+    limit = min((int(one) for one in limits if one and one < _NO_LIMIT), default=None)
+    if limit and new_tokens and checkpoint.kind == "decoder":
+        return limit - new_tokens
+    return limit
+
+
+def padding_of(checkpoint: Checkpoint, least_length: int = 0) -> Padding:
+    tokenizer, of_the_model = checkpoint.tokenizer, checkpoint.architecture().pad_id
+    wanted = [tokenizer.pad_token_id, of_the_model, tokenizer.eos_token_id, 0]
+    if checkpoint.finds_last_token_by_pad_id:
+        wanted.insert(0, of_the_model)
+    token_id = next(one for one in wanted if one is not None)
+    return Padding(token_id, checkpoint.pads_on_the_left, least_length)
+
+
+def with_a_mask(checkpoint: Checkpoint, row: Sequence[str]) -> list[str]:
+    """Give a model of masked words something to fill in, where the text has no mask."""
+    if checkpoint.head.kind is heads.MASKED_WORDS:
+        mask = checkpoint.tokenizer.mask_token
+        return [text if mask in text else f"{mask} {text}" for text in row]
+    return list(row)
 
 
 class Texts:
     def __init__(
-        self, checkpoint: Checkpoint, rows: Sequence[Sequence[str]], seq_len: int, padding: str
+        self,
+        checkpoint: Checkpoint,
+        rows: Sequence[Sequence[str]],
+        seq_len: int | None,
+        new_tokens: int | None,
     ) -> None:
-        self._head, self._seed = checkpoint.head, checkpoint.job.seed
-        self._tokenizer, self._padding = tokenizer_of(checkpoint), padding
-        self.longest, self.classes, is_pair = seq_len, checkpoint.classes, len(rows[0]) == 2
-        if self._head.kind == "generation":
-            if is_pair:
-                raise Unsupported("generation takes one text, not a pair; name one in columns")
-            self._tokenizer.pad_token = self._tokenizer.pad_token or self._tokenizer.eos_token
-        if self._head.kind == "question answering" and not is_pair:
-            raise Unsupported("question answering takes a pair; add columns=[QUESTION,CONTEXT]")
-        if self._head.kind == "embedder":
-            if is_pair:
-                raise Unsupported("an embedder takes one text, not a pair; name one in columns")
-            lowers = self._head.settings.get("do_lower_case")
-            rows = [[(text.lower() if lowers else text).strip()] for (text,) in rows]
-        if seq_len <= (marks := self._tokenizer.num_special_tokens_to_add(is_pair)):
-            raise Unsupported(f"seq_len={seq_len} leaves no room beside {marks} special tokens")
-        self._rows = rows
-        whole = [len(self._tokenizer(*row, verbose=False)["input_ids"]) for row in rows]
-        self.lengths = [min(length, seq_len) for length in whole]
-        self.cut = sum(length > seq_len for length in whole)
-        self.notes = []
-        if self.cut:
-            self.notes.append(f"seq_len={seq_len} cut {self.cut:,} of {len(rows):,} rows")
-        if max(self.lengths) > (own := self._head.settings.get("max_seq_length") or seq_len):
-            self.notes.append(f"sentence-transformers would cut rows at {own} tokens")
+        """Without ``seq_len``, rows are cut only at the model's own limit."""
+        self._checkpoint, self._kind, self._rows = checkpoint, checkpoint.head.kind, rows
+        self._prompt = checkpoint.head.prompt_for(checkpoint.job.prompt)
+        self._padding, self.classes = padding_of(checkpoint), checkpoint.classes
+        own = own_limit(checkpoint, new_tokens)
+        self.limit = own if seq_len is None else seq_len
+        self._check(is_pair=len(rows[0]) == 2)
+        self.lengths: list[int] = []  # of each row's longest window
+        self._tokens: list[int] = []  # in all its windows
+        #: The places of the rows that ``seq_len`` makes other than the model's own limit would.
+        self.recut: list[int] = []
+        self._cut = self._windowed = 0
+        for place in range(len(rows)):
+            row = self._tokenised(place)
+            self.lengths.append(row.length)
+            self._tokens.append(sum(len(window["input_ids"]) for window in row.windows))
+            self._cut += row.is_cut
+            self._windowed += len(row.windows) > 1
+            if seq_len and seq_len != own and row.whole_length > min(seq_len, own or seq_len):
+                self.recut.append(place)
+        self.longest = seq_len or max(self.lengths)
+        self.has_one_line_for_each_row = not self._windowed
+        self.notes = self._notes(seq_len, own)
 
-    def preprocess(self, places: Sequence[int]) -> Any:
+    def _check(self, is_pair: bool) -> None:
+        kind, tokenizer = self._kind, self._checkpoint.tokenizer
+        if is_pair and kind.pairs is heads.Pairs.NEVER:
+            raise Unsupported(f"this {kind.name} takes one text, not a pair; name one in columns")
+        if not is_pair and kind.pairs is heads.Pairs.REQUIRED:
+            raise Unsupported(f"{kind.name} takes a pair; add columns=[QUESTION,CONTEXT]")
+        if kind is heads.QUESTIONS and not tokenizer.is_fast:
+            raise Unsupported("its tokeniser is written in Python, and cannot place an answer")
+        if kind is heads.TAGGER and self._prompt:
+            raise Unsupported("a token classifier would tag the prompt too; leave prompt out")
+        marks = tokenizer.num_special_tokens_to_add(is_pair)
+        if self.limit is not None and self.limit <= marks:
+            raise Unsupported(
+                f"a limit of {self.limit} tokens leaves no room beside {marks} special tokens; "
+                "raise seq_len, or lower new_tokens"
+            )
+
+    def _notes(self, seq_len: int | None, own: int | None) -> list[str]:
+        limit = f"seq_len={seq_len}" if seq_len else f"the model's limit of {own} tokens"
+        rows, notes = f"{len(self._rows):,} rows", []
+        if self._cut:
+            notes.append(f"{limit} cut {self._cut:,} of {rows}")
+        if self._windowed:
+            notes.append(f"{self._windowed:,} of {rows} are read in windows of {self.limit} tokens")
+        if seq_len and own and seq_len > own and self.recut:
+            notes.append(f"{limit} lets {len(self.recut):,} of {rows} pass the model's own {own}")
+        return notes
+
+    def _tokenised(self, place: int) -> Tokenised:
+        head, tokenizer = self._checkpoint.head, self._checkpoint.tokenizer
+        texts = with_prompt(self._rows[place], self._prompt, head.lowers)
+        if self._kind is heads.GENERATION:
+            return tokenise_plainly(tokenizer, texts, self.limit, return_token_type_ids=False)
+        tokenise = self._kind.code.tokenise if self._kind.is_per_token else tokenise_plainly
+        try:
+            tokenised: Tokenised = tokenise(tokenizer, texts, self.limit)
+        except ValueError as error:
+            raise Unsupported(f"a row cannot be read: {error}") from None
+        return tokenised
+
+    def preprocess(self, places: Sequence[int], least_length: int) -> dict[str, Array]:
         """What a deployment does for each batch."""
-        padding = "max_length" if self._padding == "max_length" else len(places) > 1
-        if padding and self._tokenizer.pad_token is None:
-            raise Unsupported("its tokeniser has no padding token; use batch=1 padding=longest")
-        return self._tokenizer(
-            *map(list, zip(*(self._rows[place] for place in places), strict=True)),
-            padding=padding,
-            truncation=True,
-            max_length=self.longest,
-            return_attention_mask=True,
-            return_special_tokens_mask=self._head.is_per_token,
-            return_token_type_ids=False if self._head.kind == "generation" else None,
-            return_tensors="np",
-        )
+        padding = self._padding._replace(least_length=least_length)
+        return batch_of_texts([self._tokenised(place) for place in places], padding)
 
-    def batch(self, places: Sequence[int]) -> dict[str, Array]:
-        encoded = self.preprocess(places)
-        batch = {name: array.astype(np.int64) for name, array in encoded.items()}
-        if not self._head.is_per_token:
-            return batch
-        scored = (batch.pop("special_tokens_mask") == 0) & (batch["attention_mask"] == 1)
-        for row, place in enumerate(places):
-            if self._head.kind == "question answering":
-                scored[row] &= np.equal(encoded.sequence_ids(row), 1)
-            elif self._head.kind == "masked words":
-                scored[row] = self._masked(batch["input_ids"][row], scored[row], place)
-        return batch | {SCORED: scored}
+    def batch(self, places: Sequence[int], least_length: int) -> dict[str, Array]:
+        batch = self.preprocess(places, least_length)
+        if self._kind is heads.MASKED_WORDS:
+            for line, place in enumerate(places):
+                if not batch[SCORED][line].any():
+                    self._mask(batch["input_ids"][line], batch[SCORED][line], place)
+        return batch
 
-    def _masked(self, ids: Array, words: Array, place: int) -> Array:
-        """Masks ``ids`` alike in any batch. A row that brings its own masks gets no others."""
-        mask_id, places = self._tokenizer.mask_token_id, np.flatnonzero(words)
-        if mask_id not in ids:
-            order = np.random.default_rng([self._seed, place]).permutation(places)
-            ids[order[: max(1, round(_MASKED_SHARE * len(places)))]] = mask_id
-        masked: Array = ids == mask_id
-        return masked
+    def _mask(self, ids: Array, scored: Array, place: int) -> None:
+        """Mask some words of a row that brings no masks of its own, alike in any batch."""
+        tokenizer, own_ids = self._checkpoint.tokenizer, ids[: self.lengths[place]]
+        marks = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+        words = np.flatnonzero(~np.isin(own_ids, list(marks)))
+        order = np.random.default_rng([self._checkpoint.job.seed, place]).permutation(words)
+        chosen = order[: max(1, round(_MASKED_SHARE * len(words)))]
+        ids[chosen], scored[chosen] = tokenizer.mask_token_id, True
 
     def readings(self, places: Sequence[int], batches: Sequence[Any]) -> dict[str, float]:
-        tokens = sum(self.lengths[place] for place in places)
+        tokens = sum(self._tokens[place] for place in places)
         positions = sum(batch["input_ids"].size for batch in batches)
-        return {
+        found = {
             "timed_tokens": tokens,
             "padding_share": 1 - tokens / positions,
-            "cut_rows": self.cut,
+            "cut_rows": self._cut,
         }
+        return found | ({"recut_rows": len(self.recut)} if self.recut else {})

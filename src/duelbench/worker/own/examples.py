@@ -14,7 +14,7 @@ from duelbench.worker.batched import Batch
 from duelbench.worker.job import Job
 from duelbench.worker.own.code import SEEDERS, Code, seed_all
 from duelbench.worker.own.shapes import KEYWORD, POSITIONAL, layout_of
-from duelbench.worker.replies import Encoded
+from duelbench.worker.replies import NO_ROWS, Encoded
 
 _CALIBRATION_CALLS = 8
 _UNUSED = "no input from {} has an axis of {}={}"
@@ -44,13 +44,8 @@ class Examples:
         asked = {"batch": batch, "seq_len": seq_len}
         notes = [_UNUSED.format(name, k, v) for k, v in asked.items() if v and v not in {1, *sizes}]
         return {
-            "head": "",
-            "classes": [],
-            "order": [],
-            "batches": 0,
-            "timed_batches": 1,
+            **NO_ROWS,
             "calibration": sets[2].digest if seeds else "",
-            "readings": {},
             "notes": notes + [_CONSTANT.format(name)] * (sets[0].digest == sets[1].digest),
         }
 

@@ -10,7 +10,6 @@ from duelbench.worker.backends.openvino import convert, programs
 from duelbench.worker.backends.openvino.engine import OpenVinoEngine
 from duelbench.worker.engine import feed_of
 from duelbench.worker.exported import ExportedBackend
-from duelbench.worker.handing import copy_files
 
 _IDLE_STREAMS = (
     "options.performance_hint=throughput shares a batch among {0} streams, so below batch={0} "
@@ -45,7 +44,7 @@ class OpenVinoBackend(OpenVinoEngine, ExportedBackend):
     def write_model(self, program: Any, folder: Path) -> tuple[dict[str, Any], list[str]]:
         """What its script has to know, and the packages that it needs."""
         assert self.graph
-        copy_files(self.graph.files, folder)
+        self.graph.copy_to(folder)
         script = {
             "inputs": convert.input_names(self.compiled),
             "outputs": self.checkpoint.head.outputs,

@@ -5,6 +5,7 @@ from typing import Any
 
 import openvino as ov
 
+from duelbench.portable.processor import safe_weight_bits
 from duelbench.worker import precision
 from duelbench.worker.backend import Unsupported
 from duelbench.worker.backends.openvino import convert
@@ -32,7 +33,7 @@ class OpenVinoEngine(Engine):
         return Export("float32")
 
     def conversion(self) -> Conversion:
-        bits = precision.weight_bits() if self.job.is_calibrated else None
+        bits = safe_weight_bits() if self.job.is_calibrated else None
         kind = "openvino_int8_static" if bits else "openvino"
         libraries = ("openvino", "nncf") if bits else ("openvino",)
         return Conversion(kind, f"{convert.__name__}.main", libraries, {"weight_bits": bits})

@@ -5,13 +5,12 @@ from typing import Any
 
 import onnxruntime as ort
 
+from duelbench.catalog.heads import COMPARED
 from duelbench.inputs import Inputs
 from duelbench.worker.backend import Array, Outputs, Program
 from duelbench.worker.backends.ort import predict
 from duelbench.worker.backends.ort.engine import LEVELS, OrtEngine
 from duelbench.worker.exported import ExportedBackend
-from duelbench.worker.handing import copy_files
-from duelbench.worker.heads import COMPARED
 from duelbench.worker.job import Job
 
 
@@ -30,7 +29,7 @@ class OrtBackend(OrtEngine, ExportedBackend):
     def write_model(self, program: Any, folder: Path) -> tuple[dict[str, Any], list[str]]:
         """What its script has to know, and the packages that it needs."""
         assert self.graph
-        copy_files(self.graph.files, folder)
+        self.graph.copy_to(folder)
         level = LEVELS[self.job.options.get("graph_optimization", "all")].name
         script = {"inputs": [one.name for one in self.session.get_inputs()], "level": level}
         return script, ["onnxruntime-gpu" if self.job.device == "cuda" else "onnxruntime"]

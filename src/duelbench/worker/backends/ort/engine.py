@@ -8,6 +8,7 @@ from typing import Any
 import onnxruntime as ort
 
 from duelbench.keys import INT8
+from duelbench.portable.processor import safe_weight_bits
 from duelbench.worker import nvidia, precision
 from duelbench.worker.backend import Unavailable, Unsupported
 from duelbench.worker.backends.ort.calls import feed_of
@@ -61,7 +62,7 @@ class OrtEngine(Engine):
         settings = {
             "fuses_as": self._fuses and [self.subject, self.kind],
             "int8": int8,
-            "weight_bits": int8 and precision.weight_bits(),
+            "weight_bits": int8 and safe_weight_bits(),
         }
         kind = "_".join(filter(None, ["ort", "fused" * self._fuses, int8]))
         return Conversion(kind, f"{__package__}.convert.main", ("onnxruntime", "onnx"), settings)

@@ -21,7 +21,6 @@ from duelbench.worker.backends.pytorch.programs import Headless
 from duelbench.worker.backends.pytorch.runtime import array_of
 from duelbench.worker.job import Job
 from duelbench.worker.serve import is_unexplained
-from duelbench.worker.texts import tokenizer_of
 
 #: The lengths of the example, of the probe, and of the search for a loop.
 _SHORT, _PROBED, _LONGER = 7, 11, 67
@@ -162,7 +161,7 @@ def _on_ids(backend: TorchBackend, shape: str) -> _Subject:
 def _has_token_types(backend: TorchBackend) -> bool:
     with contextlib.suppress(Unavailable):  # random ids need no tokeniser
         if not backend.job.config:
-            return "token_type_ids" in tokenizer_of(backend.checkpoint)("a", "b")
+            return "token_type_ids" in backend.checkpoint.tokenizer("a", "b")
     return False
 
 
@@ -198,7 +197,8 @@ def _with_head(backend: TorchBackend) -> _Subject:
     free = {0: "batch", 1: "length"} if checkpoint.has_lengths else {0: "batch"}
     axes = dict.fromkeys(example, free)
     for name, tensor in outputs.items():
-        is_sequence = checkpoint.head.is_per_token or (checkpoint.has_lengths and tensor.ndim > 2)
+        is_sequence = checkpoint.head.kind.is_per_token
+        is_sequence |= checkpoint.has_lengths and tensor.ndim > 2
         axes[name] = {0: "batch", 1: "steps"} if is_sequence else {0: "batch"}
     padded_row = {name: tensor[1:].contiguous() for name, tensor in other.items()}
     return _Subject(module, example, [*outputs], axes, probe=padded_row)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from duelbench.worker import precision
+from duelbench.portable.processor import safe_weight_bits
 from duelbench.worker.backend import Unavailable, Unsupported
 from duelbench.worker.job import Job
 
@@ -36,7 +36,7 @@ def quantize(model: Any, job: Job) -> tuple[dict[str, str], list[str]]:
         for name, layer in owner.named_children():
             if isinstance(layer, gpt2_layer):
                 setattr(owner, name, _as_linear(layer))
-    bits = precision.weight_bits()
+    bits = safe_weight_bits()
     # Its settings for the compiler are for GPUs, and would allow TF32 in the other products.
     how = Int8DynamicActivationInt8WeightConfig(set_inductor_config=False, reduce_range=bits < 8)
     quantize_(model, how)

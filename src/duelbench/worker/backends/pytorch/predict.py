@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from safetensors.torch import load_file
 
 from duelbench.inputs import Inputs
 from duelbench.worker.backend import Outputs
@@ -23,15 +24,16 @@ def tensors_for(model: Any, batch: Batch) -> dict[str, torch.Tensor]:
     return {n: in_dtype_of(model, torch.from_numpy(a)).to(model.device) for n, a in batch.items()}
 
 
-def _pooled(mode: str, hidden: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+def _pooled(mode: str, hidden: torch.Tensor, mask: torch.Tensor, first: int) -> torch.Tensor:
+    """``first`` is the first token that the mask keeps."""
     if mode == "cls":
-        return hidden[:, 0]
+        return hidden[:, first]
     if mode == "max":
         return hidden.masked_fill(mask == 0, torch.finfo(hidden.dtype).min).max(dim=1).values
     if mode == "lasttoken":
         mask = mask * (mask.cumsum(dim=1) == mask.sum(dim=1, keepdim=True))
     if mode == "weightedmean":
-        mask = mask * mask.cumsum(dim=1)
+        mask = mask * (mask.cumsum(dim=1) + first)
     count = mask.sum(dim=1).float()
     count = count.sqrt() if mode == "mean_sqrt_len_tokens" else count
     return (hidden * (mask / count[:, None]).to(hidden.dtype)).sum(dim=1)
@@ -45,11 +47,15 @@ class _Normalize(torch.nn.Module):
 def _layer(step: Step) -> torch.nn.Module:
     if not step.weights:
         return _Normalize()
-    weight, bias = step.arrays()
+    if step.weights.suffix == ".bin":
+        stored = torch.load(step.weights, "cpu", weights_only=True)
+    else:
+        stored = load_file(step.weights)
+    weight, bias = stored["linear.weight"], stored.get("linear.bias")
     dense = torch.nn.Linear(*weight.shape[::-1], bias=bias is not None)
-    dense.weight.data = torch.tensor(weight)
+    dense.weight.data = weight.float().clone()
     if bias is not None:
-        dense.bias.data = torch.tensor(bias)
+        dense.bias.data = bias.float().clone()
     return torch.nn.Sequential(dense, getattr(torch.nn, step.activation)())
 
 
@@ -60,6 +66,7 @@ class Headed(torch.nn.Module):
         super().__init__()
         self.model, self.names = model, tuple(names)
         self.outputs, self.poolings = head.outputs, head.poolings
+        self.unpooled_tokens, self.dimensions = head.unpooled_tokens, head.dimensions
         self.steps = torch.nn.Sequential(*map(_layer, head.steps)).to(model.device, model.dtype)
         self.eval()
 
@@ -69,8 +76,11 @@ class Headed(torch.nn.Module):
         if not self.poolings:
             return {name: found[name] for name in self.outputs if name in found}
         hidden, mask = found["last_hidden_state"], arguments["attention_mask"].unsqueeze(-1)
-        pooled = torch.cat([_pooled(mode, hidden, mask) for mode in self.poolings], dim=1)
-        return {"embedding": self.steps(pooled)}
+        if first := self.unpooled_tokens:
+            mask = mask * (mask.cumsum(dim=1) > first)
+        pooled = torch.cat([_pooled(mode, hidden, mask, first) for mode in self.poolings], dim=1)
+        vectors = self.steps(pooled)
+        return {"embedding": vectors[:, : self.dimensions] if self.dimensions else vectors}
 
 
 class Predict(Predicting):

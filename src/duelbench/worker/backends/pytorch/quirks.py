@@ -6,7 +6,7 @@ import inspect
 import re
 import sys
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -54,18 +54,35 @@ def _mend_transformer_xl(model: Any) -> None:
     owner.forward, owner._mended = defined["forward"], True
 
 
+def _mask_by_broadcasting(
+    batch_size: int,
+    cache_position: torch.Tensor,
+    kv_length: int,
+    kv_offset: int,
+    mask_function: Callable[..., torch.Tensor],
+    attention_mask: torch.Tensor | None = None,
+    **_unused: Any,
+) -> torch.Tensor:
+    """Build the mask of any layer, by calling its own rule once on all positions."""
+    device = cache_position.device
+    keys = torch.arange(kv_length, device=device) + kv_offset
+    rows = torch.arange(batch_size, device=device).view(-1, 1, 1, 1)
+    queries, head = cache_position.view(1, 1, -1, 1), keys.new_zeros(())
+    mask = mask_function(rows, head, queries, keys.view(1, 1, 1, -1)).expand(batch_size, -1, -1, -1)
+    return mask if attention_mask is None else mask & attention_mask[:, None, None, :].bool()
+
+
 @contextlib.contextmanager
 def traceable_masks() -> Iterator[None]:
     """transformers 4 builds causal masks with ``vmap``, which a tracer cannot record."""
     if not _BEFORE_5:
         yield
         return
-    from transformers.integrations.executorch import sdpa_mask_without_vmap
     from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS as masks
 
-    masks["sdpa"] = sdpa_mask_without_vmap
+    masks["sdpa"] = _mask_by_broadcasting
     try:  # eager attention's mask is made from that one, which it calls by name
-        with mock.patch("transformers.masking_utils.sdpa_mask", sdpa_mask_without_vmap):
+        with mock.patch("transformers.masking_utils.sdpa_mask", _mask_by_broadcasting):
             yield
     finally:
         del masks["sdpa"]

@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from transformers.pytorch_utils import Conv1D
 
-from duelbench.worker import precision
 from duelbench.worker.backends.pytorch.predict import Predict
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.handing import copy_files
@@ -27,9 +26,10 @@ def write_model(program: Predict, checkpoint: Checkpoint, folder: Path) -> dict[
         "inputs": program.headed.names,
         "outputs": head.outputs,
         "model_class": f"AutoModel{head.suffix}" if job.trust_remote_code else own_class,
+        "pad_id": checkpoint.config.pad_token_id if checkpoint.finds_last_token_by_pad_id else None,
         "poolings": head.poolings,
+        "unpooled_tokens": head.unpooled_tokens,
+        "dimensions": head.dimensions,
         "steps": [step.weights and step.activation for step in head.steps],
-        "is_dynamic": program.facts().get("shapes") == "dynamic",
-        "weight_bits": precision.weight_bits(),
         "has_conv1d": any(getattr(m, "was", None) is Conv1D for m in program.model.modules()),
     }

@@ -1,0 +1,1 @@
+"""What exists, as data. Nothing here imports a framework."""

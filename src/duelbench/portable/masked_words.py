@@ -1,0 +1,26 @@
+"""The likeliest word for each mask in a text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from duelbench.portable.rows import SCORED, Decoding, Row
+from duelbench.portable.texts import Tokenised, tokenise_plainly
+
+
+def tokenise(tokenizer: Any, texts: Sequence[str], limit: int | None) -> Tokenised:
+    tokenised = tokenise_plainly(tokenizer, texts, limit)
+    (window,) = tokenised.windows
+    window[SCORED] = window["input_ids"] == tokenizer.mask_token_id
+    return tokenised
+
+
+def decide(row: Row, decoding: Decoding) -> list[int]:
+    return list(row["logits"][row[SCORED]].argmax(axis=-1).tolist())
+
+
+def answer(row: Row, decoding: Decoding) -> dict[str, Any]:
+    token_ids = decide(row, decoding)
+    if not decoding.spell:
+        return {"token_ids": token_ids}
+    words = [decoding.spell([token_id]).strip() for token_id in token_ids]
+    return {"words": words, "token_ids": token_ids}

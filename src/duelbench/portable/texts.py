@@ -1,0 +1,67 @@
+"""From texts to a padded batch."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from duelbench.portable.rows import IS_FIRST, Array
+
+#: What one pass through the model reads: arrays with a value for each token, and single values.
+Window = dict[str, Array]
+
+
+class Tokenised(NamedTuple):
+    """One row. It has several windows only if its head reads a long text in parts."""
+
+    windows: list[Window]
+    whole_length: int  # in tokens, before any cut
+    is_cut: bool
+
+    @property
+    def length(self) -> int:
+        return max(len(window["input_ids"]) for window in self.windows)
+
+
+class Padding(NamedTuple):
+    token_id: int = 0
+    is_left: bool = False
+    least_length: int = 0  # 0 pads only as far as the longest row of the batch
+
+
+def with_prompt(texts: Sequence[str], prompt: str, lowers: bool) -> list[str]:
+    """Put the prompt before a text, or before the first text of a pair."""
+    prompted = [prompt + texts[0], *texts[1:]]
+    return [text.lower() for text in prompted] if lowers else prompted
+
+
+def tokenise_plainly(
+    tokenizer: Any, texts: Sequence[str], limit: int | None, **options: Any
+) -> Tokenised:
+    """Tokenise a text or a pair as one window of at most ``limit`` tokens."""
+    options |= {"return_attention_mask": True, "verbose": False}
+    encoded = tokenizer(*texts, **options)
+    whole_length = len(encoded["input_ids"])
+    is_cut = limit is not None and whole_length > limit
+    if is_cut:
+        encoded = tokenizer(*texts, truncation=True, max_length=limit, **options)
+    window = {name: np.array(values, np.int64) for name, values in encoded.items()}
+    return Tokenised([window], whole_length, is_cut)
+
+
+def batch_of_texts(rows: Sequence[Tokenised], padding: Padding) -> dict[str, Array]:
+    """Pad the rows' windows to one length, and stack them."""
+    windows = [window for row in rows for window in row.windows]
+    length = max(padding.least_length, *(row.length for row in rows))
+    batch = {}
+    for name, example in windows[0].items():
+        if example.ndim == 0:
+            batch[name] = np.stack([window[name] for window in windows])
+            continue
+        filler = padding.token_id if name == "input_ids" else 0
+        batch[name] = np.full((len(windows), length), filler, example.dtype)
+        for line, window in zip(batch[name], windows, strict=True):
+            start = length - len(window[name]) if padding.is_left else 0
+            line[start : start + len(window[name])] = window[name]
+    batch[IS_FIRST] = np.array([place == 0 for row in rows for place in range(len(row.windows))])
+    return batch

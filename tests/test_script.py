@@ -1,0 +1,233 @@
+"""A handed-over ``predict.py`` in production: it is what was measured, and takes any file."""
+
+import ast
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import shared
+import tiny_heads
+import tiny_media
+import tiny_odd
+from tiny_odd import LIMIT, TEXTS
+
+from duelbench.analysis import results_of
+from duelbench.catalog.heads import HEADS
+from duelbench.config.planning import plan_sweep
+from duelbench.handover.handing import hand_over
+from duelbench.handover.inlining import inlined
+from duelbench.measure.measuring import Observer, measure, open_pool
+from duelbench.measure.process import Failure
+from duelbench.portable.processor import safe_weight_bits
+
+pytestmark = pytest.mark.slow
+QUICK = ["task=predict", "measure.samples=1", "measure.warmup=0", "threads=1"]
+
+
+class Run:
+    """One measured cell, which can be handed over."""
+
+    def __init__(self, *keys):
+        with tempfile.TemporaryDirectory() as locks:
+            self.plan = plan_sweep([*dict.fromkeys([*keys, *QUICK]), f"lock_dir={locks}"]).plan
+            (race,) = measure(self.plan.cells, self.plan.settings)
+        (self.result,) = results_of(race, self.plan.settings)
+        assert self.result.status == "ok", self.result.reason
+
+    def hand_over(self, folder):
+        with open_pool(self.plan.settings, Observer(), None) as pool:
+            return hand_over(self.plan.cells[0], self.result, pool, folder, []).folder
+
+
+def handed_over(name, rows, *more):
+    def fill(folder):
+        Run(*tiny_odd.keys(name, rows), *more).hand_over(folder / "out")
+
+    return shared.folder(shared.name_for("script", name, more), fill) / "out"
+
+
+@pytest.fixture
+def embedder():
+    return handed_over("matryoshka", "texts", "framework=ort", "batch=4", "padding=sorted")
+
+
+def command(folder, lines, *options, **variables):
+    with tempfile.TemporaryDirectory() as place:
+        (file := Path(place, "lines.txt")).write_text("\n".join(lines))
+        words = [sys.executable, folder / "predict.py", file, *options]
+        return subprocess.run(words, capture_output=True, text=True, env=os.environ | variables)
+
+
+def imported(folder, code, **variables):
+    """What this code returns in a program that has imported the script as ``predict``."""
+    program = f"import json, os, predict\ndef main():\n {code}\nprint(json.dumps(main()))"
+    words = [sys.executable, "-B", "-c", program, "predict.py"]
+    environment = {"USE_TF": "0", "USE_TORCH": "0"} | os.environ | variables
+    return json.loads(subprocess.check_output(words, cwd=folder, env=environment))
+
+
+def expected(name):
+    return json.loads((tiny_odd.home() / "expected.json").read_text())[name]
+
+
+def test_embeddings_go_to_npy_with_the_chosen_prompt_and_their_line_numbers(embedder, tmp_path):
+    out = tmp_path / "vectors.npy"
+    done = command(embedder, ["", *TEXTS], "--prompt", "query", "--npy", out)
+    np.testing.assert_allclose(np.load(out), expected("embeddings")["query"], atol=1e-4)
+    assert done.stdout.splitlines()[3] == '{"line": 5, "row": 3}'
+    assert f"24 inputs, and 1 empty lines skipped. 1 cut at {LIMIT} tokens." in done.stderr
+    kept = out.read_bytes()
+    assert "File exists" in command(embedder, TEXTS, "--npy", out).stderr
+    assert out.read_bytes() == kept
+    failed = command(embedder, [*['"ba"'] * 90, "[1]"], "--json", "--npy", tmp_path / "part.npy")
+    assert "Error: line 91:" in failed.stderr and os.listdir(tmp_path) == ["vectors.npy"]
+
+
+def test_it_answers_before_its_input_has_ended(embedder):
+    words = [sys.executable, embedder / "predict.py", "/dev/stdin"]
+    with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdin.write(b"ba de\n" * 80)
+        process.stdin.flush()
+        assert json.loads(process.stdout.readline())["line"] == 1
+        assert process.communicate()[0].count(b"\n") <= 79 and process.returncode == 0
+
+
+def test_importing_it_leaves_the_callers_pytorch_on_and_refuses_what_is_no_list(embedder):
+    code = f"""
+ import transformers
+ refusals = []
+ for inputs, prompt in [("ba de", None), ([("ba", "de")], None), ([None], None), (["ba"], "q")]:
+  try: predict.predict(inputs, prompt)
+  except (TypeError, ValueError) as error: refusals.append(str(error))
+ return transformers.is_torch_available(), refusals, predict.predict({TEXTS!r})"""
+    has_pytorch, refusals, answers = imported(embedder, code, USE_TORCH="AUTO")
+    causes = ("takes a list of inputs", "not a pair", "must be text", "no prompt named q")
+    assert has_pytorch and all(c in said for c, said in zip(causes, refusals, strict=True))
+    vectors = [one["embedding"] for one in answers]
+    np.testing.assert_allclose(vectors, expected("embeddings")["document"], atol=1e-4)
+
+
+def test_a_tagger_has_the_pipelines_scores_under_each_aggregation():
+    folder, theirs = (
+        handed_over("tagger", "texts", "framework=ort", "batch=8"),
+        expected("entities"),
+    )
+    assert len({json.dumps(rows) for rows in theirs.values()}) == 5
+    code = f"return {{one: predict.predict({TEXTS!r}, one) for one in {[*theirs]}}}"
+    for strategy, answers in imported(folder, code).items():
+        ours = [one for answer in answers for one in answer["entities"]]
+        flat = [one for row in theirs[strategy] for one in row]
+        assert [[one["label"], one["start"], one["end"]] for one in ours] == [o[:3] for o in flat]
+        assert [one["score"] for one in ours] == pytest.approx([o[3] for o in flat], abs=1e-4)
+
+
+def test_a_model_that_was_measured_on_pairs_takes_only_pairs():
+    folder = handed_over("reranker", "pairs", "framework=ort", "dtype=int8")
+    done = command(folder, ["ba\tde fo", "no tab"])
+    (answer,) = map(json.loads, done.stdout.splitlines())
+    assert answer["score"] == pytest.approx(1 / (1 + np.exp(-answer["logit"])))
+    assert done.returncode == 1 and "line 2: this model takes a pair" in done.stderr
+    (from_python,) = imported(folder, 'return predict.predict([("ba", "de fo")])')
+    assert {"line": 1} | from_python == answer
+
+
+def test_weights_of_8_bits_do_not_start_without_vnni():
+    folder = handed_over("reranker", "pairs", "framework=ort", "dtype=int8")
+    done = command(folder, ["ba\tde"], ONEDNN_MAX_CPU_ISA="AVX2")
+    has_8_bits = safe_weight_bits() == 8 and os.uname().machine == "x86_64"
+    assert ("without VNNI" in done.stderr, not done.stdout) == (has_8_bits, has_8_bits)
+
+
+@pytest.mark.parametrize(
+    ("keys", "sign"),
+    [
+        ("framework=openvino", "SHAPES = [[1, 5], [1, 5], [1, 5]]"),
+        ("accelerator=compile options.dynamic=false", "shape[1] == 5"),
+    ],
+)
+def test_rows_of_one_length_get_the_measured_shape_and_longer_ones_their_answers(
+    tmp_path, keys, sign
+):
+    (data := tmp_path / "rows.txt").write_text("ba de fo\nki gu ba\n")
+    run = Run(f"checkpoint={tiny_heads.home()}/classifier", f"data={data}", *keys.split())
+    source = (run.hand_over(tmp_path / "out") / "predict.py").read_text()
+    assert sign in source and "LEAST_LENGTH = 5 " in source and "LIMIT = 512" in source
+    printed = command(tmp_path / "out", tiny_heads.TEXTS).stdout.splitlines()
+    labels = [["no", "yes"].index(json.loads(line)["label"]) for line in printed]
+    assert labels == tiny_heads.expected()["classifier"]
+
+
+@pytest.mark.parametrize(
+    ("name", "more"),
+    [("no pad id", "batch=4"), ("unpooled prompt", "prompt=query"), ("slow tagger", "batch=4")],
+)
+def test_pytorchs_script_keeps_a_checkpoints_odd_settings(name, more):
+    readme = (handed_over(name, "texts", more) / "README.md").read_text()
+    assert "own answers on 17 rows, and those of" in readme
+
+
+def test_clips_share_no_padding_where_the_model_would_hear_it(tmp_path):
+    run = Run(f"checkpoint={tiny_odd.home()}/hears padding", "framework=ort", "batch=2")
+    clips = sorted(map(str, (tiny_media.home() / "clips").iterdir()))[:4]
+    code = f"return predict.predict({clips}), [predict.predict([one])[0] for one in {clips}]"
+    together, alone = imported(run.hand_over(tmp_path / "out"), code)
+    assert [one["score"] for one in together] == pytest.approx([one["score"] for one in alone])
+
+
+def flip_a_bit(file):
+    """In place, and so that its size and its mtime stay."""
+    state, content = file.stat(), bytearray(file.read_bytes())
+    content[len(content) * 3 // 4] ^= 1
+    file.write_bytes(content)
+    os.utime(file, ns=(state.st_atime_ns, state.st_mtime_ns))
+
+
+def test_a_checkpoint_that_changed_after_the_run_is_refused_whatever_its_mtime(tmp_path):
+    folder = shutil.copytree(tiny_odd.home() / "pickled layer", tmp_path / "model")
+    run = Run(f"checkpoint={folder}", "seq_len=8")
+    parts = {
+        "model.safetensors": "weights",
+        "2_Dense/pytorch_model.bin": "weights",
+        "config.json": "labels or settings",
+        "1_Pooling/config.json": "labels or settings",
+        "tokenizer.json": "tokeniser or processor",
+    }
+    for name, part in parts.items():
+        flip_a_bit(folder / name)
+        with pytest.raises(Failure, match=f"the {part} of .* changed after the run"):
+            run.hand_over(tmp_path / "out")
+        flip_a_bit(folder / name)
+    run.result = replace(run.result, facts={"head": "embedder"})  # as an earlier release's
+    with pytest.raises(Failure, match="has no hash of"):
+        run.hand_over(tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_cached_graph_that_is_damaged_or_another_is_refused(tmp_path):
+    keys = ["framework=ort", "dtype=int8", "options.fusions=true", f"cache_dir={tmp_path}/cache"]
+    run = Run(f"checkpoint={tiny_heads.home()}/nli", "seq_len=8", *keys)
+    graph = tmp_path / "cache/graphs" / run.result.facts["graph_id"] / "model.onnx"
+    content, name = graph.read_bytes(), b"onnx.quantize"
+    graph.write_bytes(content.replace(name, name.upper()))
+    with pytest.raises(Failure, match=f"cached graph is damaged; delete {graph.parent}"):
+        run.hand_over(tmp_path / "out")
+    graph.write_bytes(content)
+    run.result = replace(run.result, facts=run.result.facts | {"graph_digest": "another"})
+    with pytest.raises(Failure, match="the graph that was measured is gone"):
+        run.hand_over(tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("reader", ["texts", "images", "clips"])
+def test_no_two_modules_of_a_script_define_one_name(reader):
+    for kind in (kind for kind in HEADS.values() if kind.prints):
+        body = ast.parse(inlined([reader, kind.module, "processor"], "").code).body
+        names = [getattr(one, "name", None) or ast.unparse(one.targets[0]) for one in body]
+        assert len(names) == len(set(names)) > 10
