@@ -1,4 +1,3 @@
-import importlib.util
 import os
 import shutil
 from pathlib import Path
@@ -6,9 +5,6 @@ from pathlib import Path
 import pytest
 import shared
 import warm
-
-# The GPU tests run where only the worker's dependencies are installed.
-HAS_DRIVER = all(map(importlib.util.find_spec, ("hydra", "mlflow")))
 
 # Tests run side by side, and threads that spin would take each other's cores.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -30,7 +26,8 @@ os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(shared.HOME / "inductor")
 
 
 def pytest_ignore_collect(collection_path, config):
-    if not HAS_DRIVER and config.getoption("markexpr") == "gpu" and collection_path.is_file():
+    """The GPU tests run where the other files' imports, such as Playwright, are not installed."""
+    if config.getoption("markexpr") == "gpu" and collection_path.is_file():
         return collection_path.name != "test_gpu.py"
     return None
 

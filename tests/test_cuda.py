@@ -167,6 +167,14 @@ def test_the_gpu_tests_are_collected_without_hydra_and_mlflow():
 
 
 @pytest.mark.slow
+def test_the_gpu_tests_are_collected_with_hydra_and_mlflow_but_without_the_dev_extra():
+    code = "import sys, pytest; sys.modules['playwright'] = None; sys.exit(pytest.main())"
+    command = [sys.executable, "-c", code, "-m", "gpu", "--collect-only", "-q"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.slow
 def test_the_gpu_check_runs_without_them_too():
     output = without_hydra_and_mlflow("benchmarks/gpu_check.py", "--rehearse", "torch")
     assert output.count("from the second clock") == 5 and "torch-eager: oom" in output
