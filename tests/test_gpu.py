@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tiny_heads
 import tiny_media
-from probe import job, lazily, ok, run
+from probe import SMALL, job, lazily, ok, run
 
 from duelbench.worker.digest import values_of
 
@@ -16,14 +16,18 @@ pytestmark = [
     pytest.mark.skipif(not shutil.which("nvidia-smi"), reason="no NVIDIA card"),
 ]
 
-MODES = {"torch": ("eager", "torchscript", "compile"), "tf": ("eager", "graph", "xla")}
-PACKAGES = {"torch": "torch", "tf": "tf_keras"}
+MODES = {
+    "torch": ("eager", "torchscript", "compile"),
+    "tf": ("eager", "graph", "xla"),
+    "jax": ("eager", "jit"),
+}
+PACKAGES = {"torch": ["torch"], "tf": ["tf_keras"], "jax": ["jax", "keras_hub"]}
 WIDE = {"model_type": "bert", "num_hidden_layers": 2, "vocab_size": 200}
 
 
 @pytest.fixture(scope="module", params=MODES)
 def framework(request):
-    if not importlib.util.find_spec(PACKAGES[request.param]):
+    if not all(map(importlib.util.find_spec, PACKAGES[request.param])):
         pytest.skip(f"{request.param} is not installed")
     return request.param
 
@@ -34,6 +38,9 @@ def answers(framework):
     jobs["tf32"] = job(WIDE, "eager", device="cuda", options={"tf32": "true"})
     jobs["sizes"] = job(WIDE, "eager", [(256, 512), (16, 512)], device="cuda")
     jobs["huge"] = job("xlnet", "eager", [(1, 1_000_000)], device="cuda")
+    if framework == "jax":  # which has no XLNet
+        long = SMALL["bert"] | {"max_position_embeddings": 2**20}
+        jobs["huge"] = job(long, "eager", [(1, 2**20)], device="cuda")
     jobs["no such card"] = job(WIDE, "eager", device="cuda", device_index=99)
     return lazily(framework, jobs)
 
@@ -62,7 +69,9 @@ def test_the_clock_waits_for_the_device(answers):
     assert large > 4 * small
 
 
-def test_the_allocators_peak_is_each_shapes_own(answers):
+def test_the_allocators_peak_is_each_shapes_own(framework, answers):
+    if framework == "jax":
+        pytest.skip("JAX cannot reset its peak")
     large, small = (answer["device_peak_bytes"] for answer in answers["sizes"])
     assert large > 4 * small > 4 * 16 * 512 * 768 * 4
 
@@ -77,39 +86,34 @@ def test_a_full_card_is_oom_and_a_missing_one_unavailable(answers):
     assert answers["no such card"][0]["status"] == "unavailable"
 
 
-def test_heads_give_the_answers_on_the_card_that_they_give_on_the_cpu(framework):
-    home, expected = tiny_heads.home(), tiny_heads.expected()
-    jobs = {
-        (name, mode): tiny_heads.job(home, name, mode, [(4, 24, "sorted")], device="cuda")
-        for name in ("nli", "entities", "embedder")
-        for mode in MODES[framework]
-    }
-    for (name, _), answers in lazily(framework, jobs).items():
+@pytest.mark.parametrize("name", ["nli", "entities", "embedder"])
+def test_heads_give_the_answers_on_the_card_that_they_give_on_the_cpu(framework, name):
+    if framework == "jax":
+        pytest.skip("JAX has no task=predict")
+    home, expected = tiny_heads.home(), tiny_heads.expected()[name]
+    for mode in MODES[framework]:
+        on_card = tiny_heads.job(home, name, mode, [(4, 24, "sorted")], device="cuda")
+        found = ok(run(framework, on_card))["answers"]
         if name == "embedder":
-            np.testing.assert_allclose(ok(answers)["answers"], expected[name], atol=2e-4)
+            np.testing.assert_allclose(found, expected, atol=2e-4)
         else:
-            assert ok(answers)["answers"] == expected[name]
+            assert found == expected
 
 
-def test_images_speech_and_generation_answer_on_the_card_as_on_the_cpu(framework):
-    home, expected = tiny_media.home(), tiny_media.expected()
+@pytest.mark.parametrize("name", ["resnet", "gpt2", "ctc", "whisper"])
+def test_images_speech_and_generation_answer_on_the_card_as_on_the_cpu(framework, name):
+    if framework == "jax" and name != "gpt2":
+        pytest.skip(f"KerasHub has no {name}")
+    home, expected = tiny_media.home(), tiny_media.expected()[name]
     # Reading clips takes soundfile, which a worker needs for nothing else. They are seeded here.
-    cases = {name: tiny_media.KINDS[name][2] for name in ("resnet", "gpt2")}
-    cases |= {"ctc": [], "whisper": []}
-    jobs = {
-        (name, mode, device): tiny_media.job(home, name, mode, [4], rows=rows, device=device)
-        for name, rows in cases.items()
-        for mode, device in (("eager", "cpu"), ("eager", "cuda"), (MODES[framework][-1], "cuda"))
-    }
-    on = {
-        device: lazily(framework, {key: one for key, one in jobs.items() if key[2] == device})
-        for device in ("cpu", "cuda")
-    }
-    for (name, *_), answers in on["cuda"].items():
-        assert ok(answers)["answers"] == expected[name][: len(cases[name])]
-        for key, theirs in ok(on["cpu"][name, "eager", "cpu"])["outputs"].items():
-            ours, theirs = values_of(ok(answers)["outputs"][key]), values_of(theirs)
-            assert np.linalg.norm(ours - theirs) < 1e-3 * np.linalg.norm(theirs), (name, key)
+    rows = [] if name in ("ctc", "whisper") else tiny_media.KINDS[name][2]
+    on_cpu = ok(run(framework, tiny_media.job(home, name, "eager", [4], rows=rows)))
+    for mode in ("eager", MODES[framework][-1]):
+        found = ok(run(framework, tiny_media.job(home, name, mode, [4], rows=rows, device="cuda")))
+        assert found["answers"] == expected[: len(rows)]
+        for key, theirs in on_cpu["outputs"].items():
+            ours, theirs = values_of(found["outputs"][key]), values_of(theirs)
+            assert np.linalg.norm(ours - theirs) < 1e-3 * np.linalg.norm(theirs), (mode, key)
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="torch is not installed")
