@@ -106,7 +106,8 @@ def test_format_4_opens_whole_and_gives_its_speed_up_again_from_whole_passes(her
     assert turned.speedup_low[0] == pytest.approx(1 / cells.speedup_high.iloc[1])
     assert "0 of 2 cells to measure" in here("resume", folder).err
     assert "have 2 cells." in here("rerun", "--filter", "params.data = 'sample'", "--dry-run").out
-    today = plan_sweep(shlex.split(stored["tags"]["command"])[1:]).plan.cells
+    # That release cut rows at 128 tokens unless it was told otherwise.
+    today = plan_sweep([*shlex.split(stored["tags"]["command"])[1:], "seq_len=128"]).plan.cells
     assert [cell.id for cell in today] == list(cells.cell_id)
 
 
@@ -138,7 +139,8 @@ def test_format_5_opens_whole_with_its_lossy_setup_marked(here):
     assert "% agreement" in here("report", folder).text
     assert "0 of 2 cells to measure" in here("resume", folder).err
     assert "have 2 cells." in here("rerun", "--filter", "params.data = 'sample'", "--dry-run").out
-    today = plan_sweep(shlex.split(stored["tags"]["command"])[1:]).plan.cells
+    # That release cut rows at 128 tokens unless it was told otherwise.
+    today = plan_sweep([*shlex.split(stored["tags"]["command"])[1:], "seq_len=128"]).plan.cells
     assert [cell.id for cell in today] == list(cells.cell_id)
 
 

@@ -1,7 +1,7 @@
 """What ``tune`` is asked for and what it decides, which is also the form of ``decision.json``."""
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 from duelbench.results import Estimate
@@ -94,11 +94,15 @@ class Decision:
     others: tuple[Candidate, ...]
     notes: tuple[str, ...] = ()
     model_uri: str | None = None
+    #: The document that it was read from, which is written again as it was, in its own format.
+    as_stored: dict[str, Any] | None = field(default=None, compare=False, repr=False)
 
     def document(self) -> dict[str, Any]:
         """The pick's fields stand at the top, and are null where nothing fits."""
+        if self.as_stored:
+            return self.as_stored
         pick = asdict(self.pick) if self.pick else {one.name: None for one in fields(Candidate)}
-        rest = {name: part for name, part in asdict(self).items() if name != "pick"}
+        rest = {n: part for n, part in asdict(self).items() if n not in ("pick", "as_stored")}
         return dict(json.loads(json.dumps({"format": 9, **pick, **rest})))
 
     @property
@@ -115,4 +119,5 @@ class Decision:
             others=tuple(Candidate(**one) for one in document["others"]),
             notes=tuple(document["notes"]),
             model_uri=document["model_uri"],
+            as_stored=document,
         )
