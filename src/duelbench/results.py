@@ -211,7 +211,8 @@ class Result(Readings):
         mark = f"{percent_of(self.agreement)}% agreement"
         if self.neighbour_overlap is None:
             return mark
-        return f"{mark}, {percent_of(self.neighbour_overlap, 1)}% of neighbours"
+        kept = percent_of(self.neighbour_overlap, 1)
+        return f"{mark}, {kept}% of neighbours among {self.agreement_rows:,.0f}"
 
     @property
     def label(self) -> str:

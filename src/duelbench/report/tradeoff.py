@@ -10,6 +10,7 @@ from matplotlib.ticker import FormatStrFormatter, MaxNLocator
 from duelbench.colours import colour_of
 from duelbench.decision import BASELINE, CONFIRMED, Candidate, Decision
 from duelbench.report.charts import INK, LINE, STYLE, WIDTH, Chart, Palette, svg_of, wrapped
+from duelbench.report.likeness import share_of
 
 _CAPTION = (
     "Speed against agreement. Finalists have their 95% intervals, and the pick has a ring. Grey "
@@ -31,12 +32,20 @@ def _has_a_place(one: Candidate) -> bool:
     return one.stage == CONFIRMED or one.agreement_high - one.agreement_low <= _WIDEST
 
 
+def _neighbours_of(one: Candidate) -> str:
+    """Return a second line for a lossy embedder's legend, since its cosine can flatter it."""
+    if one.lossless or one.is_baseline or one.neighbour_overlap is None:
+        return ""
+    kept = share_of(one.neighbour_overlap, one.neighbour_overlap_low, one.neighbour_overlap_high, 0)
+    return f"\n{kept} of neighbours among {one.agreement_rows:,}"
+
+
 def tradeoff_chart(decision: Decision) -> Iterator[Chart]:
     everyone = [*filter(None, [decision.pick]), *decision.others]
     shown = [one for one in everyone if one.speedup and _has_a_place(one)]
     if not (finalists := [one for one in shown if one.stage == CONFIRMED]):
         return
-    names = [wrapped(one.name) for one in finalists]
+    names = [wrapped(one.name) + _neighbours_of(one) for one in finalists]
     legend = 0.2 + LINE * sum(name.count("\n") + 1 for name in names)
     with matplotlib.rc_context(STYLE):
         figure = Figure((WIDTH, height := legend + 2.6))
