@@ -40,7 +40,8 @@ def hand_over(backend: Any, program: Program, folder: Path) -> Handed:
         checkpoint.tokenizer.save_pretrained(folder)
         script |= _of_texts(checkpoint)
     else:
-        recordings.processor_of(checkpoint).save_pretrained(folder)
+        if checkpoint.model_type != TIMM:  # whose processor is described in the config
+            recordings.processor_of(checkpoint).save_pretrained(folder)
         script["is_grey"] = recordings.is_grey(checkpoint)
         script["convolutions"] = recordings.convolutions_of(checkpoint)
     (folder / "labels.json").write_text(json.dumps(recordings.labels_of(checkpoint)))
