@@ -1,6 +1,6 @@
 """What the check against the makers' code adds to a sweep. The target is 15 s for DistilBERT.
 
-    python benchmarks/verification_time.py data=FILE [KEY=VALUE ...]
+python benchmarks/verification_time.py data=FILE [KEY=VALUE ...]
 """
 
 import sys

@@ -33,7 +33,7 @@ CASES = {
     "masked": "accelerator=compile",
     "embedder": "batch=4 padding=sorted",
     "resnet": "framework=openvino options.performance_hint=throughput batch=4",
-    "ctc": "batch=1",
+    "ctc": "batch=2",
 }
 #: A script holds each of these if it has that key, and not otherwise.
 SIGNS = {

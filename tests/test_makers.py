@@ -58,6 +58,7 @@ def raced(tmp_path):
         ("pickled layer", "texts", "framework=torch,tf", ENCODE),
         ("one logit image", "images", "", IMAGE),
         ("many labels", "images", "", IMAGE),
+        ("hears padding", "clips", "", AUDIO),
         ("takes a mask", "clips", "", AUDIO),
         ("spectrogram", "clips", "", AUDIO),
         ("whisper", "clips", "", AUDIO),
@@ -81,7 +82,7 @@ def test_a_batch_has_the_answers_that_the_makers_give_row_by_row(raced, name, ro
     ],
 )
 def test_a_difference_fails_every_setup_and_names_its_cause(raced, name, rows, cause):
-    for result in raced(name, rows, "batch=8", "dtype=float32,bfloat16"):
+    for result in raced(name, rows, "batch=8", "padding=max_length", "dtype=float32,bfloat16"):
         assert result.status == "mismatch" and cause in result.reason and "row " in result.reason
         assert not result.timing and not any(text in result.reason for text in TEXTS)
 

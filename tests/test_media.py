@@ -116,8 +116,7 @@ def test_every_framework_answers_as_transformers_own_code_does(made, found, fram
     probe.ok(shapes := found[framework, name, "plain"])
     expected = made[1][name]
     assert len({json.dumps(answer) for answer in expected}) > 2
-    # This wav2vec 2.0 takes no mask, so it hears a batch's padding.
-    assert all(spelled(shape) == expected for shape in shapes[: 1 if name == "ctc" else 2])
+    assert all(spelled(shape) == expected for shape in shapes)
     for shape, reference in zip(shapes, found["torch", name, "plain"], strict=True):
         assert shape["answers"] == reference["answers"]
         assert outputs.output_error(shape["outputs"], reference["outputs"]) < 1e-4

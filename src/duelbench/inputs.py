@@ -1,7 +1,7 @@
 """What a model is fed. The driver makes it once per workload, and every setup gets the same."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,6 +13,9 @@ from duelbench.keys import Workload
 from duelbench.portable.rows import ASIDE
 
 Array = NDArray[Any]
+
+#: In a batch of clips for a model that would hear padding: each clip's own length.
+UNPADDED = ASIDE + "unpadded"
 
 _SPECIAL_IDS = 5  # the low ids are padding, start and end marks in most vocabularies
 _VALUES_IN_A_FINGERPRINT = 64
@@ -97,6 +100,16 @@ class Inputs:
 def without_asides(batch: Mapping[str, Array]) -> dict[str, Array]:
     """Leave out the arrays that only serve to read an answer."""
     return {name: array for name, array in batch.items() if not name.startswith(ASIDE)}
+
+
+def stacked(lines: Sequence[Array]) -> Array:
+    """Stack arrays whose first axes may differ in length, with zeros after the shorter ones."""
+    if lines[0].ndim == 0:
+        return np.stack(lines)
+    found = np.zeros((len(lines), max(map(len, lines)), *lines[0].shape[1:]), lines[0].dtype)
+    for target, line in zip(found, lines, strict=True):
+        target[: len(line)] = line
+    return found
 
 
 def fingerprint_of(line: Array) -> list[float]:

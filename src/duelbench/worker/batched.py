@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from duelbench.cells import grouped
-from duelbench.inputs import Inputs, without_asides
+from duelbench.inputs import UNPADDED, Inputs, without_asides
 from duelbench.worker.backend import Array, Outputs, Program
 
 Batch = Mapping[str, Array]
@@ -21,8 +21,19 @@ class Batched(Program):
     first_token_calls: Sequence[Callable[[], object]] = ()
 
     def __init__(self, inputs: Inputs) -> None:
-        self.placed = [self.place(arguments_in(batch)) for batch in inputs.batches]
-        self.batch_calls = [functools.partial(self.run, placed) for placed in self.placed]
+        self.placed: list[Any] = []
+        self.batch_calls: list[Callable[[], Any]] = []
+        for batch in inputs.batches:
+            parts = [self.place(arguments_in(part)) for _, part in parts_of(batch)]
+            self.placed += parts
+            if len(parts) == 1:
+                self.batch_calls.append(functools.partial(self.run, parts[0]))
+            else:
+                self.batch_calls.append(functools.partial(self._run_in_turn, parts))
+
+    def _run_in_turn(self, parts: Sequence[Any]) -> None:
+        for placed in parts:
+            self.run(placed)
 
     @abstractmethod
     def place(self, batch: Batch) -> Any:
@@ -57,6 +68,20 @@ def arguments_in(batch: Batch) -> Batch:
     if "input_ids" in batch:
         arguments.setdefault("attention_mask", np.ones_like(batch["input_ids"]))
     return arguments
+
+
+def parts_of(batch: Batch) -> list[tuple[list[int], Batch]]:
+    """Return the batch, or if its clips must not be padded, one for each length of clip.
+
+    Each of several comes with the places of its lines in the whole batch.
+    """
+    if UNPADDED not in batch:
+        return [([], batch)]
+    by_length = grouped(range(len(batch[UNPADDED])), lambda line: int(batch[UNPADDED][line]))
+    return [
+        (lines, {"input_values": batch["input_values"][lines, :length]})
+        for length, lines in by_length.items()
+    ]
 
 
 def joined(rows: Sequence[Batch], most_tokens: int) -> Iterator[tuple[list[int], Batch]]:

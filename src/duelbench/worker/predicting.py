@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from duelbench.inputs import Inputs
+from duelbench.inputs import UNPADDED, Inputs, stacked
 from duelbench.portable.rows import SCORED, Decoding, Row, rows_in
 from duelbench.worker.backend import Array, Outputs
-from duelbench.worker.batched import Batch, Batched, are_numbers, arguments_in
+from duelbench.worker.batched import Batch, Batched, are_numbers, arguments_in, parts_of
 from duelbench.worker.checkpoint import Checkpoint
 
 
@@ -24,11 +24,21 @@ class Predicting(Batched):
         """The head's outputs, from what ``run`` returned."""
 
     def _outputs_of(self, batch: Batch) -> Outputs:
+        if UNPADDED in batch:
+            return self._outputs_by_length(batch)
         found = self.read(self.run(self.place(arguments_in(batch))))
         if not self._kind.is_per_token:
             return found
         length = batch["input_ids"].shape[1]  # which a bucket may have added to
         return {name: array[:, :length] for name, array in found.items()}
+
+    def _outputs_by_length(self, batch: Batch) -> Outputs:
+        by_line: dict[int, Outputs] = {}
+        for lines, part in parts_of(batch):
+            found = self._outputs_of(part)
+            for place, line in enumerate(lines):  # copied, since an engine may reuse its buffers
+                by_line[line] = {name: array[place].copy() for name, array in found.items()}
+        return {n: stacked([by_line[line][n] for line in sorted(by_line)]) for n in by_line[0]}
 
     def outputs_for(self, inputs: Inputs) -> Outputs:
         parts: dict[str, list[Array]] = {}

@@ -8,6 +8,7 @@ import numpy as np
 import transformers
 
 from duelbench.catalog import heads
+from duelbench.inputs import UNPADDED, stacked
 from duelbench.media import IMAGES
 from duelbench.worker.backend import Array, Unavailable, Unsupported
 from duelbench.worker.checkpoint import Checkpoint
@@ -18,6 +19,10 @@ _USUAL_SIZE, _USUAL_RATE = 224, 16_000
 #: For a model that takes clips of any length.
 _SEEDED_CLIP_S = 5
 _FRAMES_PER_S = 100  # of a spectrogram
+_ONE_AFTER_ANOTHER = (
+    "the model takes no mask and would hear padding, so within a batch, clips of different "
+    "lengths run one after another"
+)
 
 
 def processor_of(checkpoint: Checkpoint) -> Any:
@@ -144,6 +149,12 @@ class Clips(_Files):
             name = checkpoint.model_type.capitalize()
             raise Unsupported(f"{name} pads clips in its own way, so leave out padding={padding}")
         self.lengths = [min(length, self.longest) for length in whole]
+        hears_padding = convolutions_of(checkpoint) and not self._processor.return_attention_mask
+        self._avoids_padding = (
+            bool(hears_padding) and checkpoint.job.task == "predict" and padding != "max_length"
+        )
+        if self._avoids_padding and len(set(whole)) > 1:
+            self.notes.append(_ONE_AFTER_ANOTHER)
         self._cut = sum(length > self.longest for length in whole)
         if self._cut:
             window = f"the model's window of {self.longest / self._rate:g} s"
@@ -166,13 +177,19 @@ class Clips(_Files):
         from duelbench.portable.clips import batch_of_clips
 
         clips = [self._decoded(place) for place in places]
-        return batch_of_clips(
-            self._processor, clips, convolutions_of(self._checkpoint), least_length
-        )
+        convolutions, lengths = convolutions_of(self._checkpoint), [len(clip) for clip in clips]
+        if not self._avoids_padding or len(set(lengths)) == 1:
+            return batch_of_clips(self._processor, clips, convolutions, least_length)
+        # One by one, since the processor would count padding into a clip's mean and variance.
+        alone = [batch_of_clips(self._processor, [clip], convolutions, 0) for clip in clips]
+        batch = {name: stacked([one[name][0] for one in alone]) for name in alone[0]}
+        return batch | {UNPADDED: np.array(lengths)}
 
     def readings(self, places: Sequence[int], batches: Sequence[Any]) -> dict[str, float]:
         heard = sum(self.lengths[place] for place in places)
-        if convolutions_of(self._checkpoint):
+        if self._avoids_padding:
+            heard_share = 1.0
+        elif convolutions_of(self._checkpoint):
             heard_share = heard / sum(batch["input_values"].size for batch in batches)
         elif self._checkpoint.has_lengths:
             heard_share = np.concatenate([b["attention_mask"].ravel() for b in batches]).mean()
