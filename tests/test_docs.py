@@ -71,7 +71,7 @@ def test_the_walk_through_runs_and_prints_the_tables_and_links_that_it_shows(her
         if arguments[0] == "tune":  # test_tune.py runs it, on a model that needs no download
             assert wishes_of(cli.parse(arguments)).minutes == 3
             shown = " ".join(" ".join(lines).split("Deploy")[1].split("Run:")[0].split())
-            assert shown in here("report", ROOT / "tests/stored/format-7", "--format=table").text
+            assert shown in here("report", ROOT / "tests/stored/format-9", "--format=table").text
             continue
         if arguments[0] == "rerun":
             arguments[1:3] = (here.runs()[place].info.run_id for place in (0, 2))
@@ -119,7 +119,7 @@ def test_every_option_is_in_the_manual():
     assert [name for name in options if f"| `options.{name}` |" not in text] == []
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *PAGES], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [*sorted(ROOT.glob("*.md")), *PAGES], ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page

@@ -198,3 +198,22 @@ def test_format_8_opens_whole_without_its_repository(here):
         assert "20.4 25.6 1.23x slower FAIL" in told and "Old: main, commit 3f6364de57d1." in told
     again = here("rerun", "--filter", "params.git_ref = 'main'", "--trust", code=2)
     assert "no repository at /home/user/project" in again.text
+
+
+@pytest.mark.slow
+def test_format_9_opens_whole_without_a_seq_len_on_texts(here):
+    folder = shutil.copytree(ROOT / "tests/stored/format-9", here.folder / "old")
+    cells, decision = duelbench.load_results(folder), (folder / "decision.json").read_text()
+    assert cells.seq_len.isna().all()
+    assert set(cells.verified_against) == {"SentenceTransformer.encode"}
+    for path in folder.glob("results/*/*/result.json"):
+        stored, row = json.loads(path.read_text()), cells.set_index("setup").loc[path.parent.name]
+        assert stored["format"] == 9
+        assert {name: row[name] for name in stored["metrics"]} == stored["metrics"]
+    assert "0 of 3 cells to measure" in here("resume", folder).err
+    assert (folder / "decision.json").read_text() == decision
+    for source in (folder, here.runs()[0].info.run_id):
+        assert "(87.6 to 100.0) of each row's ten neighbours" in here("report", source).text
+    again = ("rerun", here.runs()[0].info.run_id, "--dry-run")
+    assert " batch1 torch-eager" in here(*again, "data=sample").out
+    assert " 1x64 torch-eager" in here(*again, "seq_len=64").out

@@ -72,7 +72,7 @@ def _cell_figures(result: Result) -> tuple[str, ...]:
     tokens = f"\n{digits.token_times(timing)}" if timing.first_token_ms else ""
     ends = digits.interval(speedup) if speedup and wording.is_challenger(result) else ""
     return (
-        "\n".join(filter(None, (said, ends, quality.mark_of(result)))),
+        "\n".join(filter(None, (said, ends, *quality.mark_of(result).split(", ")))),
         digits.mean_and_std(timing),
         digits.significant(timing.latency_median_ms) + tokens,
         digits.if_known(timing.latency_p95_ms),

@@ -1,0 +1,5 @@
+- checkpoint=sentence-transformers/all-MiniLM-L6-v2
+- data=sample
+- task=predict
+- framework=torch,ort,openvino
+- accelerator=none,torchscript,compile
