@@ -30,7 +30,7 @@ _DECODER = _SIZES | {"vocab_size": len(_VOCABULARY), "num_key_value_heads": 1, "
 
 def home():
     """The checkpoints' folder, which no test may change."""
-    return shared.folder("odd", lambda folder: warm.with_transformers(__file__, folder))
+    return shared.folder("odd heads", lambda folder: warm.with_transformers(__file__, folder))
 
 
 def keys(name, rows="texts"):
