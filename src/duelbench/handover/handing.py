@@ -73,7 +73,8 @@ def hand_over(
         identity.check_checkpoint(cell, result)  # which may have been saved again meanwhile
         own_answers = feed.printed_by(worker)
         _verify_in_float32(cell, worker, feed, truth, pool)
-        script = Script(cell, result, kind, medium, handed, _batch_length(cell, result, feed))
+        batch_length = _batch_length(cell, result, feed)
+        script = Script(cell, result, kind, medium, handed, batch_length, has_pairs)
         (partial / "predict.py").write_text(script.program(), "utf-8", "replace")
         printed = _printed(partial / "predict.py", feed, Path(scratch), cell, pool)
         tolerance = checking.TOLERANCE_OF_ITS_SETUP
@@ -186,7 +187,7 @@ def _notes(
             "The model hears padding, so predict.py batches only clips of one length. On clips "
             "of many lengths it runs at the speed of batch 1."
         )
-    if facts.get("int8_weight_bits") == "8":
+    if script.needs_vnni:
         yield "Its weights have 8 bits, so on an x86 processor without VNNI it refuses to start."
     if method := facts.get("quantization"):
         yield f"The checkpoint is quantised, so also install what {method} needs."

@@ -1,7 +1,6 @@
 """Refuse to hand over anything but the files that were measured. It goes by their content."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 from duelbench.cells import Cell
 from duelbench.frameworks import is_exact
@@ -13,8 +12,6 @@ from duelbench.results import Result
 def check_checkpoint(cell: Cell, result: Result) -> None:
     """A Hub checkpoint is taken at the commit that was measured, so only a folder can change."""
     source = str(cell.workload.source)
-    if not Path(source).is_dir():
-        return
     for tag, digest in digests_of(cell.workload).items():
         if tag not in result.facts:
             raise _refusal(f"the run has no hash of {source}, which may have changed", result)

@@ -63,20 +63,20 @@ class Script:
         medium: str,
         handed: Handed,
         batch_length: int | None,
+        needs_pairs: bool,
     ) -> None:
         """``batch_length`` is the one length that every measured batch had, if there was one."""
         self._cell, self._result, self._told = cell, result, handed["script"]
         self._engine, self._batch_length = str(declaration_of(cell.setup).script), batch_length
-        self.kind, self.medium = kind, medium
+        self.kind, self.medium, self.needs_pairs = kind, medium, needs_pairs
         versions = sorted(handed["requirements"].items())
         #: Without a build's mark, such as ``+cpu``, which PyPI does not have.
         self.requirements = [f"{name}=={one.partition('+')[0]}" for name, one in versions]
 
     @property
-    def needs_pairs(self) -> bool:
-        if self._cell.workload.data:
-            return len(self._cell.workload.columns) == 2
-        return self.kind.pairs is Pairs.REQUIRED or bool(self._told.get("is_cross_encoder"))
+    def needs_vnni(self) -> bool:
+        """Whether it refuses to start on an x86 processor that would overflow on its weights."""
+        return self._result.facts.get("int8_weight_bits") == "8"
 
     @property
     def takes_pairs(self) -> bool:
@@ -109,9 +109,8 @@ class Script:
 
     def program(self) -> str:
         modules = [_READERS[self.medium], self.kind.module]
-        needs_vnni = self._result.facts.get("int8_weight_bits") == "8"
-        source = inlined([*modules, "processor"] if needs_vnni else modules, _IMPORTS)
-        values = self._values() | {"source": source, "needs_vnni": needs_vnni}
+        source = inlined([*modules, "processor"] if self.needs_vnni else modules, _IMPORTS)
+        values = self._values() | {"source": source, "needs_vnni": self.needs_vnni}
         return _templates().get_template(f"{self._engine}.py.jinja").render(values)
 
     def readme(self, measured: Sequence[str], notes: Sequence[str]) -> str:

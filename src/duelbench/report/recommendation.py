@@ -6,7 +6,6 @@ from duelbench.cells import grouped
 from duelbench.decision import BASELINE, CONFIRMED, SEARCHED, Candidate, Decision
 from duelbench.report import digits, likeness
 from duelbench.report.listing import Listing
-from duelbench.results import percent_of
 
 
 def headline(decision: Decision) -> str:
@@ -42,8 +41,8 @@ def _agreement(one: Candidate) -> str:
     if one.agreement is None or one.agreement_low is None or one.agreement_high is None:
         within_rounding = "its outputs are PyTorch's within rounding"
         return f"lossless: {within_rounding}" if one.lossless else within_rounding
-    ends = f"{percent_of(one.agreement_low)} to {one.agreement_high * 100:.2f}"
-    said = f"{percent_of(one.agreement)}% ({ends}), as the {one.agreement_measure}"
+    share = likeness.share_of(one.agreement, one.agreement_low, one.agreement_high, decimals=2)
+    said = f"{share}, as the {one.agreement_measure}"
     said += f", on {one.agreement_rows:,} rows that neither calibration nor the search judged"
     if neighbours := likeness.of_neighbours(one):
         said += f"; it keeps {neighbours}"

@@ -31,11 +31,16 @@ def fetch(checkpoint: Checkpoint) -> list[Path]:
 
 def as_safetensors(file: Path, job: Job) -> Path:
     """A ``.bin`` is a pickle that only PyTorch reads, so another process converts it."""
+    if (converted := safetensors_of(file, job)) != file:
+        with_pytorch("convert.to_safetensors", job, str(file), str(converted))
+    return converted
+
+
+def safetensors_of(file: Path, job: Job) -> Path:
+    """Return where ``as_safetensors`` leaves a file's weights."""
     if file.suffix != ".bin":
         return file
-    converted = Path(job.scratch, f"{file.parent.name}-{file.stem}.safetensors")
-    with_pytorch("convert.to_safetensors", job, str(file), str(converted))
-    return converted
+    return Path(job.scratch, f"{file.parent.name}-{file.stem}.safetensors")
 
 
 def present_name(name: str, prefix: str) -> str:

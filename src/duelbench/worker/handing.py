@@ -62,7 +62,6 @@ def _of_texts(checkpoint: Checkpoint) -> dict[str, Any]:
         "prompt": head.prompt_for(checkpoint.job.prompt),
         "prompts": dict(head.prompts),
         "is_prompt_fixed": not head.pools_prompt,
-        "is_cross_encoder": head.is_cross_encoder,
         "padding_id": padding.token_id,
         "pads_left": padding.is_left,
     }

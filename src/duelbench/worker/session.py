@@ -18,7 +18,7 @@ from duelbench.keys import INT8
 from duelbench.secrecy import HIDDEN
 from duelbench.worker import cores, digest, forking, memory, telemetry
 from duelbench.worker.backend import Backend, Program, Unavailable, Unsupported
-from duelbench.worker.batched import Batched, joined
+from duelbench.worker.batched import Batch, Batched, joined
 from duelbench.worker.job import Job
 from duelbench.worker.replies import (
     Answered,
@@ -180,11 +180,20 @@ class Session:
 
     def answer(self, file: str, start: int, stop: int, given: list[Any] | None = None) -> Answered:
         """The answers for some of the batches in a file. Comes before any turn."""
-        if not isinstance(self.program, Batched):
-            raise Unsupported(f"{type(self.program).__name__} gives no answers, which data needs")
+        if not isinstance(program := self.program, Batched):
+            raise Unsupported(f"{type(program).__name__} gives no answers, which data needs")
+        return self._gathered(
+            Inputs.load(file, slice(start, stop)),
+            lambda batch, answered: program.answers(batch, given and given[answered:]),
+        )
+
+    def _gathered(
+        self, inputs: Inputs, answers_for: Callable[[Batch, int], Sequence[Any] | None]
+    ) -> Answered:
+        """``answers_for`` takes a batch, and how many rows were answered before it."""
         answers: list[Any] = []
-        for batch in Inputs.load(file, slice(start, stop)).batches:
-            if (found := self.program.answers(batch, given and given[len(answers) :])) is None:
+        for batch in inputs.batches:
+            if (found := answers_for(batch, len(answers))) is None:
                 return {"answers": None}
             answers += found
         self._settle()
@@ -204,15 +213,9 @@ class Session:
         """The answers for a whole file, as a handed-over script would print them."""
         from duelbench.worker.predicting import Predicting
 
-        if not isinstance(self.program, Predicting):
-            raise Unsupported(f"{type(self.program).__name__} is no Predicting, which data needs")
-        answers: list[Any] = []
-        for batch in Inputs.load(file).batches:
-            if (found := self.program.printed(batch, labels)) is None:
-                return {"answers": None}
-            answers += found
-        self._settle()
-        return {"answers": answers}
+        if not isinstance(program := self.program, Predicting):
+            raise Unsupported(f"{type(program).__name__} is no Predicting, which data needs")
+        return self._gathered(Inputs.load(file), lambda batch, _: program.printed(batch, labels))
 
     def hand_over(self, folder: str) -> Handed:
         from duelbench.worker.handing import hand_over

@@ -36,13 +36,13 @@ def own_limit(checkpoint: Checkpoint, new_tokens: int | None = None) -> int | No
     return limit
 
 
-def padding_of(checkpoint: Checkpoint, least_length: int = 0) -> Padding:
+def padding_of(checkpoint: Checkpoint) -> Padding:
     tokenizer, of_the_model = checkpoint.tokenizer, checkpoint.architecture().pad_id
     wanted = [tokenizer.pad_token_id, of_the_model, tokenizer.eos_token_id, 0]
     if checkpoint.finds_last_token_by_pad_id:
         wanted.insert(0, of_the_model)
     token_id = next(one for one in wanted if one is not None)
-    return Padding(token_id, checkpoint.pads_on_the_left, least_length)
+    return Padding(token_id, checkpoint.pads_on_the_left)
 
 
 def with_a_mask(checkpoint: Checkpoint, row: Sequence[str]) -> list[str]:

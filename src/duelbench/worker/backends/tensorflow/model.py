@@ -29,6 +29,10 @@ def fetch(checkpoint: Checkpoint) -> list[Path]:
     """Import the model's class, and get its weights as safetensors."""
     checkpoint.model_class("TF", "TensorFlow")
     checkpoint.refuse_quantized("TensorFlow")
+    # An embedder's dense layers, here so that converting them is no part of prepare_s.
+    for step in checkpoint.head.steps:
+        if step.weights:
+            archives.as_safetensors(step.weights, checkpoint.job)
     return archives.fetch(checkpoint)
 
 

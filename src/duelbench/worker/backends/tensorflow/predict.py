@@ -44,7 +44,7 @@ def _pooled(mode: str, hidden: Any, mask: Any, first: int) -> Any:
 def _layer(step: Step, job: Job) -> Callable[[Any], Any]:
     if not step.weights:
         return lambda vectors: tf.math.l2_normalize(vectors, axis=1, epsilon=1e-24)
-    stored = load_file(archives.as_safetensors(step.weights, job))
+    stored = load_file(archives.safetensors_of(step.weights, job))
     weight, bias = stored["linear.weight"], stored.get("linear.bias")
     kernel, offset = (tf.cast(a, tf.float32) for a in (weight.T, 0.0 if bias is None else bias))
     return lambda vectors: _ACTIVATIONS[step.activation](vectors @ kernel + offset)
