@@ -1,14 +1,13 @@
-"""Files as people save them, and the figures that are made of their rows."""
+"""The keys of a workload's data, and the figures that are made of its rows."""
 
-import json
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
-import pandas
 import pytest
 from place import scripted
 
+from duelbench.config import stored
 from duelbench.config.planning import plan_sweep
 from duelbench.data import rows
 from duelbench.errors import BadInput
@@ -18,7 +17,6 @@ from duelbench.measure.process import Failure
 from duelbench.results import Readings, Sample
 from duelbench.stats import drift, passes, shares
 
-TEXTS = ["NA", "null", "007", 'é, "so"\nit goes']
 CLEAN = 'text,label\nNA,0\nnull,1\n007,0\n"é, ""so""\nit goes",1\n'
 
 
@@ -30,26 +28,6 @@ def planned(name, content, *keys):
 
 def read(*arguments):
     return rows.rows_of(planned(*arguments).plan.cells[0].workload)
-
-
-RECORDS = [{"text": text, "label": number % 2} for number, text in enumerate(TEXTS)]
-ALIKE = {
-    "clean": ("a.csv", CLEAN),
-    "BOM": ("a.CSV", "\ufeff" + CLEAN),
-    "CRLF": ("a.csv", CLEAN.replace("0\n", "0\r\n").replace("1\n", "1\r\n")),
-    "empty rows": ("a.csv", "\n" + CLEAN.replace("0\n", "0\n\n,\n")),
-    "no header": ("a.csv", CLEAN.partition("\n")[2], "header=false", "labels=2"),
-    "tabs": ("a.tsv", CLEAN.replace(",0", "\t0").replace(",1", "\t1").replace("t,l", "t\tl")),
-    "JSON Lines": ("a.jsonl", "\ufeff" + "\r\n\r\n".join(map(json.dumps, RECORDS))),
-    "Parquet": ("a.parquet", pandas.DataFrame(RECORDS).to_parquet()),
-}
-
-
-@pytest.mark.parametrize("form", ALIKE)
-def test_every_form_of_a_table_gives_the_same_rows(here, form):
-    keys = [] if form == "no header" else ["labels=label"]
-    found = [row[:3] for row in read(*ALIKE[form], *keys).chosen]
-    assert found == [(n + 1, (text,), str(n % 2)) for n, text in enumerate(TEXTS)]
 
 
 @pytest.mark.slow
@@ -65,14 +43,7 @@ def test_one_column_of_text_needs_no_setting_and_a_pair_keeps_its_order(here):
 @pytest.mark.parametrize(
     ("name", "content", "keys", "words"),
     [
-        ("a.csv", "text;label\na;1\nb;0\n", "", "semicolons in every row"),
-        ("a.csv", "text;label\na, b;1\n", "", "If semicolons"),
-        ("a.tsv", "text,label\na,1\n", "", "commas in every row"),
-        ("a.csv", "Reviews\n" + CLEAN, "", "no title above the header"),
-        ("a.csv", "Reviews,\n" + CLEAN, "columns=1", "seems to be a title"),
         ("a.csv", "good,1\nbad,0\n", "", "header=false"),
-        ("a.tsv", 'text\tn\n"a\t1\nb\t0\n"c" d\t1\n', "", "in quotes"),
-        ("a.csv", 'text\nb\n"a\nc\n', "", "in quotes"),
         ("a.csv", "q,c\na,b\n", "", "are: 1 'q', 2 'c'. Choose one with columns="),
         ("a.csv", CLEAN, "columns=txt", "columns=txt names no column. Its columns are: 1 'text'"),
         ("a.csv", CLEAN, "labels=3", "labels=3 names no column"),
@@ -82,18 +53,11 @@ def test_one_column_of_text_needs_no_setting_and_a_pair_keeps_its_order(here):
         ("a.csv", CLEAN, "task=forward", "takes no texts"),
         ("a.csv", CLEAN, "task=train", "takes no data"),
         ("a.csv", CLEAN, "data_digest=0123", "has changed"),
-        ("a.csv", CLEAN.encode("cp1252"), "", "not UTF-8"),
-        ("a.txt", "a\nb\n".encode("utf-16-le"), "", "not UTF-8"),
-        ("a.txt", "a\n", "header=false", "CSV and TSV only"),
-        pytest.param("a.txt", "a" * 10**6 + "b", "", "over 1,000,000 characters", id="long"),
+        ("a.csv", CLEAN, "encoding=zip", "Use an encoding such as cp1252"),
+        ("a.txt", "a\n", "header=false", "CSV, TSV and .xlsx only"),
         ("a.csv", "text\n", "", "no rows"),
         ("a.jsonl", '{"n": 0}\n{"text": "a", "n": 1}\n', "", "no columns of text"),
         ("a.csv", "", "", "no rows"),
-        ("a.jsonl", '{"a": "b"}\n[1]\n', "", "line 2 is no JSON object"),
-        ("a.jsonl", '{"a": ["b"]}\n', "columns=a", "row 1 holds a list"),
-        ("a.jsonl", '{"a": "b"}\n{"A": "c"}\n', "", "line 2 has none of"),
-        ("a.parquet", "text", "", "no Parquet file"),
-        ("a.xlsx", "x", "", "End it in .txt"),
         ("a.csv", None, "", "no such file"),
     ],
 )
@@ -106,10 +70,21 @@ def test_a_file_that_is_unclear_is_refused_with_the_cause(here, name, content, k
     assert words in str(refusal.value)
 
 
-@pytest.mark.parametrize("key", ["columns=a", "labels=a", "header=false", "padding=sorted"])
+@pytest.mark.parametrize(
+    "key", ["columns=a", "labels=a", "header=false", "encoding=cp1252", "padding=sorted"]
+)
 def test_a_key_of_the_data_is_refused_without_any(key):
     with pytest.raises(BadInput, match=f"{key} needs data"):
         plan_sweep(["task=predict", key])
+
+
+def test_an_encoding_has_one_name_and_is_stored_in_format_10(here):
+    sweep = planned("a.txt", "é\n\n".encode("cp1252"), "encoding=Windows-1252")
+    assert sweep.notes[0].endswith("The first is 'é'.") and sweep.notes[1] == "Skipped 1 empty row."
+    (cell,) = sweep.plan.cells
+    assert cell.id == planned("a.txt", None, "encoding=1252").plan.cells[0].id
+    config = stored.dump_cell(cell, sweep.plan.settings)
+    assert (config["format"], stored.load_cell(config).workload.encoding) == (10, "cp1252")
 
 
 def test_a_file_past_the_limit_is_refused_unread(here):

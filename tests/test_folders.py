@@ -14,6 +14,8 @@ from duelbench.config.planning import plan_sweep
 from duelbench.data import folders, rows
 from duelbench.errors import BadInput
 
+POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
+
 
 def image(name, mode="RGB"):
     Path(name).parent.mkdir(parents=True, exist_ok=True)
@@ -69,6 +71,9 @@ def test_the_digest_covers_each_files_content_and_name(here):
         (lambda: os.truncate("in/a.png", folders.LARGEST_BYTES + 1), "", "10 GB"),
         (lambda: None, "columns=1", "no columns"),
         (lambda: None, "header=false", "no header"),
+        (lambda: None, "encoding=cp1252", "no encoding"),
+        (lambda: Path("in/b.jpg").write_text(POINTER), "", "b.jpg is a Git LFS pointer"),
+        (lambda: os.rename("in/a.png", "b") or Path("in/b.wav").write_text(POINTER), "", "LFS"),
         (lambda: None, "labels=name", "labels=folder"),
         (lambda: None, "padding=sorted", "does not apply to images"),
         (lambda: None, "batch=2", "more than the 1 rows"),

@@ -30,6 +30,7 @@ from duelbench.parsers import (
     size,
     some_of,
     text,
+    text_encoding,
     whole,
     word,
 )  # fmt: skip
@@ -154,7 +155,13 @@ class Workload(Model):
         (), one_or_two, "the column of texts, or [a,pair], by name or number"
     )
     labels: str | None = _of_data(None, optional(text), "the column of true labels")
-    header: bool = key(True, flag, "false for a CSV or TSV without one")
+    header: bool = key(True, flag, "false for a CSV, TSV or .xlsx without one")
+    encoding: str | None = _of_data(
+        None,
+        optional(text_encoding),
+        "of a text file that is not UTF-8, such as cp1252",
+        "See [your file](data.md#your-file).",
+    )
     padding: str = key(
         "longest",
         one_of("longest", "max_length", "sorted"),

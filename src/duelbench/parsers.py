@@ -1,5 +1,6 @@
 """Parsers of single values. Each returns the clean value, or raises what it expected."""
 
+import codecs
 import math
 import re
 from collections.abc import Callable
@@ -112,6 +113,15 @@ def text(value: Any) -> str:
     if isinstance(value, bool | list | dict) or value is None or not str(value).strip():
         raise ValueError("Use one name or path.")
     return str(value)
+
+
+def text_encoding(value: Any) -> str:
+    """Python's own name for it, so that windows-1252 and cp1252 are one value."""
+    try:
+        "".encode(name := text(value).strip())  # which refuses codecs that give no text, as zip
+    except (LookupError, ValueError):
+        raise ValueError("Use an encoding such as cp1252, latin-1 or shift_jis.") from None
+    return codecs.lookup(name).name
 
 
 def one_or_two(value: Any) -> tuple[str, ...]:

@@ -42,7 +42,7 @@ _OTHER_TAGS = (
 _OF_MODULES = (
     "module", "inputs", "module_dir", "git_ref", "git_commit", "git_dirty", "module_file",
     "module_origin", "module_digest", "weights_digest", "input_shapes", "twin_outputs",
-    "twin_output_error",
+    "twin_output_error", "failed_in",
 )  # fmt: skip
 #: Likewise free, in a sweep without that mode.
 _OF_MODES = {"xla_clusters": "xla_auto"}

@@ -11,7 +11,8 @@ from duelbench.keys import KEYS, Workload
 from duelbench.media import AUDIO, IMAGES, TEXT
 
 _NEED_DATA = (
-    "columns", "labels", "header", "padding", "time_rows", "judge_rows", "skip_rows", "prompt",
+    "columns", "labels", "header", "encoding", "padding", "time_rows", "judge_rows", "skip_rows",
+    "prompt",
 )  # fmt: skip
 _SHOWN_CHARACTERS = 200
 _UNITS = {TEXT: "row", IMAGES: "image", AUDIO: "clip"}
@@ -92,7 +93,5 @@ def read(cells: Iterable[Cell]) -> list[str]:
             f"{found.origin and f'{found.origin} of '}{os.path.basename(workload.data)}{sample}. "
             f"The first is {shown}{label}."
         )
-        if skipped := found.skipped:
-            kinds = ", ".join(sorted(set(skipped))[:8])
-            lines.append(f"Skipped {len(skipped):,} other file{'s' * (len(skipped) > 1)}: {kinds}.")
+        lines += found.notes
     return list(dict.fromkeys(lines))

@@ -18,7 +18,7 @@ from duelbench.results import Readings
 
 #: The newest that is read. A file is written in the oldest format that can hold it, so that
 #: earlier releases can open it. docs/results.md describes each.
-FORMAT = 9
+FORMAT = 10
 _ALWAYS_STORED = {name for name, key in KEYS.items() if key.is_released and key.is_stored}
 
 
@@ -46,6 +46,8 @@ def dump_cell(cell: Cell, settings: Settings) -> dict[str, Any]:
         version = 8
     if "prompt" in flat or (is_on_texts(cell.workload) and not cell.workload.seq_len):
         version = 9
+    if "encoding" in flat:
+        version = 10
     if cell.setup.git_commit:
         place["git_commit"] = cell.setup.git_commit
     return {"format": version, "cell": place, **schema.nested(flat)}

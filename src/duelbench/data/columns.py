@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from duelbench.data.tables import Nested, Row
+from duelbench.data.records import Unusable
+from duelbench.data.separated import SIGNS
 from duelbench.errors import BadInput
 
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
@@ -13,12 +14,12 @@ _MOST_LISTED = 20
 class Columns:
     """Judged by the table's first rows. ``names`` is None where it has no header."""
 
-    def __init__(self, names: Row | None, rows: Sequence[Row]) -> None:
+    def __init__(self, names: Sequence[str] | None, rows: Sequence[Sequence[str]]) -> None:
         self._names = [name.strip() for name in names or [""] * len(rows[0])]
         self._has_header, self._rows = names is not None, rows
 
     def _holds_text(self, place: int) -> bool:
-        values = (row[place] for row in self._rows if not isinstance(row[place], Nested))
+        values = (row[place] for row in self._rows if not isinstance(row[place], Unusable))
         return any(value.strip() and not _NUMBER.fullmatch(value) for value in values)
 
     def name(self, place: int) -> str:
@@ -31,16 +32,18 @@ class Columns:
         return f"Its columns are: {', '.join(names[:_MOST_LISTED])}{more}."
 
     def check_layout(self) -> None:
-        """Refuse what a CSV or TSV reader accepts, though it plainly is not what was meant."""
+        """Refuse what a grid's reader accepts, though it plainly is not what was meant."""
         first, *others = self._names
         texts = [first] * self._has_header + [row[0] for row in self._rows]
-        for sign, signs in ((";", "semicolons"), ("\t", "tabs"), (",", "commas")):
-            if not others and all(sign in text for text in texts):
+        for sign, signs in SIGNS.items():
+            if not others and sign != "|" and all(sign in text for text in texts):
                 raise BadInput(
-                    f"it reads as one column, with {signs} in every row. Separate columns by "
-                    "commas in a .csv and by tabs in a .tsv, or put one text a line in a .txt."
+                    f"it reads as one column, with {signs} in every row. Give every row the same "
+                    "columns, with any text that holds that sign in quotes, or put one text a line "
+                    "in a .txt."
                 )
-        if self._has_header and others and not any(others):
+        has_other_cells = any(cell.strip() for row in self._rows for cell in row[1:])
+        if self._has_header and has_other_cells and not any(others) and first != "text":
             raise BadInput(
                 f"its first row seems to be a title. {self._listed} Delete that row, or if it is "
                 "the header, name every column."

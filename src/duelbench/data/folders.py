@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from duelbench.data.lines import refuse_lfs_pointer
 from duelbench.errors import BadInput
 from duelbench.media import AUDIO, IMAGES
 
@@ -71,6 +72,7 @@ def listing_of(folder: Path) -> Listing:
 def size_of(path: Path, medium: str) -> int:
     """Milliseconds of audio; all images are the same work. Reads no more than the header."""
     try:
+        refuse_lfs_pointer(path, path.name)
         return _milliseconds(path) if medium == AUDIO else _checked_image(path)
     except BadInput:
         raise

@@ -15,6 +15,8 @@ from typing import NamedTuple
 
 from duelbench.data import folders, tables
 from duelbench.data.columns import Columns
+from duelbench.data.lines import LARGEST_BYTES, SURROGATE
+from duelbench.data.records import Record, Table, Unusable, first_records
 from duelbench.errors import BadInput
 from duelbench.keys import Workload
 from duelbench.media import TEXT
@@ -24,7 +26,8 @@ SAMPLE = "sample"
 MOST_ROWS = 2000
 #: Each of these is far more work than a text through an encoder.
 MOST_FILES, MOST_GENERATED = 500, 200
-LARGEST_BYTES = 2 * 10**9
+#: Of the rows that are drawn, which are all in memory.
+MOST_CHARACTERS = 200 * 10**6
 _ROWS_TO_JUDGE_COLUMNS_BY = 1000
 #: Enough batches for a 95th percentile to be more than their maximum.
 _TIMED_BATCHES = 20
@@ -40,6 +43,15 @@ class Row(NamedTuple):
     size: int  # grows with the work that it is, whatever the model
 
 
+class _Reading(NamedTuple):
+    """The keys that say how data is read."""
+
+    columns: tuple[str, ...]
+    labels: str | None
+    header: bool
+    encoding: str | None
+
+
 @dataclass(frozen=True)
 class Rows:
     chosen: tuple[Row, ...]  # in the file's order
@@ -47,7 +59,8 @@ class Rows:
     first: Row
     origin: str  # which columns of a table
     medium: str = TEXT
-    skipped: tuple[str, ...] = ()  # as in a folder's listing
+    #: What was left out, as sentences for the terminal.
+    notes: tuple[str, ...] = ()
 
     def timed(self, batches: Collection[int], seed: int, wanted: int | None = None) -> list[int]:
         """The places of the rows that a race of these batch sizes times, in a seeded order.
@@ -176,75 +189,122 @@ def rows_of(workload: Workload) -> Rows:
     path = path_of(data)
     most = MOST_GENERATED if one.task == "generate" else MOST_FILES if path.is_dir() else MOST_ROWS
     with _named(data):
-        return _read(path, digest, one.columns, one.labels, one.header, (most, one.seed))
+        return _read(
+            path,
+            digest,
+            _Reading(one.columns, one.labels, one.header, one.encoding),
+            most,
+            one.seed,
+        )
 
 
 @functools.lru_cache(maxsize=8)
-def _read(
-    path: Path,
-    _digest: str,
-    columns: tuple[str, ...],
-    labels: str | None,
-    header: bool,
-    draw: tuple[int, int],
-) -> Rows:
-    """``draw`` is the most rows, and their seed."""
-    if not path.is_dir():
-        return _sampled(*_table(path, columns, labels, header), *draw)
-    if columns or not header:
-        raise BadInput("a folder has no columns and no header. Leave those keys out.")
-    if labels not in (None, "folder"):
+def _read(path: Path, _digest: str, reading: _Reading, most: int, seed: int) -> Rows:
+    return (_of_folder if path.is_dir() else _of_table)(path, reading, most, seed)
+
+
+def _of_folder(path: Path, reading: _Reading, most: int, seed: int) -> Rows:
+    if reading.columns or not reading.header or reading.encoding:
+        raise BadInput("a folder has no columns, no header and no encoding. Leave those keys out.")
+    if reading.labels not in (None, "folder"):
         raise BadInput("a file's label is the name of its subfolder. Write labels=folder.")
     listing = folders.listing_of(path)
     files = (
-        Row(number, (name,), labels and (path / name).parent.name, 0)
+        Row(number, (name,), reading.labels and (path / name).parent.name, 0)
         for number, name in enumerate(listing.files, 1)
     )
-    found = _sampled(files, "", *draw)
+    found = _sampled(files, "", most, seed)
     sized = (
         row._replace(size=folders.size_of(path / row.inputs[0], listing.medium))
         for row in found.chosen
     )
-    return replace(found, chosen=tuple(sized), medium=listing.medium, skipped=listing.skipped)
+    notes = []
+    if skipped := listing.skipped:
+        kinds = ", ".join(sorted(set(skipped))[:8])
+        notes.append(f"Skipped {len(skipped):,} other file{'s' * (len(skipped) > 1)}: {kinds}.")
+    return replace(found, chosen=tuple(sized), medium=listing.medium, notes=tuple(notes))
 
 
-def _table(
-    path: Path, wanted: tuple[str, ...], labels: str | None, header: bool
-) -> tuple[Iterable[Row], str]:
-    is_separated, rows = path.suffix.lower() in tables.SEPARATED, tables.rows_in(path)
-    if not header and not is_separated:
-        raise BadInput("header=false applies to CSV and TSV only. Leave it out.")
-    names = next(rows, None) if header else None
-    if not (head := list(itertools.islice(rows, _ROWS_TO_JUDGE_COLUMNS_BY))):
-        raise BadInput("it has no rows.")
-    columns = Columns(names, head)
-    if is_separated:
-        columns.check_layout()
-    label = columns.place_of("labels", labels) if labels else None
-    places = columns.texts(wanted, label)
+def _of_table(path: Path, reading: _Reading, most: int, seed: int) -> Rows:
+    asked = (*reading.columns, reading.labels)
+    names = [name.strip() for name in asked if name and not name.isdecimal()]
+    with tables.opened(path, reading.encoding, reading.header, names) as table:
+        head, records = first_records(table.records, _ROWS_TO_JUDGE_COLUMNS_BY)
+        if not head:
+            raise BadInput("it has no rows.")
+        columns = Columns(table.names, [record.cells for record in head])
+        if tables.is_grid(path):
+            columns.check_layout()
+        label = columns.place_of("labels", reading.labels) if reading.labels else None
+        places = columns.texts(reading.columns, label)
+        rows = _TableRows(table._replace(records=records), places, label)
+        found = _sampled(rows, f"column {' and '.join(map(columns.name, places))}", most, seed)
+    return replace(found, notes=(*table.notes, *rows.notes))
 
-    def read() -> Iterator[Row]:
-        for number, row in enumerate(itertools.chain(head, rows), 1):
-            texts = tuple(row[place] for place in places)
-            if nested := next((text for text in texts if isinstance(text, tables.Nested)), None):
-                raise BadInput(f"row {number} holds a {nested}, not text. Choose other columns.")
+
+class _TableRows:
+    """The rows of a table that have text in the chosen columns. It counts the others."""
+
+    def __init__(self, table: Table, places: list[int], label: int | None) -> None:
+        self._table, self._places, self._label = table, places, label
+        self._empty = self._without_text = self._first_without_text = 0
+
+    def __iter__(self) -> Iterator[Row]:
+        number = 0
+        for record in self._table.records:
+            if record.is_empty:
+                self._empty += 1
+                continue
+            number += 1
+            texts = tuple(self._cell(record, place) for place in self._places)
             if "".join(texts).strip():
-                known = None if label is None else row[label].strip()
-                yield Row(number, texts, known, sum(map(len, texts)))
+                label = None if self._label is None else self._cell(record, self._label).strip()
+                yield Row(number, texts, label, sum(map(len, texts)))
+            else:
+                self._without_text += 1
+                self._first_without_text = self._first_without_text or record.place
 
-    return read(), f"column {' and '.join(map(columns.name, places))}"
+    def _cell(self, record: Record, place: int) -> str:
+        cell = record.cells[place]
+        if isinstance(cell, Unusable):
+            raise BadInput(f"{self._table.unit} {record.place} {cell}")
+        if not cell.isascii() and (half := SURROGATE.search(cell)):
+            raise BadInput(
+                f"{self._table.unit} {record.place} holds {half[0]!a}, which is only half of a "
+                "character, as a text that was cut within an emoji has. Remove it."
+            )
+        return cell
+
+    @property
+    def notes(self) -> list[str]:
+        """Only once all rows have been read."""
+        notes = []
+        if count := self._without_text:
+            first = f"{self._table.unit} {self._first_without_text}"
+            notes.append(f"Skipped {count:,} row{'s' * (count > 1)} without text, first {first}.")
+        if count := self._empty:
+            notes.append(f"Skipped {count:,} empty row{'s' * (count > 1)}.")
+        return notes
 
 
 def _sampled(rows: Iterable[Row], origin: str, most: int, seed: int) -> Rows:
     """Each row has the same chance, though their number is known only at the end."""
     chance, total, first = random.Random(seed), 0, None
     kept: list[Row] = []
+    characters = 0
     for total, row in enumerate(rows, 1):
         first = first or row
         if total <= most:
             kept.append(row)
+            characters += row.size
         elif (place := int(chance.random() * total)) < most:
+            characters += row.size - kept[place].size
             kept[place] = row
+        if characters > MOST_CHARACTERS:
+            raise BadInput(
+                f"{len(kept):,} of its rows have over {MOST_CHARACTERS:,} characters together, "
+                "which is the limit. Give fewer rows, or shorter ones."
+            )
     if first is None:
         raise BadInput(f"{origin} is empty.")
     return Rows(tuple(sorted(kept)), total, first, origin)

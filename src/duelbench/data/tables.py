@@ -1,114 +1,79 @@
-"""A file's rows as text, one after another, so that no file has to fit in memory."""
+"""A file as a table of texts, by the ending of its name."""
 
-import csv
-import json
-from collections.abc import Callable, Iterator
-from functools import partial
+import contextlib
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
 
+from duelbench.data import json_tables, separated, workbooks
+from duelbench.data.lines import TextFile, refuse_lfs_pointer
+from duelbench.data.records import Record, Table, text_of
 from duelbench.errors import BadInput
 
-Row = list[str]
-
-LONGEST_LINE = 10**6  # characters
-_CHUNK = 4096  # rows
-_UNEVEN = (
-    "Every row needs the same columns, separated by {}, with no title above the header. A text "
-    "that holds that sign, a line break or a quote must stand in quotes, with its own doubled. "
-    "If semicolons separate the columns, save it again with commas."
-)
+_USUAL_SIGNS = {".csv": ",", ".tsv": "\t"}
+_OF_TEXT = (".txt", *_USUAL_SIGNS, ".jsonl", ".ndjson", ".json")
+_OF_BYTES = (".xlsx", ".parquet")
+#: The formats in which only the user knows whether the first row names the columns.
+_GRIDS = (*_USUAL_SIGNS, ".xlsx")
+_CHUNK = 128  # rows
 
 
-class Nested(str):
-    """Stands for a list, a mapping or bytes, whose printed form no model should be fed."""
+def _format_of(path: Path) -> str:
+    is_packed = path.suffix.lower() == ".gz"
+    ending = (path.with_suffix("") if is_packed else path).suffix.lower()
+    if ending in _OF_TEXT or (ending in _OF_BYTES and not is_packed):
+        return ending
+    raise BadInput(
+        f"its name does not tell its format. End it in {', '.join(_OF_TEXT)}, any of those with "
+        f".gz, or in {' or '.join(_OF_BYTES)}."
+    )
 
 
-def _text_of(value: Any) -> str:
-    if isinstance(value, list | dict | bytes):
-        return Nested(type(value).__name__)
-    return "" if value is None else str(value)
+def is_grid(path: Path) -> bool:
+    return _format_of(path) in _GRIDS
 
 
-def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    with path.open(encoding="utf-8-sig") as file:
-        for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE + 1), ""), 1):
-            if len(line) > LONGEST_LINE:
-                raise BadInput(f"line {number} has over {LONGEST_LINE:,} characters. Split it.")
-            if line.strip():
-                yield number, line.removesuffix("\n")
+@contextlib.contextmanager
+def opened(
+    path: Path, encoding: str | None, has_header: bool, names: Collection[str]
+) -> Iterator[Table]:
+    """``names`` are the columns that the user has named."""
+    ending, file = _format_of(path), TextFile(path, encoding)
+    refuse_lfs_pointer(path)
+    if not has_header and ending not in _GRIDS:
+        raise BadInput("header=false applies to CSV, TSV and .xlsx only. Leave it out.")
+    if encoding and ending in _OF_BYTES:
+        raise BadInput(f"encoding={encoding} does not apply to {ending}. Leave it out.")
+    with contextlib.ExitStack() as stack:
+        if ending == ".txt":
+            yield Table(["text"], _lines(file))
+        elif ending in _USUAL_SIGNS:
+            yield separated.table_of(file, _USUAL_SIGNS[ending], has_header, names)
+        elif ending == ".xlsx":
+            yield workbooks.table_of(path, has_header, names, stack)
+        elif ending == ".parquet":
+            records = _parquet(path)
+            yield Table(next(records).cells, records, "row")
+        else:
+            yield json_tables.table_of(file)
 
 
-def _plain(path: Path) -> Iterator[Row]:
-    yield ["text"]
-    yield from ([line] for _, line in _lines(path))
+def _lines(file: TextFile) -> Iterator[Record]:
+    return (Record(number, [line.rstrip("\r\n")]) for number, line in enumerate(file.lines(), 1))
 
 
-def _separated(sign: str, signs: str, path: Path) -> Iterator[Row]:
-    import pandas
-
-    as_text = {"header": None, "dtype": str, "keep_default_na": False, "encoding": "utf-8-sig"}
-    try:
-        # Only this engine refuses a stray quote. The other joins rows until the next one.
-        with pandas.read_csv(path, sep=sign, engine="python", chunksize=_CHUNK, **as_text) as file:
-            for chunk in file:
-                yield from chunk.fillna("").to_numpy().tolist()
-    except pandas.errors.EmptyDataError:
-        return
-    except (pandas.errors.ParserError, csv.Error) as error:
-        raise BadInput(f"it is no table ({error}). {_UNEVEN.format(signs)}") from None
-
-
-def _json_lines(path: Path) -> Iterator[Row]:
-    """Not through pandas, which turns whole numbers into floats beside a missing one."""
-    names: Row = []
-    for number, line in _lines(path):
-        try:
-            record = json.loads(line)
-        except (ValueError, RecursionError):
-            record = None
-        if not isinstance(record, dict):
-            raise BadInput(f'line {number} is no JSON object. Write one a line: {{"text": "..."}}')
-        if not names:
-            yield (names := list(record))
-        if record.keys().isdisjoint(names):
-            raise BadInput(f"line {number} has none of the first line's keys. Give all the same.")
-        yield [_text_of(record.get(name)) for name in names]
-
-
-def _parquet(path: Path) -> Iterator[Row]:
+def _parquet(path: Path) -> Iterator[Record]:
+    """Yield the columns' names, and then the rows."""
     import pyarrow
     from pyarrow import parquet
 
     try:
         with parquet.ParquetFile(path) as file:
-            yield file.schema_arrow.names
+            yield Record(0, file.schema_arrow.names)
+            number = 1
             for chunk in file.iter_batches(_CHUNK):
-                columns = (map(_text_of, column.to_pylist()) for column in chunk.columns)
-                yield from map(list, zip(*columns, strict=True))
-    except pyarrow.ArrowException as error:
+                columns = (map(text_of, column.to_pylist()) for column in chunk.columns)
+                for cells in zip(*columns, strict=True):
+                    yield Record(number, list(cells))
+                    number += 1
+    except (pyarrow.ArrowException, UnicodeError) as error:
         raise BadInput(f"it is no Parquet file, or is cut off ({error}).") from None
-
-
-#: The formats in which only the user knows whether the first row names the columns.
-SEPARATED = {".csv": partial(_separated, ",", "commas"), ".tsv": partial(_separated, "\t", "tabs")}
-_READERS: dict[str, Callable[[Path], Iterator[Row]]] = {
-    ".txt": _plain,
-    **SEPARATED,
-    ".jsonl": _json_lines,
-    ".parquet": _parquet,
-}
-
-
-def rows_in(path: Path) -> Iterator[Row]:
-    """Without the empty ones. Outside CSV and TSV, the first always names the columns."""
-    if not (reader := _READERS.get(path.suffix.lower())):
-        raise BadInput(f"its name does not tell its format. End it in {', '.join(_READERS)}.")
-    try:
-        for row in reader(path):
-            if "\0" in (joined := "".join(row)):
-                raise UnicodeError("it holds null characters, as UTF-16 does")
-            if joined.strip():
-                yield row
-    except UnicodeError as error:
-        raise BadInput(f"it is not UTF-8 ({error}). Save it as UTF-8.") from None

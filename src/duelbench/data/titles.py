@@ -1,0 +1,42 @@
+"""The rows that people put above a table's header."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from duelbench.data.records import Record
+
+#: So many of a table's first rows show where its header is.
+ROWS_LOOKED_AT = 50
+_MOST_TITLE_ROWS = 10
+
+
+def rows_of_title(first: Sequence[Record], names: Collection[str]) -> int:
+    """Count the rows above the header. ``names`` are the columns that the user has named.
+
+    The header is the row with those names. Failing that, a title is the rows that fill only
+    their first cell, above a table with several columns and no fewer rows.
+    """
+    leading = [[cell.strip() for cell in one.cells] for one in first[: _MOST_TITLE_ROWS + 1]]
+    for count, cells in enumerate(leading):
+        if names and set(names) <= set(cells):
+            return count
+    left = min((_filled(one.cells)[0] for one in first), default=0)
+    for count, cells in enumerate(leading):
+        if _filled(cells) != [left] or cells[left] == "text":
+            return count if len(first) > 2 * count else 0
+    return 0
+
+
+def _filled(cells: Sequence[str]) -> list[int]:
+    return [place for place, cell in enumerate(cells) if cell.strip()]
+
+
+def below(header: Record, records: Iterator[Record]) -> Iterator[Record]:
+    return (one for one in records if one.place > header.place or one.is_empty)
+
+
+def notes_on(title: Sequence[Record]) -> tuple[str, ...]:
+    if not title:
+        return ()
+    begins = " ".join(title[0].cells).strip()[:60]
+    rows = f"{len(title)} row{'s' * (len(title) > 1)}"
+    return (f"Skipped a title of {rows} above the header: {begins!r}.",)
