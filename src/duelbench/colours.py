@@ -1,4 +1,8 @@
-"""A setup's colour depends on its label alone, so it is the same in every sweep."""
+"""A setup's colour: the same in every sweep, as far as that tells it from its rivals."""
+
+import colorsys
+import math
+from collections.abc import Collection, Iterable, Sequence
 
 #: Mostly Okabe and Ito's palette. All of them can be seen on white and on black.
 BUILT_IN = {
@@ -22,13 +26,49 @@ _OTHERS = (
     "#9467BD", "#8CB020", "#E0457B", "#17A9B8", "#A9714B", "#6F7BF7", "#C9A800", "#2E9E3F",
     "#C850D0", "#F07F5E", "#5F8F9C",
 )  # fmt: skip
+#: From this ``distance`` on, two thin lines are easy to tell apart.
+_DISTINCT = 0.18
 
 
 def colour_of(label: str) -> str:
-    """Variants that end alike, as ``-cuda`` ones do, or that differ in a last digit, differ."""
+    """Return its usual colour. Variants that end alike, as ``-cuda`` ones do, differ."""
     if label in BUILT_IN:
         return BUILT_IN[label]
     for place, plain in enumerate(BUILT_IN):
         if label.startswith(plain):
             return _OTHERS[(place + sum(label.removeprefix(plain).encode())) % len(_OTHERS)]
     return _OTHERS[sum(label.encode()) % len(_OTHERS)]
+
+
+def colours_of(labels: Iterable[str]) -> dict[str, str]:
+    """Return a colour for each of the setups that are drawn together.
+
+    Each keeps its usual colour, unless that looks like one that is taken. A built-in setup always
+    keeps it.
+    """
+    labels = list(dict.fromkeys(labels))
+    colours = {label: BUILT_IN[label] for label in labels if label in BUILT_IN}
+    for label in labels:
+        if label not in colours:
+            choices = [colour_of(label), *_OTHERS, *BUILT_IN.values()]
+            colours[label] = first_distinct(choices, colours.values())
+    return colours
+
+
+def first_distinct(choices: Sequence[str], taken: Collection[str]) -> str:
+    """Return the first choice that looks like no taken colour, or else the one that does least."""
+
+    def distinctness(choice: str) -> float:
+        return min([_DISTINCT, *(distance(choice, other) for other in taken)])
+
+    return max(choices, key=distinctness)
+
+
+def distance(one: str, other: str, lightness_weight: float = 0.7) -> float:
+    """Return how different two colours look. With a weight of 0, only their hues count."""
+
+    def point(colour: str) -> tuple[float, float, float]:
+        lightness, *hue = colorsys.rgb_to_yiq(*(part / 255 for part in bytes.fromhex(colour[1:])))
+        return lightness_weight * lightness, hue[0], hue[1]
+
+    return math.dist(point(one), point(other))

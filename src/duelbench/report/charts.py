@@ -5,13 +5,14 @@ import math
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from duelbench.colours import colour_of
+from duelbench.colours import colours_of
 from duelbench.report import quality
 from duelbench.report.answer import Overall
 from duelbench.report.sections import Section, Shape
@@ -58,6 +59,13 @@ class Palette:
 
     labels: Sequence[str]
 
+    @cached_property
+    def _colours(self) -> dict[str, str]:
+        return colours_of(self.labels)
+
+    def colour(self, label: str) -> str:
+        return self._colours[label]
+
     def _marker(self, label: str) -> str:
         return list(_MARKERS)[self.labels.index(label) % len(_MARKERS)]
 
@@ -66,7 +74,7 @@ class Palette:
 
     def style(self, label: str) -> dict[str, Any]:
         dashes = _DASHES[self.labels.index(label) % len(_DASHES)]
-        return {"color": colour_of(label), "marker": self._marker(label), "linestyle": dashes}
+        return {"color": self.colour(label), "marker": self._marker(label), "linestyle": dashes}
 
 
 def _latency(result: Result) -> Band:
@@ -105,7 +113,7 @@ def charts_of(section: Section, palette: Palette) -> list[Chart]:
     swept = [axis for axis in _AXES if len({getattr(shape, axis) for shape in shapes}) > 1]
     with matplotlib.rc_context(STYLE):
         if not swept:
-            return [_bars(section)] if shapes else []
+            return [_bars(section, palette)] if shapes else []
         wanted = [(quantity, axis) for axis in swept for quantity in ("latency", "throughput")]
         if any(result.memory_mb for result in section.results):
             wanted.append(("memory", swept[-1]))
@@ -146,7 +154,7 @@ def _lines(
             ]
             x, low, middle, high = zip(*points, strict=True)
             (handles[label],) = panel.plot(x, middle, markersize=5, **palette.style(label))
-            panel.fill_between(x, low, high, color=colour_of(label), alpha=0.18, linewidth=0)
+            panel.fill_between(x, low, high, color=palette.colour(label), alpha=0.18, linewidth=0)
         _dress(panel, sorted(x), is_log=quantity == "latency")
         panel.set(xlabel=x_name, ylabel=unit, title=f"{panel_name} {fixed}" if fixed else "")
     figure.legend(handles.values(), names, loc="upper center", ncols=columns, frameon=False)
@@ -198,13 +206,13 @@ def _ladder(names: Sequence[str], unit: str) -> tuple[Figure, Any]:
     return figure, panel
 
 
-def _bars(section: Section) -> Chart:
+def _bars(section: Section, palette: Palette) -> Chart:
     finished = [result for result in section.results if result.status == "ok"]
     names = [quality.marked(result.series, [result]) for result in finished]
     figure, panel = _ladder(names, "mean ms per call")
     for place, result in enumerate(finished):
         mean, std = result.timed.latency_mean_ms, result.timed.latency_std_ms
-        panel.barh(place, mean, 0.3, xerr=std, color=colour_of(result.series), ecolor=INK)
+        panel.barh(place, mean, 0.3, xerr=std, color=palette.colour(result.series), ecolor=INK)
     panel.set_xlim(left=0)
     panel.xaxis.set(major_locator=MaxNLocator(5), major_formatter=FuncFormatter(_short))
     return Chart("latency", "Mean latency, with one standard deviation.", svg_of(figure))
