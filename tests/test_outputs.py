@@ -12,6 +12,7 @@ from duelbench.measure.outputs import (
     check_finite,
     output_error,
     reference_for,
+    references_for,
 )
 from duelbench.measure.process import Failure
 from duelbench.worker import digest
@@ -92,6 +93,19 @@ def test_a_backend_that_gives_the_loss_alone_is_still_checked_on_that():
 )
 def test_an_exported_graph_is_never_the_reference(grid, label):
     assert reference_for(plan_sweep(grid.split()).plan.cells).label == label
+
+
+@pytest.mark.parametrize(
+    ("grid", "labels"),
+    [
+        ("framework=keras,torch,ort", ["keras-graph", "torch-eager", "torch-eager"]),
+        ("framework=keras,ort", ["keras-graph", "torch-eager"]),
+        ("framework=tf,torch dtype=bfloat16", ["tf-graph", "torch-eager"]),
+    ],
+)
+def test_each_framework_of_a_sweep_offers_a_reference(grid, labels):
+    cells = plan_sweep([*grid.split(), "task=predict"]).plan.cells
+    assert [cell.label for cell in references_for(cells)] == labels
 
 
 def test_another_shape_is_a_mismatch():

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from duelbench.worker.backend import Architecture, Backend, Program
+from duelbench.worker.backend import Architecture, Backend, Program, Unsupported
 
 
 def _hold(mb):
@@ -36,6 +36,10 @@ def _bad_shape():
     raise RuntimeError("mat1 and mat2 shapes cannot be multiplied")
 
 
+def _full_disk():
+    Path("/dev/full").write_text("a graph")
+
+
 def _hang_at_exit():
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     os._exit = lambda code: _hang()
@@ -49,6 +53,7 @@ FAULTS = {
     "exit": lambda: sys.exit("giving up"),
     "flood": _flood,
     "bad_shape": _bad_shape,
+    "full_disk": _full_disk,
     "hang_at_exit": _hang_at_exit,
     "allocate": lambda: np.ones(2**60, np.uint8),
 }
@@ -84,6 +89,8 @@ class Scripted(Backend):
         return Architecture(vocab_size=100, width=4, longest=64)
 
     def load(self):
+        if self.script.get("refuses"):
+            raise Unsupported("it does not run this task")
         if folder := self.script.get("loads"):
             Path(folder, f"load-{os.getpid()}").touch()
             if len(list(Path(folder).iterdir())) == self.script.get("fails_at_load"):

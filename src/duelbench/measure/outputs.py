@@ -26,21 +26,34 @@ LEAST_COSINE = 0.8
 
 
 def reference_for(cells: Sequence[Cell]) -> Cell:
-    """A workload's first setup in full float32 without an accelerator, or a plain variant."""
+    """Return the first choice among ``references_for``."""
+    return references_for(cells)[0]
+
+
+def references_for(cells: Sequence[Cell]) -> list[Cell]:
+    """Return the cells that could be the reference of these, in the order in which to try them.
+
+    Those in full float32 without an accelerator come first. Then come such variants of the other
+    setups, and last PyTorch, for setups that run an export or are lossy.
+    """
     original = [
         cell
         for cell in cells
         if not (declaration_of(cell.setup).is_exported or cell.setup.has_lossy_backend)
     ]
-    for cell in original:
-        if is_exact(cell.setup) and cell.setup.accelerator in ("none", "eager"):
-            return cell
-    setup = original[0].setup if original else _source_of(cells[0].setup)
+    plain = [c for c in original if is_exact(c.setup) and c.setup.accelerator in ("none", "eager")]
+    others = [cell.setup for cell in original if cell not in plain]
+    others += [_source_of(cell.setup) for cell in cells if cell not in original]
+    return [*plain, *(_plain_variant(cells[0], setup) for setup in others)]
+
+
+def _plain_variant(cell: Cell, setup: Setup) -> Cell:
+    """Return the cell's workload with this setup, but in float32 and without an accelerator."""
     mode = setup.modes.get("none", setup.mode)
     plain = replace(setup, accelerator="none", mode=mode, dtype="float32", options={})
     # It takes no turns, so under one label a single worker serves every batch and padding.
-    across = tuple(name for name in cells[0].across if name == "model")
-    return replace(cells[0], setup=plain, across=across)
+    across = tuple(name for name in cell.across if name == "model")
+    return replace(cell, setup=plain, across=across)
 
 
 def _source_of(exported: Setup) -> Setup:

@@ -63,7 +63,7 @@ class Round:
                 self._alone_if_need_be(cell, self._make_inputs)
             if cell.workload.id in board.feeds and cell.computation not in board.has_read:
                 board.has_read.add(cell.computation)
-                self._alone_if_need_be(board.references[cell.computation], self._read_reference)
+                self._find_reference(cell.computation)
         self._race_in_groups(board.standing(board.race))
 
     def _screen(self, cell: Cell) -> None:
@@ -104,6 +104,14 @@ class Round:
         assert worker.loaded is not None
         self._pool.steadiness.check(cell, worker.loaded["facts"] | prepared["facts"])
         return prepared
+
+    def _find_reference(self, computation: tuple[str, str]) -> None:
+        """Read the outputs of the first reference that runs. One that cannot checks nothing."""
+        board = self._board
+        while reference := board.choose_reference(computation):
+            self._alone_if_need_be(reference, self._read_reference)
+            if board.standing([reference]) or computation in board.refutations:
+                return
 
     def _read_reference(self, reference: Cell) -> None:
         feed = self._feed(reference)

@@ -30,7 +30,7 @@ class Scoreboard:
         self.expected: dict[tuple[str, str], outputs.Packed] = {}
         self.truths: dict[tuple[str, str], Truth] = {}  # which the reference was held against
         self.refutations: dict[tuple[str, str], Failure] = {}  # where it did not match them
-        self.has_read: set[tuple[str, str]] = set()  # a reference is tried once
+        self.has_read: set[tuple[str, str]] = set()  # its references are tried in one set only
         self.turns_taken = self.started_ms = 0
         self._found = {c.id: Measurement(cell=c) for c in (*self.references.values(), *race)}
         self.sets_done = so_far.sets if so_far else 0
@@ -73,6 +73,15 @@ class Scoreboard:
     def standing(self, cells: Iterable[Cell]) -> list[Cell]:
         """Those that have not failed."""
         return [cell for cell in cells if self[cell].status == "ok"]
+
+    def choose_reference(self, computation: tuple[str, str]) -> Cell | None:
+        """Take the first reference that has not failed, for the cells that have not failed."""
+        cells = self.standing(cell for cell in self.race if cell.computation == computation)
+        for candidate in outputs.references_for(cells):
+            if self._found.setdefault(candidate.id, Measurement(cell=candidate)).status == "ok":
+                self.references[computation] = candidate
+                return candidate
+        return None
 
     def progress(self) -> Progress:
         """Without the warnings that only a finished race can settle."""
@@ -117,7 +126,7 @@ class Scoreboard:
             f"threads={threads} is more than the {cores} usable cores. Use threads={cores}.":
                 threads > cores,
             f"Outputs were not checked: the reference, {reference.cell.label}, did not run "
-            f"({reference.status}). List first a float32 setup without accelerator that does.":
+            f"({reference.status}). Add a float32 setup without accelerator that does.":
                 found.output_error is None,
         }  # fmt: skip
         return (*found.warnings, *(text for text, applies in conditions.items() if applies))
