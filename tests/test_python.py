@@ -3,6 +3,8 @@
 import asyncio
 import os
 import signal
+import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -88,3 +90,42 @@ def test_any_named_arrays_reach_a_worker_as_they_were(tmp_path):
     assert (found.items, found.new_tokens, found.token_ids) == (3, None, None)
     np.testing.assert_equal(found.batches, batches)
     assert found.batches[1]["pixel_values"].dtype == np.float16
+
+
+CALLER = """
+import gc, logging, os, signal, sys
+import duelbench
+
+logging.basicConfig(filename="own.log", filemode="w", level=logging.INFO)
+logging.disable(logging.DEBUG)
+logging.getLogger("sqlalchemy.engine").setLevel(logging.ERROR)
+gc.disable()
+gc.set_threshold(123)
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+
+def state():
+    loggers = map(logging.getLogger, ["", "own", "sqlalchemy.engine"])
+    return {
+        "loggers": [(one.level, [*one.handlers], one.propagate, one.disabled) for one in loggers],
+        "disabled": logging.root.manager.disable,
+        "collector": (gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()),
+        "process": (sys.stdout, sys.stderr, os.getcwd(), signal.getsignal(signal.SIGTERM)),
+        **os.environ,
+    }
+
+before = state()
+duelbench.run(*sys.argv[1:])
+assert len(duelbench.load_results(filter="tags.status = 'ok'")) == 1
+changed = {name: now for name, now in state().items() if now != before.get(name)}
+assert not changed, changed
+logging.getLogger("own").info("still heard")
+"""
+
+
+@pytest.mark.slow
+def test_the_caller_keeps_its_logging_its_collector_and_its_variables(tmp_path):
+    """In a new process and with a new store, since MLflow's import and migrations meddle too."""
+    command = [sys.executable, "-c", CALLER, *scripted(f"lock_dir={tmp_path}/locks")]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "own.log").read_text() == "INFO:own:still heard\n"

@@ -1,7 +1,6 @@
 """Open an MLflow store: quickly told if it is down, and safely created if it is new."""
 
 import contextlib
-import logging
 import os
 import re
 import sys
@@ -16,27 +15,23 @@ from duelbench.errors import BadInput, DuelbenchError, StoreError
 from duelbench.secrecy import without_password, without_passwords
 from duelbench.store.address import experiment_name, sqlite_path
 from duelbench.store.moving import ARTIFACTS, repoint_artifacts
+from duelbench.store.quiet import RETRIES, keeping_other_loggers, quietly
 
-# Telemetry starts threads in the driver. Retries span 30 s, where MLflow's own span four minutes.
+# Telemetry starts threads in the driver.
 os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "5")
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR", "1")
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_BACKOFF_JITTER", "0.2")
-os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "30")
-os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
 
-from mlflow import MlflowClient
-from mlflow.exceptions import MlflowException
-from mlflow.store.db.db_types import DATABASE_ENGINES
-from mlflow.tracking._tracking_service import utils as tracking_utils
+with keeping_other_loggers():
+    from mlflow import MlflowClient
+    from mlflow.exceptions import MlflowException
+    from mlflow.store.db.db_types import DATABASE_ENGINES
+    from mlflow.tracking._tracking_service import utils as tracking_utils
 
 __all__ = ["MlflowClient", "MlflowException", "connect", "experiment_for", "talking_to"]
 
 _SILENCE_S, _CONNECT_S = 5, 10
-_RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
 _BUSY = re.compile(r"(?:error code|too many) (408|429|50[0234]) ")
 _MEND = "Start or mend it, or set another mlflow.tracking_uri."
+_one_greeting_at_a_time = threading.Lock()
 
 
 @contextlib.contextmanager
@@ -46,9 +41,9 @@ def talking_to(uri: str) -> Iterator[None]:
     waiting = threading.Timer(_SILENCE_S, lambda: print(f"Waiting for {shown}", file=sys.stderr))
     if not sqlite_path(uri):
         waiting.start()
-    logging.disable(logging.CRITICAL)  # MLflow narrates its migrations, urllib3 its retries
     try:
-        yield
+        with quietly():
+            yield
     except DuelbenchError:
         raise
     except Exception as error:
@@ -57,13 +52,12 @@ def talking_to(uri: str) -> Iterator[None]:
         raise StoreError(f"MLflow at {shown} failed: {_in_short(error)}") from cause
     finally:
         waiting.cancel()
-        logging.disable(logging.NOTSET)
 
 
 def _in_short(error: Exception) -> str:
     text = without_passwords(str(error).strip() or type(error).__name__)
     if busy := _BUSY.search(text):
-        return f"it keeps answering {busy[1]}. Try again later, or raise {_RETRIES}."
+        return f"it keeps answering {busy[1]}. Try again later, or raise {RETRIES}."
     if "timed out" in text:
         return f"it does not answer. If it is only slow, raise MLFLOW_HTTP_REQUEST_TIMEOUT. {_MEND}"
     if "Max retries exceeded" in text or "Connection refused" in text or "timeout expired" in text:
@@ -121,11 +115,12 @@ def _greet(client: MlflowClient) -> None:
 @contextlib.contextmanager
 def _without_retries() -> Iterator[None]:
     """Not by ``mock.patch.dict``, which empties the environment under other threads' feet."""
-    usual, os.environ[_RETRIES] = os.environ[_RETRIES], "0"
-    try:
-        yield
-    finally:
-        os.environ[_RETRIES] = usual
+    with _one_greeting_at_a_time:
+        usual, os.environ[RETRIES] = os.environ[RETRIES], "0"
+        try:
+            yield
+        finally:
+            os.environ[RETRIES] = usual
 
 
 def _create_sqlite(uri: str, path: Path) -> None:

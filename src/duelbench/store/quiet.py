@@ -1,0 +1,68 @@
+"""The process-wide settings that talking to MLflow needs, held for only as long as that lasts.
+
+A program that calls ``duelbench.run`` keeps its own logging, and its own settings for MLflow.
+"""
+
+import contextlib
+import logging
+import os
+import threading
+from collections.abc import Iterator
+
+RETRIES = "MLFLOW_HTTP_REQUEST_MAX_RETRIES"
+#: Each applies unless the user has set it. Retries span 30 s, where MLflow's span four minutes.
+_VARIABLES = {
+    RETRIES: "5",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_JITTER": "0.2",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+}
+#: MLflow narrates its migrations through these, and urllib3 its retries.
+_TALKATIVE = ("mlflow", "alembic", "sqlalchemy", "urllib3")
+#: Importing MLflow replaces the handlers and levels of these, which other libraries own.
+_SET_BY_THE_IMPORT = ("sqlalchemy.engine", "alembic", "huey")
+
+_lock = threading.Lock()
+_users = 0
+_undo = contextlib.ExitStack()
+
+
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """Threads share the settings: the first to come makes them, and the last to go undoes them."""
+    global _users
+    with _lock:
+        if not _users:
+            _make_settings()
+        _users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _users -= 1
+            if not _users:
+                _undo.close()
+
+
+def _make_settings() -> None:
+    for name in _VARIABLES.keys() - os.environ.keys():
+        os.environ[name] = _VARIABLES[name]
+        _undo.callback(os.environ.pop, name, None)
+    for logger in map(logging.getLogger, _TALKATIVE):
+        _undo.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL + 1)
+
+
+@contextlib.contextmanager
+def keeping_other_loggers() -> Iterator[None]:
+    """Undo what importing MLflow does to the loggers that are not its own."""
+    loggers = map(logging.getLogger, _SET_BY_THE_IMPORT)
+    before = [(logger, logger.level, logger.handlers, logger.propagate) for logger in loggers]
+    try:
+        yield
+    finally:
+        for logger, level, handlers, propagates in before:
+            logger.setLevel(level)
+            logger.handlers, logger.propagate = handlers, propagates
