@@ -83,9 +83,8 @@ def handed_over(name, keys, folder):
 def test_the_script_answers_as_the_setup_does(name, tmp_path, monkeypatch):
     seen, printed_by = {}, checking.printed_by
 
-    def watched(file, lines, *rest):
-        seen["lines"] = list(map(json.loads, lines.read_text().splitlines()))
-        seen["printed"] = printed_by(file, lines, *rest)
+    def watched(file, rows, *rest):
+        seen["lines"], seen["printed"] = rows, printed_by(file, rows, *rest)
         return seen["printed"]
 
     monkeypatch.setattr(checking, "printed_by", watched)

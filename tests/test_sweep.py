@@ -3,15 +3,14 @@
 import csv
 import itertools
 import json
-import os
-import pty
+import shutil
 import statistics
 import subprocess
 import sys
 
 import pytest
 import yaml
-from place import scripted
+from place import PRESETS, scripted
 
 from duelbench.measure import machine
 
@@ -57,19 +56,6 @@ def test_plain_lines_give_the_time_left_once_per_workload_while_work_remains(her
     done = here(*scripted("replica=0,1", "batch=1,2", f"measure.processes={processes}"))
     lines = [line for line in done.err.splitlines() if line.startswith("[")]
     assert [" left)" in line for line in lines] == [False, True, False, False]
-
-
-@pytest.mark.slow
-def test_a_terminal_gets_a_bar_with_the_time_left(here):
-    ours, theirs = pty.openpty()
-    process = here.start(*scripted("batch=1,2"), stderr=theirs, env=os.environ | {"TERM": "xterm"})
-    os.close(theirs)
-    shown = b""
-    with pytest.raises(OSError):
-        while True:
-            shown += os.read(ours, 4096)
-    assert process.wait() == 0
-    assert "━" in shown.decode() and " left" in shown.decode() and "[1/2]" not in shown.decode()
 
 
 @pytest.mark.slow
@@ -126,6 +112,29 @@ def test_when_baseline_and_reference_fail_the_others_keep_their_latency(here):
     assert rival.metrics["latency_mean_ms"] >= 2
     assert not {"speedup", "output_error"} & rival.metrics.keys()
     assert "Outputs were not checked" in done.text and "No speed-up" in rival.tags["warnings"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("first", "status"),
+    [({"refuses_graph": True}, "unsupported"), ({"scale_graph": "nan"}, "mismatch")],
+)
+@pytest.mark.parametrize("others", ["none,xla", "xla,compile"], ids=["listed", "its plain variant"])
+def test_a_reference_that_cannot_run_gives_way_to_the_next(here, first, status, others):
+    (presets := here.folder / "own" / "framework").mkdir(parents=True)
+    modes = {"none": "graph", "xla": "graph", "compile": "graph"}
+    (presets / "limited.yaml").write_text(
+        json.dumps({"name": "limited", "_target_": "scripted.Forked", "modes": modes})
+    )
+    shutil.copy(PRESETS / "scripted.py", presets.parent)
+    grid = "framework=limited,scripted", f"accelerator={others}"
+    here("--config-dir", "own", *scripted(*grid, scale_xla=2, **first), code=1)
+    tags = {run.data.tags["setup"]: run.data.tags for run in here.runs()}
+    assert {one["status"] for label, one in tags.items() if "limited" in label} == {status}
+    wrong = tags.pop("scripted-xla")
+    assert wrong["status"] == "mismatch" and "from scripted-eager's" in wrong["reason"]
+    (right,) = (one for label, one in tags.items() if "scripted" in label)
+    assert (right["status"], right["reference"]) == ("ok", "scripted-eager")
 
 
 @pytest.mark.slow

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from duelbench.cells import Cell
 from duelbench.commands.arguments import run_id_in, split_overrides, store_named
+from duelbench.commands.progress import Narrator
 from duelbench.config import paths, schema, stored
 from duelbench.config.variables import check_variables
 from duelbench.errors import BadInput, DuelbenchError
@@ -16,7 +17,7 @@ from duelbench.handover.target import free_folder
 from duelbench.keys import Settings
 from duelbench.measure import lock
 from duelbench.measure.environment import threads_of
-from duelbench.measure.measuring import Observer, open_pool
+from duelbench.measure.measuring import open_pool
 from duelbench.measure.process import Failure
 from duelbench.report import digits, likeness, wording
 from duelbench.report.terminal import printable
@@ -68,7 +69,7 @@ def _export(cell: Cell, result: Result, settings: Settings, folder: Path) -> Non
     print(f"Writing {printable(result.setup)}, and checking its script.", file=sys.stderr)
     with (
         lock.holding(lock.devices_of([cell.setup]), settings.lock_dir, waiting),
-        open_pool(settings, Observer(), None) as pool,
+        open_pool(settings, Narrator(), None) as pool,
     ):
         pool.is_hurried = True
         try:

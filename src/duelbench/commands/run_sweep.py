@@ -6,7 +6,8 @@ import importlib
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
@@ -18,6 +19,7 @@ from duelbench.errors import BadInput, DuelbenchError, StoreError
 from duelbench.launch.recording import Recorder
 from duelbench.launch.sameness import SameEquipment, Scope
 from duelbench.launch.watch import Watch
+from duelbench.measure.activities import Activity
 from duelbench.report import answer, recommendation, terminal
 from duelbench.results import ANSWERS
 from duelbench.secrecy import without_password
@@ -112,6 +114,9 @@ class _Run(Recorder):
     def starting(self, race: Race, process: int) -> None:
         self._meter.starting(race, process)
 
+    def working(self, activities: Sequence[Activity]) -> None:
+        self._meter.working(activities)
+
     def arrived(self, saved: list[Saved]) -> None:
         self._meter.finished([cell.result for cell in saved])
         self._to_upload += saved
@@ -138,11 +143,15 @@ def _conclude(sweep: Sweep, uploader: "Uploader", output: TextIO | None) -> int:
     results = [cell.result for cell in contents.saved]
     console = terminal.console_for(output)
     terminal.print_results(console, results)
-    console.print(f"\nSweep:   {sweep.id}\nCells:   {answer.tally(results) or 'none'}")
     reports = report_files(results, sweep.gaps(contents), sweep.decision())
     sweep.save_reports(reports)
-    console.print(f"Report:  {near(sweep.folder / 'report.html')}", soft_wrap=True)
-    is_good = publish(sweep, contents, reports, uploader)
+    try:
+        is_good = publish(sweep, contents, reports, uploader)
+    finally:  # a store that is down costs neither the summary nor the runs that it did get
+        runs = [replace(one, run_id=uploader.run_ids.get(one.cell_id, "")) for one in results]
+        terminal.print_run_ids(console, runs)
+        console.print(f"\nSweep:   {sweep.id}\nCells:   {answer.tally(results) or 'none'}")
+        console.print(f"Report:  {near(sweep.folder / 'report.html')}", soft_wrap=True)
     console.print(f"MLflow:  {ui_command(sweep, uploader.uri)}", soft_wrap=True)
     for line in (*mixed_hardware(results), *contents.damage):
         console.print(line, soft_wrap=True)

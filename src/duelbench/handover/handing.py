@@ -1,6 +1,5 @@
 """From a measured cell to a folder whose script has been seen to give the right answers."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from duelbench.catalog.heads import HEADS, HeadKind, Pairs
 from duelbench.cells import Cell
+from duelbench.errors import StoreError
 from duelbench.frameworks import declaration_of, is_exact
 from duelbench.handover import checking, identity
 from duelbench.handover.script import Script
@@ -16,8 +16,9 @@ from duelbench.handover.trial import Trial, trial_for
 from duelbench.measure import agreement, verifying
 from duelbench.measure.feeding import Feed, feed_for, feed_of_sample
 from duelbench.measure.outputs import reference_for
-from duelbench.measure.pool import Pool, temporary_folder
-from duelbench.measure.process import Failure
+from duelbench.measure.pool import Pool
+from duelbench.measure.process import Failure, NoRoom
+from duelbench.measure.scratch import temporary_folder
 from duelbench.measure.verifying import Truth
 from duelbench.measure.worker import Worker
 from duelbench.results import Result, percent_of
@@ -56,7 +57,20 @@ def require_makers(truth: Truth) -> None:
 def hand_over(
     cell: Cell, result: Result, pool: Pool, folder: Path, measured: Sequence[str]
 ) -> Handover:
-    """Raises ``Failure``, and then leaves nothing. ``measured`` are sentences for the README."""
+    """Write the cell's model and script into ``folder``, or else leave nothing there.
+
+    Raises ``Failure`` if the setup is at fault, and ``StoreError`` if the folder or a disk is.
+    ``measured`` are sentences for the README.
+    """
+    try:
+        return _write_and_check(cell, result, pool, folder, measured)
+    except NoRoom as failure:
+        raise StoreError(f"cannot write {folder}: {failure.reason}.") from None
+
+
+def _write_and_check(
+    cell: Cell, result: Result, pool: Pool, folder: Path, measured: Sequence[str]
+) -> Handover:
     identity.check_checkpoint(cell, result)
     kind, worker = HEADS[result.facts["head"]], pool[_for_any_length(cell)]
     with temporary_folder(pool.scratch) as scratch, filling(folder) as partial:
@@ -76,7 +90,7 @@ def hand_over(
         batch_length = _batch_length(cell, result, feed)
         script = Script(cell, result, kind, medium, handed, batch_length, has_pairs)
         (partial / "predict.py").write_text(script.program(), "utf-8", "replace")
-        printed = _printed(partial / "predict.py", feed, Path(scratch), cell, pool)
+        printed = _printed(partial / "predict.py", feed, cell, pool)
         tolerance = checking.TOLERANCE_OF_ITS_SETUP
         checking.check_answers(printed, own_answers, "the measured setup", tolerance, feed)
         checked = _against_the_makers(printed, truth, trial, feed, cell, kind)
@@ -139,11 +153,10 @@ def _verify_in_float32(cell: Cell, worker: Worker, feed: Feed, truth: Truth, poo
         worker.retire()
 
 
-def _printed(program: Path, feed: Feed, scratch: Path, cell: Cell, pool: Pool) -> list[Any]:
+def _printed(program: Path, feed: Feed, cell: Cell, pool: Pool) -> list[Any]:
     assert feed.encoded
-    inputs = (row if len(row) > 1 else row[0] for row in feed.encoded["sample"])
-    (lines := scratch / "lines.jsonl").write_text("".join(f"{json.dumps(i)}\n" for i in inputs))
-    return checking.printed_by(program, lines, cell.setup, pool.limits.timeout_s)
+    rows = [row if len(row) > 1 else row[0] for row in feed.encoded["sample"]]
+    return checking.printed_by(program, rows, cell.setup, pool.limits)
 
 
 def _against_the_makers(

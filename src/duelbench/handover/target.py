@@ -2,11 +2,14 @@
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from duelbench.errors import BadInput, StoreError
+from duelbench.measure.scratch import guarded_folder, is_in_use, remove_abandoned
+
+#: Begins the name of the hidden folder in which a hand-over is written and checked.
+_PARTIAL = ".duelbench-partial-"
 
 
 def free_folder(typed: str | Path) -> Path:
@@ -19,11 +22,14 @@ def free_folder(typed: str | Path) -> Path:
         raise BadInput(f"{nearest} is not a folder. Name a new or an empty one.")
     if not os.access(nearest, os.R_OK | os.W_OK | os.X_OK):
         raise BadInput(f"{nearest} may not be written. Name another folder.")
-    if nearest == folder and (names := sorted(os.listdir(folder))):
-        raise BadInput(
-            f"{typed} already holds {names[0]}, and duelbench replaces nothing. "
-            "Name a new or an empty folder."
-        )
+    for path in sorted(folder.iterdir()) if nearest == folder else ():
+        if not path.name.startswith(_PARTIAL):
+            raise BadInput(
+                f"{typed} already holds {path.name}, and duelbench replaces nothing. "
+                "Name a new or an empty folder."
+            )
+        if is_in_use(path):
+            raise BadInput(f"another command is writing to {typed}. Name another folder.")
     return folder
 
 
@@ -33,8 +39,9 @@ def filling(folder: Path) -> Iterator[Path]:
     is_new = not folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".duelbench-partial-", dir=folder) as name:
-            yield (partial := Path(name))
+        remove_abandoned(folder, _PARTIAL)
+        with guarded_folder(folder, _PARTIAL) as partial:
+            yield partial
             made = list(partial.iterdir())
             for path in (folder / one.name for one in made):
                 if os.path.lexists(path):

@@ -5,13 +5,30 @@ import fcntl
 import os
 import sys
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 
 from duelbench.errors import DuelbenchError
 from duelbench.launch.order import Order
 from duelbench.launch.recording import Recorder
 from duelbench.launch.sameness import SameEquipment
+from duelbench.measure.activities import Activity, Narration
 from duelbench.store.folder import Sweep, open_sweep
+
+
+class _JobRecorder(Recorder):
+    """Also leaves word of what its workers are doing, which the submitter prints."""
+
+    def __init__(self, sweep: Sweep, same: SameEquipment, order: Order) -> None:
+        super().__init__(sweep, same)
+        self._order, self._narration = order, Narration(self._leave_word)
+
+    def working(self, activities: Sequence[Activity]) -> None:
+        self._narration.working(activities)
+
+    def _leave_word(self, line: str) -> None:
+        with contextlib.suppress(OSError):  # which must not cost the measurement
+            self._order.doing.write_text(line, "utf-8", "replace")
 
 
 def main(order_path: str, where: str) -> None:
@@ -43,5 +60,5 @@ def _measure(sweep: Sweep, order: Order) -> None:
         return
     same = SameEquipment(contents.measured, must_match, heat)
     same.check_machine(cell for race in heat for cell in race)
-    for _ in Recorder(sweep, same).record(heat, contents.begun):
+    for _ in _JobRecorder(sweep, same, order).record(heat, contents.begun):
         pass

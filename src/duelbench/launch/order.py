@@ -32,6 +32,11 @@ class Order:
     def log(self) -> Path:
         return self.path.with_suffix(".log")
 
+    @property
+    def doing(self) -> Path:
+        """A file with one line, in which the job last said what its workers were doing."""
+        return self.path.with_suffix(".doing")
+
     def read(self) -> tuple[list[str], Scope]:
         """The races' ids, and what the node has to match."""
         try:

@@ -67,6 +67,7 @@ class Watch:
         #: By their folders' names, so that a look costs next to no CPU while a job is timing.
         self._awaited: dict[Order, dict[str, Race]] = {}
         self._said: dict[Order, str] = {}
+        self._relayed: dict[Order, str] = {}
 
     def run(self, unfinished: Sequence[Race], must_match: Scope) -> None:
         """Returns when each job has delivered or is over. An error or interrupt cancels them."""
@@ -144,3 +145,15 @@ class Watch:
         elif self._said.get(order) != state.text:
             self._say(line)
         self._said[order] = state.text
+        if not state.is_over:
+            self._relay(order, state.job_id)
+
+    def _relay(self, order: Order, job_id: str) -> None:
+        """Print what the job's workers are doing, if it has said something new of that."""
+        try:
+            doing = order.doing.read_text("utf-8", "replace")
+        except OSError:  # it has said nothing yet
+            return
+        if doing and doing != self._relayed.get(order):
+            self._relayed[order] = doing
+            self._say(f"  Job {job_id}: {doing}")

@@ -72,7 +72,8 @@ class Makers:
             process = Process(python, variables, self._limits)
             try:
                 process.send("ask_makers", job=asdict(job), questions=questions)
-                return process.receive(0)
+                with self._limits.activities.doing("the makers' own code", "answering a few rows"):
+                    return process.receive(0)
             finally:
                 process.end()
         except OutOfTime:

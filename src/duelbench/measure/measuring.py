@@ -1,7 +1,8 @@
 """``measure``: from cells to their samples."""
 
 import contextlib
-from collections.abc import Generator, Iterable, Iterator, Mapping
+import tempfile
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from duelbench.cells import Cell, Heat, Race, grouped, heats_of
@@ -9,10 +10,12 @@ from duelbench.declare import keys_of
 from duelbench.frameworks import declaration_of
 from duelbench.keys import Model, Settings
 from duelbench.measure import lock, machine
-from duelbench.measure.pool import Pool, temporary_folder
+from duelbench.measure.activities import Activities, Activity
+from duelbench.measure.pool import Pool
 from duelbench.measure.process import Limits
 from duelbench.measure.race import Round
 from duelbench.measure.scoreboard import Scoreboard
+from duelbench.measure.scratch import guarded_folder, remove_abandoned
 from duelbench.results import Measurement, Progress
 from duelbench.worker.cache import Cache, usual_home
 
@@ -31,6 +34,9 @@ class Observer:
 
     def starting(self, race: Race, process: int) -> None:
         """A set of processes begins this race."""
+
+    def working(self, activities: Sequence[Activity]) -> None:
+        """These are waited for. Told many times a second, from any thread, also during timing."""
 
     def progressed(self, so_far: Progress) -> None:
         """A set of processes, but not the last, is through with a race."""
@@ -70,8 +76,12 @@ def measure(
 
 @contextlib.contextmanager
 def open_pool(settings: Settings, observer: Observer, scratch: Path | None) -> Iterator[Pool]:
-    with temporary_folder(scratch) as folder:
-        pool = Pool(_limits(settings), Path(folder), observer.loaded, _cache(settings))
+    if (
+        scratch is None
+    ):  # A sweep's own may be shared with other machines, and ``resume`` clears it.
+        remove_abandoned(Path(tempfile.gettempdir()))
+    with guarded_folder(scratch) as folder:
+        pool = Pool(_limits(settings, observer), folder, observer.loaded, _cache(settings))
         with contextlib.closing(pool):
             yield pool
 
@@ -115,11 +125,12 @@ def _sharing_workers(heat: Heat) -> list[list[Race]]:
     return [sorted(races, key=size) for races in grouped(heat, models).values()]
 
 
-def _limits(settings: Settings) -> Limits:
+def _limits(settings: Settings, observer: Observer) -> Limits:
     available = machine.available_bytes()
     headroom = machine.headroom_bytes(available)
     return Limits(
         timeout_s=settings.measure.timeout,
         memory_bytes=settings.memory_limit or available - headroom,
         reserve_bytes=headroom // 2,
+        activities=Activities(observer.working),
     )

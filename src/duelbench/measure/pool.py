@@ -1,7 +1,6 @@
 """The workers that are alive together."""
 
 import contextlib
-import tempfile
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import asdict
@@ -10,28 +9,25 @@ from typing import Any
 
 from duelbench.cells import Cell
 from duelbench.data.rows import is_on_texts
-from duelbench.errors import StoreError
 from duelbench.measure import machine
 from duelbench.measure.checkouts import Checkouts
 from duelbench.measure.environment import python_of, threads_of, variables_of
 from duelbench.measure.exporters import Exporters
 from duelbench.measure.makers import Makers
-from duelbench.measure.process import Failure, Limits, Process
+from duelbench.measure.process import Limits, Process, failure_in
+from duelbench.measure.scratch import temporary_folder
 from duelbench.measure.steadiness import Steadiness
 from duelbench.measure.worker import Worker
 from duelbench.worker.cache import Cache
 from duelbench.worker.job import Job
 
 _IMPORTS_BYTES = 10**9  # generous, for a framework and transformers without a model
-
-
-def temporary_folder(parent: Path | None) -> tempfile.TemporaryDirectory[str]:
-    try:
-        if parent:
-            parent.mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory("", "duelbench-", parent, ignore_cleanup_errors=True)
-    except OSError as error:
-        raise StoreError.of("write", error.filename, error) from None
+#: What an encoder does for each request, in a progress line's words.
+_ENCODERS_WORK = {
+    "encode": "preprocessing the inputs",
+    "example": "making the example inputs",
+    "survey": "reading the checkpoint",
+}
 
 
 class Pool:
@@ -88,8 +84,10 @@ class Pool:
         process = process or Process(python_of(setup), variables, self.limits)
         try:
             process.send(do, job=asdict(job), **arguments)
-            if "status" in (reply := process.receive(0)):
-                failure = Failure(reply["status"], reply["reason"])
+            with self.limits.activities.doing(cell.workload.model, _ENCODERS_WORK[do]):
+                reply = process.receive(0)
+            if "status" in reply:
+                failure = failure_in(reply)
                 failure.log = process.log.text()
                 raise failure
             if self.is_hurried or job.module:

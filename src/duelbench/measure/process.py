@@ -19,6 +19,7 @@ import psutil
 
 from duelbench.booting import boot_command
 from duelbench.measure import machine
+from duelbench.measure.activities import Activities
 from duelbench.measure.deadline import Deadline
 from duelbench.measure.log import Log
 
@@ -46,12 +47,24 @@ class OutOfTime(Failure):
         super().__init__("timeout", "it was not ready when its share of --minutes ran out")
 
 
+class NoRoom(Failure):
+    """A disk is full, which says nothing about the setup."""
+
+
+def failure_in(reply: Mapping[str, str]) -> Failure:
+    """Return the failure that a worker has answered with."""
+    kind = NoRoom if reply.get("missing") == "room" else Failure
+    return kind(reply["status"], reply["reason"], may_fit_alone=reply["status"] == "oom")
+
+
 @dataclass(frozen=True)
 class Limits:
     timeout_s: float
     memory_bytes: int  # of one worker
     reserve_bytes: int  # that the machine must keep free
     deadline: Deadline = field(default_factory=Deadline)
+    #: Where each wait is announced.
+    activities: Activities = field(default_factory=Activities)
 
 
 class Process:
@@ -164,6 +177,7 @@ class Process:
                 raise self._timeout()
             elif now >= next_look:
                 self._look()
+                self.limits.activities.tell()
                 next_look = now + self._look_interval_s
         self._read_output()
         reply: dict[str, Any] = json.loads(answer)

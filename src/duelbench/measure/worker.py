@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from duelbench.cells import Cell
+from duelbench.frameworks import declaration_of
 from duelbench.measure.environment import python_of, threads_of, variables_of
 from duelbench.measure.exporters import Exporter
 from duelbench.measure.log import Log
-from duelbench.measure.process import Failure, Limits, OutOfTime, Process
+from duelbench.measure.process import Failure, Limits, OutOfTime, Process, failure_in
 from duelbench.worker.job import Job
 from duelbench.worker.replies import (
     Answered,
@@ -36,6 +37,17 @@ _BATCHES_PER_REQUEST = 20
 _SHORT_REQUEST_S = 1.5
 #: The most that ``answers_together`` puts into one call.
 JOINED_TOKENS = 384
+#: What a worker does for each request, in a progress line's words.
+_WORK = {
+    **dict.fromkeys(["import_backend", "import_model", "fork"], "importing its libraries"),
+    "open": "reading the model's config",
+    "load": "fetching and loading the model",
+    **dict.fromkeys(["prepare", "reconsider"], "making its first calls, with any compiling"),
+    **dict.fromkeys(["answer", "answer_together", "printed"], "answering rows"),
+    "turn": "being timed",
+    "finish": "freeing memory",
+    "hand_over": "writing its model",
+}
 
 
 class State(enum.Enum):
@@ -119,7 +131,7 @@ class Worker:
         if self.cannot_load:
             raise self.cannot_load
         if self.state is State.IMPORTING:
-            imported: Imported = self._receive()
+            imported: Imported = self._receive("import_backend")
             self.state, self.can_fork = State.IMPORTED, imported["can_fork"]
         if self.state is State.IMPORTED:
             if self._forks == 1:
@@ -260,12 +272,14 @@ class Worker:
     def _ask(self, do: str, expected_s: float = 0, pause: bool = True, **arguments: Any) -> Any:
         assert self.process is not None
         self.process.send(do, **arguments)
-        return self._receive(expected_s, pause)
+        return self._receive(do, expected_s, pause)
 
-    def _receive(self, expected_s: float = 0, pause: bool = True) -> Any:
+    def _receive(self, do: str, expected_s: float = 0, pause: bool = True) -> Any:
         assert self.process is not None
         try:
-            reply = self.process.receive(expected_s)
+            work, is_timed = self._work_for(do), do == "turn"
+            with self._limits.activities.doing(self._cell.label, work, is_timed):
+                reply = self.process.receive(expected_s)
             if "status" in reply:
                 raise self._failure_in(reply)
         except Failure as failure:
@@ -284,11 +298,16 @@ class Worker:
             self.process.pause()
         return reply
 
+    def _work_for(self, do: str) -> str:
+        if do in ("load", "prepare") and declaration_of(self._cell.setup).is_exported:
+            return "building or loading its graph"
+        return _WORK[do]
+
     def _failure_in(self, reply: dict[str, str]) -> Failure:
         reason, install = reply["reason"], self._cell.setup.install
         if reply.get("missing") == "package":
             reason += f"; in duelbench's checkout run: {install}" if install else "; install it"
-        return Failure(reply["status"], reason, may_fit_alone=reply["status"] == "oom")
+        return failure_in(reply | {"reason": reason})
 
 
 def _answers_in(reply: Answered) -> list[Any]:

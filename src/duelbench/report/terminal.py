@@ -98,6 +98,17 @@ def print_results(
     if lines := remarks(results):
         say(console, "\n".join(["", *lines]))
     _print_tracebacks(console, results)
+    print_run_ids(console, results)
+
+
+def print_run_ids(console: Console, results: Sequence[Result]) -> None:
+    """List the cells whose MLflow run is known. No line is broken, so that ``grep`` finds an id."""
+    for section in sections_of([result for result in results if result.run_id]):
+        say(console, f"\n{section.title}: run ids, for rerun and export", "bold")
+        for result in section.results:
+            status = "" if result.status == "ok" else f" ({result.status})"
+            line = f"{result.run_id}  {shape_of(result)} {result.series}{status}"
+            console.print(printable(line), soft_wrap=True)
 
 
 def _print_tracebacks(console: Console, results: Sequence[Result]) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 from duelbench.catalog import heads
 from duelbench.frameworks import exporter_of
 from duelbench.inputs import Array, Inputs
-from duelbench.worker import helpers
+from duelbench.worker import disks, helpers
 from duelbench.worker.backend import Unavailable
 from duelbench.worker.cache import Cache, Entry
 from duelbench.worker.job import Job
@@ -85,6 +85,7 @@ class Graphs:
         entries: list[Entry] = []
 
         def exported() -> Entry:
+            @disks.naming_a_full_one(job)
             def write(target: Path) -> None:
                 python, function = helpers.python_with_pytorch(job), f"{exporter_of(job)}.to_onnx"
                 helpers.call(python, function, job, str(target), *export)
@@ -93,6 +94,7 @@ class Graphs:
             entries.append(self._cache.entry("onnx", key, write))
             return entries[-1]
 
+        @disks.naming_a_full_one(job)
         def convert(target: Path) -> None:
             assert how
             source, rows = exported(), Path(job.scratch, "calibration.npz")

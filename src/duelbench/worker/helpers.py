@@ -18,6 +18,7 @@ from duelbench.booting import boot_command
 from duelbench.frameworks import OWN_BACKENDS, exporter_of
 from duelbench.worker import warm_line
 from duelbench.worker.backend import OwnError, Unavailable, Unsupported
+from duelbench.worker.disks import DiskFull
 from duelbench.worker.job import Job
 from duelbench.worker.serve import describe
 
@@ -42,6 +43,8 @@ def call(python: str, function: str, job: Job, *arguments: Any) -> Any:
     told = json.loads(verdict.read_text())
     if told.get("missing") == "package":
         raise Unavailable(f"{told['reason']}, which converting this model needs; install it there")
+    if told.get("missing") == "room":
+        raise DiskFull(told["reason"])
     if "status" in told:
         reason = told["reason"].removeprefix("RuntimeError: ")
         raise _ERRORS.get(told["status"], OwnError if job.module else RuntimeError)(reason)
@@ -72,5 +75,5 @@ def main(asked: str) -> None:
         told = {"returned": getattr(importlib.import_module(module), name)(job, *arguments)}
     except Exception as error:
         traceback.print_exc()
-        told = describe(error, None)
+        told = describe(error, None, job)
     (Path(job.scratch) / "helper.json").write_text(json.dumps(told))

@@ -1,8 +1,10 @@
 """A checkpoint's files, from a folder or the Hub, with the true cause where one is unusable."""
 
 import contextlib
+import errno
 import hashlib
 import json
+import os
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -155,6 +157,9 @@ class ModelFiles:
             why = (
                 f"{name} is not in the cache, and HF_HUB_OFFLINE is set; unset that to download it"
             )
+        elif any(os.strerror(errno.ENOSPC) in str(one) for one in chain):
+            cache = huggingface_hub.constants.HF_HUB_CACHE
+            why = f"the disk that holds {cache} is full; free some space, or set HF_HUB_CACHE"
         else:
             first = next((one for one in chain[1:]), error)
             why = f"check the connection and the disk ({str(first).strip().partition(chr(10))[0]})"

@@ -5,9 +5,12 @@ import json
 import os
 import sys
 import traceback
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from duelbench.worker import warm_line
+
+if TYPE_CHECKING:
+    from duelbench.worker.job import Job
 
 
 def serve(requests_fd: str, replies_fd: str, line_fd: str | None = None) -> None:
@@ -35,7 +38,8 @@ def serve(requests_fd: str, replies_fd: str, line_fd: str | None = None) -> None
                     continue
             except Exception as error:
                 traceback.print_exc()
-                reply = describe(error, getattr(session, "backend", None))
+                job = session.job if session else None
+                reply = describe(error, getattr(session, "backend", None), job)
             replies.write(json.dumps(reply) + "\n")
             replies.flush()
     os._exit(0)  # frameworks can hang in their exit handlers
@@ -52,18 +56,21 @@ def is_unexplained(error: Exception, backend: Any) -> bool:
     return describe(error, backend)["status"] == "error"
 
 
-def describe(error: Exception, backend: Any) -> dict[str, str]:
-    """The status and the reason that an error stands for."""
+def describe(error: Exception, backend: Any, job: "Job | None" = None) -> dict[str, str]:
+    """The status and the reason that an error stands for. Without a backend, give the ``job``."""
     if isinstance(error, ModuleNotFoundError):
         reason = f"{sys.executable} has no module {error.name or error}"
         return {"status": "unavailable", "reason": reason, "missing": "package"}
-    from duelbench.worker import nvidia
+    from duelbench.worker import disks, nvidia
     from duelbench.worker.backend import OwnError, Unavailable, Unsupported
 
     if backend is not None:
         with contextlib.suppress(AttributeError):  # its constructor may not have got far
             error = backend.explain(error)
         error = nvidia.explain(error) if backend.job.device == "cuda" else error
+    error = disks.full_disk(error, backend.job if backend else job) or error
+    if isinstance(error, disks.DiskFull):
+        return {"status": "unavailable", "reason": str(error), "missing": "room"}
     statuses = {
         MemoryError: "oom",
         Unsupported: "unsupported",

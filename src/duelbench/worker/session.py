@@ -16,7 +16,7 @@ from duelbench.frameworks import backend_of, refusal_of
 from duelbench.inputs import InputFiles, Inputs
 from duelbench.keys import INT8
 from duelbench.secrecy import HIDDEN
-from duelbench.worker import cores, digest, forking, memory, telemetry
+from duelbench.worker import cores, digest, disks, forking, memory, telemetry
 from duelbench.worker.backend import Backend, Program, Unavailable, Unsupported
 from duelbench.worker.batched import Batch, Batched, joined
 from duelbench.worker.job import Job
@@ -38,6 +38,8 @@ from duelbench.worker.serve import is_unexplained
 
 
 class Session:
+    #: That of the latest request that named one.
+    job: Job | None = None
     backend: Backend
     program: Program
     _facts: dict[str, str]
@@ -46,16 +48,22 @@ class Session:
     _compilations = 0
     _peak_is_own = False
 
+    def _take_on(self, fields: dict[str, Any]) -> Job:
+        """Remember the job, and keep the libraries that it will import from calling home."""
+        job = self.job = Job(**fields)
+        os.environ.update(telemetry.switches(but=job.env))
+        return job
+
     def encode(self, job: dict[str, Any], batching: list[Any], stem: str) -> Encoded:
         """Batch the user's rows into the files at ``stem``. That process loads no model."""
-        _call_nobody(asked := Job(**job))
+        asked = self._take_on(job)
         from duelbench.worker.encoding import Batching, encode
 
         return encode(asked, Batching(*batching), InputFiles.at(stem))
 
     def ask_makers(self, job: dict[str, Any], questions: list[Any]) -> MakersAnswered:
         """Answer rows with the outside code that users run. That process does nothing else."""
-        _call_nobody(asked := Job(**job))
+        asked = self._take_on(job)
         with memory.collecting_seldom():
             from duelbench.worker.makers import answers_of
 
@@ -63,7 +71,7 @@ class Session:
 
     def example(self, job: dict[str, Any], shape: list[Any], files: list[str]) -> Encoded:
         """Call a module's ``inputs``. This process, too, loads no model."""
-        _call_nobody(asked := Job(**job))
+        asked = self._take_on(job)
         from duelbench.worker.own.examples import Examples
 
         examples: Examples = self._examples or Examples(asked)
@@ -71,25 +79,25 @@ class Session:
         return examples.save(asked, shape[0], shape[1], files)
 
     def survey(self, job: dict[str, Any], packages: list[str]) -> Surveyed:
-        _call_nobody(asked := Job(**job))
+        asked = self._take_on(job)
         from duelbench.worker.survey import survey
 
         return survey(asked, packages)
 
     def import_backend(self, **fields: Any) -> Imported:
-        job = Job(**fields)
+        job = self._take_on(fields)
         with memory.collecting_seldom():
             return {"can_fork": forking.is_safe(_backend_class(job), job)}
 
     def import_model(self, **fields: Any) -> Imported:
         """Asked of a parent once a child has loaded the model, to spare later ones the imports."""
-        job = Job(**fields)
+        job = self._take_on(fields)
         _backend_class(job).import_model(job)
         return self.import_backend(**fields)
 
     def open(self, **fields: Any) -> Opened:
         """Start the framework and read the model's config."""
-        kind = _backend_class(job := Job(**fields))
+        kind = _backend_class(job := self._take_on(fields))
         # In two steps, so that it is there to explain an error in its own constructor.
         self.backend = kind.__new__(kind)
         self.backend.job = job
@@ -220,7 +228,8 @@ class Session:
     def hand_over(self, folder: str) -> Handed:
         from duelbench.worker.handing import hand_over
 
-        return hand_over(self.backend, self.program, Path(folder))
+        with disks.naming_a_full_one(self.backend.job, output=Path(folder)):
+            return hand_over(self.backend, self.program, Path(folder))
 
     def turn(self, calls: int, lead_in: int = 0, core: int | None = None) -> Timed:
         """Time ``calls`` calls, after ``lead_in`` that only warm the caches. Begin on ``core``.
@@ -276,10 +285,6 @@ def _first_tokens_of(program: Program) -> list[Callable[[], object]]:
     return [program.first_token] if program.first_token else []
 
 
-def _call_nobody(job: Job) -> None:
-    os.environ.update(telemetry.switches(but=job.env))
-
-
 def _check_applied(job: Job, facts: dict[str, str]) -> None:
     if job.dtype in INT8 and not float(facts.get("int8_share", 0)) > 0:
         told = facts.get("engine_precision") or "the backend has no tag int8_share above 0"
@@ -311,7 +316,6 @@ def _program_for(backend: Backend, inputs: Inputs) -> Program:
 def _backend_class(job: Job) -> type[Backend]:
     if refusal := refusal_of(job):
         raise Unsupported(refusal)
-    _call_nobody(job)
     if job.backend_path and job.backend_path not in sys.path:
         sys.path.append(job.backend_path)
     if not (backend := backend_of(job, job)):
