@@ -92,7 +92,13 @@ class Round:
     def _make_inputs(self, cell: Cell) -> None:
         opened = self._pool[cell].opened
         assert opened is not None
-        self._board.feeds[cell.workload.id] = feed_for(cell, opened, self._board.race, self._pool)
+        board = self._board
+        try:
+            board.feeds[cell.workload.id] = feed_for(cell, opened, board.race, self._pool)
+        except Failure:
+            if cell.workload.module:  # a gate holds this against the new side, which makes them
+                board.note(cell, facts={**board[cell].facts, "failed_in": "inputs"})
+            raise
 
     def _feed(self, cell: Cell) -> Feed:
         return self._board.feeds[cell.workload.id]
