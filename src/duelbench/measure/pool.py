@@ -24,8 +24,8 @@ from duelbench.worker.job import Job
 _IMPORTS_BYTES = 10**9  # generous, for a framework and transformers without a model
 #: What an encoder does for each request, in a progress line's words.
 _ENCODERS_WORK = {
-    "encode": "preprocessing the inputs",
-    "example": "making the example inputs",
+    "encode": "preprocessing",
+    "example": "making the example",
     "survey": "reading the checkpoint",
 }
 
@@ -84,7 +84,7 @@ class Pool:
         process = process or Process(python_of(setup), variables, self.limits)
         try:
             process.send(do, job=asdict(job), **arguments)
-            with self.limits.activities.doing(cell.workload.model, _ENCODERS_WORK[do]):
+            with self.limits.activities.doing("inputs", _ENCODERS_WORK[do]):
                 reply = process.receive(0)
             if "status" in reply:
                 failure = failure_in(reply)
