@@ -24,24 +24,25 @@ from duelbench.measure.measuring import Observer, measure, open_pool
 from duelbench.measure.process import Limits
 from duelbench.report import recommendation
 from duelbench.report.page import page_of
-from duelbench.report.tradeoff import tradeoff_chart
+from duelbench.report.tradeoff import palette_for, tradeoff_chart
 from duelbench.results import Sample
 from duelbench.stats.shares import exact_share
 from duelbench.stats.tail import p95_of
 from duelbench.tuning import candidates, schedule, shortlist
 from duelbench.tuning.choosing import ranked
 from duelbench.tuning.confirming import confirmed
-from duelbench.tuning.course import Course
+from duelbench.tuning.course import NO_TIME, Course
 from duelbench.tuning.field import Field
 from duelbench.tuning.figures import Stage, rows_needed
 from duelbench.tuning.ledger import Ledger
+from duelbench.tuning.rivals import why_undecided
 from duelbench.tuning.space import space_of
 
 pytestmark = pytest.mark.usefixtures("offline")
 PLAIN, ORT, ORT8, OV = "torch-eager", "ort-graph", "ort-graph-int8", "openvino-graph"
 
 
-def stage_of(ms, misses=0, sizes=None, memory=None, rows=1000, turns=240):
+def stage_of(ms, misses=0, sizes=None, memory=None, rows=1000, turns=20):
     """``ms`` has each setup's call, or its status. int8 changes ``misses`` answers."""
     command = "task=predict framework=torch,ort,openvino dtype=float32,int8"
 
@@ -117,10 +118,11 @@ def test_a_tie_goes_to_the_lossless_then_the_smaller_then_what_the_user_has(ms, 
 
 @pytest.mark.slow
 def test_limits_are_judged_on_the_unfavourable_end():
-    stage = stage_of({PLAIN: 40, ORT: 20, OV: 10}, memory={OV: 480, ORT: 400})
+    stage = stage_of({PLAIN: 40, ORT: 20, OV: 10}, memory={OV: 480, ORT: 400}, turns=240)
     assert decided(stage, max_memory_mb=500).pick.setup == ORT
-    assert decided(stage, max_memory_mb=530).pick.setup == OV
-    p95_ms, high_ms = (getattr(decided(stage).pick, f"latency_p95_{n}ms") for n in ("", "high_"))
+    pick = decided(stage, max_memory_mb=530).pick
+    assert pick.setup == OV
+    p95_ms, high_ms = pick.latency_p95_ms, pick.latency_p95_high_ms
     assert decided(stage, max_p95_ms=high_ms).pick.setup == OV
     nothing = decided(stage, max_p95_ms=(p95_ms + high_ms) / 2)
     assert nothing.pick is None and nothing.document()["speedup"] is None
@@ -128,7 +130,7 @@ def test_limits_are_judged_on_the_unfavourable_end():
 
 
 def test_a_p95_that_was_not_measured_does_not_fit():
-    decision = decided(stage_of({PLAIN: 40, ORT: 20}, turns=20), max_p95_ms=1000)
+    decision = decided(stage_of({PLAIN: 40, ORT: 20}), max_p95_ms=1000)
     assert decision.pick is None and decision.others[0].why == "its p95 was not measured"
 
 
@@ -162,8 +164,9 @@ def test_a_decision_reads_back_and_opens_the_report_with_its_chart():
 def test_the_chart_leaves_out_a_lossy_setup_that_was_judged_on_too_few_rows():
     decision = decided(stage_of({PLAIN: 40, ORT: 20}))
     lucky = shortlist.seen_in(stage_of({PLAIN: 40, ORT: 20, ORT8: 10}, rows=80), Wishes())
+    palette = palette_for(decision, [])
     charts = [
-        next(tradeoff_chart(replace(decision, others=(*decision.others, *more)))).svg
+        next(tradeoff_chart(replace(decision, others=(*decision.others, *more)), palette)).svg
         for more in ([], [lucky[2].candidate], [lucky[1].candidate])
     ]
     assert lucky[2].candidate.agreement == 1 and charts[0] == charts[1] != charts[2]
@@ -240,13 +243,29 @@ def test_the_search_sends_on_what_may_fit_and_keeps_a_lossless_one_behind_it():
 class Scripted:
     """Races that take no time, in which int8 is the fastest and changes ``misses`` answers."""
 
-    def __init__(self, misses):
-        self.misses, self.races = misses, []
+    def __init__(self, misses, failing=()):
+        self.misses, self.failing, self.races = misses, failing, []
 
     def race(self, name, cells, measure, failed):
         self.races.append([cell.label for cell in cells])
         ms = {label: {PLAIN: 40, ORT: 20, ORT8: 10}[label] for label in self.races[-1]}
-        return stage_of(ms, self.misses)
+        return stage_of(
+            ms | {label: "crashed" for label in ms if label in self.failing}, self.misses
+        )
+
+
+def course_after(search, stages, seconds=600):
+    """Return a tune whose search was that stage, and what it has seen."""
+    plain, *rivals = search.cells.values()
+    space = replace(space_of(["checkpoint=org/name"], [], Wishes()), baseline=plain.setup)
+    made = SimpleNamespace(readings={}), 0, 0.04, 1, 1800, 1700, 183
+    field = Field(space, Wishes(), [c.setup for c in rivals], [plain.workload], [], [], *made)
+    clock = schedule.Schedule(time.monotonic(), seconds)
+    course = Course(field, SimpleNamespace(limits=Limits(1, 1, 1)), clock, stages, Ledger([]))
+    course.ledger.saw(seen := shortlist.seen_in(search, Wishes()))
+    for cell in (cell for cell in search.cells.values() if cell not in search.timed):
+        course.ledger.drop(cell, NO_TIME)
+    return course, seen
 
 
 @pytest.mark.slow
@@ -260,15 +279,46 @@ class Scripted:
     ],
 )
 def test_a_lossless_setup_is_confirmed_wherever_no_lossy_one_can_be(seconds, misses, races, pick):
-    seen = shortlist.seen_in(stage_of({PLAIN: 40, ORT: 20, ORT8: 10}, rows=80), Wishes())
-    plain = seen[0].cell
-    space = replace(space_of(["checkpoint=org/name"], [], Wishes()), baseline=plain.setup)
-    made = SimpleNamespace(readings={}), 0, 0.04, 1, 1800, 1700, 183
-    field = Field(space, Wishes(), [], [plain.workload], [], [], *made)
-    clock = schedule.Schedule(time.monotonic(), seconds)
-    pool = SimpleNamespace(limits=Limits(1, 1, 1))
-    stage = confirmed(Course(field, pool, clock, stages := Scripted(misses), Ledger([])), seen)
+    search = stage_of({PLAIN: 40, ORT: 20, ORT8: 10}, rows=80)
+    stage = confirmed(*course_after(search, stages := Scripted(misses), seconds))
     assert stages.races == races and decided(stage).pick.setup == pick
+
+
+@pytest.mark.parametrize(
+    ("searched", "failing", "cause"),
+    [
+        ({ORT: "timeout", ORT8: "timeout"}, [], f"was timed. For {ORT} and 1 other: {NO_TIME}."),
+        ({ORT: 20}, [ORT], f"was timed in the confirming race. For {ORT}: crashed: made-up"),
+        ({ORT: 20}, [PLAIN], f"itself was not timed in the confirming race. For {PLAIN}: crashed"),
+        ({ORT: 20, ORT8: 10}, [ORT], f"in the confirming race. For {ORT}: crashed"),
+        ({ORT: 20, ORT8: "timeout"}, [], None),
+        ({ORT8: 10}, [], None),
+        ({}, [], None),
+    ],
+)
+def test_nothing_is_decided_unless_plain_pytorch_met_a_rival(searched, failing, cause):
+    """int8 is always timed where it races, and always changes too many answers."""
+    course, seen = course_after(stage_of({PLAIN: 40, **searched}, rows=80), Scripted(50, failing))
+    undecided = why_undecided(course, confirmed(course, seen))
+    assert cause in undecided if cause else undecided is None
+
+
+def test_keep_what_you_have_says_how_many_setups_it_knows_nothing_of():
+    decision = decided(stage_of({PLAIN: 20, ORT: 40, ORT8: "error", OV: "error"}))
+    assert "2 of the 3 other setups could not be measured" in recommendation.runner_up(decision)
+    assert "Only plain PyTorch competed" in recommendation.runner_up(decided(stage_of({PLAIN: 20})))
+
+
+def test_where_plain_pytorch_crashes_in_the_search_the_others_are_still_ranked():
+    search = stage_of({PLAIN: "crashed", ORT: 20, ORT8: 10, OV: 80}, rows=80)
+    course, seen = course_after(search, Scripted(0))
+    scores = {one.cell.label: one.score for one in seen}
+    assert scores == pytest.approx({ORT: 1, ORT8: 2, OV: 0.25}, rel=0.02)
+    assert [one.candidate.speedup for one in seen] == [None] * 3
+    finalists = ranked(confirmed(course, seen), course.field.baseline, Wishes(), {})
+    (slow,) = course.ledger.beside(finalists)
+    assert (finalists[0].cell.label, slow.setup) == (ORT8, OV)
+    assert slow.speedup == pytest.approx(0.5, rel=0.02) and "slower than the pick" in slow.why
 
 
 @pytest.mark.slow

@@ -17,6 +17,9 @@ import tiny_heads
 from place import Place, free_port, wait_until
 
 import duelbench
+from duelbench.commands import tune
+from duelbench.measure.building import Built
+from duelbench.measure.process import Failure
 from duelbench.store.connection import MlflowClient
 from duelbench.tuning import candidates
 
@@ -71,6 +74,9 @@ def test_the_decision_holds_the_figures_of_the_confirming_run_and_of_no_other(tu
     assert run.data.params["skip_rows"] == "8" and decision["agreement_rows"] == 200 - 50 - 8
     everyone = {decision["setup"], *(one["setup"] for one in decision["others"] if one["why"])}
     assert everyone == {run.data.tags["setup"] for run in search} and len(everyone) == 3
+    assert (decision["output"], decision["undecided"]) == ("deploy", None)
+    outcomes = {r.data.tags["setup"]: r.data.tags["tune.outcome"] for r in search}
+    assert outcomes[decision["setup"]] == "picked" and len(outcomes) == 3
     assert "The runner-up is" in tuned.output and "for a million items" in tuned.output
 
 
@@ -88,6 +94,7 @@ def test_its_sweeps_are_ordinary_ones_and_the_last_opens_on_the_decision(
         assert (
             body.index("with 1 thread, batch 1.") < body.index("agreement, %") < body.index("<nav>")
         )
+        assert 'href="../../../../deploy/"' in body and tuned.decision["model_link"] in body
     assert "would have 1 cell" in here("rerun", run_id, "--dry-run").out
     assert len(tuned.all_runs()) == len(tuned.runs()) + 2  # a summary for each stage
 
@@ -169,6 +176,40 @@ def test_a_missing_extra_is_named(here, home, monkeypatch):
     monkeypatch.setattr(candidates, "packages_of", lambda setup: [f"no_{setup.framework}"])
     said = here("tune", f"checkpoint={home}/classifier", "framework=openvino", code=2).text
     assert "no_openvino is not installed" in said and "pip install '.[openvino]'" in said
+
+
+@pytest.mark.slow
+def test_with_no_rival_timed_there_is_no_recommendation_but_the_cause(here, home, monkeypatch):
+    def on_a_full_disk(cells, *_):
+        return [Built(cell, 0, Failure("unavailable", "the disk /x is full")) for cell in cells]
+
+    monkeypatch.setattr("duelbench.tuning.search.build", on_a_full_disk)
+    keys = [f"checkpoint={home}/classifier", "framework=ort", "threads=1", "seq_len=8"]
+    said = here("tune", *keys, "--minutes", "30", "--output", "out", code=1).text
+    (confirm,) = here.folder.glob("multirun/*/*/2-confirm")
+    decision = json.loads((confirm / "decision.json").read_text())
+    assert decision["setup"] is None and not (here.folder / "out").exists()
+    page = (confirm / "report.html").read_text().replace("<wbr>", "")
+    for text in (said, page, here("report").text, decision["undecided"]):
+        assert "no rival of plain PyTorch was timed. For ort-graph" in text
+        assert "the disk /x is full" in text and "Keep what you have" not in text
+
+
+@pytest.mark.slow
+def test_a_decision_json_that_appears_meanwhile_stays_and_nothing_is_lost(here, home, monkeypatch):
+    def after_the_user_has_saved_a_file(*arguments, hand_over=tune.hand_over):
+        (here.folder / "out").mkdir()
+        (here.folder / "out/decision.json").write_text("mine")
+        return hand_over(*arguments)
+
+    monkeypatch.setattr(tune, "hand_over", after_the_user_has_saved_a_file)
+    keys = [f"checkpoint={home}/classifier", "accelerator=eager", "threads=1", "seq_len=8"]
+    said = here("tune", *keys, "--minutes", "30", "--output", "out", code=2).text
+    assert (here.folder / "out/decision.json").read_text() == "mine"
+    (kept,) = here.folder.glob("multirun/*/*/*/decision.json")
+    assert "out/decision.json has appeared meanwhile" in said
+    assert f"The decision is in {kept.relative_to(here.folder)}" in said
+    assert json.loads(kept.read_text())["model_uri"] and (here.folder / "out/predict.py").exists()
 
 
 @pytest.mark.slow

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import shlex
 import sys
 import time
 from argparse import Namespace
@@ -17,25 +16,27 @@ from duelbench import parsers
 from duelbench.cells import Cell
 from duelbench.commands import sweep
 from duelbench.commands.arguments import parsed
+from duelbench.commands.progress import Narrator
 from duelbench.commands.run_sweep import near, ui_command
 from duelbench.commands.streams import outliving_readers
+from duelbench.commands.tune_model import with_logged_model
 from duelbench.commands.tune_stages import Stages, new_home
-from duelbench.decision import DECISION, Candidate, Decision, Wishes
+from duelbench.decision import DECISION, Candidate, Decision, StoredRace, Wishes
 from duelbench.errors import BadInput, DuelbenchError, StoreError
 from duelbench.handover.handing import Handover, hand_over
 from duelbench.handover.target import free_folder
 from duelbench.measure import lock
-from duelbench.measure.measuring import Observer, open_pool
+from duelbench.measure.measuring import open_pool
 from duelbench.measure.process import Failure
-from duelbench.report import digits, recommendation, terminal
+from duelbench.report import digits, places, recommendation, terminal
 from duelbench.results import Result
-from duelbench.store.files import write_file
 from duelbench.tuning.choosing import Ranked, ranked
 from duelbench.tuning.confirming import confirmed
 from duelbench.tuning.course import Course
 from duelbench.tuning.field import field_of
 from duelbench.tuning.figures import Stage
 from duelbench.tuning.ledger import Ledger
+from duelbench.tuning.rivals import why_undecided
 from duelbench.tuning.schedule import Schedule
 from duelbench.tuning.search import searched
 from duelbench.tuning.space import Space, space_of
@@ -80,7 +81,7 @@ def tune(options: Namespace, spent_s: float = 0, output: TextIO | None = None) -
         new_home(planned) as home,
         sweep.in_environment(planned.secrets),
         _turn_on_the_machine(space, clock),
-        open_pool(settings, Observer(), home) as pool,
+        open_pool(settings, Narrator(), home) as pool,
     ):
         if target and home.is_relative_to(target):
             raise BadInput(f"--output {options.output} would hold the sweeps. Name another folder.")
@@ -92,12 +93,15 @@ def tune(options: Namespace, spent_s: float = 0, output: TextIO | None = None) -
         clock.started += field.download_s
         course = Course(field, pool, clock, stages, Ledger(field.left_out))
         stage = confirmed(course, searched(course))
-        decision, handover = _decided(course, stage, target or home / "deploy")
+        decision, handover = _decided(course, stage, stages.races, target or home / "deploy")
+    error = None
     if handover:
-        decision = _logged(decision, handover, opening)
-        write_file(handover.folder / DECISION, decision.text)
+        decision = with_logged_model(decision, handover, opening)
+        error = _add_to_folder(decision, handover.folder, stages.sweeps[-1].folder)
     stages.conclude(decision)
     _print(decision, handover, stages, opening.uri, output)
+    if error:
+        raise error
     return decision
 
 
@@ -114,10 +118,13 @@ def _turn_on_the_machine(space: Space, clock: Schedule) -> Iterator[None]:
         yield
 
 
-def _decided(course: Course, stage: Stage, folder: Path) -> tuple[Decision, Handover | None]:
+def _decided(
+    course: Course, stage: Stage, races: tuple[StoredRace, ...], folder: Path
+) -> tuple[Decision, Handover | None]:
     """A pick whose script fails its check gives way to the next."""
     field, stages, course.deadline.ready_by = course.field, course.stages, math.inf
     refused: dict[str, str] = {}
+    undecided = why_undecided(course, stage)
 
     def as_told(one: Candidate) -> Candidate:
         """Where ``seq_len`` changes the rows, not even float32 gives the model's own answers."""
@@ -125,16 +132,21 @@ def _decided(course: Course, stage: Stage, folder: Path) -> tuple[Decision, Hand
 
     while True:
         first, *rest = finalists = ranked(stage, field.baseline, field.wishes, refused)
-        others = [one.candidate for one in (finalists if first.misses else rest)]
+        has_pick = not (undecided or first.misses)
+        others = [one.candidate for one in (rest if has_pick else finalists)]
+        if undecided and not first.misses:
+            others[0] = replace(first.candidate, why="no rival was timed beside it")
         result = stage.results[first.cell.id]
         decision = Decision(
             model=field.space.workload.model,
             wishes=field.wishes,
-            pick=None if first.misses else as_told(first.candidate),
+            pick=as_told(first.candidate) if has_pick else None,
             others=tuple(map(as_told, (*others, *course.ledger.beside(finalists)))),
-            notes=(*field.notes, *_remarks(first, result)),
+            undecided=undecided,
+            notes=(*field.notes, *course.ledger.notes, *_remarks(first, result)),
+            races=races,
         )
-        if first.misses:
+        if not has_pick:
             return decision, None
         stages.say(f"Writing {first.candidate.name} to {near(folder)}, and checking its script")
         lines = recommendation.figures_in_words(as_told(first.candidate))
@@ -143,7 +155,7 @@ def _decided(course: Course, stage: Stage, folder: Path) -> tuple[Decision, Hand
             assert decision.pick
             pick = replace(decision.pick, verified_against=handover.verified_against)
             notes = (*decision.notes, handover.checked_in_words, *handover.notes)
-            return replace(decision, pick=pick, notes=notes), handover
+            return replace(decision, pick=pick, notes=notes, output=near(folder)), handover
         except Failure as failure:
             refused[first.cell.id] = f"it could not be handed over ({failure.reason})"
             stages.say(f"  {refused[first.cell.id]}")
@@ -173,24 +185,23 @@ def _remarks(first: Ranked, result: Result) -> Sequence[str]:
     return said
 
 
-def _logged(decision: Decision, handover: Handover, opening: sweep.Opening) -> Decision:
-    """A store that is down costs the model in MLflow, and not the folder."""
-    from duelbench.store.model import Interface, log_model
+def _add_to_folder(decision: Decision, folder: Path, kept: Path) -> DuelbenchError | None:
+    """Write decision.json, unless that name is taken. Return the error if it was not written.
 
-    assert decision.pick
-    script = handover.script
-    interface = Interface(
-        script.medium, script.takes_pairs, script.needs_pairs, script.options, script.kind.prints
-    )
+    ``kept`` is the sweep's folder that also gets the decision.
+    """
+    path, rest = folder / DECISION, f"The decision is in {near(kept / DECISION)}."
     try:
-        if not (run_id := decision.pick.run_id):
-            raise StoreError("its run is not in the store.")
-        client, folder = opening.open_store().client, handover.folder
-        served = interface, script.loader(), script.requirements
-        uri = log_model(client, opening.uri, run_id, folder, *served)
-    except StoreError as error:
-        return replace(decision, notes=(*decision.notes, f"The model was not logged: {error}"))
-    return replace(decision, model_uri=uri)
+        with path.open("x") as file:
+            file.write(decision.text)
+    except FileExistsError:
+        return BadInput(
+            f"{near(path)} has appeared meanwhile, and was not replaced. "
+            f"The rest of the folder is complete. {rest}"
+        )
+    except OSError as error:
+        return StoreError(f"{StoreError.of('write', path, error)} {rest}")
+    return None
 
 
 def _print(
@@ -199,7 +210,7 @@ def _print(
     terminal.print_decision(console := terminal.console_for(output or sys.stdout), decision)
     lines, last = {}, stages.sweeps[-1]
     if handover:
-        script = shlex.join(["python", near(handover.folder / "predict.py"), "FILE"])
+        script = places.script_command(near(handover.folder))
         lines["Run"] = f"{script} (checked on {handover.checked_rows} rows)"
     lines |= {"Model": decision.model_uri} if decision.model_uri else {}
     lines |= {"Report": near(last.folder / "report.html"), "MLflow": ui_command(last, uri)}

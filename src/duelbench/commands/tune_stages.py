@@ -10,12 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from duelbench.cells import Cell, Plan
-from duelbench.commands.run_sweep import publish, resume_command
+from duelbench.commands.run_sweep import near, publish, resume_command
 from duelbench.commands.sweep import Opening
 from duelbench.config import baseline, showing
 from duelbench.config.planning import Planned
-from duelbench.decision import ID_TAG, STAGE_TAG, Decision
-from duelbench.errors import BadInput, StoreError
+from duelbench.decision import ID_TAG, STAGE_TAG, Decision, StoredRace
+from duelbench.errors import BadInput, DuelbenchError, StoreError
 from duelbench.keys import Measure
 from duelbench.launch.recording import Recorder
 from duelbench.launch.sameness import SameEquipment
@@ -65,6 +65,13 @@ class Stages:
         self._started, self._console = started, terminal.console_for(stderr=True)
         self.sweeps: list[Sweep] = []
 
+    @property
+    def races(self) -> tuple[StoredRace, ...]:
+        return tuple(
+            StoredRace(sweep.plan.settings.tags[STAGE_TAG], sweep.id, near(sweep.folder))
+            for sweep in self.sweeps
+        )
+
     def say(self, line: str) -> None:
         minutes, seconds = divmod(round(time.monotonic() - self._started), 60)
         self._console.print(terminal.printable(f"[{minutes}:{seconds:02}] {line}"), soft_wrap=True)
@@ -74,7 +81,7 @@ class Stages:
     ) -> Stage:
         self.say(_DOING[name].format(digits.count(len(cells) - len(failed), "setup")))
         if self.sweeps:
-            self.conclude(None)
+            self._report_on(self.sweeps[-1], None)
         sweep = self._created(name, cells, measure)
         race = sweep.plan.cells
         known = tuple(
@@ -95,7 +102,7 @@ class Stages:
             print(f"\nTo finish this race alone: {resume_command(sweep)}", file=sys.stderr)
             raise
         run_ids: Mapping[str, str] = {}
-        with self._unless_down():
+        with self._unless_down(sweep):
             (uploader := self._opening.open_store()).forget()
             uploader.upload(sweep, saved)
             run_ids = uploader.run_ids
@@ -124,19 +131,33 @@ class Stages:
         remember(self.sweeps[-1])
         return self.sweeps[-1]
 
-    def conclude(self, decision: Decision | None) -> None:
-        """Write the latest stage's report, and give it to the store."""
-        from duelbench.report.files import report_files
+    def conclude(self, decision: Decision) -> None:
+        """Give every race's folder and report the decision, beginning with the one that made it."""
+        *earlier, last = self.sweeps
+        self._report_on(last, decision)
+        for sweep in earlier:
+            try:
+                self._report_on(sweep, decision)
+            except DuelbenchError as error:  # such as a report that the user has edited meanwhile
+                self.say(f"The report in {near(sweep.folder)} lacks the decision: {error}")
 
-        contents = (sweep := self.sweeps[-1]).read()
+    def _report_on(self, sweep: Sweep, decision: Decision | None) -> None:
+        """Write a race's report, and give it to the store."""
+        from duelbench.report.files import report_files
+        from duelbench.store.outcomes import tag_outcomes
+
+        contents = sweep.read()
         reports = report_files(contents.measured, sweep.gaps(contents), decision)
         sweep.save_reports(reports)
-        with self._unless_down():
-            publish(sweep, contents, reports, self._opening.open_store())
+        with self._unless_down(sweep):
+            publish(sweep, contents, reports, uploader := self._opening.open_store())
+            if decision:
+                run_ids, results = uploader.run_ids, contents.measured
+                tag_outcomes(uploader.client, uploader.uri, run_ids, results, decision)
 
     @contextlib.contextmanager
-    def _unless_down(self) -> Iterator[None]:
+    def _unless_down(self, sweep: Sweep) -> Iterator[None]:
         try:
             yield
         except StoreError as error:
-            self.say(f"{error} `duelbench resume {self.sweeps[-1].folder}` uploads this stage.")
+            self.say(f"{error} `duelbench resume {sweep.folder}` uploads this stage.")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from duelbench.cells import grouped
-from duelbench.report import digits, quality, wording
+from duelbench.report import digits, quality, tune_races, wording
 from duelbench.report.outcome import Outcome, outcomes_of
 from duelbench.report.sections import in_order, sections_of
 from duelbench.results import Estimate, Result
@@ -107,11 +107,14 @@ def sentences(results: Sequence[Result]) -> list[str]:
     """A few, in plain words."""
     if not (finished := [result for result in results if result.status == "ok"]):
         return [f"Nothing was measured: {tally(results)}."]
+    if tune_races.is_of_a_tune(results):
+        return _of_a_tune(results, finished)
     outcomes = list(outcomes_of(finished).values())
     if compared := [overall for overall in overalls(results) if overall.speedup]:
         best = max(compared, key=lambda overall: overall.speedup.value if overall.speedup else 0)
         is_busy = any(result.contended for result in finished)
-        found = [_comparison(best, len(compared) > 1, is_busy), _winners(finished, outcomes)]
+        role = "the best challenger" if len(compared) > 1 else ""
+        found = [_comparison(best, role, is_busy), _winners(finished, outcomes)]
     else:
         found = [_latency_range(finished)]
     if len(sections_of(results)) == 1:  # the tokens of two models are not the same work
@@ -122,6 +125,19 @@ def sentences(results: Sequence[Result]) -> list[str]:
         for result in filter(wording.is_challenger, finished)
     ]
     return [*filter(None, found), *wording.cures(findings)]
+
+
+def _of_a_tune(results: Sequence[Result], finished: Sequence[Result]) -> list[str]:
+    """Name no winner, and give the speed of the pick alone."""
+    picked = {result.label for result in finished if tune_races.is_picked(result)}
+    is_busy = any(result.contended for result in finished)
+    speeds = [
+        _comparison(overall, "the pick", is_busy)
+        for overall in overalls(results)
+        if overall.label in picked and overall.speedup
+    ]
+    said = [*speeds, *tune_races.outcomes_in_words(finished)] or [_latency_range(finished)]
+    return [*said, *filter(None, [_drift(finished)])]
 
 
 def _drift(finished: Sequence[Result]) -> str:
@@ -172,12 +188,12 @@ _CLAIMS = {
 }
 
 
-def _comparison(overall: Overall, has_others: bool, is_busy: bool) -> str:
+def _comparison(overall: Overall, role: str, is_busy: bool) -> str:
     speedup = overall.speedup
     assert speedup is not None
     factor, (label, baseline) = digits.factor(speedup), overall.marked
     claim = _CLAIMS[wording.finding(overall.paired_speedup, overall.margin)].format(
-        who=f"{label}, the best challenger," if has_others else label,
+        who=f"{label}, {role}," if role else label,
         baseline=baseline,
         factor=factor,
         gap=f"{factor} {'faster' if speedup.value >= 1 else 'slower'}",

@@ -6,14 +6,21 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from duelbench.cells import grouped
-from duelbench.report import digits, quality, wording
+from duelbench.report import digits, quality, tune_races, wording
 from duelbench.report.listing import Listing
 from duelbench.report.outcome import Outcome, outcomes_of
 from duelbench.report.sections import Section, sections_of
 from duelbench.results import Result
 from duelbench.stats.latency import fewest_for
 
-P95_NEEDS = f"A p95 needs {fewest_for(95)} samples; measure.samples={fewest_for(95)} takes them."
+
+def p95_needs(section: Section) -> str:
+    """Say how to get the p95 that a cell lacks."""
+    if tune_races.is_of_a_tune(section.results):
+        return (
+            "A p95 needs more calls. With --max-p95, tune times its finalists until they have one."
+        )
+    return f"A p95 needs {fewest_for(95)} samples; measure.samples={fewest_for(95)} takes them."
 
 
 class _Miss(NamedTuple):
@@ -56,9 +63,12 @@ class Budget:
 
 
 def _by_length(section: Section) -> list[tuple[int, list[Result]]]:
-    """The cells that finished."""
+    """The cells that finished, less those that a tune has rejected."""
     lengths = sorted(grouped(section.results, lambda result: result.seq_len).items())
-    return [(seq_len, [r for r in members if r.timing]) for seq_len, members in lengths]
+    return [
+        (seq_len, [r for r in members if r.timing and not tune_races.is_rejected(r)])
+        for seq_len, members in lengths
+    ]
 
 
 def best_of(finished: Sequence[Result], budget: Budget) -> Result | None:
@@ -81,10 +91,13 @@ def listing_of(section: Section, budget: Budget) -> Listing:
             rows.append(_row(best, _doubts(best, outcomes[best.race], budget)))
             notes += _on_the_tail(best, finished, budget)
         else:
-            rows.append((str(seq_len or "-"), "nothing fits" if finished else "nothing ran"))
+            has_run = any(r.timing for r in section.results if r.seq_len == seq_len)
+            rows.append((str(seq_len or "-"), "nothing fits" if has_run else "nothing ran"))
             notes += [_nearest_miss(finished, budget)] if finished else []
     if budget.p95_ms and any(r.timing and not r.timing.latency_p95_ms for r in section.results):
-        notes.append(f"A cell without a p95 never meets --max-p95. {P95_NEEDS}")
+        notes.append(f"A cell without a p95 never meets --max-p95. {p95_needs(section)}")
+    if any(result.timing and tune_races.is_rejected(result) for result in section.results):
+        notes.append("The setups that tune rejected are left out.")
     header = ("length", "setup", "batch", section.throughput_unit, "median ms", "p95 ms", "peak MB")
     return Listing("budget", f"{section.title}: {budget.title}", header, rows, notes)
 

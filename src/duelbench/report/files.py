@@ -13,6 +13,7 @@ def report_files(
     results: Sequence[Result], gaps: Sequence[str], decision: Decision | None = None
 ) -> dict[str, str]:
     """Their texts, by their paths within the sweep's folder."""
+    results = list(map(decision.judged, results)) if decision else results
     page = page_of(results, gaps=gaps, decision=decision)
     charts = {f"charts/{name}": svg for name, svg in page.charts.items()}
     own = {DECISION: decision.text} if decision else {}

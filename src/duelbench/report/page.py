@@ -10,16 +10,25 @@ import jinja2
 from markupsafe import Markup, escape
 
 from duelbench.cells import grouped
-from duelbench.colours import colour_of
 from duelbench.decision import Decision
 from duelbench.equipment import environment_of
-from duelbench.report import answer, before_after, budget, digits, quality, recommendation, tables
+from duelbench.report import (
+    answer,
+    before_after,
+    budget,
+    digits,
+    quality,
+    recommendation,
+    tables,
+    tune_races,
+)
 from duelbench.report.charts import Chart, Palette, charts_of, speedup_chart
 from duelbench.report.outcome import outcomes_of
+from duelbench.report.places import places_of, script_command
 from duelbench.report.provenance import provenance_of
 from duelbench.report.remarks import reason_of, remarks
 from duelbench.report.sections import Section, Shape, in_order, labels_of, sections_of
-from duelbench.report.tradeoff import tradeoff_chart
+from duelbench.report.tradeoff import palette_for, tradeoff_chart
 from duelbench.results import Result
 
 #: Charts take about half a second a model. Later models still get every table.
@@ -96,9 +105,10 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"breakable": _breakable, "inline": _inline, "colour": colour_of}
+    templates.filters |= {"breakable": _breakable, "inline": _inline}
     templates.globals |= {"answer": answer, "budget": budget, "digits": digits, "tables": tables}
     templates.globals |= {"quality": quality, "recommendation": recommendation}
+    templates.globals |= {"tune_races": tune_races, "script_command": script_command}
     return templates.get_template("report.html")
 
 
@@ -109,14 +119,18 @@ def page_of(
     decision: Decision | None = None,
 ) -> Page:
     """``gaps`` are sentences on what the sweep lacks."""
-    results = in_order(results)
+    results = in_order(map(decision.judged, results) if decision else results)
     sections, overalls = sections_of(results), answer.overalls(results)
-    palette = Palette(list(dict.fromkeys([*labels_of(results), *(one.label for one in overalls)])))
+    labels = list(dict.fromkeys([*labels_of(results), *(one.label for one in overalls)]))
+    palette = palette_for(decision, results) if decision else Palette(labels)
     charts = [charts_of(section, palette) for section in sections[:_MOST_CHARTED]]
     overview = list(speedup_chart(overalls, palette))
-    tradeoff = list(tradeoff_chart(decision)) if decision else []
+    tradeoff = list(tradeoff_chart(decision, palette)) if decision else []
     html = _template().render(
         decision=decision,
+        opens_on_decision=decision and tune_races.is_deciding(results, decision),
+        race_title=tune_races.title_of(results, decision),
+        places=decision and places_of(decision, results),
         tradeoff=tradeoff,
         results=results,
         sections=sections,

@@ -2,25 +2,37 @@
 
 from collections.abc import Callable, Iterable
 
+from duelbench.decision import REJECTED
 from duelbench.report import digits, likeness, wording
 from duelbench.report.listing import Listing
 from duelbench.report.sections import Section, shape_of
+from duelbench.report.tune_races import is_rejected
 from duelbench.results import UNVERIFIED, Result, percent_of
 
 
 def mark_of(*results: Result) -> str:
-    """What stands beside a lossy setup's speed. Of several cells, it is the worst one's."""
-    lossy = [result for result in results if result.lossy and result.timing]
-    return min(lossy, key=lambda result: result.agreement or -1).agreement_mark if lossy else ""
+    """What stands beside the speed of a setup that is lossy, or that a tune has rejected.
+
+    Of several cells, it has the worst one's agreement.
+    """
+    timed = [result for result in results if result.timing]
+    marks = [REJECTED] if timed and all(map(is_rejected, timed)) else []
+    if lossy := [result for result in timed if result.lossy]:
+        marks.append(min(lossy, key=lambda result: result.agreement or -1).agreement_mark)
+    return ", ".join(marks)
 
 
 def marked(label: str, results: Iterable[Result]) -> str:
-    """The label of a setup or a series, and its mark if it is lossy."""
+    """The label of a setup or a series, and its mark if it has one."""
     return with_mark(label, mark_of(*(r for r in results if label in (r.label, r.series))))
 
 
 def with_mark(label: str, mark: str) -> str:
     return f"{label} ({mark})" if mark else label
+
+
+def _setup(result: Result) -> str:
+    return f"{result.series}\n{REJECTED}" if is_rejected(result) else result.series
 
 
 def _agreement(result: Result) -> str:
@@ -104,7 +116,7 @@ def listings_of(section: Section) -> list[Listing]:
     results = [result for result in cells if result.timing and result.timed_rows]
     columns: dict[str, Callable[[Result], str]] = {
         "batch x len": lambda result: str(shape_of(result)),
-        "setup": lambda result: result.series,
+        "setup": _setup,
         "items/s": lambda result: digits.if_known(result.timed.items_per_s),
         "speed": lambda result: wording.against_baseline(result) or "-",
         "agreement": _agreement,

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 
 from duelbench.cells import grouped
-from duelbench.decision import BASELINE, CONFIRMED, SEARCHED, Candidate, Decision
+from duelbench.decision import BASELINE, CONFIRMED, REJECTED, SEARCHED, Candidate, Decision
 from duelbench.report import digits, likeness
 from duelbench.report.listing import Listing
 
 
 def headline(decision: Decision) -> str:
+    if decision.undecided:
+        return f"No recommendation: {decision.undecided}"
     if not (pick := decision.pick):
         nearest = next((one for one in decision.others if one.stage == CONFIRMED), None)
         if not nearest:
@@ -19,6 +21,22 @@ def headline(decision: Decision) -> str:
     if pick.is_baseline:
         return f"Keep what you have: {BASELINE}, {how}."
     return f"Deploy {pick.setup}, {how}."
+
+
+def _caveat(decision: Decision) -> str:
+    """Qualify "keep what you have" and "nothing fits", which speak of all the other setups."""
+    if decision.undecided or (decision.pick and not decision.pick.is_baseline):
+        return ""
+    plain = {one.setup for one in decision.candidates if one.is_baseline}
+    rivals = [one for one in decision.others if one.setup not in plain]
+    if not rivals:
+        return f"Only {BASELINE} competed, so this says nothing of other setups."
+    if untimed := [one for one in rivals if not one.stage]:
+        return (
+            f"{len(untimed)} of the {len(rivals)} other setups could not be measured, "
+            "and may be better."
+        )
+    return ""
 
 
 def _between(value: float | None, low: float | None, high: float | None, unit: str) -> str:
@@ -85,11 +103,13 @@ def figures_in_words(one: Candidate) -> list[str]:
 
 
 def runner_up(decision: Decision) -> str:
-    second = next(iter(decision.others), None)
-    if not (decision.pick and second and second.stage == CONFIRMED):
-        return ""
-    speed = "" if second.is_baseline else f", at {speed_of(second)}"
-    return f"The runner-up is {second.name}{speed}. It lost because {second.why}."
+    """Say how the answer stands among the other setups."""
+    second, said = next(iter(decision.others), None), []
+    if decision.pick and second and second.stage == CONFIRMED:
+        speed = "" if second.is_baseline else f", at {speed_of(second)}"
+        fate = "was rejected" if second.rejected else "lost"
+        said.append(f"The runner-up is {second.name}{speed}. It {fate} because {second.why}.")
+    return " ".join(filter(None, [*said, _caveat(decision)]))
 
 
 def sentences(decision: Decision) -> list[str]:
@@ -103,7 +123,7 @@ def others_of(decision: Decision) -> Listing:
     rows = [
         (
             one.name,
-            one.why,
+            f"{REJECTED}: {one.why}" if one.rejected else one.why,
             f"{'about ' * (one.stage == SEARCHED)}{one.speedup:.1f}x" if one.speedup else "-",
         )
         for one in timed
@@ -113,4 +133,5 @@ def others_of(decision: Decision) -> Listing:
     )
     for why, same in grouped((o for o in decision.others if not o.stage), lambda o: o.why).items():
         notes.append(f"Left out: {', '.join(one.name for one in same)} ({why}).")
-    return Listing("others", "Why the others lost", ("setup", "why", "speed"), rows, notes)
+    title = "Why the others lost" if decision.pick else "What became of each setup"
+    return Listing("others", title, ("setup", "why", "speed"), rows, notes)

@@ -12,7 +12,9 @@ from duelbench.results import Result
 #: What tells two sections of one model apart: the rest of a workload.
 _NAMED_ELSEWHERE = ("model", "checkpoint", "module", "module_dir", "batch", "seq_len")
 _QUALIFIERS = tuple(key for key in WORKLOAD_KEYS if key.param not in _NAMED_ELSEWHERE)
-_NAMED_IF_SEVERAL = ("weights", "seed", "data_digest", "columns", "labels", "header", "inputs")
+_NAMED_IF_SEVERAL = (
+    "weights", "seed", "data_digest", "columns", "labels", "header", "encoding", "inputs",
+)  # fmt: skip
 
 
 class Shape(NamedTuple):

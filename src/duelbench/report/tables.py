@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from duelbench.report import digits, quality, wording
 from duelbench.report.answer import Overall
-from duelbench.report.budget import P95_NEEDS
+from duelbench.report.budget import p95_needs
 from duelbench.report.listing import Listing
 from duelbench.report.payoff import payoff_of
 from duelbench.report.remarks import reason_of
@@ -62,7 +62,9 @@ def cells_listing(section: Section) -> Listing:
     ]
     lacks_p95 = any(r.timing and not r.timing.latency_p95_ms for r in section.results)
     header = (*_CELLS, section.throughput_unit, "peak MB", "output error")
-    return Listing("cells", "Every cell", header, rows, [P95_NEEDS] * lacks_p95, 3)
+    return Listing(
+        "cells", "Every cell", header, rows, [p95_needs(section)] if lacks_p95 else [], 3
+    )
 
 
 def _cell_figures(result: Result) -> tuple[str, ...]:

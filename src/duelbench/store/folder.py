@@ -142,7 +142,7 @@ class Sweep:
         ownership.write_reports(self.folder, texts, outdated=self.folder.glob("charts/*.svg"))
 
     def read(self, *, verify: bool = False) -> Contents:
-        contents = Contents()
+        contents, decision = Contents(), self.decision()
         try:
             present = set(os.listdir(self.results))
         except FileNotFoundError:
@@ -155,7 +155,7 @@ class Sweep:
             for cell in race if exists else ():
                 with contents.noting_damage():
                     saved = cellfiles.read(folder / cell.label, verify=verify)
-                    contents.saved.append(saved.of_sweep(self.id))
+                    contents.saved.append(_judged(saved.of_sweep(self.id), decision))
             if not exists and progress.FOLDER in present:
                 with contents.noting_damage():
                     if found := progress.read(folder, race):
@@ -168,7 +168,7 @@ class Sweep:
         return contents
 
     def decision(self) -> Decision | None:
-        """Only the last sweep of a ``tune`` has one. A user's file of that name is none."""
+        """Only the sweeps of a ``tune`` have one. A user's file of that name is none."""
         path = self.folder / DECISION
         if not ownership.is_written(self.folder, DECISION):
             return None
@@ -242,6 +242,14 @@ class Sweep:
             with contextlib.suppress(OSError):
                 self.scratch.parent.rmdir()
             lock.release()
+
+
+def _judged(saved: Saved, decision: Decision | None) -> Saved:
+    """Add the tags that say what a tune made of the cell, which its own files cannot know."""
+    if not decision:
+        return saved
+    record = replace(saved.record, tags={**saved.record.tags, **decision.tags_for(saved.result)})
+    return replace(saved, record=record, result=decision.judged(saved.result))
 
 
 def create_sweep(

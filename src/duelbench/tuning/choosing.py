@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from duelbench.cells import Cell
-from duelbench.decision import CONFIRMED, Candidate, Wishes
+from duelbench.decision import BASELINE, CONFIRMED, Candidate, Wishes
 from duelbench.keys import Setup
 from duelbench.report import digits
 from duelbench.results import Estimate
@@ -31,7 +31,7 @@ def ranked(
     found = [_judged(cell, stage, baseline, wishes, refused) for cell in stage.cells.values()]
     missing = [one for one in found if one.misses]
     missing.sort(key=lambda one: sorted((m.times_over for m in one.misses), reverse=True))
-    missing = [_lost(one, ", and ".join(miss.text for miss in one.misses)) for one in missing]
+    missing = list(map(_rejected, missing))
     if not (fitting := [one for one in found if not one.misses]):
         return missing
     first = fitting[0].cell
@@ -54,12 +54,14 @@ def _judged(
     one = replace(one, stage=CONFIRMED, is_baseline=cell.id == plain.id)
     unfit = [refused[cell.id]] if cell.id in refused else []
     unfit += ["its outputs could not be checked"] * (result.output_error is None)
+    if speedup is None:
+        unfit.append(f"{BASELINE} was not timed beside it")
     return Ranked(cell, one, [*(Miss(float("inf"), t) for t in unfit), *misses_of(one, wishes)])
 
 
 def failure_of(status: str, reason: str) -> str:
     first = reason.partition("\n")[0].removeprefix("RuntimeError: ")
-    return f"{status}: {first[:200].rstrip('.')}"
+    return f"{status}: {first[:300].rstrip('.')}"
 
 
 def _is_behind(cell: Cell, other: Cell, stage: Stage) -> bool:
@@ -98,6 +100,11 @@ def _why(one: Ranked, pick: Ranked, stage: Stage) -> str:
     if _size(one) > _size(pick) * _LIKE_SIZE:
         return f"{tie}, and its files are larger"
     return f"{tie}, and " + ("it is a change" if pick.candidate.is_baseline else "it seems slower")
+
+
+def _rejected(one: Ranked) -> Ranked:
+    why = ", and ".join(miss.text for miss in one.misses)
+    return one._replace(candidate=replace(one.candidate, why=why, rejected=True))
 
 
 def _lost(one: Ranked, why: str) -> Ranked:

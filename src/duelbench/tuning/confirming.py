@@ -33,7 +33,7 @@ def confirmed(course: Course, seen: Sequence[Seen]) -> Stage:
     entries[1:1] = shortlist.second_shape_of(best, seen, wishes) if best else []
     if fallbacks and _planned(course, shape, entries[:1], seen)[1].judge_rows < field.needed_rows:
         for one in (one for one in finalists if not one.candidate.lossless):
-            course.ledger.drop(one.cell, _TOO_FEW_ROWS)
+            course.ledger.drop(one.cell, _TOO_FEW_ROWS, rejected=True)
         return _lossless_race(course, fallbacks, seen)
     stage = _race(course, shape, entries, seen)
     first, *rest = ranked(stage, field.baseline, wishes, {})

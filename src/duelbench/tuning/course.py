@@ -27,8 +27,8 @@ class Stages(Protocol):
     ) -> Stage:
         """``failed`` has, by their ids, the cells that are known to fail."""
 
-    def conclude(self, decision: Decision | None) -> None:
-        """Report on the latest race."""
+    def conclude(self, decision: Decision) -> None:
+        """Keep the decision, and report on every race in its light."""
 
 
 @dataclass(frozen=True)
@@ -57,5 +57,5 @@ class Course:
             if not result.timing:
                 is_late = result.reason == OutOfTime().reason
                 why = NO_TIME if is_late else failure_of(result.status, result.reason)
-                self.ledger.drop(stage.cells[key], why, result.run_id)
+                self.ledger.drop(stage.cells[key], why, result.run_id, rejected=not is_late)
         return stage

@@ -17,12 +17,28 @@ _CLEARLY = 1.05
 
 class Ledger:
     def __init__(self, left_out: Iterable[tuple[Cell, str]]) -> None:
-        self._entries = {key_of(cell): unmeasured(cell, why) for cell, why in left_out}
+        self._entries: dict[Key, Candidate] = {}
         self._seen: dict[Key, Seen] = {}
         self._disagreeing: set[str] = set()
+        #: Those that failed in some stage, or were never started.
+        self.dropped_cells: list[Cell] = []
+        self.notes: list[str] = []
+        for cell, why in left_out:
+            self.drop(cell, why)
 
-    def drop(self, cell: Cell, why: str, run_id: str = "") -> None:
-        self._entries[key_of(cell)] = replace(unmeasured(cell, why), run_id=run_id)
+    @property
+    def searched_cells(self) -> list[Cell]:
+        """Those that were timed in the search, or as variants."""
+        return [one.cell for one in self._seen.values()]
+
+    def entry_of(self, cell: Cell) -> Candidate:
+        return self._entries[key_of(cell)]
+
+    def drop(self, cell: Cell, why: str, run_id: str = "", *, rejected: bool = False) -> None:
+        self._entries[key_of(cell)] = replace(
+            unmeasured(cell, why), run_id=run_id, rejected=rejected
+        )
+        self.dropped_cells.append(cell)
 
     def saw(self, seen: Iterable[Seen]) -> None:
         self._seen = {key_of(one.cell): one for one in seen}
@@ -38,27 +54,35 @@ class Ledger:
         self.confirmed(finalists)
         final = {key_of(one.cell) for one in finalists}
         entries = {key: one for key, one in self._entries.items() if key not in final}
-        first = finalists[0]
-        own = max(
-            (s.score for s in self._seen.values() if s.cell.setup == first.cell.setup), default=0
-        )
-        # The search's figures are rough, so they are only placed beside the confirmed one.
-        scale = first.candidate.speedup / own if own and first.candidate.speedup else 1
+        first, scale = finalists[0], self._speedup_per_score(finalists)
+        speedup_of_the_pick = None if first.misses else first.candidate.speedup
         searched = [
-            replace(
-                one.candidate,
-                speedup=one.score * scale,
-                why=self._why(one, own * (not first.misses)),
-            )
+            self._lost_in_the_search(one, scale, speedup_of_the_pick)
             for key, one in sorted(self._seen.items(), key=lambda pair: -pair[1].score)
             if key not in final and key not in entries
         ]
         earlier = [one for one in entries.values() if one.stage == CONFIRMED]
         return [*earlier, *searched, *(one for one in entries.values() if not one.stage)]
 
-    def _why(self, one: Seen, score_of_the_pick: float) -> str:
-        if (lead := score_of_the_pick / one.score) > _CLEARLY:
-            return f"it was {digits.factor(Estimate(lead))} slower than the pick"
+    def _speedup_per_score(self, finalists: Sequence[Ranked]) -> float | None:
+        """The search's scores are rough, so they are placed beside a finalist's confirmed speed."""
+        for finalist in finalists:
+            scores = [s.score for s in self._seen.values() if s.cell.setup == finalist.cell.setup]
+            if scores and finalist.candidate.speedup:
+                return finalist.candidate.speedup / max(scores)
+        return None
+
+    def _lost_in_the_search(
+        self, one: Seen, scale: float | None, speedup_of_the_pick: float | None
+    ) -> Candidate:
+        speedup = one.score * scale if scale else one.candidate.speedup
+        lead = speedup_of_the_pick / speedup if speedup and speedup_of_the_pick else 1
         if family_of(one.cell.setup) in self._disagreeing:
-            return "it runs the files of a finalist whose agreement fell short"
-        return one.doubt or "it may be as good, but the confirming race had no place for it"
+            why, rejected = "it runs the files of a finalist whose agreement fell short", True
+        elif lead > _CLEARLY and "agreement" not in one.over:
+            why, rejected = f"it was {digits.factor(Estimate(lead))} slower than the pick", False
+        elif one.doubt:
+            why, rejected = one.doubt, True
+        else:
+            why, rejected = "it may be as good, but the confirming race had no place for it", False
+        return replace(one.candidate, speedup=speedup, why=why, rejected=rejected)

@@ -42,6 +42,11 @@ def searched(course: Course) -> list[Seen]:
     entrants = [(plain, field.item_s), *guesses]
     stage = _race(course, "search", entrants, clock.search_s, field.search_rows, failures)
     seen = shortlist.seen_in(stage, field.wishes)
+    if seen and all(one.cell.setup != field.baseline for one in seen):
+        course.ledger.notes.append(
+            f"Plain PyTorch was not timed in the search ({course.ledger.entry_of(plain).why}), "
+            "so there the other setups were only compared with each other."
+        )
     seen += _varied(course, shortlist.leaders_of(seen, field.wishes))
     course.ledger.saw(seen)
     return seen
@@ -102,7 +107,7 @@ def _varied(course: Course, leaders: Sequence[Seen]) -> list[Seen]:
     if next(iter(stage.cells.values())) not in stage.timed:
         return []
     anchor = next(one for one in leaders if key_of(one.cell) == key_of(entrants[0][0]))
-    seen = shortlist.seen_in(stage, field.wishes, anchor.score)
+    seen = shortlist.seen_in(stage, field.wishes, anchor)
     return [one for one in seen if key_of(one.cell) not in known]
 
 

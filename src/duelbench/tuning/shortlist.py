@@ -23,7 +23,9 @@ _MOST_LOSSY = 3
 class Seen:
     cell: Cell
     candidate: Candidate
-    score: float  # its speed-up over plain PyTorch at the first shape
+    #: Its speed-up over plain PyTorch at the first shape. If that failed in the search, it is over
+    #: the first setup that did not, and the candidate has no speed-up.
+    score: float
     item_s: float
     ready_s: float  # what it costs to get a worker this far
     #: By how many times it seems to miss each limit, where it does.
@@ -44,13 +46,19 @@ class Seen:
         return "its slowest calls were too near the limit for the p95, or over it" * bool(self.over)
 
 
-def seen_in(stage: Stage, wishes: Wishes, anchor_score: float = 1) -> list[Seen]:
-    """``anchor_score`` is that of the race's first cell."""
-    found, first = [], next(iter(stage.cells.values()))
+def seen_in(stage: Stage, wishes: Wishes, anchor: Seen | None = None) -> list[Seen]:
+    """The race's first cell is plain PyTorch, or else the ``anchor`` from an earlier race."""
+    if anchor:
+        first_score, is_over_plain = anchor.score, anchor.candidate.speedup is not None
+    else:
+        first_score, is_over_plain = 1, next(iter(stage.cells.values())) in stage.timed
+    found = []
     for cell in stage.timed:
-        result = stage.results[cell.id]
-        score = anchor_score * (stage.speedup(cell, first) or Estimate(1)).value
-        one = replace(candidate_of(cell, stage, Estimate(score), wishes), stage=SEARCHED)
+        result, lead = stage.results[cell.id], stage.speedup(cell, stage.timed[0])
+        assert lead, "two cells that were timed have a ratio"
+        score = first_score * lead.value
+        speedup = Estimate(score) if is_over_plain else None
+        one = replace(candidate_of(cell, stage, speedup, wishes), stage=SEARCHED)
         p95_ms = float(np.percentile([call.latency_ms for call in stage.samples[cell.id]], 95))
         over = {
             "agreement": 0 if one.lossless else _shortfall(one, wishes),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from duelbench.cells import Cell
 from duelbench.config.planning import Planned, plan_sweep
-from duelbench.decision import ID_TAG, STAGE_TAG, Wishes
+from duelbench.decision import ID_TAG, OUTCOME_TAG, STAGE_TAG, TIMING_KEYS, WHY_TAG, Wishes
 from duelbench.errors import BadInput
 from duelbench.handover.handing import refusal_of
 from duelbench.keys import Setup, Workload
@@ -16,13 +16,13 @@ _OPEN = {
     "framework": "torch,ort,openvino",
     "accelerator": "none,torchscript,compile",
 }
-_OF_TIMING = ("samples", "warmup", "until", "max_seconds", "precision", "processes", "isolate")
+_OWN_TAGS = (ID_TAG, STAGE_TAG, OUTCOME_TAG, WHY_TAG)
 _REFUSED = {
-    **{f"measure.{name}": "--minutes decides how long it times" for name in _OF_TIMING},
+    **{f"measure.{name}": "--minutes decides how long it times" for name in TIMING_KEYS},
     **dict.fromkeys(("time_rows", "judge_rows", "skip_rows"), "it divides the rows itself"),
     **dict.fromkeys(("across", "replica", "fail_fast"), "it arranges its races itself"),
     **dict.fromkeys(("experiment", "shape"), "it takes keys, and no preset of a sweep"),
-    **{f"mlflow.tags.{name}": "it sets that tag itself" for name in (ID_TAG, STAGE_TAG)},
+    **{f"mlflow.tags.{name}": "it sets that tag itself" for name in _OWN_TAGS},
     **dict.fromkeys(("autograd", "new_tokens"), "that does not apply to task=predict"),
     **dict.fromkeys(("module", "inputs", "git_ref"), "it needs a checkpoint's task and tokeniser"),
     "baseline": "its baseline is plain PyTorch",
