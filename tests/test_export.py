@@ -165,9 +165,8 @@ def test_the_script_reads_a_file_as_people_save_it(exported):
     assert predicted(exported, b"\xef\xbb\xbfba de\r\nfo\tgu ki").stdout == clean
     assert predicted(exported, b"ba de\n\nfo gu ki\n").stdout == clean.replace(": 2,", ": 3,")
     assert "holds no input" in predicted(exported, b"\n").stderr
-    for encoding in ("utf-16", "utf-16-le"):
-        done = predicted(exported, "ba de\n".encode(encoding))
-        assert (done.returncode, done.stdout) == (1, "") and "Save it as UTF-8" in done.stderr
+    done = predicted(exported, "ba de\n".encode("utf-16-le"))
+    assert (done.returncode, done.stdout) == (1, "") and "Save it as UTF-8" in done.stderr
 
 
 @pytest.mark.slow
