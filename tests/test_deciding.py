@@ -284,6 +284,7 @@ def test_a_lossless_setup_is_confirmed_wherever_no_lossy_one_can_be(seconds, mis
     assert stages.races == races and decided(stage).pick.setup == pick
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("searched", "failing", "cause"),
     [

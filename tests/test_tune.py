@@ -184,14 +184,14 @@ def test_with_no_rival_timed_there_is_no_recommendation_but_the_cause(here, home
         return [Built(cell, 0, Failure("unavailable", "the disk /x is full")) for cell in cells]
 
     monkeypatch.setattr("duelbench.tuning.search.build", on_a_full_disk)
-    keys = [f"checkpoint={home}/classifier", "framework=ort", "threads=1", "seq_len=8"]
+    keys = [f"checkpoint={home}/classifier", "accelerator=torchscript", "threads=1", "seq_len=8"]
     said = here("tune", *keys, "--minutes", "30", "--output", "out", code=1).text
     (confirm,) = here.folder.glob("multirun/*/*/2-confirm")
     decision = json.loads((confirm / "decision.json").read_text())
     assert decision["setup"] is None and not (here.folder / "out").exists()
     page = (confirm / "report.html").read_text().replace("<wbr>", "")
     for text in (said, page, here("report").text, decision["undecided"]):
-        assert "no rival of plain PyTorch was timed. For ort-graph" in text
+        assert "no rival of plain PyTorch was timed. For torch-torchscript" in text
         assert "the disk /x is full" in text and "Keep what you have" not in text
 
 

@@ -191,8 +191,10 @@ def _add_to_folder(decision: Decision, folder: Path, kept: Path) -> DuelbenchErr
     ``kept`` is the sweep's folder that also gets the decision.
     """
     path, rest = folder / DECISION, f"The decision is in {near(kept / DECISION)}."
+    is_ours = False
     try:
         with path.open("x") as file:
+            is_ours = True
             file.write(decision.text)
     except FileExistsError:
         return BadInput(
@@ -200,6 +202,8 @@ def _add_to_folder(decision: Decision, folder: Path, kept: Path) -> DuelbenchErr
             f"The rest of the folder is complete. {rest}"
         )
     except OSError as error:
+        if is_ours:
+            path.unlink(missing_ok=True)
         return StoreError(f"{StoreError.of('write', path, error)} {rest}")
     return None
 
