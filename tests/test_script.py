@@ -1,6 +1,7 @@
 """A handed-over ``predict.py`` in production: it is what was measured, and takes any file."""
 
 import ast
+import gzip
 import json
 import os
 import shutil
@@ -88,6 +89,33 @@ def test_embeddings_go_to_npy_with_the_chosen_prompt_and_their_line_numbers(embe
     assert out.read_bytes() == kept
     failed = command(embedder, [*['"ba"'] * 90, "[1]"], "--json", "--npy", tmp_path / "part.npy")
     assert "Error: line 91:" in failed.stderr and os.listdir(tmp_path) == ["vectors.npy"]
+
+
+def test_the_script_reads_utf_16_in_gzip_and_names_the_line_that_is_no_text(embedder, tmp_path):
+    files = {
+        "clean.txt": b'"ba de"\n',
+        "a.txt.gz": gzip.compress('"ba de"\r\n'.encode("utf-16")),
+        "cp1252.txt": b'"ba"\n"d\xe9"\n',
+        "half.txt": b'"ba"\n"de\\ud83d"\n',
+        "lfs.txt": b"version https://git-lfs.github.com/spec/v1\n",
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    code = f"""
+ import contextlib, io, sys
+ printed = []
+ for name in {[str(tmp_path / name) for name in files]}:
+  sys.argv = ["predict.py", "--json", name]
+  try:
+   with contextlib.redirect_stdout(out := io.StringIO()): predict.main()
+   printed.append(out.getvalue())
+  except SystemExit as refusal: printed.append(refusal.code)
+ return printed"""
+    clean, packed, other_encoding, half, pointer = imported(embedder, code)
+    assert packed == clean and json.loads(clean)["embedding"]
+    assert "line 2: it is not UTF-8" in other_encoding
+    assert r"line 2: the text holds '\ud83d'" in half
+    assert "line 1: the file is only a Git LFS pointer" in pointer
 
 
 def test_it_answers_before_its_input_has_ended(embedder):

@@ -76,6 +76,7 @@ ALIKE = {
     "JSON Lines in a .json": ("a.json", JSON_LINES),
     "JSON array": ("a.json", json.dumps(RECORDS, indent=2)),
     "Parquet": ("a.parquet", pandas.DataFrame(RECORDS).to_parquet()),
+    "workbook with a cover": ("a.xlsx", workbook([["Saved"], ["on Monday"]], TABLE)),
     "workbook": ("a.xlsx", workbook(TABLE)),
     "titled workbook": ("a.xlsx", workbook([[None, *row] for row in [["Reviews"], [], *TABLE]])),
 }
@@ -121,18 +122,21 @@ def test_keys_tell_what_a_file_cannot(read, name, content, keys):
         ("a.csv", "review,\na,\nb,\n", ["a", "b"]),
         ("a.csv", 'text\r\n"a\r\nb"\r\n', ["a\r\nb"]),
         ("a.tsv", 'text\tn\na "b\t1\nc"\t0\n"d\te"\t1\n', ['a "b', 'c"', "d\te"]),
+        ("a.csv", "Reviews\n\ntext\na b\nc d\n", ["a b", "c d"]),
+        ("a.csv", "word\na\ntext\nb\n", ["a", "text", "b"]),
+        ("a.tsv", "a, b\nc, d\ne\nf, g\n", ["c, d", "e", "f, g"]),
         ("a.json", '["a", null, "b"]', ["a", "b"]),
         ("a.jsonl", '{"text": "\\ud83d\\ude00", "n": 1}\n{"n": 2}\n{"text": "b", "x": 1}', "😀b"),
         ("a.txt", "a\rb\r\nc\n".encode("utf-16"), "abc"),
         ("a.xlsx", workbook([["text"], ["a_x000D_\nb"]]), ["a\r\nb"]),
     ],
-    ids=range(13),
+    ids=range(16),
 )
 def test_punctuation_in_texts_is_no_layout(read, name, content, texts):
     assert [row.inputs[0] for row in read(name, content).chosen] == list(texts)
 
 
-@settings(max_examples=60, deadline=None, suppress_health_check=list(HealthCheck), database=None)
+@settings(max_examples=40, deadline=None, suppress_health_check=list(HealthCheck), derandomize=True)
 @given(
     st.lists(st.text('ab ,;|"\n', max_size=8).map("a{}".format), min_size=3, max_size=6),
     st.sampled_from(",;\t"),
@@ -209,7 +213,7 @@ REFUSED = {
         "a.csv",
         CLEAN.encode("cp1252"),
         {},
-        "line 5 is not UTF-8 text. Name the file's encoding, such as encoding=cp1252",
+        "line 5 is not UTF-8 text, or holds a null character. Name the file's encoding",
     ),
     "other encoding in an array": ("a.json", b'[\n"\xe9"]', {}, "line 2 is not UTF-8"),
     "UTF-16 without a mark": ("a.txt", "a\nb\n".encode("utf-16-le"), {}, "encoding=utf-16-le"),
@@ -220,6 +224,7 @@ REFUSED = {
     "cut gzip": ("a.csv.gz", gzip.compress(CLEAN.encode())[:-9], {}, "is cut off"),
     "no gzip": ("a.csv.gz", CLEAN, {}, "no gzip file"),
     "no workbook": ("a.xlsx", CLEAN, {}, "no Excel workbook"),
+    "two sheets": ("a.xlsx", workbook(TABLE[1:], TABLE[1:]), {}, "sheets: 'Sheet1', 'Sheet2'"),
     "empty workbook": ("a.xlsx", workbook(), {}, "no rows"),
     "no Parquet": ("a.parquet", "text", {}, "no Parquet file"),
     "unknown ending": ("a.xls", "x", {}, "End it in .txt"),

@@ -31,6 +31,7 @@ _COPIES = ("oom", "batch", "seq_len", "position")
 #: Tags that are no field: of workers, of the machine, and of the upload.
 _OTHER_TAGS = (
     "attention", "compile_cache", "compiled_graphs", "compute_dtype", "graph_breaks", "host",
+    "chart_line", "rerun_order",
     "kind", "model_class", "model_commit", "model_digest", "model_type", "onednn", "os",
     "exported_for", "parameters", "quantization", "sweep_folder", "threads_basis",
     "prepare_calls", "result_id", "variables", "best_in_budget", "head", "shapes",

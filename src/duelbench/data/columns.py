@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from duelbench.data.records import Unusable
 from duelbench.data.separated import SIGNS
+from duelbench.data.titles import USUAL_NAME
 from duelbench.errors import BadInput
 
 _NUMBER = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
@@ -43,7 +44,7 @@ class Columns:
                     "in a .txt."
                 )
         has_other_cells = any(cell.strip() for row in self._rows for cell in row[1:])
-        if self._has_header and has_other_cells and not any(others) and first != "text":
+        if self._has_header and has_other_cells and not any(others) and first != USUAL_NAME:
             raise BadInput(
                 f"its first row seems to be a title. {self._listed} Delete that row, or if it is "
                 "the header, name every column."
@@ -70,7 +71,7 @@ class Columns:
         places = [self.place_of("columns", one) for one in wanted]
         if not wanted:
             others = [place for place in range(len(self._names)) if place != labels]
-            places = [p for p in others if self._holds_text(p) or self._names[p] == "text"]
+            places = [p for p in others if self._holds_text(p) or self._names[p] == USUAL_NAME]
             if len(places) != 1:
                 raise BadInput(
                     f"it has {len(places) or 'no'} columns of text. {self._listed} Choose one "

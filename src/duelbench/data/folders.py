@@ -81,9 +81,13 @@ def size_of(path: Path, medium: str) -> int:
 
 
 def _checked_image(path: Path) -> int:
-    from PIL import Image
+    from duelbench.portable.images import TooLarge, opened_image
 
-    with Image.open(path) as image:
+    try:
+        image = opened_image(path)
+    except TooLarge as error:
+        raise BadInput(f"{path.name}: {error}, or remove it.") from None
+    with image:
         if image.mode.startswith(("I", "F")):  # Pillow would clip these, and leave them white
             raise BadInput(f"{path.name} has over 8 bits of grey. Save it with 8.")
     return 0

@@ -99,7 +99,7 @@ class TextFile:
 
     def _not_text(self, where: str) -> BadInput:
         return BadInput(
-            f"{where} is not {self.encoding or 'UTF-8'} text. Name the file's encoding, such as "
-            "encoding=cp1252 for Excel in Western Europe and America, or encoding=utf-16-le. "
-            "If it is packed with gzip, end its name in .gz."
+            f"{where} is not {self.encoding or 'UTF-8'} text, or holds a null character. Name "
+            "the file's encoding, such as encoding=cp1252 for Excel in Western Europe and America, "
+            "or encoding=utf-16-le. If it is packed with gzip, end its name in .gz."
         )

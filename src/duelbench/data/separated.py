@@ -24,10 +24,10 @@ class _Layout(NamedTuple):
     table: list[Record]  # its first rows, with any header
 
     @property
-    def is_even(self) -> bool:
-        """Whether it has several columns, and most rows have as many as the first."""
+    def even_share(self) -> float:
+        """The share of its rows that have as many columns as the first, if that has several."""
         widths = [len(record.cells) for record in self.table]
-        return bool(widths) and widths[0] > 1 and 2 * widths.count(widths[0]) > len(widths)
+        return widths.count(widths[0]) / len(widths) if widths and widths[0] > 1 else 0
 
     @property
     def begins_like_prose(self) -> bool:
@@ -52,7 +52,7 @@ def table_of(file: TextFile, usual_sign: str, has_header: bool, names: Collectio
 def _layout_of(
     file: TextFile, usual_sign: str, has_header: bool, names: Collection[str]
 ) -> _Layout:
-    """Take the sign that makes an even table under the shortest title, or else the usual one.
+    """Take the sign that makes the most even table, and of equal ones that with the least title.
 
     Libraries that guess the sign count punctuation too, and take a TSV of sentences for a CSV.
     """
@@ -63,15 +63,20 @@ def _layout_of(
         return _Layout(sign, first[:count], first[count:])
 
     def is_table(layout: _Layout) -> bool:
-        is_plain = not layout.title and (has_header or layout.sign == usual_sign)
-        return layout.is_even and (is_plain or not layout.begins_like_prose)
+        if layout.even_share <= 0.5:
+            return False
+        if not layout.begins_like_prose:
+            return True
+        is_sure = layout.sign == usual_sign or (has_header and layout.even_share == 1)
+        return is_sure and not layout.title
 
     usual = with_sign(usual_sign)
-    if usual.table and names and set(names) <= {cell.strip() for cell in usual.table[0].cells}:
+    if has_header and usual.table and titles.is_header(usual.table[0], names):
         return usual
     layouts = [usual, *(with_sign(sign) for sign in SIGNS if sign != usual_sign)]
     untitled = _Layout(usual_sign, [], usual.title + usual.table)
-    return min(filter(is_table, layouts), key=lambda one: len(one.title), default=untitled)
+    tables = filter(is_table, layouts)
+    return min(tables, key=lambda one: (-one.even_share, len(one.title)), default=untitled)
 
 
 def _readable_records(file: TextFile, sign: str) -> Iterator[Record]:

@@ -6,7 +6,13 @@ from duelbench.data.records import Record
 
 #: So many of a table's first rows show where its header is.
 ROWS_LOOKED_AT = 50
+USUAL_NAME = "text"
 _MOST_TITLE_ROWS = 10
+
+
+def is_header(record: Record, names: Collection[str]) -> bool:
+    """Whether it has the names that the user has given, or without any, the usual one."""
+    return set(names or [USUAL_NAME]) <= {cell.strip() for cell in record.cells}
 
 
 def rows_of_title(first: Sequence[Record], names: Collection[str]) -> int:
@@ -15,15 +21,22 @@ def rows_of_title(first: Sequence[Record], names: Collection[str]) -> int:
     The header is the row with those names. Failing that, a title is the rows that fill only
     their first cell, above a table with several columns and no fewer rows.
     """
-    leading = [[cell.strip() for cell in one.cells] for one in first[: _MOST_TITLE_ROWS + 1]]
-    for count, cells in enumerate(leading):
-        if names and set(names) <= set(cells):
+    leading = first[: _MOST_TITLE_ROWS + 1]
+    for count, record in enumerate(leading):
+        if is_header(record, names) and (names or count == 0 or _heads_sentences(first, count)):
             return count
     left = min((_filled(one.cells)[0] for one in first), default=0)
-    for count, cells in enumerate(leading):
-        if _filled(cells) != [left] or cells[left] == "text":
+    for count, record in enumerate(leading):
+        if _filled(record.cells) != [left]:
             return count if len(first) > 2 * count else 0
     return 0
+
+
+def _heads_sentences(first: Sequence[Record], count: int) -> bool:
+    """Whether the usual name stands above sentences there, and so is no word in a list of words."""
+    place = [cell.strip() for cell in first[count].cells].index(USUAL_NAME)
+    cells = [cell for one in first[count + 1 :] for cell in one.cells[place : place + 1]]
+    return 2 * sum(" " in cell.strip() for cell in cells) > len(cells)
 
 
 def _filled(cells: Sequence[str]) -> list[int]:

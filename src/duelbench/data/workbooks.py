@@ -1,11 +1,11 @@
-"""The first sheet of an Excel workbook."""
+"""The table in an Excel workbook."""
 
 import contextlib
 import warnings
 import zipfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from duelbench.data import titles
 from duelbench.data.records import Record, Table, first_records, text_of
@@ -18,7 +18,7 @@ LARGEST_UNPACKED_BYTES = 200 * 10**6
 def table_of(
     path: Path, has_header: bool, names: Collection[str], stack: contextlib.ExitStack
 ) -> Table:
-    """Read the first sheet that is neither hidden nor empty. ``stack`` closes the file."""
+    """``stack`` closes the file."""
     import openpyxl
 
     stack.enter_context(warnings.catch_warnings())
@@ -27,15 +27,8 @@ def table_of(
         _check_size(path)
         book = openpyxl.load_workbook(path, read_only=True, data_only=True, keep_links=False)
     stack.callback(book.close)
-    sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-    for sheet in sheets:
-        first, records = first_records(_records(sheet), titles.ROWS_LOOKED_AT)
-        if first:
-            break
-    else:
-        raise BadInput("it has no rows.")
-    count = titles.rows_of_title(first, names) if has_header else 0
-    notes = titles.notes_on(first[:count])
+    sheet, first, count = _chosen_sheet(book, has_header, names)
+    notes, records = titles.notes_on(first[:count]), _records(sheet)
     if len(book.worksheets) > 1:
         notes = (f"Of its {len(book.worksheets)} sheets, only {sheet.title!r} was read.", *notes)
     width = max(len(record.cells) for record in first[count:])
@@ -47,6 +40,33 @@ def table_of(
         return Table(None, map(evened, records), "row", notes)
     header = evened(first[count])
     return Table(header.cells, map(evened, titles.below(header, records)), "row", notes)
+
+
+class _Sheet(NamedTuple):
+    sheet: Any
+    first: list[Record]
+    rows_of_title: int
+
+
+def _chosen_sheet(book: Any, has_header: bool, names: Collection[str]) -> _Sheet:
+    """The only one that is neither hidden nor empty, or else the first with the named columns."""
+    filled = []
+    for sheet in (one for one in book.worksheets if one.sheet_state == "visible"):
+        first, _ = first_records(_records(sheet), titles.ROWS_LOOKED_AT)
+        if first:
+            count = titles.rows_of_title(first, names) if has_header else 0
+            if has_header and titles.is_header(first[count], names):
+                return _Sheet(sheet, first, count)
+            filled.append(_Sheet(sheet, first, count))
+    if not filled:
+        raise BadInput("it has no rows.")
+    if len(filled) > 1:
+        listed = ", ".join(repr(one.sheet.title) for one in filled[:10])
+        raise BadInput(
+            f"it has several sheets: {listed}. Name a column of the right one with columns=NAME, "
+            "or save that sheet alone."
+        )
+    return filled[0]
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """From texts to a padded batch."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,13 +10,18 @@ from duelbench.portable.rows import IS_FIRST, Array
 
 #: What one pass through the model reads: arrays with a value for each token, and single values.
 Window = dict[str, Array]
+VERY_LONG = 20_000  # characters
+#: To cut a pair, a fast tokeniser joins every piece of one text with every piece of the other.
+#: That takes about a gigabyte where their lengths multiply to this many times the limit.
+LARGEST_PAIR = 20 * 10**6
+WORD_END = re.compile(r"\S(?=[ \t\r\n])")
 
 
 class Tokenised(NamedTuple):
     """One row. It has several windows only if its head reads a long text in parts."""
 
     windows: list[Window]
-    whole_length: int  # in tokens, before any cut
+    whole_length: int  # in tokens, before any cut; of a very long row, only some past the limit
     is_cut: bool
 
     @property
@@ -35,11 +41,39 @@ def with_prompt(texts: Sequence[str], prompt: str, lowers: bool) -> list[str]:
     return [text.lower() for text in prompted] if lowers else prompted
 
 
+def without_unread_ends(tokenizer: Any, texts: Sequence[str], limit: int | None) -> list[str]:
+    """Drop the ends of very long texts, which a cut at ``limit`` tokens would drop anyway.
+
+    A tokeniser works through all of a text before it cuts. It makes the same first tokens of a
+    part that ends between two words, far past the limit. Of a pair only the longer text is
+    shortened, and it stays the longer, since that decides how the two share the limit.
+    """
+    if limit is None or tokenizer.truncation_side != "right" or max(map(len, texts)) < VERY_LONG:
+        return list(texts)
+
+    def count(text: str) -> int:
+        return len(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])
+
+    kept = list(texts)
+    longer = kept.index(max(kept, key=len))
+    needed = limit + max([limit, *(count(t) for place, t in enumerate(kept) if place != longer)])
+    text, characters = kept[longer], 8 * needed
+    while (word_end := WORD_END.search(text, characters)) and word_end.end() < len(text) / 2:
+        if count(text[: word_end.end()]) >= needed:
+            kept[longer] = text[: word_end.end()]
+            break
+        characters = 2 * word_end.end()
+    return kept
+
+
 def tokenise_plainly(
     tokenizer: Any, texts: Sequence[str], limit: int | None, **options: Any
 ) -> Tokenised:
     """Tokenise a text or a pair as one window of at most ``limit`` tokens."""
     options |= {"return_attention_mask": True, "verbose": False}
+    if limit and len(texts) == 2 and len(texts[0]) * len(texts[1]) > LARGEST_PAIR * limit:
+        raise ValueError("both texts of a pair are so long that a cut takes gigabytes; shorten one")
+    texts = without_unread_ends(tokenizer, texts, limit)
     encoded = tokenizer(*texts, **options)
     whole_length = len(encoded["input_ids"])
     is_cut = limit is not None and whole_length > limit

@@ -7,6 +7,7 @@ from duelbench.declare import params_under
 from duelbench.keys import SETUP_KEYS, WORKING_TREE
 from duelbench.report import digits
 from duelbench.report.sections import shape_of
+from duelbench.report.tune_races import without_refused_advice
 from duelbench.results import Result
 from duelbench.secrecy import HIDDEN
 from duelbench.stats.offsets import ASSUMED
@@ -64,10 +65,11 @@ def remarks(
         if any(f".{value}" not in label for _, value in added if value != HIDDEN):
             lines.append(f"{label} has {' '.join(f'{name}={value}' for name, value in added)}")
     warnings = grouped(((w, r) for r in results for w in r.warnings), lambda pair: pair[0])
-    return lines + [
+    lines += [
         f"Warning ({digits.count(len(pairs), 'cell')}): {warning}"
         for warning, pairs in warnings.items()
     ]
+    return without_refused_advice(lines, results)
 
 
 def tracebacks(results: Sequence[Result]) -> list[str]:

@@ -118,6 +118,9 @@ def encode(job: Job, asked: Batching, files: InputFiles) -> Encoded:
     # One row at a time, so that the calibration is the same for any batch size.
     alone = [[place] for place in given["calibrated"]]
     sample = [with_a_mask(checkpoint, given["rows"][place]) for place in given["sample"]]
+    recut = []
+    if isinstance(source, Texts):
+        recut = [source.recut_row(place) for place in _spread(source.recut, given["most_recut"])]
     return {
         "head": checkpoint.head.kind.name,
         "classes": source.classes,
@@ -127,10 +130,7 @@ def encode(job: Job, asked: Batching, files: InputFiles) -> Encoded:
         "calibration": batcher.save(alone, files.calibration).digest if alone else "",
         "sample": sample,
         "sample_order": _save_sample(checkpoint, sample, asked, longest, files),
-        "recut": [
-            with_a_mask(checkpoint, given["rows"][place])
-            for place in _spread(source.recut, given["most_recut"])
-        ],
+        "recut": recut,
         "readings": readings,
         "notes": source.notes,
     }

@@ -70,10 +70,10 @@ def seeded(
         sides = (size, size) if isinstance(size, int) else size
         shape = (getattr(config, "num_channels", 3), *sides)
         if processor:
-            from duelbench.portable.images import batch_of_images
+            from duelbench.portable.images import processed_image
 
-            blank = [np.zeros((*sides, shape[0]), np.uint8)]
-            shape = batch_of_images(processor, blank)["pixel_values"][0].shape
+            blank = np.zeros((*sides, shape[0]), np.uint8)
+            shape = processed_image(processor, blank)["pixel_values"][0].shape
         found = {"pixel_values": noise(*shape)}
     elif checkpoint.model_type == "whisper":
         seconds = (frames := 2 * config.max_source_positions) / _FRAMES_PER_S
@@ -92,7 +92,6 @@ class _Files:
     lengths: list[int]
     longest = 1
     has_one_line_for_each_row = True
-    recut: Sequence[int] = ()
 
     def __init__(self, checkpoint: Checkpoint, paths: Sequence[Path]) -> None:
         self._checkpoint, self._paths = checkpoint, paths
@@ -131,9 +130,9 @@ class Images(_Files):
         return read_image(path, is_grey(self._checkpoint))
 
     def preprocess(self, places: Sequence[int], least_length: int) -> dict[str, Array]:
-        from duelbench.portable.images import batch_of_images
+        from duelbench.portable.images import batch_of_images, processed_image
 
-        return batch_of_images(self._processor, [self._decoded(place) for place in places])
+        return batch_of_images([processed_image(self._processor, self._decoded(p)) for p in places])
 
     def readings(self, places: Sequence[int], batches: Sequence[Any]) -> dict[str, float]:
         return {}

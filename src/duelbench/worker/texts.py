@@ -13,6 +13,7 @@ from duelbench.portable.texts import (
     batch_of_texts,
     tokenise_plainly,
     with_prompt,
+    without_unread_ends,
 )
 from duelbench.worker.backend import Array, Unsupported
 from duelbench.worker.checkpoint import Checkpoint
@@ -22,6 +23,9 @@ _MASKED_SHARE = 0.15
 _QUESTION_WINDOW = 384
 #: A tokeniser without a limit names a number far above this.
 _NO_LIMIT = 10**9
+#: A row of so many characters takes a tokeniser a good part of a second, and each is tokenised
+#: several times. Rows that stay as long when their unread ends are dropped have a limit together.
+_HUGE_ROW, _MOST_IN_HUGE_ROWS = 100_000, 5_000_000
 
 
 def own_limit(checkpoint: Checkpoint, new_tokens: int | None = None) -> int | None:
@@ -53,6 +57,12 @@ def with_a_mask(checkpoint: Checkpoint, row: Sequence[str]) -> list[str]:
     return list(row)
 
 
+def as_far_as_read(checkpoint: Checkpoint, row: Sequence[str], limit: int | None) -> list[str]:
+    """Return the row without what a cut at ``limit`` leaves unread. A context is never cut."""
+    is_cut = checkpoint.head.kind is not heads.QUESTIONS
+    return without_unread_ends(checkpoint.tokenizer, row, limit if is_cut else None)
+
+
 class Texts:
     def __init__(
         self,
@@ -68,6 +78,7 @@ class Texts:
         own = own_limit(checkpoint, new_tokens)
         self.limit = own if seq_len is None else seq_len
         self._check(is_pair=len(rows[0]) == 2)
+        self._check_size()
         self.lengths: list[int] = []  # of each row's longest window
         self._tokens: list[int] = []  # in all its windows
         #: The places of the rows that ``seq_len`` makes other than the model's own limit would.
@@ -84,6 +95,12 @@ class Texts:
         self.longest = seq_len or max(self.lengths)
         self.has_one_line_for_each_row = not self._windowed
         self.notes = self._notes(seq_len, own)
+        self._farthest = max(own, seq_len or 0) if own else None
+
+    def recut_row(self, place: int) -> list[str]:
+        """Return as much of the row as is read with ``seq_len`` or without it."""
+        row = with_a_mask(self._checkpoint, self._rows[place])
+        return as_far_as_read(self._checkpoint, row, self._farthest)
 
     def _check(self, is_pair: bool) -> None:
         kind, tokenizer = self._kind, self._checkpoint.tokenizer
@@ -101,6 +118,18 @@ class Texts:
                 f"a limit of {self.limit} tokens leaves no room beside {marks} special tokens; "
                 "raise seq_len, or lower new_tokens"
             )
+
+    def _check_size(self) -> None:
+        characters = 0
+        for row in self._rows:
+            if sum(map(len, row)) > _HUGE_ROW:
+                size = sum(map(len, as_far_as_read(self._checkpoint, row, self.limit)))
+                characters += size if size > _HUGE_ROW else 0
+            if characters > _MOST_IN_HUGE_ROWS:
+                raise Unsupported(
+                    f"rows of over {_HUGE_ROW:,} characters have to be tokenised whole here, and "
+                    f"may have {_MOST_IN_HUGE_ROWS:,} together; split them, or give fewer"
+                )
 
     def _notes(self, seq_len: int | None, own: int | None) -> list[str]:
         limit = f"seq_len={seq_len}" if seq_len else f"the model's limit of {own} tokens"
