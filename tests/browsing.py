@@ -26,7 +26,7 @@ def chromium():
 @contextlib.contextmanager
 def fresh_page(browser):
     """As a new user's: without anything that MLflow has stored in the browser."""
-    context = browser.new_context(viewport={"width": 1440, "height": 1000})
+    context = browser.new_context(viewport={"width": 1366, "height": 1000})
     context.set_default_timeout(PATIENCE_MS)
     context.route(
         lambda url: not url.startswith(("http://127.0.0.1:", "file:", "blob:")),

@@ -4,17 +4,26 @@ import errno
 import os
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import yaml
 from place import PRESETS, ROOT, Place, free_port, scripted
+from synthetic import published, sweep_in
 
+from duelbench.store import moving
 from duelbench.store.connection import MlflowClient, connect
+from duelbench.store.finding import sweep_named
+from duelbench.store.folder import open_sweep
 
 
 def state_of(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def command_in(run):
+    return shlex.split(run.data.tags["mlflow.note.content"].split("`")[1])
 
 
 def lose_last_race(sweep):
@@ -39,9 +48,10 @@ def test_a_project_works_in_its_new_place_and_leaves_the_old_one_alone(
     before, there = state_of(old), Place(new, capsys)
     there.uri = f"sqlite:///{new / store}"
     monkeypatch.chdir(new)
+    again = command_in(there.runs()[0])  # as a plain MLflow shows it, before duelbench has run
     there("resume", "--trust")
     assert there.statuses() == ["ok", "ok"]
-    there("rerun", there.runs()[0].info.run_id, "--trust", named)
+    there(*again[1:], "--trust")
     assert there.statuses() == ["ok"] * 3
     for run in there.all_runs():
         name = "report.html" if "kind" in run.data.tags else "config.yaml"
@@ -49,6 +59,55 @@ def test_a_project_works_in_its_new_place_and_leaves_the_old_one_alone(
     config = yaml.safe_load(there.artifact(there.runs()[-1], "config.yaml"))
     assert config["framework"]["path"] == str(new / "mine")
     assert state_of(old) == before and old.exists() == (carry is shutil.copytree)
+
+
+@pytest.mark.slow
+def test_no_stored_command_or_config_of_a_copy_leads_to_the_old_project(
+    tmp_path, monkeypatch, empty_store
+):
+    old, new = tmp_path / "it's old", tmp_path / "new"
+    old.mkdir()
+    shutil.copy(empty_store, old)
+    (old / "rows.txt").write_text("A row.\n")
+    monkeypatch.chdir(old)
+    uri, sweep = Place(old).uri, sweep_in("s", "batch=1")
+    typed = ["duelbench", f'mlflow.tracking_uri="{uri}"', f"hydra.sweep.dir={old}/s"]
+    typed += ["--output", f"{old}/deploy", f"lock_dir={tmp_path}"]
+    published(replace(sweep, origin=replace(sweep.origin, command=shlex.join(typed))), uri)
+    (cell,), (summary,) = (
+        Place(old).runs(),
+        (r for r in Place(old).all_runs() if "kind" in r.data.tags),
+    )
+    assert command_in(summary)[1:] == [
+        'mlflow.tracking_uri="sqlite:///mlflow.db"', "hydra.sweep.dir=s", "--output", "deploy",
+        f"lock_dir={tmp_path}",
+    ]  # fmt: skip
+    in_full = shlex.join(["duelbench", "rerun", cell.info.run_id, f"mlflow.tracking_uri={uri}"])
+    MlflowClient(uri).set_tag(cell.info.run_id, "mlflow.note.content", f"`{in_full}`")
+    shutil.copytree(old, new)
+    monkeypatch.chdir(new)
+    connect(Place(new).uri, create=False)
+    assert command_in(Place(new).runs()[0]) == command_in(cell)
+    assert command_in(cell)[-1] == "mlflow.tracking_uri=sqlite:///mlflow.db"
+    config = moving.followed_config({"data": str(old / "rows.txt")}, [(old, new)])
+    assert config == {"data": str(new / "rows.txt")}
+
+
+def test_a_tunes_folder_stands_for_its_last_stage_and_its_deploy_folder_for_its_pick(here):
+    decided = ROOT / "tests/stored/format-9/decision.json"
+    for stage in ("1-search", "2-confirm", "10-confirm"):
+        shutil.copytree(decided.parent, f"tune/{stage}")
+    assert sweep_named("tune") == "tune/10-confirm"
+    assert (
+        here("report", "tune", "--format=markdown").out
+        == here("report", decided.parent, "--format=markdown").out
+    )
+    Path("deploy").mkdir()
+    shutil.copy(decided, "deploy")
+    assert sweep_named("deploy") == open_sweep(decided.parent).decision().pick.run_id != ""
+    shutil.copytree(ROOT / "tests/stored/format-1", "mine/1-first")
+    Path("mine/decision.json").write_text("[]")
+    assert "mine is no sweep" in here("ui", "mine", code=2).err
 
 
 @pytest.mark.slow

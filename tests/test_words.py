@@ -11,7 +11,7 @@ from place import FRAMEWORK_YAMLS
 from synthetic import FOUR_SETUPS, measurements_for, results_for
 
 from duelbench.analysis import results_of
-from duelbench.colours import colour_of
+from duelbench.colours import colour_of, colours_of
 from duelbench.report import answer, digits, terminal, wording
 from duelbench.report.markdown import markdown_of
 from duelbench.report.page import page_of
@@ -119,15 +119,18 @@ def test_a_cell_is_one_run_and_figures_say_what_they_are():
 
 @pytest.mark.slow
 @pytest.mark.charts
-def test_a_setup_has_one_colour_whatever_it_races():
+def test_a_setup_keeps_its_colour_unless_a_rival_looks_like_it():
     def colours(command):
         html = page_of(results_for(command)).html
         pairs = re.findall(r'color: (#\w+)" aria-hidden="true">.</span>&nbsp;([\w.-]+)', html)
         return {label: colour for colour, label in pairs}
 
     first = colours("framework=torch,tf dtype=float32,bfloat16")
-    second = colours("framework=ort,tf,torch dtype=bfloat16,float32 accelerator=xla,none")
+    second = colours("framework=ort,tf,torch dtype=bfloat16,float32")
     assert len(set(first.values())) == len(first) == 4 and first.items() <= second.items()
+    int8 = colours("framework=torch,ort dtype=float32,int8")
+    assert int8["torch-eager"] == first["torch-eager"] and len(set(int8.values())) == 4
+    assert int8 == colours_of(int8) and int8["torch-eager-int8"] != colour_of("torch-eager-int8")
 
 
 @pytest.mark.parametrize("ending", ["", "-cuda", "-cuda-bf16", "-t4", "@gpt2"])

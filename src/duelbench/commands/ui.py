@@ -15,7 +15,7 @@ from duelbench.report.terminal import printable
 from duelbench.results import Result
 from duelbench.secrecy import HIDDEN, without_password
 from duelbench.store import address
-from duelbench.store.finding import SIGNPOSTS, folder_with_id, sweeps_here
+from duelbench.store.finding import SIGNPOSTS, folder_with_id, sweep_named, sweeps_here
 from duelbench.store.folder import Sweep, open_sweep
 from duelbench.store.ownership import write_reports
 from duelbench.store.sources import RUN_ID
@@ -32,6 +32,7 @@ class _Shown:
 
 def main(options: Namespace) -> int:
     name, tracking = one_sweep(options.arguments, "ui")
+    name = name and sweep_named(name)
     port = ui_server.free_port(options.port)
     # With no store named, the sweep knows which one it went to.
     sweep = _local_sweep(name) if name or not tracking.uri else None
@@ -104,7 +105,12 @@ def _prepared(reader: "Reader", sweep_id: str) -> _Shown | None:
     summary = next((r.info.run_id for r in found if r.data.tags.get("kind") == "summary"), None)
     views = experiment.add_sweep(reader.client, reader.uri, experiment_id, results, summary)
     links = Links(experiment_id)
-    titled = {v.name + f" ({v.detail})" * bool(v.detail): links.to_view(v) for v in views}
+    titled = {
+        f"{view.name} ({view.detail})" if view.detail else view.name: links.to_view(
+            sweep_id, view.name
+        )
+        for view in views
+    }
     titled["Runs, without a preset view" if views else "Runs"] = links.to_sweep(sweep_id)
     titled |= {"Report, inside MLflow": links.to_report(summary)} if summary else {}
     pairs = [

@@ -56,8 +56,26 @@ def experiment_name(asked: str | None) -> str | None:
 
 
 def uri_of(path: Path) -> str:
-    text = os.path.abspath(path.expanduser())
-    return _SQLITE + re.sub(r"[%?]", lambda match: quote(match[0]), text)
+    return _sqlite_uri(os.path.abspath(path.expanduser()))
+
+
+def _sqlite_uri(path: str) -> str:
+    return _SQLITE + re.sub(r"[%?]", lambda match: quote(match[0]), path)
+
+
+def portable_path(path: str) -> str:
+    """Return it relative to the current folder if it lies there, so that it holds in a copy."""
+    if not Path(path).is_relative_to(Path.cwd()):
+        return path
+    inner = str(Path(path).relative_to(Path.cwd()))
+    return f"./{inner}" if inner.startswith(("~", "-")) else inner
+
+
+def portable_uri(uri: str) -> str:
+    """Return the store's address for a command that is kept, and may be run in a copy."""
+    if path := sqlite_path(uri):
+        return _sqlite_uri(portable_path(str(path))) + "".join(uri.partition("?")[1:])
+    return uri if "://" in uri else portable_path(uri)
 
 
 def sqlite_path(uri: str) -> Path | None:

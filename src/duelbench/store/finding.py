@@ -3,12 +3,15 @@
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
-from duelbench.errors import BadInput
-from duelbench.store.folder import PLAN, Sweep
+from duelbench.decision import DECISION, STAGE_TAG
+from duelbench.errors import BadInput, Damaged
+from duelbench.store.cellfiles import decision_in
+from duelbench.store.folder import PLAN, Sweep, open_sweep
 
 _USUAL, _DEEPEST = Path("multirun"), 3
 #: Holds one file for each sweep that lies elsewhere, with its path.
@@ -51,6 +54,38 @@ def sweeps_here() -> Iterator[tuple[datetime, str, Path]]:
 
 def folder_with_id(sweep_id: str) -> Path | None:
     return next((path for _, own_id, path in sweeps_here() if own_id == sweep_id), None)
+
+
+def last_stage(name: str | Path) -> Path:
+    """Return the folder of a tune's last stage if this is a tune's own folder, and else this."""
+    folder = Path(os.path.expanduser(name))
+    if os.path.lexists(folder / PLAN):
+        return Path(name)
+    stages = {
+        int(number[1]): plan.parent
+        for plan in folder.glob(f"[1-9]*-*/{PLAN}")
+        if (number := re.fullmatch(r"(\d+)-[a-z]+", plan.parent.name))
+    }
+    if stages and STAGE_TAG in open_sweep(stages[max(stages)]).plan.settings.tags:
+        return stages[max(stages)]
+    return Path(name)
+
+
+def sweep_named(name: str | Path) -> str:
+    """Return the folder or id of the sweep that a user means.
+
+    A tune's folder stands for its last stage, and the folder that it handed over for its pick.
+    """
+    if not os.path.isdir(folder := Path(os.path.expanduser(name))):
+        return str(name)
+    if os.path.isfile(folder / DECISION) and not os.path.lexists(folder / PLAN):
+        try:
+            pick = decision_in((folder / DECISION).read_bytes(), folder / DECISION).pick
+        except (OSError, Damaged):
+            pick = None  # somebody else's file of that name
+        if pick and pick.run_id:
+            return pick.run_id
+    return str(last_stage(folder))
 
 
 def latest_here() -> Path:

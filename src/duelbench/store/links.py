@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from urllib.parse import quote, urlencode
 
 from duelbench.store.runs import of_sweep
-from duelbench.store.views import View
+from duelbench.store.views import CHART, key_of
 
 #: More make the comparison page slow and unreadable.
 MOST_COMPARED = 50
@@ -25,10 +25,10 @@ class Links:
     def _runs(self) -> str:
         return f"experiments/{self.experiment_id}/runs"
 
-    def to_view(self, view: View) -> str:
+    def to_view(self, sweep_id: str, name: str) -> str:
         """It can have no filter of its own, since MLflow would then leave the view unused."""
-        mode = {"compareRunsMode": "CHART"} if view.is_chart else {}
-        return _link(self._runs, viewStateShareKey=view.key, **mode)
+        mode = {"compareRunsMode": "CHART"} if name == CHART else {}
+        return _link(self._runs, viewStateShareKey=key_of(sweep_id, name), **mode)
 
     def to_sweep(self, sweep_id: str) -> str:
         """Needs no view."""

@@ -3,11 +3,14 @@
 import contextlib
 import json
 import os
+import shlex
 import sqlite3
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
+
+from duelbench.store.address import portable_uri, uri_of
 
 #: An experiment's tag: the folders where its SQLite store has been before.
 EARLIER_FOLDERS = "earlier_folders"
@@ -35,10 +38,10 @@ def followed(path: Any, moves: Sequence[Move]) -> Any:
 
 
 def followed_config(document: Any, moves: Sequence[Move]) -> Any:
-    """A cell's stored config, with the project's own checkpoint, code and interpreter."""
+    """A cell's stored config, with the project's own checkpoint, data, code and interpreter."""
     if not moves or not isinstance(document, dict):
         return document
-    paths = document.keys() & {"python", "module_dir"}
+    paths = document.keys() & {"python", "module_dir", "data"}
     document = document | {name: followed(document[name], moves) for name in paths}
     for section, key in (("model", "source"), ("framework", "path")):
         if isinstance(node := document.get(section), dict) and key in node:
@@ -98,6 +101,13 @@ def _repoint(
         if (files := location / "models" / model / "artifacts").exists():
             moving = "UPDATE logged_models SET artifact_location = ? WHERE model_id = ?"
             database.execute(moving, [files.as_uri(), model])
+    # A description's command that names the store in full would write into the old one.
+    was, now = uri_of(old / store.name), portable_uri(uri_of(store))
+    database.execute(
+        "UPDATE tags SET value = replace(value, ?, ?) WHERE key = 'mlflow.note.content' "
+        f"AND run_uuid IN (SELECT run_uuid FROM runs {of_experiment})",
+        [*(shlex.quote(f"mlflow.tracking_uri={uri}") for uri in (was, now)), experiment],
+    )
     database.execute(
         f"UPDATE experiments SET artifact_location = ? {of_experiment}",
         [location.as_uri(), experiment],

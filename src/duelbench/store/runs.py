@@ -17,7 +17,7 @@ from duelbench import records
 from duelbench.decision import DECISION, STAGE_TAG, Decision
 from duelbench.errors import BadInput
 from duelbench.results import Result, time_of
-from duelbench.store import moving
+from duelbench.store import chart_lines, moving, rerun_order
 from duelbench.store.address import sqlite_path
 from duelbench.store.cellfiles import CONFIG, decision_in
 from duelbench.store.connection import MlflowClient, MlflowException, connect, talking_to
@@ -29,13 +29,15 @@ def search(client: MlflowClient, experiment_ids: Sequence[str], where: str) -> I
     token = None
     while experiment_ids:
         # A page is some 100,000 database objects, which the collector would walk again and again.
+        was_collecting = gc.isenabled()
         gc.disable()
         try:
             page = client.search_runs(
                 list(experiment_ids), where, max_results=_PAGE, page_token=token
             )
         finally:
-            gc.enable()
+            if was_collecting:
+                gc.enable()
         yield from page
         if not (token := page.token):
             return
@@ -63,7 +65,8 @@ def is_cell(run: Any) -> bool:
 
 def result_of(run: Any) -> Result:
     tags = {key: value for key, value in run.data.tags.items() if not key.startswith("mlflow.")}
-    tags.pop("sweep_folder", None)  # of the upload, and no fact about the cell
+    for name in ("sweep_folder", chart_lines.TAG, rerun_order.TAG):
+        tags.pop(name, None)  # of the store, and no fact about the cell
     record = records.Record(run.data.params, run.data.metrics, tags | {"run_id": run.info.run_id})
     try:
         return replace(records.result_of(record), measured_at=time_of(run.info.start_time))

@@ -13,7 +13,7 @@ from duelbench.keys import Tracking
 from duelbench.results import Result, Sample
 from duelbench.store.address import resolve_uri
 from duelbench.store.cellfiles import SAMPLES, samples_in
-from duelbench.store.finding import folder_with_id, latest_here
+from duelbench.store.finding import folder_with_id, latest_here, sweep_named
 from duelbench.store.folder import Sweep, open_sweep
 
 _SWEEP_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
@@ -59,7 +59,7 @@ def read_source(
 ) -> Source:
     if sweep is not None and where is not None:
         raise BadInput(f"give either the sweep {sweep} or a filter, not both.")
-    name = "" if where is not None else str(latest_here() if sweep is None else sweep)
+    name = "" if where is not None else str(latest_here() if sweep is None else sweep_named(sweep))
     folder = Path(name) if where is None else None
     if not os.path.exists(name) and (_SWEEP_ID.fullmatch(name) or RUN_ID.fullmatch(name)):
         folder = folder_with_id(name)

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from duelbench.cells import grouped
-from duelbench.colours import colour_of
+from duelbench.colours import colour_of, colours_of
 from duelbench.repository import is_hash
 from duelbench.results import ANSWERS, Result
-from duelbench.store import descriptions, runs
+from duelbench.store import descriptions, rerun_order, runs
 from duelbench.store.address import sqlite_path
 from duelbench.store.cellfiles import Saved
 from duelbench.store.connection import connect, experiment_for, talking_to
@@ -81,12 +81,15 @@ class Uploader:
             if self._known is None:
                 found = runs.search(self.client, [self.experiment_id], runs.of_sweep(sweep.id))
                 self._known = grouped(found, lambda run: run.data.tags.get("cell_id", ""))
+            colours = _colours_in(sweep)
             return sum(
-                self._upload(sweep, saved, self._known.pop(saved.result.cell_id, []))
+                self._upload(sweep, saved, self._known.pop(saved.result.cell_id, []), colours)
                 for saved in cells
             )
 
-    def _upload(self, sweep: Sweep, saved: Saved, earlier: list[Any]) -> bool:
+    def _upload(
+        self, sweep: Sweep, saved: Saved, earlier: list[Any], colours: Mapping[str, str]
+    ) -> bool:
         same = [run for run in earlier if run.data.tags.get("result_id") == saved.result_id]
         kept = min(same, key=lambda run: run.info.status == "RUNNING", default=None)
         for run in earlier:
@@ -113,8 +116,10 @@ class Uploader:
             "mlflow.note.content": descriptions.of_cell(
                 saved.result, run_id, self.uri, self._links
             ),
-            "mlflow.runColor": colour_of(saved.result.series),
+            "mlflow.runColor": colours.get(saved.result.series) or colour_of(saved.result.series),
         }
+        if not saved.result.rerun_of:  # a re-run gets it with its view, from its original
+            tags[rerun_order.TAG] = rerun_order.value_of(saved.result.sweep, saved.result.position)
         if is_hash(commit := tags.get("git_commit", "")):
             tags["mlflow.source.git.commit"] = commit  # the UI's column "Version"
         self._log(run_id, record.params, record.metrics, tags, saved.ended_ms)
@@ -182,6 +187,13 @@ class Uploader:
             return None
         found = runs.search(self.client, [self.experiment_id], f"attributes.run_id = '{run_id}'")
         return run_id if any("sweep" not in run.data.tags for run in found) else None
+
+
+def _colours_in(sweep: Sweep) -> dict[str, str]:
+    """Return the colours that the setups will have in the report, where the batch is an axis."""
+    return colours_of(
+        "".join(cell.label.rsplit(f"@batch{cell.workload.batch}", 1)) for cell in sweep.plan.cells
+    )
 
 
 def _is_minor(metric: str) -> bool:
