@@ -28,6 +28,16 @@ def build():
 def example(batch, seq_len):
     return (torch.randn(batch, seq_len, 16),)
 """
+KERNEL = "int version(void) { return 1; }"
+
+
+def compiled(source, target, *libraries):
+    """Compile C into a program, or into a library if the target ends in .so."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    kind = ["-shared", "-fPIC"] if target.suffix == ".so" else []
+    command = ["cc", *kind, "-o", target, "-xc", "-", "-xnone", *libraries]
+    subprocess.run(command, input=source, text=True, check=True)
+    return target
 
 
 def with_forward(*lines):

@@ -2,13 +2,16 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import yaml
-from own_code import OWN, Repository
+from own_code import KERNEL, OWN, Repository, compiled
 from place import ROOT, scripted
+from safetensors.numpy import save_file
 
 from duelbench import repository
 from duelbench.config.gate_plan import plan_gate
@@ -26,7 +29,8 @@ from duelbench.worker.serve import describe
 exec(sys.argv[2])
 try:
     code = Code(job := Job(backend="", mode="", scratch="", **json.loads(sys.argv[1])))
-    told = {"built": code.built(code.function(job.module)), **code.facts(), "notes": code.notes}
+    told = {"built": code.built(code.function(job.module)), **code.facts()}
+    told["notes"] = code.borrowing.notes
 except Exception as error:
     told = describe(error, None)
 print(json.dumps(told))
@@ -168,7 +172,105 @@ def test_a_commit_has_its_own_files_and_shares_those_that_git_does_not_track(rep
     repo.write({"config.txt": "new", "weights/a.bin": "a", "loose.bin": "b", "generated.py": ""})
     told = built(repo, "main")
     assert told["built"] == ["old", "a", "b", "s"]
-    assert told["notes"] == ["git ignores generated.py, so every commit ran the working tree's"]
+    (note,) = told["notes"]
+    assert note.startswith(
+        "main read the working tree's generated.py, loose.bin, weights/a.bin, wh"
+    )
+
+
+@pytest.mark.slow
+def test_weights_that_native_code_reads_are_named_and_what_is_only_written_is_not(repo):
+    code = """
+        from safetensors.numpy import load_file
+        def build():
+            print("built", file=open("run.log", "a"))
+            return load_file("weights/a.safetensors")["w"].tolist()
+    """
+    repo.commit({"net.py": code, ".gitignore": "weights/"})
+    repo.write({"weights/unread.bin": "", "run.log": ""})
+    save_file({"w": np.ones(1)}, repo.folder / "weights/a.safetensors")
+    (note,) = built(repo, "main")["notes"]
+    assert note.startswith("main read the working tree's weights/a.safetensors, which")
+
+
+@pytest.mark.slow
+def test_a_changed_file_that_is_read_by_its_path_in_the_working_tree_is_refused(repo):
+    code = f"def build(): return open({str(repo.folder / 'config.txt')!r}).read()"
+    repo.commit({"net.py": code, "config.txt": "old"})
+    assert built(repo, "main")["built"] == "old"
+    repo.write({"config.txt": "new"})
+    told = built(repo, "main")
+    assert told["status"] == "unavailable" and told["reason"].startswith("config.txt was read")
+
+
+#: By the way of loading: what ``build`` returns. HERE is the folder of its file.
+LOADERS = {
+    "ctypes": "ctypes.CDLL(HERE + '/out/libkernel.so').version()",
+    "linked folder": "ctypes.CDLL(HERE + '/out/libkernel.so').version()",
+    "closed again": "_ctypes.dlclose(ctypes.CDLL('out/libkernel.so')._handle)",
+    "dependency": "ctypes.CDLL(os.environ['OUTER']).outer()",
+    "LD_LIBRARY_PATH": "ctypes.CDLL('libkernel.so').version()",
+    "LD_PRELOAD": "ctypes.CDLL(None).version()",
+    "program": "subprocess.call('out/kernel')",
+}
+
+
+def with_loader(repo, returned):
+    code = f"""
+        import _ctypes, ctypes, os, subprocess, tempfile
+        HERE = os.path.dirname(__file__)
+        def build(): return {returned}
+    """
+    repo.commit({"net.py": code, ".gitignore": "out\n.venv"})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", LOADERS)
+def test_compiled_code_from_the_working_tree_cannot_stand_for_a_commit(
+    repo, tmp_path, monkeypatch, way
+):
+    with_loader(repo, LOADERS[way])
+    (link := tmp_path / "no-spaces").symlink_to(repo.folder)
+    if way == "linked folder":
+        (tmp_path / "builds").mkdir()
+        (link / "out").symlink_to(tmp_path / "builds")
+    library = compiled(KERNEL, link / "out/libkernel.so")
+    if way == "dependency":
+        source = "int version(void); int outer(void) { return version(); }"
+        monkeypatch.setenv("OUTER", str(compiled(source, tmp_path / "libouter.so", library)))
+    elif way == "program":
+        compiled("int main(void) { return 0; }", link / "out/kernel")
+    elif way.startswith("LD_"):
+        monkeypatch.setenv(way, str(library if way == "LD_PRELOAD" else library.parent))
+    told = built(repo, "main")
+    assert told["status"] == "unavailable" and "python=OLD,NEW" in told["reason"]
+    assert re.match(r"out/(libkernel\.so|kernel) is compiled code from the work", told["reason"])
+
+
+@pytest.mark.slow
+def test_a_library_that_pip_built_from_the_working_tree_is_refused(repo, tmp_path):
+    site = Repository(tmp_path / "site-packages")
+    with_loader(repo, f"ctypes.CDLL('{compiled(KERNEL, site.folder / 'libkernel.so')}').version()")
+    origin = {"url": repo.folder.as_uri(), "dir_info": {"editable": True}}
+    record = {"RECORD": "libkernel.so,,\n", "METADATA": "Name: team-kernels\n"}
+    record["direct_url.json"] = json.dumps(origin)
+    site.write({f"team_kernels-1.dist-info/{name}": text for name, text in record.items()})
+    told = built(repo, "main", f"sys.path.append({str(site.folder)!r})")
+    assert "install team-kernels from a separate clone of main" in told["reason"]
+
+
+@pytest.mark.slow
+def test_a_library_of_the_commit_or_of_an_environment_in_the_tree_is_no_obstacle(repo):
+    names = "vendor/libkernel.so", ".venv/lib/libkernel.so", f"{repo.folder}/same/libkernel.so"
+    with_loader(repo, f"[ctypes.CDLL(name).version() for name in {names!r}]")
+    repo.write({".venv/pyvenv.cfg": ""})
+    for name in names:
+        compiled(KERNEL, repo.folder / name)
+    repo.git("add", "vendor", "same")
+    repo.git("commit", "--message=libraries")
+    compiled(KERNEL.replace("1", "2"), repo.folder / names[0])
+    old, new = built(repo, "main"), built(repo, ".")
+    assert (old["built"], old["notes"], new["built"]) == ([1, 1, 1], [], [2, 1, 1])
 
 
 @pytest.mark.slow

@@ -21,6 +21,11 @@ class Out:
     more: tuple
     name: str = "no tensor"
 
+@dataclasses.dataclass
+class Shift:
+    by: float
+    same: torch.Tensor
+
 class Net(nn.Module):
     def __init__(self):
         super().__init__()
@@ -28,11 +33,14 @@ class Net(nn.Module):
         self.drop, self.out = nn.Dropout(0.5), nn.Linear(32, 32)
         self.register_buffer("offset", torch.tensor(np.random.rand(32), dtype=torch.float32))
 
-    def forward(self, ids, scale, keep):
-        assert not self.training
+    def forward(self, ids, extras, keep, mask=1, dim=0):
+        assert not self.training and mask is None and extras.pop("mode") == "mean"
+        (scale, power), shift = extras.pop("pairs").pop(), extras.pop(1)
+        assert shift.same is scale
+        scale = scale**power + shift.by
         x = self.norm(self.embed(ids).transpose(1, 2)).transpose(1, 2) * scale + self.offset
         x = self.out(self.drop(x))
-        return Out(x.masked_fill(~keep[..., None], -torch.inf), ({"mean": x.mean(1)}, None))
+        return Out(x.masked_fill(~keep[..., None], -torch.inf), ({"mean": x.mean(dim)}, None))
 
 def build():
     return Net()
@@ -40,7 +48,23 @@ def build():
 def example(batch, seq_len):
     keep = torch.arange(seq_len).expand(batch, -1) > 0
     ids = torch.randint(50, (batch, seq_len))
-    return {"scale": np.random.rand(batch, seq_len, 1), "keep": keep, "ids": ids}
+    scale = np.random.rand(batch, seq_len, 1)
+    extras = {"pairs": [(scale, 2)], 1: Shift(0.5, scale), "mode": "mean"}
+    return {"extras": extras, "keep": keep, "ids": ids, "mask": None, "dim": 1}
+"""
+PADDED = """
+import torch
+from torch import nn
+
+class Padded(nn.TransformerEncoder):
+    def __init__(self):
+        super().__init__(nn.TransformerEncoderLayer(8, 2, 8, batch_first=True), 1)
+
+    def forward(self, x, padding):
+        return super().forward(x, src_key_padding_mask=padding)
+
+def example(batch, seq_len):
+    return torch.randn(batch, seq_len, 8), torch.arange(seq_len).expand(batch, -1) > 1
 """
 KERAS = """
 import keras
@@ -56,9 +80,12 @@ class Late(keras.Model):
         super().__init__()
         self.flatten, self.dense = keras.layers.Flatten(), keras.layers.Dense(4)
 
-    def call(self, a, b, training=True):
-        assert training is False
-        return self.dense(self.flatten(a * b)), a
+    def call(self, a, b, top=None, more=None, training=True):
+        assert training is False and (top, more) in [(None, None), (2, {"scale": 0.5})]
+        return self.dense(self.flatten(a * b))[:, :top], a
+
+def with_numbers(batch, seq_len):
+    return *example(batch, seq_len).values(), 2, {"scale": 0.5}
 
 def example(batch, seq_len):
     return {name: np.random.rand(batch, seq_len, 8) for name in "ab"}
@@ -83,7 +110,11 @@ def test_every_accelerator_and_engine_gets_the_same_weights_and_gives_the_same_o
     assert len({(cell["weights_digest"], cell["module_digest"]) for cell in cells}) == 1
     assert max(cell["output_error"] for cell in cells) < 1e-5
     assert cells[2]["compiled_graphs"] == "1" and cells[3]["onnx_exporter"] == "dynamo"
-    layout = "kwargs.scale float32[2, 4, 1], kwargs.keep bool[2, 4], kwargs.ids int64[2, 4]"
+    layout = (
+        "kwargs.extras.pairs.0.0 float32[2, 4, 1], kwargs.keep bool[2, 4], kwargs.ids int64[2, 4], "
+        "kwargs.extras.pairs.0.1 2, kwargs.extras.1.by 0.5, kwargs.extras.mode 'mean', "
+        "kwargs.mask None, kwargs.dim 1"
+    )
     assert {cell["input_shapes"] for cell in cells} == {layout}
     assert all("items_per_s" in cell and "tokens_per_s" not in cell for cell in cells)
     assert not any("version.transformers" in cell for cell in cells)
@@ -116,6 +147,32 @@ def test_what_a_setup_cannot_take_is_unsupported_and_says_why(here):
 
 
 @pytest.mark.slow
+def test_an_encoder_that_skips_padding_runs_and_an_engine_that_would_not_says_so(here):
+    _, (eager, exported) = sweep(here, PADDED, "module=net:Padded", "framework=torch,ort")
+    assert (eager["status"], eager["compute_dtype"]) == ("ok", "float32")
+    assert exported["status"] == "unsupported" and "on padded positions" in exported["reason"]
+
+
+@pytest.mark.slow
+def test_a_number_that_depends_on_the_seed_reaches_an_eager_call_and_is_refused_by_a_graph(here):
+    code = NET.replace("(self, x)", "(self, x, n)").replace("layers(x)", "layers(x) * n")
+    code = code.replace("16),)", "16), torch.initial_seed() + 1)")
+    _, (eager, traced) = sweep(here, code, "accelerator=none,torchscript")
+    assert eager["status"] == "ok" and eager["input_shapes"].endswith("args.1 1")
+    assert (
+        traced["status"] == "unsupported" and "args.1 is 1 for one seed and 2" in traced["reason"]
+    )
+
+
+@pytest.mark.slow
+def test_a_fault_of_the_operator_watcher_is_not_blamed_on_the_users_line(here):
+    code = with_forward("assert not torch._C._len_torch_dispatch_stack(), 'watched'")
+    _, (plain, halved) = sweep(here, code, "dtype=float32,bfloat16")
+    assert plain["status"] == "ok" and "cannot watch the operators of net:build" in plain["notes"]
+    assert halved["status"] == "unsupported" and "nothing shows that bfloat16" in halved["reason"]
+
+
+@pytest.mark.slow
 def test_a_model_that_comes_as_torchscript_is_exported_too(here):
     code = NET.replace("return Net()", "return torch.jit.script(Net())")
     _, (cell,) = sweep(here, code, "framework=ort")
@@ -135,7 +192,9 @@ def test_a_keras_2_model_runs_before_it_has_weights_and_takes_a_tuple_as_its_cal
 @pytest.mark.slow
 def test_keras_models_run_in_every_mode_whenever_they_make_their_weights(here):
     setups = "framework=tf", "accelerator=eager,xla"
-    _, cells = sweep(here, KERAS, "module=net:Late", *setups, "seq_len=2,4")
+    _, cells = sweep(
+        here, KERAS, "module=net:Late", "inputs=net:with_numbers", *setups, "seq_len=2,4"
+    )
     assert [(cell["status"], cell["parameters"]) for cell in cells] == [
         *[("ok", "68")] * 2,
         *[("ok", "132")] * 2,
@@ -205,7 +264,7 @@ def logged(batch, seq_len):
 def constant(batch, seq_len):
     return [torch.ones(batch, 3, 16, dtype=torch.float64)]
 def nested(batch, seq_len):
-    return {"x": [1, 2]}
+    return {"x": [torch.ones(1), {1, 2}]}
 def of_random_shape(batch, seq_len):
     return (torch.ones(batch, torch.initial_seed() + 1, 16),)
 def without_length(batch):
@@ -228,7 +287,7 @@ def test_inputs_that_cannot_be_used_name_the_cause_and_weak_ones_get_a_note(here
     _, (constant, *others) = sweep(here, NET + EXAMPLES, names, exit_code=1)
     assert "same values for every seed" in constant["notes"]
     assert "has an axis of seq_len=4" in constant["notes"]
-    told = "kwargs.x is of type list", "for one seed and", "takes 1 positional argument but 2"
+    told = "kwargs.x.1 is of type set", "for one seed and", "takes 1 positional argument but 2"
     for cell, words in zip(others, told, strict=True):
         assert cell["reason"].startswith("inputs=net:") and words in cell["reason"]
 

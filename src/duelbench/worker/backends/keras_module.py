@@ -1,12 +1,13 @@
 """A user's own Keras model, on TensorFlow."""
 
+import functools
 import inspect
 import itertools
 import math
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from duelbench.worker.backends.hiding import hidden
@@ -16,11 +17,12 @@ os.environ.update(KERAS_BACKEND="tensorflow", USE_TORCH="0", USE_TF="1", USE_FLA
 with hidden("jax"):
     import tensorflow as tf
 
-from duelbench.inputs import Inputs
+from duelbench.inputs import Inputs, without_asides
 from duelbench.worker.backend import Outputs, OwnError, Program, Unsupported
 from duelbench.worker.backends.tf_runtime import Functions, TensorFlowRuntime, array_of, dtypes_in
 from duelbench.worker.batched import Batch
 from duelbench.worker.job import Job
+from duelbench.worker.own.arguments import Signature
 from duelbench.worker.own.backend import (
     ModuleBackend,
     ModuleProgram,
@@ -29,7 +31,7 @@ from duelbench.worker.own.backend import (
     wrong_kind,
 )
 from duelbench.worker.own.code import Code, seed_all, weights_digest
-from duelbench.worker.own.shapes import arguments_of, tensors_in
+from duelbench.worker.own.outputs import tensors_in
 
 #: TensorFlow imports Keras when it is first asked for, which a forked worker is to be spared.
 _KERAS = tf.keras.Model
@@ -55,7 +57,7 @@ def _outputs_in(returned: Any) -> dict[str, Any]:
 
 def _tensors_of(batch: Batch) -> dict[str, Any]:
     """On the device. Under a mixed policy, the layers convert floats themselves."""
-    return {name: tf.identity(tf.constant(array)) for name, array in batch.items()}
+    return {name: tf.identity(tf.constant(array)) for name, array in without_asides(batch).items()}
 
 
 class KerasModuleBackend(TensorFlowRuntime, ModuleBackend):
@@ -77,18 +79,24 @@ class KerasModuleBackend(TensorFlowRuntime, ModuleBackend):
             raise wrong_kind(self.job, self.model)
         with self.untimed():
             self._facts = self.code.facts() | {f"version.{n}": k.__version__ for n, k in homes}
-        self.notes, self.is_loaded = self.code.notes, bool(self.model.built)
+        self.is_loaded = bool(self.model.built)
         takes = inspect.signature(self.model.call).parameters
         self._takes, self._places = takes.keys(), _places_for_inputs(takes.values())
         self.wait_for_card()
 
-    def call_model(self, tensors: dict[str, Any]) -> Any:
+    def call_model(self, signature: Signature, tensors: dict[str, Any]) -> Any:
         """A ``call`` that names the inputs gets them one by one. Any other gets them as one."""
-        positional, named = arguments_of(tensors)
+        positional, named = signature.arguments_of(tensors)
         if named and not named.keys() <= self._takes:
             positional, named = [named], {}
         elif len(positional) > self._places:
             positional = [positional]
+        elif positional and self._places < math.inf:
+            # Keras 3 takes what is no tensor only by its name.
+            named = dict(list(zip(self._takes, positional, strict=False))[1:])
+            positional = positional[:1]
+        if named.pop("training", False):
+            raise Unsupported("the model is called with training=False; leave training out")
         return self.model(*positional, **named, training=False)
 
     def observe(self, inputs: Inputs) -> dict[str, str]:
@@ -96,11 +104,14 @@ class KerasModuleBackend(TensorFlowRuntime, ModuleBackend):
         job, tensors = self.job, _tensors_of(inputs.batches[0])
         seed_all(job.seed)
         with in_its_dtype(job, _ABOUT_DTYPES), self.code.running():
-            returned = self.call_model(tensors)
+            call = functools.partial(self.call_model, Signature(inputs.batches[0]))
+            returned = call(tensors)
+        self.code.borrowing.check()
+        self.notes = self.code.borrowing.notes
         check_has_outputs(job, _outputs_in(returned), returned)
         facts = {"weights_digest": weights_digest(map(array_of, self.model.weights))}
         if job.dtype != "float32":
-            dtypes = dtypes_in(lambda given: _outputs_in(self.call_model(given)), tensors)
+            dtypes = dtypes_in(lambda given: _outputs_in(call(given)), tensors)
             if dtypes and job.dtype not in dtypes:
                 raise Unsupported(
                     f"no {job.dtype}: the layers of {job.module} have a dtype of their own, "
@@ -111,6 +122,10 @@ class KerasModuleBackend(TensorFlowRuntime, ModuleBackend):
 
     def prepare_inputs(self, inputs: Inputs) -> Program:
         return _Call(self, inputs)
+
+    def release(self) -> None:
+        self.code.borrowing.check()  # a timed call may have been the first to load a library
+        super().release()
 
     def is_as_loaded(self) -> bool:
         """Weights that a first call made may fit only its shape."""
@@ -129,21 +144,27 @@ class KerasModuleBackend(TensorFlowRuntime, ModuleBackend):
 
 class _Call(Functions, ModuleProgram):
     def __init__(self, backend: KerasModuleBackend, inputs: Inputs) -> None:
-        self.job, self.functions = backend.job, []
-        self._names = list(inputs.batches[0])
+        self.job, self.functions, self._backend = backend.job, [], backend
+        self._graph = self.compiled(self._function_for(inputs.batches[0]))
+        ModuleProgram.__init__(self, backend.job, inputs)
+
+    def _function_for(self, batch: Batch) -> Callable[..., Any]:
+        signature = Signature(batch)
 
         def call(*tensors: Any) -> Any:
             """Flat, since a graph can return no dataclass."""
-            return _outputs_in(backend.call_model(dict(zip(self._names, tensors, strict=True))))
+            by_name = dict(zip(signature.names, tensors, strict=True))
+            return _outputs_in(self._backend.call_model(signature, by_name))
 
-        self._function = self.compiled(call)
-        ModuleProgram.__init__(self, backend.job, inputs)
+        return call
 
-    def place(self, batch: Batch) -> list[Any]:
-        return list(_tensors_of(batch).values())
+    def place(self, batch: Batch) -> Callable[[], Any]:
+        """Return the call. Only an eager one can take other plain values than the timed ones."""
+        function = self._function_for(batch) if self.job.mode == "eager" else self._graph
+        return functools.partial(function, *_tensors_of(batch).values())
 
     def run(self, placed: Any) -> Any:
-        return self._function(*placed)
+        return placed()
 
     def read(self, returned: Any) -> Outputs:
         return {name: array_of(tensor) for name, tensor in returned.items()}

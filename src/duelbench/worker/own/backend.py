@@ -20,8 +20,8 @@ from duelbench.worker.backend import (
 )
 from duelbench.worker.batched import Batch
 from duelbench.worker.job import Job
+from duelbench.worker.own.arguments import layout_of, plain_values_of
 from duelbench.worker.own.code import seed_all
-from duelbench.worker.own.shapes import layout_of
 
 _CURES = {
     "torch": "a PyTorch module; use framework=torch",
@@ -34,6 +34,7 @@ class ModuleProgram(Program):
 
     def __init__(self, job: Job, inputs: Inputs) -> None:
         self.job, self._layout = job, layout_of(inputs.batches[0])
+        self._plain_values = plain_values_of(inputs.batches[0])
         self._placed = self.place(inputs.batches[0])
 
     @abstractmethod
@@ -54,10 +55,22 @@ class ModuleProgram(Program):
         raise NotImplementedError("a module takes no bare token ids")
 
     def outputs_for(self, inputs: Inputs) -> Outputs:
+        if self.job.mode != "eager":
+            self._refuse_other_values(plain_values_of(inputs.batches[0]))
         seed_all(self.job.seed)  # for a model that samples
         found = self.read(self.run(self.place(inputs.batches[0])))
         # Minus infinity is how a choice is ruled out, and no error could be computed with it.
         return {name: np.where(array == -np.inf, 0, array) for name, array in found.items()}
+
+    def _refuse_other_values(self, others: dict[str, str]) -> None:
+        """A graph holds the arguments that are no tensors as constants."""
+        for name in self._plain_values | others:
+            one, other = (side.get(name, "absent") for side in (self._plain_values, others))
+            if one != other:
+                raise Unsupported(
+                    f"{name} is {one} for one seed and {other} for the next, but a graph holds "
+                    f"it as a constant; have {self.job.inputs} return it as a tensor"
+                )
 
     def facts(self) -> dict[str, str]:
         return {"input_shapes": self._layout}

@@ -19,6 +19,7 @@ from duelbench.errors import nearest
 from duelbench.worker import memory
 from duelbench.worker.backend import Array, OwnError, Unavailable, Unsupported
 from duelbench.worker.job import Job
+from duelbench.worker.own.borrowing import Borrowing
 from duelbench.worker.own.importing import Sources, is_library
 
 #: Each library that has a global generator, and the function that seeds it.
@@ -31,7 +32,6 @@ SEEDERS = {
 _ALREADY_TOLD = (MemoryError, OwnError, Unavailable, Unsupported)
 _MOST_FRAMES = 6
 _PUBLIC = re.compile(r"[A-Za-z]\w*", re.ASCII)
-_SHARED = "git ignores {}, so every commit ran the working tree's"
 
 
 def seed_all(seed: int) -> None:
@@ -48,13 +48,10 @@ class Code:
 
     def __init__(self, job: Job) -> None:
         self._job, self._sources = job, Sources(job)
+        self.borrowing = Borrowing(job)
         self._module: ModuleType | None = None
         self._imported_before = set(sys.modules)
         del sys.argv[1:]  # the code may parse them as it is imported
-
-    @property
-    def notes(self) -> list[str]:
-        return [_SHARED.format(", ".join(shared))] if (shared := self._sources.shared) else []
 
     def function(self, named: str) -> Callable[..., Any]:
         module, _, name = named.partition(":")
@@ -91,15 +88,19 @@ class Code:
             if is_library(getattr(package, "__file__", None) or "")
             and isinstance(version := getattr(package, "__version__", None), str)
         }
-        return versions | self._sources.facts(self._module)
+        facts = self._sources.facts(self._module)
+        self.borrowing.check()
+        return versions | facts
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         try:
-            yield
+            with self.borrowing.watching():
+                yield
         except _ALREADY_TOLD:
             raise
         except (Exception, SystemExit) as error:
+            self.borrowing.check()  # old code may well fail on a new library
             raise self._told(error) from error
 
     def blamed(self, error: Exception) -> Exception:

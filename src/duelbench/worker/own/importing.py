@@ -11,7 +11,7 @@ import importlib.util
 import json
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -145,15 +145,21 @@ class Sources:
         return text.replace(f"{self._checkout}/", f"{self._ref}:") if self._checkout else text
 
 
-def _copies_from(tree: Path) -> dict[str, str]:
-    """The top-level modules that pip copied from this repository, each with its package."""
-    copies: dict[str, str] = {}
+def installed_from(tree: Path) -> Iterator[tuple[importlib.metadata.Distribution, bool]]:
+    """Yield the packages that were installed from this repository, and whether each is editable."""
     for installed in importlib.metadata.distributions():
         origin = json.loads(installed.read_text("direct_url.json") or "{}")
         source = Path(unquote(urlsplit(origin.get("url", "")).path))
         is_built_here = "dir_info" in origin or source.parent.name == "dist"
-        is_editable = origin.get("dir_info", {}).get("editable")
-        if is_built_here and not is_editable and source.is_relative_to(tree):
-            tops = (file.parts[0].partition(".")[0] for file in installed.files or ())
-            copies |= dict.fromkeys(tops, installed.name)
-    return copies
+        if is_built_here and source.is_relative_to(tree):
+            yield installed, bool(origin.get("dir_info", {}).get("editable"))
+
+
+def _copies_from(tree: Path) -> dict[str, str]:
+    """The top-level modules that pip copied from this repository, each with its package."""
+    return {
+        file.parts[0].partition(".")[0]: installed.name
+        for installed, is_editable in installed_from(tree)
+        if not is_editable
+        for file in installed.files or ()
+    }

@@ -3,13 +3,13 @@
 import functools
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
 
-from duelbench.inputs import Inputs
+from duelbench.inputs import Inputs, without_asides
 from duelbench.keys import INT8
 from duelbench.worker import precision
 from duelbench.worker.backend import Array, Outputs, Program, Unsupported
@@ -17,6 +17,7 @@ from duelbench.worker.backends.pytorch import compiling, int8, watching
 from duelbench.worker.backends.pytorch.runtime import TorchRuntime, array_of
 from duelbench.worker.batched import Batch
 from duelbench.worker.job import Job
+from duelbench.worker.own.arguments import Arguments, Signature
 from duelbench.worker.own.backend import (
     ModuleBackend,
     ModuleProgram,
@@ -25,7 +26,7 @@ from duelbench.worker.own.backend import (
     wrong_kind,
 )
 from duelbench.worker.own.code import Code, weights_digest
-from duelbench.worker.own.shapes import arguments_of, tensors_in
+from duelbench.worker.own.outputs import tensors_in
 from duelbench.worker.serve import is_unexplained
 
 Tensors = dict[str, torch.Tensor]
@@ -44,20 +45,27 @@ def outputs_in(returned: Any) -> Tensors:
 
 
 class Flat(torch.nn.Module):
-    """Tensors in the order of ``names`` in, tensors out: what tracers and exporters take."""
+    """Tensors in the signature's order in, tensors out: what tracers and exporters take."""
 
-    def __init__(self, model: Any, names: Sequence[str]) -> None:
+    def __init__(self, model: Any, signature: Signature) -> None:
         super().__init__()
-        self.model, self.names = model, tuple(names)
+        self.model, self.signature = model, signature
         self.training = False
 
     def forward(self, *tensors: torch.Tensor) -> Tensors:
-        positional, named = arguments_of(dict(zip(self.names, tensors, strict=True)))
+        by_name = dict(zip(self.signature.names, tensors, strict=True))
+        positional, named = self.signature.arguments_of(by_name)
         return outputs_in(self.model(*positional, **named))
+
+
+class _Unwatchable(Unsupported):
+    """The model runs, but not while its operators are watched."""
 
 
 class TorchModuleBackend(TorchRuntime, ModuleBackend):
     can_fork = True
+    #: Of the shape that was observed last. See ``watching.Work``.
+    _skips_padding = False
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -73,7 +81,7 @@ class TorchModuleBackend(TorchRuntime, ModuleBackend):
             raise wrong_kind(job, model)
         with self.untimed():
             self._facts = self.code.facts() | {"weights_digest": weights_digest(_weights(model))}
-            self.notes = [*self.code.notes, *self._notes_on(model)]
+            self.notes = self._notes_on(model)
             self._undo_global_changes()
         self.model = getattr(model, _CASTS[self.dtype])().to(self.device)
         self.model.eval()  # an override of ``train`` may return nothing
@@ -99,21 +107,29 @@ class TorchModuleBackend(TorchRuntime, ModuleBackend):
 
     def tensors_of(self, batch: Batch) -> Tensors:
         """Copies, since a model may write into its inputs."""
-        tensors = {name: torch.tensor(array, device=self.device) for name, array in batch.items()}
+        arrays = without_asides(batch).items()
+        tensors = {name: torch.tensor(array, device=self.device) for name, array in arrays}
         return {n: t.to(self.dtype) if t.is_floating_point() else t for n, t in tensors.items()}
 
     def observe(self, inputs: Inputs) -> dict[str, str]:
-        job = self.job
-        positional, named = arguments_of(tensors := self.tensors_of(inputs.batches[0]))
-        with in_its_dtype(job, _ABOUT_DTYPES), self.code.running():
-            returned = self.model(*positional, **named)
-            products = watching.work_of(functools.partial(self.model, *positional), named).products
+        job, tensors = self.job, self.tensors_of(batch := inputs.batches[0])
+        with in_its_dtype(job, _ABOUT_DTYPES):
+            returned = self._call(batch, tensors)
+        self.code.borrowing.check()
         check_has_outputs(job, outputs_in(returned), returned)
+        products, notes = [], self.code.borrowing.notes
+        try:
+            work = self._work_on(batch)
+            products, self._skips_padding = work.products, work.skips_padding
+        except _Unwatchable as limit:
+            if job.dtype != "float32":
+                raise Unsupported(f"{limit}, so nothing shows that {job.dtype} runs") from limit
+            notes.append(f"{limit}, so it has no compute_dtype")
         seen, facts = precision.dtypes_of(products), precision.facts_of(products, job)
         precision.check_has_int8(facts, job)
         if seen and job.dtype not in (*seen, "float32", *INT8):
             raise Unsupported(f"no {job.dtype}: {_OTHER_PRECISION.format(job.module, seen[0])}")
-        notes = precision.notes_on(facts, job)
+        notes += precision.notes_on(facts, job)
         if job.mode == "eager" and _compiles_itself(self.model):
             notes.append(_COMPILED.format(job.module))
         if any(tensor._version for tensor in tensors.values()):
@@ -122,6 +138,24 @@ class TorchModuleBackend(TorchRuntime, ModuleBackend):
             notes.append(_OTHER_PRECISION.format(job.module, " and ".join(others)))
         self.notes = list(dict.fromkeys([*self.notes, *notes]))
         return {name: value for name, value in facts.items() if value}
+
+    def _call(self, batch: Batch, tensors: Tensors) -> Any:
+        """Call the model as its user would, with these tensors in place of the batch's arrays."""
+        with self.code.running():
+            positional, named = Signature(batch).arguments_of(tensors)
+            return self.model(*positional, **named)
+
+    def _work_on(self, batch: Batch) -> watching.Work:
+        positional, named = Signature(batch).arguments_of(self.tensors_of(batch))
+        try:
+            return watching.work_of(functools.partial(self.model, *positional), named)
+        except Exception as error:
+            if not isinstance(self.explain(error), MemoryError):
+                self._call(batch, self.tensors_of(batch))  # raises if the fault is the code's
+                cause = str(error).strip().partition("\n")[0]
+                what = f"duelbench cannot watch the operators of {self.job.module} ({cause})"
+                raise _Unwatchable(what) from error
+            raise
 
     def prepare_inputs(self, inputs: Inputs) -> Program:
         try:
@@ -134,22 +168,49 @@ class TorchModuleBackend(TorchRuntime, ModuleBackend):
             raise Unsupported(f"TorchScript cannot trace {self.job.module}: {cause}") from error
 
     def reconsider(self, timed: Inputs, checked: Inputs, error: Exception | None) -> bool:
+        if error is None and self.job.mode != "eager":
+            self.refuse_if_padding_shows(checked, f"accelerator={self.job.accelerator}")
         if self.job.mode == "torchscript":
             self.refuse_if_it_branches(timed, checked, "TorchScript's trace")
         return False
 
     def refuse_if_it_branches(self, timed: Inputs, checked: Inputs, what: str) -> None:
-        calls = (arguments_of(self.tensors_of(one.batches[0])) for one in (timed, checked))
-        with self.code.running():
-            one, other = (watching.work_of(functools.partial(self.model, *a), k) for a, k in calls)
+        one, other = (self._work_on(inputs.batches[0]) for inputs in (timed, checked))
         if one.steps != other.steps or one.numbers != other.numbers:
             raise Unsupported(
                 f"{what} of {self.job.module} holds for one input only, since its Python reads "
                 "the values of tensors; use framework=torch with accelerator=compile or none"
             )
 
+    def refuse_if_padding_shows(self, inputs: Inputs, what: str) -> None:
+        """Eager PyTorch skips padded positions and returns zeros there. A graph computes them."""
+        if not self._skips_padding:
+            return
+        batch, was_enabled = inputs.batches[0], torch.backends.mha.get_fastpath_enabled()
+        skipped = outputs_in(self._call(batch, self.tensors_of(batch)))
+        torch.backends.mha.set_fastpath_enabled(False)
+        try:
+            computed = outputs_in(self._call(batch, self.tensors_of(batch)))
+        finally:
+            torch.backends.mha.set_fastpath_enabled(was_enabled)
+        rounding = 1e-4 if self.dtype == torch.float32 else 1e-1
+        for name in skipped:
+            ours, theirs = (
+                real(one[name]).float().nan_to_num(0, 0, 0) for one in (skipped, computed)
+            )
+            if ours.shape != theirs.shape or (ours - theirs).norm() > rounding * ours.norm():
+                raise Unsupported(
+                    f"{name} of {self.job.module} depends on padded positions, which "
+                    f"nn.TransformerEncoder sets to zero in eager PyTorch but not with {what}; "
+                    "mask them, or give the encoder enable_nested_tensor=False"
+                )
+
     def facts(self) -> dict[str, str]:
         return super().facts() | self._facts
+
+    def release(self) -> None:
+        self.code.borrowing.check()  # a timed call may have been the first to load a library
+        super().release()
 
     def explain(self, error: Exception) -> Exception:
         known = super().explain(error)
@@ -162,21 +223,28 @@ class _Call(ModuleProgram):
         self._function = compiling.compiled(backend.model, job)
         if job.mode == "torchscript":
             example = backend.tensors_of(inputs.batches[0])
-            flat = Flat(backend.model, list(example))
+            flat = Flat(backend.model, Signature(inputs.batches[0]))
             self._function = compiling.traced(flat, tuple(example.values()), job)
             self.compile_calls = 2  # the first call profiles, the second optimises
         super().__init__(job, inputs)
 
-    def place(self, batch: Batch) -> tuple[list[Any], dict[str, Any]]:
-        tensors = self._backend.tensors_of(batch)
-        return ([*tensors.values()], {}) if self._is_traced else arguments_of(tensors)
+    def place(self, batch: Batch) -> Callable[[], Arguments]:
+        """Return what gives each call its arguments."""
+        tensors, signature = self._backend.tensors_of(batch), Signature(batch)
+        if signature.has_containers and not self._is_traced:
+            return functools.partial(signature.arguments_of, tensors)
+        arguments = (
+            ([*tensors.values()], {}) if self._is_traced else signature.arguments_of(tensors)
+        )
+        return lambda: arguments
 
     @property
     def _is_traced(self) -> bool:
         return self._backend.job.mode == "torchscript"
 
     def run(self, placed: Any) -> Any:
-        return self._function(*placed[0], **placed[1])
+        positional, named = placed()
+        return self._function(*positional, **named)
 
     def read(self, returned: Any) -> Outputs:
         tensors = returned if self._is_traced else outputs_in(returned)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from duelbench.inputs import Inputs
+from duelbench.inputs import Inputs, without_asides
 from duelbench.worker import graphs
 from duelbench.worker.backend import Unsupported
 from duelbench.worker.backends.pytorch import compiling, onnx_file
@@ -19,6 +19,7 @@ from duelbench.worker.backends.pytorch.module import (
 )
 from duelbench.worker.backends.pytorch.runtime import array_of
 from duelbench.worker.job import Job
+from duelbench.worker.own.arguments import Signature
 from duelbench.worker.serve import is_unexplained
 
 
@@ -56,8 +57,9 @@ def to_onnx(job: Job, folder: str, dtype: str, is_traced: bool, example: str) ->
     """``example`` is the file of the inputs that are timed."""
     backend, inputs = _loaded(job, dtype), Inputs.load(example)
     backend.observe(inputs)  # so that an error of the code is not taken for the exporter's
-    batch = inputs.batches[0]
-    module = _Exported(backend.model, list(batch))
+    backend.refuse_if_padding_shows(inputs, "an ONNX export")
+    batch = without_asides(inputs.batches[0])
+    module = _Exported(backend.model, Signature(inputs.batches[0]))
     module.dtype = backend.dtype
 
     def tensors() -> dict[str, Any]:

@@ -11,6 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from duelbench.worker.precision import Product
 
 _MATRIX_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "convolution", "_int_mm")
+#: The kernels of PyTorch's own Transformer layers, and how many linear layers each stands for.
+_LAYERS_IN_FUSED = {"_transformer_encoder_layer_fwd": 4, "_native_multi_head_attention": 2}
 FIXED_ROUTING = (
     "which of its layers run, or on how many tokens, depends on the token ids, as when a router "
     "picks experts"
@@ -20,12 +22,16 @@ FIXED_ROUTING = (
 class Work(TorchDispatchMode):
     """The operations that are run inside it."""
 
+    supports_higher_order_operators = True  # such as torch.cond, which counts as one operation
+
     def __init__(self) -> None:
         super().__init__()
         self.products: list[Product] = []
         self.steps: list[tuple[object, ...]] = []
         #: What Python has read out of tensors.
         self.numbers: list[object] = []
+        #: Whether rows were taken out of their padding, as ``nn.TransformerEncoder`` does.
+        self.skips_padding = False
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -34,17 +40,28 @@ class Work(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        name = func.overloadpacket.__name__
+        name = getattr(func, "overloadpacket", func).__name__
         # Experts look alike, so only the weights, or the index into them, tell which one ran.
         weights = [id(one) for one in args if isinstance(one, torch.nn.Parameter)]
         indices = [one for one in args if isinstance(one, int)]
-        self.steps.append((name, getattr(result, "shape", None), weights, indices))
+        self.steps.append((name, _shape_of(result), weights, indices))
         if name == "_local_scalar_dense":
             self.numbers.append(result)
+        self.skips_padding |= name == "_nested_tensor_from_mask"
+        if name in _LAYERS_IN_FUSED:
+            dtype = str(args[0].dtype).removeprefix("torch.")
+            self.products.append(Product(name, dtype, _LAYERS_IN_FUSED[name]))
         if name in _MATRIX_PRODUCTS:
             dtype = "int8" if name == "_int_mm" else str(result.dtype).removeprefix("torch.")
             self.products.append(Product(name, dtype, int(not name.endswith("bmm"))))
         return result
+
+
+def _shape_of(result: Any) -> object:
+    """A nested tensor, in which PyTorch's encoder keeps rows without padding, has one a row."""
+    if getattr(result, "is_nested", False):
+        return "nested"
+    return getattr(result, "shape", None)
 
 
 def work_of(model: Any, inputs: Mapping[str, Any]) -> Work:

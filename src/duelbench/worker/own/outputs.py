@@ -1,22 +1,8 @@
-"""Arguments and outputs of any structure, as flat mappings from names to tensors."""
+"""Outputs of any structure, as a flat mapping from names to tensors."""
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
-
-from duelbench.worker.batched import Batch
-
-#: How the name of an input begins.
-POSITIONAL, KEYWORD = "args.", "kwargs."
-
-
-def layout_of(batch: Batch) -> str:
-    return ", ".join(f"{name} {array.dtype}{list(array.shape)}" for name, array in batch.items())
-
-
-def arguments_of(tensors: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-    named = {n.removeprefix(KEYWORD): t for n, t in tensors.items() if n.startswith(KEYWORD)}
-    return [] if named else list(tensors.values()), named
 
 
 def tensors_in(returned: Any, is_tensor: Callable[[Any], bool]) -> dict[str, Any]:
