@@ -1,5 +1,6 @@
 import shutil
 import sys
+from dataclasses import replace
 
 import pytest
 from place import scripted
@@ -26,7 +27,8 @@ def by_batch(*values):
         (GRID, (10, 20), (10, 22), 3, "Cannot tell"),
         (GRID, (10, 20), (10, "oom"), 1, "oom status FAIL"),
         (GRID, (10, "too_long"), (10, "error"), 1, "Failed"),
-        (GRID, (10, "oom"), (10, "oom"), 0, "1 unchanged"),
+        (GRID, (10, "oom"), (10, "oom"), 3, "1 of 2 cells did not run on both sides"),
+        (GRID, (10, "too_long"), (10, "too_long"), 0, "unchanged skipped"),
         (GRID, (10, "oom"), (10, 20), 0, "Passed"),
         (GRID, (10, "crashed"), (10, "crashed"), 3, "Cannot tell"),
         (GRID, ("oom", "oom"), ("oom", "oom"), 3, "Cannot tell"),
@@ -39,6 +41,39 @@ def test_the_gate(here, grid, old, new, code, said):
     sweep_in("new", grid, by_batch(*new), noise=0.005, seed=2)
     assert said in here("compare", "old", "new", GATE, code=code).text
     assert "gate" not in here("compare", "old", "new").out
+
+
+RULED_OUT = ("too_long", "unsupported")
+FAILED = ("error", "crashed", "timeout", "mismatch", "unavailable")
+
+
+@pytest.mark.parametrize(
+    ("olds", "codes"),
+    [
+        (("ok",), (0, 1, 1, 1)),
+        ((*RULED_OUT, None), (0, 0, 1, 1)),
+        (("oom",), (0, 3, 3, 1)),
+        (FAILED, (3, 3, 3, 1)),
+    ],
+)
+def test_every_pair_of_statuses_has_the_manuals_exit_code_beside_a_cell_that_passes(olds, codes):
+    """``codes`` are for a new side that is ok, is ruled out, fails, or is missing."""
+    sweeps = [results_for(GRID, noise=0.001, seed=seed) for seed in (1, 2)]
+
+    def with_status(sweep, status):
+        return sweep[:1] + ([replace(sweep[1], status=status)] if status else [])
+
+    columns = zip((("ok",), RULED_OUT, ("oom", *FAILED), (None,)), codes, strict=True)
+    expected = {(was, now): code for news, code in columns for now in news for was in olds}
+    expected.pop((None, None), None)
+    for limits in (regression.Limits(0.1), regression.Limits(larger=regression.Growth(0.1))):
+        found = {
+            pair: regression.gate(
+                regression.between_sweeps(*map(with_status, sweeps, pair)), limits
+            )
+            for pair in expected
+        }
+        assert found == expected
 
 
 @pytest.mark.slow

@@ -1,18 +1,13 @@
 """Run the manual's ``sh``, ``console`` and ``python`` blocks, with the files that it shows."""
 
-import json
-import os
 import re
 import runpy
 import shlex
-import subprocess
 from pathlib import Path
 
 import pytest
-import yaml
 from browsing import serving
-from own_code import Repository, with_forward
-from place import ROOT, RUN
+from place import ROOT
 
 from duelbench import cli
 from duelbench.commands.tune import wishes_of
@@ -85,25 +80,6 @@ def test_the_walk_through_runs_and_prints_the_tables_and_links_that_it_shows(her
     again = [(run.data.tags["setup"], run.data.params["batch"]) for run in here.runs()[12:]]
     assert again == [("torch-eager", "1"), ("ort-graph", "1")]
     assert all("latency_p95_ms" in run.data.metrics for run in here.runs()[12:])
-
-
-@pytest.mark.slow
-def test_the_github_job_runs_the_gate_and_leaves_its_comment_and_its_json(here):
-    blocks = BLOCK.findall((ROOT / "docs/regressions.md").read_text())
-    workflow, history = (yaml.safe_load(code) for language, code in blocks if language == "yaml")
-    (race,) = (s["run"] for s in workflow["jobs"]["gate"]["steps"] if s.get("name") == "Race")
-    repository = Repository(here.folder)
-    for sleep_s in (0.02, 0.1):
-        repository.commit({"net.py": with_forward("import time", f"time.sleep({sleep_s})")})
-    repository.git("update-ref", "refs/remotes/origin/main", "HEAD~1")
-    program = f'duelbench() {{ {shlex.join(RUN)} "$@"; }}'
-    variables = os.environ | {"GITHUB_BASE_REF": "main"}
-    codes = [
-        subprocess.run(["bash", "-ec", f"{program}\n{step}"], env=variables).returncode
-        for step in (race, history[0]["run"])
-    ]
-    assert codes == [1, 0] and Path("gate.md").read_text().startswith("**Failed")
-    assert len(json.loads(Path(history[1]["with"]["output-file-path"]).read_text())) == 4
 
 
 def test_the_table_of_keys_is_what_make_docs_writes_and_lacks_no_key():

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 import yaml
-from own_code import NET, OWN, QUICKLY, Repository, with_forward
+from own_code import KERNEL, NET, OWN, QUICKLY, Repository, compiled, with_forward
 from synthetic import measurements_for
 
 from duelbench.analysis import results_of
@@ -70,7 +70,8 @@ def test_other_weights_outputs_and_memory_are_told_and_fail_only_if_asked(here, 
 @pytest.mark.slow
 def test_weights_that_differ_by_chance_are_not_told_as_a_change(here, repo):
     repo.commit({"net.py": NET.replace("return Net()", "torch.seed(); return Net()")})
-    done = here("gate", "main", *OWN, *QUICKLY, code=1)
+    repo.commit({"README": ""})
+    done = here("gate", "HEAD~1", *OWN, *QUICKLY, code=1)
     assert "gave other weights than in an earlier worker" in done.text
     assert "Weights: changed" not in done.text
 
@@ -84,6 +85,21 @@ def test_a_change_that_breaks_the_model_or_its_inputs_fails_with_the_traceback(h
     assert "````text\nTraceback" in done.out and done.out.endswith("``` | <b>\n````\n")
     repo.write({"net.py": NET.replace("torch.randn", "torch.rnd")})
     assert "inputs=net:example: AttributeError" in here("gate", "main", *OWN, code=1).text
+
+
+@pytest.mark.slow
+def test_a_library_that_one_shape_loads_only_while_it_is_timed_keeps_the_gate_from_passing(
+    here, repo
+):
+    late = "if len(x) == 2 and next(CALLS) > 8: ctypes.CDLL('./libkernel.so').version()"
+    code = with_forward(*WAITS, late) + "import ctypes, itertools; CALLS = itertools.count()"
+    repo.commit({"net.py": code, ".gitignore": "*.so", "kernel.c": ""})
+    repo.write({"kernel.c": KERNEL})
+    compiled(KERNEL, repo.folder / "libkernel.so")
+    done = here("gate", "main", *OWN, *QUICKLY, "batch=1,2", "--fail-slower-than=500%", code=3)
+    assert here.statuses() == ["ok", "ok", "unavailable", "ok"]
+    assert "libkernel.so is compiled code from the working tree" in done.text
+    assert done.text.count("1 of 2 cells did not run on both sides.") == 1
 
 
 @pytest.mark.slow
@@ -113,7 +129,7 @@ def test_stored_code_needs_trust_and_keeps_its_commit_when_the_branch_or_the_fol
     assert "git_ref: main -> ." in again and "module_digest: " in again
 
 
-def made_up(repo, name, new_ms, new_mb=500.0, **readings):
+def made_up(repo, name, new_ms, new_mb=500.0, old_facts=(), **readings):
     """A gate's sweep of two cells, whose old sides take 10 ms and 500 MB."""
     repo.commit({"net.py": ""})
     command = [*OWN, "batch=1,2", "git_ref=main,."]
@@ -121,7 +137,7 @@ def made_up(repo, name, new_ms, new_mb=500.0, **readings):
     sweep = create_sweep(name, plan, Origin("duelbench"))
     for old, new in races:
         new = replace(new, peak_memory_mb=new_mb, **readings) if new.status == "ok" else new
-        race = [replace(old, peak_memory_mb=500.0), new]
+        race = [replace(old, peak_memory_mb=500.0, facts=dict(old_facts)), new]
         sweep.save(race, results_of(race, plan.settings))
     return name
 
@@ -148,6 +164,19 @@ def made_up(repo, name, new_ms, new_mb=500.0, **readings):
 def test_each_limit_decides_by_itself(here, repo, flag, new, code, said):
     folder = made_up(repo, "sweep", **{"new_ms": 10} | new)
     assert said in here("compare", folder, flag, code=code).text
+
+
+@pytest.mark.parametrize("new_ms", [10, 20])
+def test_a_commit_that_raced_itself_neither_passes_nor_fails(here, repo, new_ms):
+    clean = {"git_commit": "a" * 40, "git_dirty": "false", "module_digest": "1"}
+    folder = made_up(repo, "same", new_ms, old_facts=clean, facts=clean)
+    said = "Cannot tell: both sides are commit aaaaaaaaaaaa, so no change was measured."
+    done = here("compare", folder, "--fail-slower-than=10%", code=3)
+    assert said in done.text and done.out.count("unsure") == 2
+    assert said in here("compare", folder).text
+    for tag, value in {"git_commit": "b" * 40, "git_dirty": "true", "module_digest": "2"}.items():
+        folder = made_up(repo, tag, new_ms, old_facts=clean, facts=clean | {tag: value})
+        here("compare", folder, "--fail-slower-than=10%", code=int(new_ms == 20))
 
 
 @pytest.mark.slow

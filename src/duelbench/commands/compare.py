@@ -1,17 +1,18 @@
 """``duelbench compare OLD NEW``, or ``duelbench compare SWEEP`` for one that has both sides."""
 
+import contextlib
 import re
 import sys
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from duelbench import parsers
 from duelbench.commands.arguments import parsed, split_overrides, store_named
-from duelbench.errors import BadInput
+from duelbench.errors import BadInput, DuelbenchError
 from duelbench.report import regression, terminal
 from duelbench.report.benchmark_json import json_of
 from duelbench.report.comparison import Comparison
-from duelbench.report.markdown import markdown_of_comparison
+from duelbench.report.markdown import markdown_of_comparison, markdown_of_refusal
 from duelbench.report.regression import Change, Growth, Limits
 from duelbench.results import Result
 from duelbench.store.sources import Source, read_source
@@ -20,6 +21,22 @@ _BOTH_SIDES = "git_ref=old,new or python=old,new"
 
 
 def main(options: Namespace) -> int:
+    with errors_in_document(options.format):
+        return _compare(options)
+
+
+@contextlib.contextmanager
+def errors_in_document(kind: str) -> Iterator[None]:
+    """Print an error as Markdown too, where that format was asked for."""
+    try:
+        yield
+    except DuelbenchError as error:
+        if kind == "markdown" and not sys.stdout.isatty():
+            sys.stdout.write(markdown_of_refusal(str(error)))
+        raise
+
+
+def _compare(options: Namespace) -> int:
     names, overrides = split_overrides(options.arguments)
     if len(names) not in (1, 2):
         raise BadInput(f"compare takes two sweeps, OLD and NEW, or one sweep over {_BOTH_SIDES}.")

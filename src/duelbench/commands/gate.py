@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from duelbench.commands import sweep
 from duelbench.commands.arguments import split_overrides
-from duelbench.commands.compare import conclude, limits_in
+from duelbench.commands.compare import conclude, errors_in_document, limits_in
 from duelbench.config.gate_plan import plan_gate
 from duelbench.errors import BadInput
 from duelbench.keys import Tracking
@@ -18,6 +18,11 @@ _USUAL_THRESHOLD = 0.10
 
 
 def main(options: Namespace) -> int:
+    with errors_in_document(options.format):
+        return _gate(options)
+
+
+def _gate(options: Namespace) -> int:
     refs, overrides = split_overrides(options.arguments)
     if len(refs) != 1:
         given = f", not {' and '.join(refs)}" * bool(refs)

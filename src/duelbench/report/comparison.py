@@ -15,6 +15,10 @@ from duelbench.results import Result
 _OUTCOMES = {PASS: "pass", FAIL: "FAIL", CANNOT_TELL: "unsure"}
 _UNDER = "under the limit"
 _PAIRED_CURE = "To tell, raise measure.{}, or add measure.processes=6."
+_AGAINST_ITSELF = (
+    "Cannot tell: both sides are commit {}, so no change was measured. Change the working tree, "
+    "or name the commit before your change, such as HEAD~1."
+)
 _UNPAIRED_CURE = (
     "Two sweeps are not paired, so only the variation between processes can tell. Run both "
     "with measure.processes=6 or more, or race both environments in one sweep: python=old,new."
@@ -67,8 +71,16 @@ class Comparison:
             change.name + (f"\n({mark})" if mark else ""),
             *map(digits.median_or_status, (change.old, change.new)),
             said,
-            *([_OUTCOMES[change.outcome(self.limits)]] if self.limits else []),
+            *([self._outcome_of(change)] if self.limits else []),
         ]
+
+    def _outcome_of(self, change: Change) -> str:
+        outcome = change.outcome(self.limits)
+        return "skipped" if outcome == PASS and change.is_ruled_out else _OUTCOMES[outcome]
+
+    @property
+    def _is_against_itself(self) -> bool:
+        return all(change.is_against_itself for change in self.changes)
 
     def findings(self) -> list[str]:
         changes, tally = self.changes, Counter(map(self._kind_of, self.changes))
@@ -99,11 +111,13 @@ class Comparison:
         is_open = any(
             one.slowdown and one.in_time(threshold) == CANNOT_TELL for one in self.changes
         )
-        return is_open and self.code == CANNOT_TELL
+        return is_open and self.code == CANNOT_TELL and not self._is_against_itself
 
     def verdict(self) -> str:
-        """Empty where no limit was set."""
+        """Empty where no limit was set, unless a commit raced itself."""
         limits, code = self.limits, self.code
+        if code != FAIL and self._is_against_itself:
+            return _AGAINST_ITSELF.format(self.changes[0].result.facts["git_commit"][:12])
         slower, larger = f"{(limits.slower or 0) * 100:g}% slower", f"{limits.larger} larger"
         if code == FAIL:
             faults = {
@@ -124,5 +138,12 @@ class Comparison:
         }
         asked = " or ".join(filter(is_asked.get, is_asked))
         if code == PASS:
-            return asked and f"Passed: no cell {asked}."
-        return f"Cannot tell whether a cell {asked}."
+            return asked and f"Passed: no cell {asked}.{self._untimed}"
+        return f"Cannot tell whether a cell {asked}.{self._untimed}"
+
+    @property
+    def _untimed(self) -> str:
+        """A sentence to follow the verdict, if that does not rest on a timing of every cell."""
+        untimed = sum(change.slowdown is None for change in self.changes)
+        cells = digits.count(len(self.changes), "cell")
+        return f" {untimed} of {cells} did not run on both sides." if untimed else ""

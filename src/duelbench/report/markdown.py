@@ -41,6 +41,11 @@ def markdown_of_comparison(comparison: Comparison) -> str:
     return "\n\n".join([*parts, *map(_fenced, tracebacks(comparison.of_modules))]) + "\n"
 
 
+def markdown_of_refusal(message: str) -> str:
+    """In place of a comparison, so that a pull request's comment says why there is none."""
+    return f"**Nothing was compared.**\n\n{_fenced(message)}\n"
+
+
 def markdown_of(
     results: Sequence[Result], limits: budget.Budget | None = None, decision: Decision | None = None
 ) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from duelbench.keys import WORKING_TREE
 from duelbench.report.sections import in_order, shape_of
-from duelbench.results import ANSWERS, NO_INPUTS, Estimate, Result
+from duelbench.results import Estimate, Result
 from duelbench.stats import paired, unpaired
 
 PASS, FAIL, CANNOT_TELL = 0, 1, 3
@@ -13,6 +13,8 @@ _OUTCOME_OF = {False: PASS, True: FAIL, None: CANNOT_TELL}
 #: Two peaks within this share of each other count as the same. docs/performance.md has the
 #: measurement.
 MEMORY_NOISE = 0.03
+#: Statuses of a cell that its setup or its model rules out. All others but ``ok`` are failures.
+_RULED_OUT = ("too_long", "unsupported")
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,26 @@ class Change:
         return f"{shape_of(result)} {''.join(parts)}"
 
     @property
+    def is_ruled_out(self) -> bool:
+        """Whether no side can run it, so that it has nothing to measure."""
+        return all(side.status in _RULED_OUT for side in (self.old, self.new) if side)
+
+    @property
+    def is_against_itself(self) -> bool:
+        """Whether one sweep ran the same commit in the same environment on both sides."""
+        old, new = self.old, self.new
+        if not (old and new and new.twin == old.cell_id and "git_ref" in old.params):
+            return False
+        # git can be told to overlook a changed file, which the digest of the code still shows.
+        digests = {side.facts.get("module_digest") for side in (old, new)} - {None}
+        return (
+            old.facts.get("git_commit") == new.facts.get("git_commit")
+            and old.facts.get("git_dirty") == new.facts.get("git_dirty") == "false"
+            and old.params["python"] == new.params["python"]
+            and len(digests) < 2
+        )
+
+    @property
     def has_other_outputs(self) -> bool | None:
         is_of_twins = self.old and self.new and self.old.sweep == self.new.sweep
         found = self.result.twin_outputs if is_of_twins else ""
@@ -89,17 +111,26 @@ class Change:
             return _OUTCOME_OF[paired.exceeds(self.slowdown, threshold)]
         return self._by_status()
 
+    @property
+    def _lacks_inputs(self) -> bool:
+        """The working tree makes the inputs of both sides, so that is the new side's failure."""
+        return self.new is not None and self.new.facts.get("failed_in") == "inputs"
+
     def _by_status(self) -> int:
-        # The working tree makes the inputs of both sides, so their failure is the new side's.
-        if self.new is None or self.new.reason.startswith(NO_INPUTS):
+        if self.new is None or self._lacks_inputs:
             return FAIL
-        was = self.old.status if self.old else None
-        if self.new.status not in ANSWERS:
-            return FAIL if was is None or was in ANSWERS else CANNOT_TELL
-        return FAIL if was == "ok" != self.new.status else PASS
+        was, now = self.old.status if self.old else None, self.new.status
+        if was == "ok":
+            return PASS if now == "ok" else FAIL
+        if was is None or was in _RULED_OUT:
+            return PASS if now in ("ok", *_RULED_OUT) else FAIL
+        # Fitting into memory is a gain. After any other failure, the old speed is just unknown.
+        return PASS if (was, now) == ("oom", "ok") else CANNOT_TELL
 
     def outcomes(self, limits: Limits) -> dict[str, int]:
         """For each limit that is set. A cell that did not run on both sides has only its status."""
+        if self.is_against_itself and not self._lacks_inputs:
+            return {"status": CANNOT_TELL}  # whatever differs does so by chance
         found = {"status": self._by_status()}
         if limits.slower is not None:
             found = {"time": self.in_time(limits.slower)}
