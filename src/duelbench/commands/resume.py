@@ -15,7 +15,7 @@ from duelbench.launch.sameness import SameEquipment, Scope
 from duelbench.launch.watch import check_can_launch, slurm_jobs_at_work
 from duelbench.secrecy import without_password
 from duelbench.store import address
-from duelbench.store.finding import latest_here
+from duelbench.store.finding import last_stage, latest_here
 from duelbench.store.folder import Sweep, open_sweep
 
 
@@ -23,7 +23,7 @@ from duelbench.store.folder import Sweep, open_sweep
 def main(options: Namespace) -> int:
     overrides = list(filter(launcher.is_about_launcher, options.arguments))
     folder, tracking = one_sweep([a for a in options.arguments if a not in overrides], "resume")
-    sweep = open_sweep(folder or latest_here())
+    sweep = open_sweep(last_stage(folder) if folder else latest_here())
     sweep = replace(
         sweep, plan=replace(sweep.plan, settings=replace(sweep.plan.settings, fail_fast=False))
     )
