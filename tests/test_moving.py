@@ -1,6 +1,7 @@
 """Folders get moved, copied and sent around, and experiments renamed."""
 
 import errno
+import json
 import os
 import shlex
 import shutil
@@ -14,7 +15,7 @@ from synthetic import published, sweep_in
 
 from duelbench.store import moving
 from duelbench.store.connection import MlflowClient, connect
-from duelbench.store.finding import sweep_named
+from duelbench.store.finding import remember, store_of, sweep_named
 from duelbench.store.folder import open_sweep
 
 
@@ -70,7 +71,13 @@ def test_no_stored_command_or_config_of_a_copy_leads_to_the_old_project(
     shutil.copy(empty_store, old)
     (old / "rows.txt").write_text("A row.\n")
     monkeypatch.chdir(old)
-    uri, sweep = Place(old).uri, sweep_in("s", "batch=1")
+    uri, sweep = (
+        Place(old).uri,
+        sweep_in(
+            tmp_path / "outside", ["batch=1", f"mlflow.tracking_uri={json.dumps(Place(old).uri)}"]
+        ),
+    )
+    remember(sweep)
     typed = ["duelbench", f'mlflow.tracking_uri="{uri}"', f"hydra.sweep.dir={old}/s"]
     typed += ["--output", f"{old}/deploy", f"lock_dir={tmp_path}"]
     published(replace(sweep, origin=replace(sweep.origin, command=shlex.join(typed))), uri)
@@ -89,6 +96,7 @@ def test_no_stored_command_or_config_of_a_copy_leads_to_the_old_project(
     connect(Place(new).uri, create=False)
     assert command_in(Place(new).runs()[0]) == command_in(cell)
     assert command_in(cell)[-1] == "mlflow.tracking_uri=sqlite:///mlflow.db"
+    assert sweep.store() == uri and store_of(sweep) == Place(new).uri
     config = moving.followed_config({"data": str(old / "rows.txt")}, [(old, new)])
     assert config == {"data": str(new / "rows.txt")}
 

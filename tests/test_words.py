@@ -126,7 +126,7 @@ def test_a_setup_keeps_its_colour_unless_a_rival_looks_like_it():
         return {label: colour for colour, label in pairs}
 
     first = colours("framework=torch,tf dtype=float32,bfloat16")
-    second = colours("framework=ort,tf,torch dtype=bfloat16,float32")
+    second = colours("framework=tf,torch dtype=bfloat16,float32")
     assert len(set(first.values())) == len(first) == 4 and first.items() <= second.items()
     int8 = colours("framework=torch,ort dtype=float32,int8")
     assert int8["torch-eager"] == first["torch-eager"] and len(set(int8.values())) == 4

@@ -15,7 +15,7 @@ from duelbench.report.terminal import printable
 from duelbench.results import Result
 from duelbench.secrecy import HIDDEN, without_password
 from duelbench.store import address
-from duelbench.store.finding import SIGNPOSTS, folder_with_id, sweep_named, sweeps_here
+from duelbench.store.finding import SIGNPOSTS, folder_with_id, store_of, sweep_named, sweeps_here
 from duelbench.store.folder import Sweep, open_sweep
 from duelbench.store.ownership import write_reports
 from duelbench.store.sources import RUN_ID
@@ -36,7 +36,7 @@ def main(options: Namespace) -> int:
     port = ui_server.free_port(options.port)
     # With no store named, the sweep knows which one it went to.
     sweep = _local_sweep(name) if name or not tracking.uri else None
-    uri = address.resolve_uri(tracking.uri or (sweep.store() if sweep else None))
+    uri = address.resolve_uri(tracking.uri or (store_of(sweep) if sweep else None))
     if sweep:
         _import(sweep, uri, tracking.experiment)
     from duelbench.store.runs import Reader

@@ -30,7 +30,7 @@ def _as_code(command: str) -> str:
     return f"{fence}{gap}{' '.join(command.splitlines())}{gap}{fence}"
 
 
-def _portable(command: str) -> str:
+def portable_command(command: str) -> str:
     """Return the command with the places in this project that it writes to as relative paths."""
     try:
         typed = shlex.split(command)
@@ -65,12 +65,12 @@ def of_cell(result: Result, run_id: str, uri: str, links: Links) -> str:
     command = shlex.join(["duelbench", "rerun", run_id, store])
     return (
         f"{as_text(said)} See {' and '.join(places)}.\n\n"
-        f"To measure it again, in the project's folder: {_as_code(_portable(command))}"
+        f"To measure it again, in the project's folder: {_as_code(portable_command(command))}"
     )
 
 
 def of_summary(sweep_id: str, answer: str, command: str, run_id: str, links: Links) -> str:
     return (
         f"See [the report]({links.to_report(run_id)}) and [the runs]({links.to_sweep(sweep_id)}). "
-        f"{as_text(answer)}\n\nTo repeat the sweep: {_as_code(_portable(command))}"
+        f"{as_text(answer)}\n\nTo repeat the sweep: {_as_code(portable_command(command))}"
     )

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from duelbench.decision import DECISION, STAGE_TAG
 from duelbench.errors import BadInput, Damaged
+from duelbench.store import address, moving
 from duelbench.store.cellfiles import decision_in
 from duelbench.store.folder import PLAN, Sweep, open_sweep
 
@@ -54,6 +55,19 @@ def sweeps_here() -> Iterator[tuple[datetime, str, Path]]:
 
 def folder_with_id(sweep_id: str) -> Path | None:
     return next((path for _, own_id, path in sweeps_here() if own_id == sweep_id), None)
+
+
+def store_of(sweep: Sweep) -> str | None:
+    """Return the sweep's store, or its copy if this is a copy of the project that it began in.
+
+    A sweep that lies outside its project did not move, and so cannot tell that by itself.
+    """
+    path = address.sqlite_path((uri := sweep.store()) or "")
+    if not (uri and path and os.path.exists(SIGNPOSTS / f"{sweep.id}.sweep")):
+        return uri
+    project = json.loads((sweep.folder / PLAN).read_bytes()).get("project", os.getcwd())
+    here = moving.followed(str(path), [(Path(project), Path.cwd())])
+    return address.uri_of(Path(here)) + "".join(uri.partition("?")[1:])
 
 
 def last_stage(name: str | Path) -> Path:

@@ -153,7 +153,7 @@ class Reader:
             return Path(self.client.download_artifacts(run_id, name, folder)).read_bytes()
 
     def decision_of(self, sweep_id: str) -> Decision | None:
-        where = f"{of_sweep(sweep_id)} and tags.kind = 'summary' and tags.`{STAGE_TAG}` = 'confirm'"
+        where = f"{of_sweep(sweep_id)} and tags.kind = 'summary' and tags.`{STAGE_TAG}` != ''"
         for run_id in (run.info.run_id for run in self.matching(where)):
             with talking_to(self.uri):
                 names = [file.path for file in self.client.list_artifacts(run_id)]

@@ -13,7 +13,7 @@ from duelbench.cells import grouped
 from duelbench.colours import colour_of, colours_of
 from duelbench.repository import is_hash
 from duelbench.results import ANSWERS, Result
-from duelbench.store import descriptions, rerun_order, runs
+from duelbench.store import descriptions, outcomes, rerun_order, runs
 from duelbench.store.address import sqlite_path
 from duelbench.store.cellfiles import Saved
 from duelbench.store.connection import connect, experiment_for, talking_to
@@ -164,7 +164,8 @@ class Uploader:
                 run_id = run.info.run_id
             command = sweep.origin.command
             description = descriptions.of_summary(sweep.id, answer, command, run_id, self._links)
-            tags = {"command": command, "mlflow.note.content": description}
+            to_decision = outcomes.links_of(self.client, self.experiment_id, sweep.decision())
+            tags = {"command": command, "mlflow.note.content": to_decision + description}
             tags |= sweep.plan.settings.tags
             self._log(run_id, {}, {}, identity | tags, round(time.time() * 1000))
             with tempfile.TemporaryDirectory() as folder:
