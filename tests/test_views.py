@@ -137,6 +137,8 @@ def test_what_was_swept_and_what_it_does_to_the_answers_fit_on_a_laptop():
         "agreement", "neighbour_overlap",
     ]  # fmt: skip
     assert {"model", "batch", "seq_len", "latency_std_ms"} < set(names)
+    of_a_tune = columns.of_sweep([replace(r, facts={"tune.stage": "confirm"}) for r in results])
+    assert "tags.`tune.outcome`" in of_a_tune["selectedColumns"] and "tune.outcome" not in names
 
 
 def test_a_rerun_sorts_above_its_original_also_among_earlier_reruns_and_old_runs():

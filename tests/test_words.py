@@ -131,6 +131,7 @@ def test_a_setup_keeps_its_colour_unless_a_rival_looks_like_it():
     int8 = colours("framework=torch,ort dtype=float32,int8")
     assert int8["torch-eager"] == first["torch-eager"] and len(set(int8.values())) == 4
     assert int8 == colours_of(int8) and int8["torch-eager-int8"] != colour_of("torch-eager-int8")
+    assert int8["ort-graph-int8"] == colour_of("ort-graph-int8")
 
 
 @pytest.mark.parametrize("ending", ["", "-cuda", "-cuda-bf16", "-t4", "@gpt2"])

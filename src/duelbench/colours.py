@@ -49,19 +49,22 @@ def colours_of(labels: Iterable[str]) -> dict[str, str]:
     labels = list(dict.fromkeys(labels))
     colours = {label: BUILT_IN[label] for label in labels if label in BUILT_IN}
     for label in labels:
+        if label not in colours and _gap(colour_of(label), colours.values()) >= _DISTINCT:
+            colours[label] = colour_of(label)
+    for label in labels:
         if label not in colours:
-            choices = [colour_of(label), *_OTHERS, *BUILT_IN.values()]
-            colours[label] = first_distinct(choices, colours.values())
+            spare = max(_OTHERS, key=lambda colour: _gap(colour, colours.values()))
+            colours[label] = first_distinct([spare, *BUILT_IN.values()], colours.values())
     return colours
 
 
 def first_distinct(choices: Sequence[str], taken: Collection[str]) -> str:
     """Return the first choice that looks like no taken colour, or else the one that does least."""
+    return max(choices, key=lambda choice: min(_gap(choice, taken), _DISTINCT))
 
-    def distinctness(choice: str) -> float:
-        return min([_DISTINCT, *(distance(choice, other) for other in taken)])
 
-    return max(choices, key=distinctness)
+def _gap(colour: str, taken: Collection[str]) -> float:
+    return min((distance(colour, other) for other in taken), default=math.inf)
 
 
 def distance(one: str, other: str, lightness_weight: float = 0.7) -> float:

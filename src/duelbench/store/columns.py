@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from duelbench.decision import OUTCOME_TAG, STAGE_TAG
 from duelbench.declare import Key, params_under
 from duelbench.keys import SETUP_KEYS, WORKLOAD_KEYS
 from duelbench.results import Result
@@ -42,6 +43,8 @@ def of_sweep(results: Sequence[Result]) -> dict[str, Any]:
     same = [column for name, column in keys.items() if name not in swept]
     same.sort(key=lambda column: _width_px(column, results))
     qualities = _qualities(results)
+    if any(STAGE_TAG in result.facts for result in results):
+        qualities.append(f"tags.{OUTCOME_TAG}")
 
     in_front, room_px = set(), _ROOM_PX
     for column in (_STATUS, _MEAN, _SPEEDUP, *qualities, *telling, _STD, *same):
