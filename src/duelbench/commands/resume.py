@@ -15,7 +15,7 @@ from duelbench.launch.sameness import SameEquipment, Scope
 from duelbench.launch.watch import check_can_launch, slurm_jobs_at_work
 from duelbench.secrecy import without_password
 from duelbench.store import address
-from duelbench.store.finding import last_stage, latest_here
+from duelbench.store.finding import last_stage, latest_here, store_of
 from duelbench.store.folder import Sweep, open_sweep
 
 
@@ -27,7 +27,7 @@ def main(options: Namespace) -> int:
     sweep = replace(
         sweep, plan=replace(sweep.plan, settings=replace(sweep.plan.settings, fail_fast=False))
     )
-    uri = address.resolve_uri(tracking.uri or sweep.store())
+    uri = address.resolve_uri(tracking.uri or store_of(sweep))
     must_match: Scope = "nothing" if options.allow_mixed else "sweep"
     with sweep.claimed():
         contents = sweep.read(verify=True)

@@ -25,6 +25,7 @@ from duelbench.results import ANSWERS
 from duelbench.secrecy import without_password
 from duelbench.store.address import check_writable, default_uri, sqlite_path
 from duelbench.store.cellfiles import Saved
+from duelbench.store.finding import store_of
 from duelbench.store.folder import Contents, Sweep
 
 if TYPE_CHECKING:
@@ -181,7 +182,7 @@ def publish(
 
 def ui_command(sweep: Sweep, uri: str) -> str:
     """The sweep knows the store that it began with."""
-    is_known = without_password(uri) == (sweep.store() or default_uri())
+    is_known = without_password(uri) == (store_of(sweep) or default_uri())
     store = [] if is_known else [f"mlflow.tracking_uri={without_password(uri)}"]
     return shlex.join([*program(), "ui", near(sweep.folder), *store])
 
