@@ -125,12 +125,13 @@ def test_keys_tell_what_a_file_cannot(read, name, content, keys):
         ("a.csv", "Reviews\n\ntext\na b\nc d\n", ["a b", "c d"]),
         ("a.csv", "word\na\ntext\nb\n", ["a", "text", "b"]),
         ("a.tsv", "a, b\nc, d\ne\nf, g\n", ["c, d", "e", "f, g"]),
+        ("a.csv", 'text\na, b\n"c; d"\n', ["a, b", "c; d"]),
         ("a.json", '["a", null, "b"]', ["a", "b"]),
         ("a.jsonl", '{"text": "\\ud83d\\ude00", "n": 1}\n{"n": 2}\n{"text": "b", "x": 1}', "😀b"),
         ("a.txt", "a\rb\r\nc\n".encode("utf-16"), "abc"),
         ("a.xlsx", workbook([["text"], ["a_x000D_\nb"]]), ["a\r\nb"]),
     ],
-    ids=range(16),
+    ids=range(17),
 )
 def test_punctuation_in_texts_is_no_layout(read, name, content, texts):
     assert [row.inputs[0] for row in read(name, content).chosen] == list(texts)

@@ -30,6 +30,10 @@ class _Layout(NamedTuple):
         return widths.count(widths[0]) / len(widths) if widths and widths[0] > 1 else 0
 
     @property
+    def has_one_column(self) -> bool:
+        return {len(record.cells) for record in self.table} == {1}
+
+    @property
     def begins_like_prose(self) -> bool:
         """People put a space after a comma, and programs do not."""
         return any(cell.startswith(" ") for cell in self.table[0].cells[1:])
@@ -72,6 +76,11 @@ def _layout_of(
 
     usual = with_sign(usual_sign)
     if has_header and usual.table and titles.is_header(usual.table[0], names):
+        # Where Excel writes semicolons, it leaves the commas in a single column unquoted.
+        if usual_sign == "," and len(usual.table[0].cells) == 1 and not usual.has_one_column:
+            other = with_sign(";")
+            if other.has_one_column and len(other.table) == len(usual.table):
+                return other
         return usual
     layouts = [usual, *(with_sign(sign) for sign in SIGNS if sign != usual_sign)]
     untitled = _Layout(usual_sign, [], usual.title + usual.table)
@@ -135,8 +144,9 @@ def _evened(record: Record, top: Record, sign: str, is_ended: bool) -> Record:
     if count == width or record.is_empty:
         return record
     if count > width and not (is_ended and record.cells[width:] == [""]):
+        as_lines = " Or put one text a line in a .txt." if width == 1 else ""
         raise BadInput(
             f"line {record.place} has {count} columns with {SIGNS[sign]} between them, and line "
-            f"{top.place} has {width}. {_QUOTING}"
+            f"{top.place} has {width}. {_QUOTING}{as_lines}"
         )
     return Record(record.place, (record.cells + [""] * width)[:width])
