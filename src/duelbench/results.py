@@ -10,8 +10,6 @@ from duelbench.cells import Cell
 
 #: Statuses that are an answer. Any other makes the sweep exit with 1.
 ANSWERS = frozenset({"ok", "oom", "too_long", "unsupported"})
-#: Begins the reason of every cell whose ``inputs`` function failed.
-NO_INPUTS = "inputs="
 #: The value of ``verified_against`` where no outside code checked the reference.
 UNVERIFIED = "nothing"
 

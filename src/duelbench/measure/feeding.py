@@ -19,7 +19,6 @@ from duelbench.measure.pool import Pool
 from duelbench.measure.process import Failure
 from duelbench.measure.worker import Calibration, Worker
 from duelbench.media import TEXT
-from duelbench.results import NO_INPUTS
 from duelbench.worker.replies import Encoded, Opened
 
 #: How many rows are held against the makers' own code.
@@ -119,7 +118,7 @@ def _from_example(feed: Feed, cell: Cell, race: Race, pool: Pool) -> Feed:
     try:
         encoded = pool.ask_encoder(maker, "example", shape=shape, files=[*map(str, files)])
     except Failure as failure:
-        failure.reason = f"{NO_INPUTS}{workload.inputs}: {failure.reason}"
+        failure.reason = f"inputs={workload.inputs}: {failure.reason}"
         raise
     return replace(feed, encoded=encoded)
 
