@@ -217,3 +217,21 @@ def test_format_9_opens_whole_without_a_seq_len_on_texts(here):
     again = ("rerun", here.runs()[0].info.run_id, "--dry-run")
     assert " batch1 torch-eager" in here(*again, "data=sample").out
     assert " 1x64 torch-eager" in here(*again, "seq_len=64").out
+
+
+@pytest.mark.slow
+def test_format_10_opens_whole_and_reads_its_file_in_the_stored_encoding(here):
+    folder = shutil.copytree(ROOT / "tests/stored/format-10", here.folder / "old")
+    cells, decision = duelbench.load_results(folder), (folder / "decision.json").read_text()
+    assert set(cells.encoding) == {"cp1252"} and json.loads(decision)["format"] == 10
+    for path in folder.glob("results/*/*/result.json"):
+        stored, row = json.loads(path.read_text()), cells.set_index("setup").loc[path.parent.name]
+        assert stored["format"] == 10
+        assert {name: row[name] for name in stored["metrics"]} == stored["metrics"]
+    assert "0 of 3 cells to measure" in here("resume", folder).err
+    assert (folder / "decision.json").read_text() == decision
+    run_id = here.runs()[0].info.run_id
+    for source in (folder, run_id):
+        assert "2.01x the speed of plain PyTorch (1.90 to 2.08)" in here("report", source).text
+    again = here("rerun", run_id, f"data={folder}/reviews.csv", "--dry-run")
+    assert "above the header: 'Café reviews, March'" in again.text

@@ -1,0 +1,9 @@
+- checkpoint=distilbert/distilbert-base-uncased-finetuned-sst-2-english
+- data=reviews.csv
+- encoding=cp1252
+- framework=torch,ort
+- dtype=float32
+- threads=1
+- lock_dir=/tmp/duelbench-locks
+- task=predict
+- accelerator=none,torchscript,compile
