@@ -96,6 +96,12 @@ def test_agreement_is_judged_on_its_lower_end_and_the_rows_that_would_do_are_nam
     assert exact_share(math.floor(0.99 * needed), needed).low >= 0.98 and needed < 1000
 
 
+def test_an_agreement_too_near_the_limit_for_any_number_of_rows_is_rejected():
+    stage = stage_of({PLAIN: 40, ORT: 20, ORT8: 10}, misses=16, rows=1635)
+    why = decided(stage, min_agreement=0.99).others[-1].why
+    assert why == "its agreement is 99.02% on 1,635 rows and may be 98.41%, below 99%"
+
+
 @pytest.mark.slow
 def test_a_lossless_setup_needs_no_rows():
     assert decided(stage_of({PLAIN: 40, ORT: 20}, rows=5), min_agreement=1).pick.setup == ORT

@@ -174,5 +174,6 @@ def _too_unlike(one: Candidate, least: float) -> Miss | None:
     # Of a mean, the lower end is the mean itself times that of rows which all agree.
     is_mean = one.agreement_measure in _MEANS
     needed = rows_needed(least / value) if is_mean else rows_needed(least, value)
-    more = needed and needed > (one.agreement_rows or 0)
-    return Miss(times_over, text + f"; about {needed:,} rows would show it" * bool(more), True)
+    if needed and needed > (one.agreement_rows or 0):
+        text += f"; about {needed:,} rows would show it"
+    return Miss(times_over, text, True)
