@@ -148,6 +148,12 @@ def test_any_texts_come_back_under_any_sign_and_title(read, texts, sign, title):
     assert [row.inputs[0] for row in read("a.csv", content).chosen] == texts
 
 
+def test_a_sign_that_reads_only_the_first_row_does_not_win(read):
+    texts = ["so,so", "good; very", "bad, very"]
+    content = separated([[text, 1] for text in texts], ";")
+    assert [row.inputs[0] for row in read("a.csv", content, header=False).chosen] == texts
+
+
 def test_all_that_was_left_out_is_told(read):
     assert read("a.csv", CLEAN).notes == ()
     assert read("a.csv", "Reviews,\n\nreview,n\na,1\n,2\n,\n ,3\nb,4\n").notes == (

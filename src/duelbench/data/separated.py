@@ -56,9 +56,10 @@ def table_of(file: TextFile, usual_sign: str, has_header: bool, names: Collectio
 def _layout_of(
     file: TextFile, usual_sign: str, has_header: bool, names: Collection[str]
 ) -> _Layout:
-    """Take the sign that makes the most even table, and of equal ones that with the least title.
+    """Take the sign that makes the most even table, and of equal ones that with the most rows.
 
-    Libraries that guess the sign count punctuation too, and take a TSV of sentences for a CSV.
+    DuckDB's and Python's sniffers count a sentence's commas too, and so miss the sign in ordinary
+    tables of texts.
     """
 
     def with_sign(sign: str) -> _Layout:
@@ -85,7 +86,7 @@ def _layout_of(
     layouts = [usual, *(with_sign(sign) for sign in SIGNS if sign != usual_sign)]
     untitled = _Layout(usual_sign, [], usual.title + usual.table)
     tables = filter(is_table, layouts)
-    return min(tables, key=lambda one: (-one.even_share, len(one.title)), default=untitled)
+    return min(tables, key=lambda one: (-one.even_share, -len(one.table)), default=untitled)
 
 
 def _readable_records(file: TextFile, sign: str) -> Iterator[Record]:
