@@ -97,8 +97,8 @@ def _encode(session, fields, given, *batching):
     every = list(range(len(rows)))
     calibrated = every if fields.get("dtype") == "int8_static" else []
     places = {"timed": list(range(4)), "judged": every, "calibrated": calibrated, "sample": []}
-    files.rows.write_text(json.dumps(places | {"most_recut": 0} | given | {"rows": rows}))
-    return files, session.encode(fields, batching, stem)
+    given = places | {"most_recut": 0} | given | {"rows": rows}
+    return files, session.encode(fields, batching, given, stem)
 
 
 def _predict(session, fields, given, *batching):

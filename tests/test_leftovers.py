@@ -1,5 +1,6 @@
 """The user's rows stay in no file and no message, however a command ends."""
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -8,13 +9,15 @@ from pathlib import Path
 
 import psutil
 import pytest
+import tiny_heads
 from place import scripted, wait_until
 
+from duelbench.config.planning import plan_sweep
 from duelbench.errors import BadInput
 from duelbench.handover import checking
 from duelbench.handover.target import filling, free_folder
 from duelbench.keys import Settings, Setup
-from duelbench.measure.measuring import Observer, open_pool
+from duelbench.measure.measuring import Observer, measure, open_pool
 from duelbench.measure.process import Failure, Limits
 
 #: Holds what an export holds halfway through: a pool's folder, and a hidden one in its target.
@@ -86,6 +89,25 @@ def test_a_killed_sweep_leaves_no_inputs_in_its_folder(here):
     driver.kill()
     (scratch,) = here.folder.glob("multirun/*/*/scratch/sweep-*")
     wait_until(lambda: not os.listdir(scratch), 10)
+
+
+@pytest.mark.slow
+def test_no_temporary_file_holds_a_rows_text(tmp_path):
+    """Looked for whenever the driver waits for a process, since a kill may come at any time."""
+    (rows := tmp_path / "rows.txt").write_text("ba de Secret\nfo gu Secret\n" * 2)
+    keys = [f"checkpoint={tiny_heads.home()}/classifier", "task=predict", f"data={rows}"]
+    plan = plan_sweep([*keys, "measure.samples=1", f"lock_dir={tmp_path}/locks"]).plan
+    seen = {}
+
+    class Looking(Observer):
+        def working(self, _):
+            for path in filter(Path.is_file, (tmp_path / "scratch").rglob("*")):
+                with contextlib.suppress(FileNotFoundError):
+                    seen[path] = seen.get(path) or b"Secret" in path.read_bytes()
+
+    ((found,),) = measure(plan.cells, plan.settings, Looking(), tmp_path / "scratch")
+    assert found.status == "ok" and any(path.suffix == ".npz" for path in seen)
+    assert [path.name for path, has_text in seen.items() if has_text] == []
 
 
 @pytest.mark.parametrize(

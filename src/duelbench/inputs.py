@@ -22,9 +22,8 @@ _VALUES_IN_A_FINGERPRINT = 64
 
 
 class InputFiles(NamedTuple):
-    """Where one workload's inputs lie. All but ``rows`` hold ``Inputs``."""
+    """Where one workload's inputs lie. Each file holds ``Inputs``."""
 
-    rows: Path  # from the driver, for the process that makes the others
     timed: Path
     checked: Path  # for the output check
     every_row: Path  # for agreement
@@ -35,8 +34,7 @@ class InputFiles(NamedTuple):
     @classmethod
     def at(cls, stem: str | Path) -> "InputFiles":
         """Return files whose paths all begin with ``stem``."""
-        arrays = (Path(f"{stem}-{name}.npz") for name in cls._fields[1:])
-        return cls(Path(f"{stem}-rows.json"), *arrays)
+        return cls(*(Path(f"{stem}-{name}.npz") for name in cls._fields))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Make a workload's inputs, once for all its setups."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -184,7 +183,8 @@ def feed_of_sample(
 
 def _encoded(stem: Path, cell: Cell, pool: Pool, given: dict[str, Any]) -> Encoded:
     workload = cell.workload
-    InputFiles.at(stem).rows.write_text(json.dumps(given))
     batching = workload.batch, workload.seq_len, workload.padding, workload.new_tokens
-    encoded: Encoded = pool.ask_encoder(cell, "encode", batching=batching, stem=str(stem))
+    encoded: Encoded = pool.ask_encoder(
+        cell, "encode", batching=batching, given=given, stem=str(stem)
+    )
     return encoded

@@ -148,8 +148,11 @@ class Process:
         if self._is_paused:
             self._signal(signal.SIGCONT)
             self._is_paused = False
-        with contextlib.suppress(BrokenPipeError):  # ``receive`` will tell how it died
-            os.write(self._requests, json.dumps({"do": do, **arguments}).encode() + b"\n")
+        with (
+            contextlib.suppress(BrokenPipeError),  # ``receive`` will tell how it died
+            open(self._requests, "wb", closefd=False) as requests,  # which finishes a long write
+        ):
+            requests.write(json.dumps({"do": do, **arguments}).encode() + b"\n")
 
     def receive(self, expected_s: float = 0) -> dict[str, Any]:
         """Sleep until the answer comes, waking only as often as the memory left requires."""

@@ -1,6 +1,5 @@
 """Turn the user's rows into the sets of batches that every setup is given."""
 
-import json
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
@@ -87,12 +86,12 @@ def _seeded(checkpoint: Checkpoint, asked: Batching, files: InputFiles) -> Encod
     }
 
 
-def encode(job: Job, asked: Batching, files: InputFiles) -> Encoded:
-    """``files.rows`` holds the rows, and the places of those to time, judge, calibrate and sample.
+def encode(job: Job, asked: Batching, given: dict[str, Any], files: InputFiles) -> Encoded:
+    """``given`` holds the rows, and the places of those to time, judge, calibrate and sample.
 
     A row of images or audio is the path of its file.
     """
-    given, checkpoint = json.loads(files.rows.read_bytes()), Checkpoint(job)
+    checkpoint = Checkpoint(job)
     if not given["rows"]:
         return _seeded(checkpoint, asked, files)
     if given["medium"] != checkpoint.medium:

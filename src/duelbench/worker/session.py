@@ -54,12 +54,17 @@ class Session:
         os.environ.update(telemetry.switches(but=job.env))
         return job
 
-    def encode(self, job: dict[str, Any], batching: list[Any], stem: str) -> Encoded:
-        """Batch the user's rows into the files at ``stem``. That process loads no model."""
+    def encode(
+        self, job: dict[str, Any], batching: list[Any], given: dict[str, Any], stem: str
+    ) -> Encoded:
+        """Batch the user's rows into the files at ``stem``. That process loads no model.
+
+        The rows come in the request, so that their text is never in a temporary file.
+        """
         asked = self._take_on(job)
         from duelbench.worker.encoding import Batching, encode
 
-        return encode(asked, Batching(*batching), InputFiles.at(stem))
+        return encode(asked, Batching(*batching), given, InputFiles.at(stem))
 
     def ask_makers(self, job: dict[str, Any], questions: list[Any]) -> MakersAnswered:
         """Answer rows with the outside code that users run. That process does nothing else."""
