@@ -179,6 +179,15 @@ def test_the_chart_leaves_out_a_lossy_setup_that_was_judged_on_too_few_rows():
 
 
 @pytest.mark.slow
+@pytest.mark.charts
+def test_the_chart_tells_two_batches_of_one_setup_apart_by_their_sizes():
+    decision = decided(stage_of({PLAIN: 40, ORT: 20}))
+    decision = replace(decision, others=(*decision.others, replace(decision.pick, batch=37)))
+    (chart,) = tradeoff_chart(decision, palette_for(decision, []))
+    assert ">37</text>" in chart.svg and "is its batch size" in chart.caption
+
+
+@pytest.mark.slow
 def test_the_interval_of_a_p95_holds_even_where_slow_calls_come_in_bursts():
     chance, held = np.random.default_rng(0), 0
     truth = math.exp(1.645 * math.hypot(0.1, 0.2))

@@ -106,6 +106,6 @@ def test_on_paper_every_cell_and_column_is_there(page, wide):
     page.set_viewport_size({"width": 700, "height": 1000})  # A4, less its margins
     assert page.locator(".cells tbody tr:visible").count() == 48
     assert page.locator(".cells th:visible").count() == 9
-    assert page.evaluate(BEYOND, 700) == []
+    assert page.evaluate(BEYOND, 700) == [] and page.evaluate(SMALLEST) >= 11
     page.evaluate("dispatchEvent(new Event('beforeprint'))")  # for browsers without that CSS
     assert page.locator("details:not([open])").count() == 0

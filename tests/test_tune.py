@@ -189,6 +189,7 @@ def test_with_no_rival_timed_there_is_no_recommendation_but_the_cause(here, home
     (confirm,) = here.folder.glob("multirun/*/*/2-confirm")
     decision = json.loads((confirm / "decision.json").read_text())
     assert decision["setup"] is None and not (here.folder / "out").exists()
+    assert decision["others"][0]["why"] == "no rival was timed beside it"
     page = (confirm / "report.html").read_text().replace("<wbr>", "")
     for text in (said, page, here("report").text, decision["undecided"]):
         assert "no rival of plain PyTorch was timed. For torch-torchscript" in text

@@ -30,7 +30,7 @@ from duelbench.measure.measuring import open_pool
 from duelbench.measure.process import Failure
 from duelbench.report import digits, places, recommendation, terminal
 from duelbench.results import Result
-from duelbench.tuning.choosing import Ranked, ranked
+from duelbench.tuning.choosing import Ranked, ranked, without_a_pick
 from duelbench.tuning.confirming import confirmed
 from duelbench.tuning.course import Course
 from duelbench.tuning.field import field_of
@@ -131,22 +131,20 @@ def _decided(
         return replace(one, lossless=False) if field.feed.readings.get("recut_rows") else one
 
     while True:
-        first, *rest = finalists = ranked(stage, field.baseline, field.wishes, refused)
-        has_pick = not (undecided or first.misses)
-        others = [one.candidate for one in (rest if has_pick else finalists)]
-        if undecided and not first.misses:
-            others[0] = replace(first.candidate, why="no rival was timed beside it")
+        finalists = ranked(stage, field.baseline, field.wishes, refused)
+        first, *rest = finalists = without_a_pick(finalists) if undecided else finalists
+        others = [one.candidate for one in (finalists if first.misses else rest)]
         result = stage.results[first.cell.id]
         decision = Decision(
             model=field.space.workload.model,
             wishes=field.wishes,
-            pick=as_told(first.candidate) if has_pick else None,
+            pick=None if first.misses else as_told(first.candidate),
             others=tuple(map(as_told, (*others, *course.ledger.beside(finalists)))),
             undecided=undecided,
             notes=(*field.notes, *course.ledger.notes, *_remarks(first, result)),
             races=races,
         )
-        if not has_pick:
+        if first.misses:
             return decision, None
         stages.say(f"Writing {first.candidate.name} to {near(folder)}, and checking its script")
         lines = recommendation.figures_in_words(as_told(first.candidate))

@@ -42,6 +42,15 @@ def ranked(
     return [pick, *others, *missing]
 
 
+def without_a_pick(finalists: Sequence[Ranked]) -> list[Ranked]:
+    """For a race in which no rival was timed: those that fit the limits have beaten nothing."""
+    unopposed = Miss(float("inf"), "no rival was timed beside it")
+    return [
+        one if one.misses else _lost(one._replace(misses=[unopposed]), unopposed.text)
+        for one in finalists
+    ]
+
+
 def _judged(
     cell: Cell, stage: Stage, baseline: Setup, wishes: Wishes, refused: Mapping[str, str]
 ) -> Ranked:

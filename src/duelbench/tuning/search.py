@@ -9,6 +9,7 @@ from duelbench.keys import Workload
 from duelbench.measure import machine
 from duelbench.measure.building import Built, build
 from duelbench.measure.process import Failure
+from duelbench.report import digits
 from duelbench.tuning import candidates, schedule, shortlist
 from duelbench.tuning.candidates import key_of
 from duelbench.tuning.choosing import failure_of
@@ -73,7 +74,7 @@ def _built(course: Course) -> list[Built]:
         say(f"  {one.cell.label}: {said or f'ready in {one.seconds:.0f} s'}")
 
     if cells:
-        say(f"Preparing up to {len(cells)} setups, {lanes} at a time")
+        say(f"Preparing up to {digits.count(len(cells), 'setup')}, {lanes} at a time")
     course.deadline.ready_by = clock.build_cut
     built = build(cells, field.feed, course.pool, lanes, is_worth_starting, tell)
     # If the cache had every graph, one may still be importing, which would disturb the race.

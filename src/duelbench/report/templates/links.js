@@ -18,4 +18,5 @@ if (toModel && (isFramed || isServedByUi)) {
   if (toModel.dataset.local) toModel.href = `${new URL(location.href).origin}/${toModel.hash}`;
   const hint = document.querySelector("#model-hint");
   hint.textContent = isFramed ? `MLflow's viewer follows no links, so open this in a new tab: ${toModel.href}` : "";
+  if (isFramed) toModel.removeAttribute("href");
 }
