@@ -17,7 +17,7 @@ PICTURES = {
     "Runs": (1440, 830, ".ag-cell"),
     "Chart": (1440, 830, ".scatterlayer .point"),
     "Re-runs": (1440, 540, ".ag-cell"),
-    "Decision": (1230, 660, "#decision figure"),  # the report's link, after a tune
+    "Decision": (1230, 800, "#decision figure"),  # the report's link, after a tune
 }
 
 

@@ -80,11 +80,13 @@ def test_a_signal_to_a_whole_job_is_not_saved_as_a_crash(here, tmp_path):
     (pids := tmp_path / "pids").mkdir()
     driver = here.start(*scripted("hydra/launcher=joblib", pids=pids, load_ms=600_000))
     job = job_of(pids)
-    (worker,) = job.children()
-    worker.terminate()
+    (worker,) = (one for one in job.children() if "duelbench.worker.serve" in one.cmdline())
+    for process in job.children():
+        process.terminate()
     wait_until(lambda: not psutil.pid_exists(worker.pid))
     job.terminate()
     assert driver.wait(120) == 1 and not here.results()
+    wait_until(lambda: not list(here.sweeps()[0].glob("scratch/*/*")), 10)
 
 
 @pytest.mark.slow

@@ -64,6 +64,7 @@ def test_the_decision_holds_the_figures_of_the_confirming_run_and_of_no_other(tu
     decision, runs = tuned.decision, tuned.runs()
     (run,) = (run for run in runs if run.info.run_id == decision["run_id"])
     assert (run.data.tags["tune.stage"], run.data.tags["team"]) == ("confirm", "a")
+    assert f"{run.info.run_id} batch 1 {decision['setup']}" in tuned.output
     assert (decision["setup"], decision["batch"]) == (run.data.tags["setup"], 1)
     for name in ("speedup", "agreement", "agreement_low", "latency_p95_ms", "model_size_mb"):
         assert decision[name] == pytest.approx(run.data.metrics[name])

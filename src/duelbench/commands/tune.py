@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TextIO
 
 import psutil
+from rich.console import Console
 
 from duelbench import parsers
 from duelbench.cells import Cell
@@ -99,7 +100,9 @@ def tune(options: Namespace, spent_s: float = 0, output: TextIO | None = None) -
         decision = with_logged_model(decision, handover, opening)
         error = _add_to_folder(decision, handover.folder, stages.sweeps[-1].folder)
     stages.conclude(decision)
-    _print(decision, handover, stages, opening.uri, output)
+    console = terminal.console_for(output or sys.stdout)
+    terminal.print_run_ids(console, list(stage.results.values()))
+    _print(console, decision, handover, stages, opening.uri)
     if error:
         raise error
     return decision
@@ -207,9 +210,9 @@ def _add_to_folder(decision: Decision, folder: Path, kept: Path) -> DuelbenchErr
 
 
 def _print(
-    decision: Decision, handover: Handover | None, stages: Stages, uri: str, output: TextIO | None
+    console: Console, decision: Decision, handover: Handover | None, stages: Stages, uri: str
 ) -> None:
-    terminal.print_decision(console := terminal.console_for(output or sys.stdout), decision)
+    terminal.print_decision(console, decision)
     lines, last = {}, stages.sweeps[-1]
     if handover:
         script = places.script_command(near(handover.folder))

@@ -15,8 +15,12 @@ PREFIX = "duelbench-"
 _MARK = ".in-use"
 _MARK_TEXT = b"A temporary folder of duelbench. Once this file is unlocked, it may be deleted.\n"
 #: ``read`` gets a line if the driver has tidied up itself, and none if the driver was killed. Its
-#: workers die with it, but one may still be writing, hence the second try.
-_REMOVE_IF_ORPHANED = 'read -r _ || rm -rf -- "$1" || { sleep 2; rm -rf -- "$1"; }'
+#: workers die with it, but one may still be writing, hence the second try. The trap is for a
+#: scheduler, which ends a job by signalling each of its processes.
+_REMOVE_IF_ORPHANED = """
+trap '' HUP INT TERM USR2
+read -r _ || rm -rf -- "$1" || { sleep 2; rm -rf -- "$1"; }
+"""
 
 
 def temporary_folder(parent: Path | None, prefix: str = PREFIX) -> tempfile.TemporaryDirectory[str]:

@@ -1,6 +1,5 @@
 """A handed-over folder as an MLflow model, which ``mlflow models serve`` serves."""
 
-import os
 import tempfile
 import warnings
 from collections.abc import Mapping, Sequence
@@ -114,8 +113,6 @@ def _saved(serving: Serving, run_id: str, model_id: str, scratch: Path) -> str:
     import mlflow.pyfunc
     from mlflow.models import Model
 
-    # Or the lock file of the project that we stand in would replace the model's requirements.
-    os.environ.setdefault("MLFLOW_UV_AUTO_DETECT", "false")
     # A name of its own, since one program may load several models.
     module = scratch / f"serve_{model_id.replace('-', '_')}.py"
     module.write_text(serving.loader)

@@ -18,6 +18,8 @@ _VARIABLES = {
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    # Or the lock file of the project that we stand in would replace a model's requirements.
+    "MLFLOW_UV_AUTO_DETECT": "false",
 }
 #: MLflow narrates its migrations through these, and urllib3 its retries.
 _TALKATIVE = ("mlflow", "alembic", "sqlalchemy", "urllib3")
