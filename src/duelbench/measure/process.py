@@ -150,9 +150,10 @@ class Process:
             self._is_paused = False
         with (
             contextlib.suppress(BrokenPipeError),  # ``receive`` will tell how it died
-            open(self._requests, "wb", closefd=False) as requests,  # which finishes a long write
+            open(self._requests, "w", closefd=False) as requests,
         ):
-            requests.write(json.dumps({"do": do, **arguments}).encode() + b"\n")
+            json.dump({"do": do, **arguments}, requests)  # in pieces, since it may hold all rows
+            requests.write("\n")
 
     def receive(self, expected_s: float = 0) -> dict[str, Any]:
         """Sleep until the answer comes, waking only as often as the memory left requires."""

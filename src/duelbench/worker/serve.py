@@ -24,8 +24,7 @@ def serve(requests_fd: str, replies_fd: str, line_fd: str | None = None) -> None
     for descriptor in (requests_fd, replies_fd):
         os.set_inheritable(int(descriptor), False)
     with open(int(requests_fd)) as requests, open(int(replies_fd), "w") as replies:
-        for line in requests:
-            request = json.loads(line)
+        for request in map(json.loads, requests):
             try:
                 if session is None:
                     # Imported here so that an environment without NumPy gets a proper answer.
