@@ -38,7 +38,7 @@ def test_a_race_shows_whose_turns_take_the_time_and_no_short_turn_is_interrupted
                 clock[0] += seconds
                 board.tell()
                 assert not said
-    assert said == ["quick: being timed, 4 s; slow: being timed, 12 s"]
+    assert said == ["being timed: quick 4 s, slow 12 s"]
     with pytest.raises(OSError), board.doing("quick", "being timed", is_timed=True):
         raise OSError
     with board.doing("slow", "being timed", is_timed=True):

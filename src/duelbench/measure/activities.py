@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from duelbench.cells import grouped
+
 #: A turn is interrupted by no report unless it has lasted this long, and so would hardly feel one.
 _LONG_TURN_S = 5
 
@@ -82,4 +84,12 @@ class Narration:
     def working(self, activities: Sequence[Activity]) -> None:
         if time.monotonic() - self._spoken_at >= self.EVERY_S:
             self.heard_a_line()
-            self._say("; ".join(map(str, activities)))
+            by_work = grouped(activities, lambda activity: activity.work)
+            self._say("; ".join(map(_in_words, by_work.values())))
+
+
+def _in_words(alike: Sequence[Activity]) -> str:
+    """Name the work once, since a race may have a dozen setups."""
+    if len(alike) == 1:
+        return str(alike[0])
+    return f"{alike[0].work}: " + ", ".join(f"{one.who} {one.seconds:.0f} s" for one in alike)
