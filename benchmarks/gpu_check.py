@@ -85,7 +85,8 @@ def setups_of(framework: str, device: str) -> Iterator[Setup]:
 
 
 def raced(workload: Workload, setups: list[Setup]) -> list[Result]:
-    settings = Settings(measure=Measure(max_seconds=3, timeout=300))
+    seconds = 3 if setups[0].device == "cuda" else 0.3  # a rehearsal judges no time
+    settings = Settings(measure=Measure(max_seconds=seconds, timeout=300))
     (race,) = measure([Cell(workload, setup) for setup in setups], settings)
     for measured in race:
         if measured.status not in ("ok", "oom"):
