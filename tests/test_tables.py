@@ -148,6 +148,38 @@ def test_any_texts_come_back_under_any_sign_and_title(read, texts, sign, title):
     assert [row.inputs[0] for row in read("a.csv", content).chosen] == texts
 
 
+#: Texts that are as regular as a table's rows.
+REGULAR = [
+    "int a{}=f();",
+    "for(i=0;i<{};i++) x++",
+    "red|green|{}.",
+    "Up {} | CNN",
+    "1,00{} of them",
+]
+
+
+@pytest.mark.parametrize("text", REGULAR)
+@pytest.mark.parametrize(("name", "sign"), [("a.csv", ","), ("a.tsv", "\t")])
+def test_texts_that_look_like_columns_are_never_cut_up(read, text, name, sign):
+    texts = [text.format(number) for number in range(6)]
+    tables = {
+        "one column": [["review"], *([one] for one in texts)],
+        "labels": [["review", "n"], *([one, 1] for one in texts)],
+        "short rows": [["review", "n"], *([one, 1][: 2 - n % 2] for n, one in enumerate(texts))],
+    }
+    for shape, table in tables.items():
+        by_name = read(name, separated(table, sign), columns=("review",))
+        assert [row.inputs[0] for row in by_name.chosen] == texts
+        for has_header in (True, False):
+            content = separated(table if has_header else table[1:], sign)
+            try:
+                found = read(name, content, header=has_header, columns=("1",))
+            except BadInput:
+                assert shape == "one column" or (shape == "short rows" and not has_header)
+            else:
+                assert [row.inputs[0] for row in found.chosen] == texts
+
+
 def test_a_sign_that_reads_only_the_first_row_does_not_win(read):
     texts = ["so,so", "good; very", "bad, very"]
     content = separated([[text, 1] for text in texts], ";")
@@ -195,7 +227,26 @@ REFUSED = {
     ),
     "bare commas": ("a.csv", "review\nso, 1\nso, 2\nso, 3\n", {}, "line 2 has 2 columns"),
     "bare comma at the end": ("a.csv", "text,n\na,1\nb,c,\n", {}, "line 3 has 3 columns"),
-    "uneven semicolons": ("a.csv", "text;n\na;b;1\nc;d;e;1\n", {}, "semicolons in every row"),
+    "uneven semicolons": ("a.csv", "text;n\na;b;1\nc;d;e;1\n", {}, "line 2 has 3 columns with s"),
+    "semicolons in every row": ("a.csv", "a;b\nc;d;e\nf;g;h\n", {}, "semicolons in every row"),
+    "a table, or tags": (
+        "a.tsv",
+        "a|b\nc|d\ne|f\n",
+        {"header": False, "columns": ("1",)},
+        "the pipes from line 1 on may separate its columns",
+    ),
+    "a title, or a header above code": (
+        "a.csv",
+        "code\nf(a;b)\ng(c;d)\nh(e;f)\n",
+        {"columns": ("1",)},
+        "the semicolons from line 2 on may separate its columns",
+    ),
+    "two signs that make a table": (
+        "a.csv",
+        "a|b\t1\nc|d\t0\n",
+        {"header": False},
+        "from line 1 on may separate its columns",
+    ),
     "title or header": ("a.csv", "Reviews,\ngood,1\n", {}, "seems to be a title"),
     "renamed key": ("a.jsonl", RENAMED, {}, "line 3 lacks the key 'text', and has 'sentence'"),
     "renamed label": (

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from duelbench.data.records import Unusable
-from duelbench.data.separated import SIGNS
+from duelbench.data.signs import SIGNS
 from duelbench.data.titles import USUAL_NAME
 from duelbench.errors import BadInput
 

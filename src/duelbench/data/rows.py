@@ -226,9 +226,8 @@ def _of_folder(path: Path, reading: _Reading, most: int, seed: int) -> Rows:
 
 
 def _of_table(path: Path, reading: _Reading, most: int, seed: int) -> Rows:
-    asked = (*reading.columns, reading.labels)
-    names = [name.strip() for name in asked if name and not name.isdecimal()]
-    with tables.opened(path, reading.encoding, reading.header, names) as table:
+    asked = [column for column in (*reading.columns, reading.labels) if column]
+    with tables.opened(path, reading.encoding, reading.header, asked) as table:
         head, records = first_records(table.records, _ROWS_TO_JUDGE_COLUMNS_BY)
         if not head:
             raise BadInput("it has no rows.")

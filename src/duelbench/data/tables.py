@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from duelbench.data import json_tables, separated, workbooks
+from duelbench.data import json_tables, separated, titles, workbooks
 from duelbench.data.lines import TextFile, refuse_lfs_pointer
 from duelbench.data.records import Record, Table, text_of
 from duelbench.errors import BadInput
@@ -34,9 +34,9 @@ def is_grid(path: Path) -> bool:
 
 @contextlib.contextmanager
 def opened(
-    path: Path, encoding: str | None, has_header: bool, names: Collection[str]
+    path: Path, encoding: str | None, has_header: bool, asked: Collection[str]
 ) -> Iterator[Table]:
-    """``names`` are the columns that the user has named."""
+    """``asked`` are the columns that the user has chosen, by name or by number."""
     ending, file = _format_of(path), TextFile(path, encoding)
     refuse_lfs_pointer(path)
     if not has_header and ending not in _GRIDS:
@@ -47,9 +47,9 @@ def opened(
         if ending == ".txt":
             yield Table(["text"], _lines(file))
         elif ending in _USUAL_SIGNS:
-            yield separated.table_of(file, _USUAL_SIGNS[ending], has_header, names)
+            yield separated.table_of(file, _USUAL_SIGNS[ending], has_header, asked)
         elif ending == ".xlsx":
-            yield workbooks.table_of(path, has_header, names, stack)
+            yield workbooks.table_of(path, has_header, titles.names_among(asked), stack)
         elif ending == ".parquet":
             records = _parquet(path)
             yield Table(next(records).cells, records, "row")

@@ -10,6 +10,11 @@ USUAL_NAME = "text"
 _MOST_TITLE_ROWS = 10
 
 
+def names_among(asked: Collection[str]) -> list[str]:
+    """Return the columns that the user has chosen by name, and not by number."""
+    return [column.strip() for column in asked if not column.isdecimal()]
+
+
 def is_header(record: Record, names: Collection[str]) -> bool:
     """Whether it has the names that the user has given, or without any, the usual one."""
     return set(names or [USUAL_NAME]) <= {cell.strip() for cell in record.cells}
