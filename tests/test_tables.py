@@ -241,6 +241,12 @@ REFUSED = {
         {"columns": ("1",)},
         "the semicolons from line 2 on may separate its columns",
     ),
+    "a header that was taken for a title": (
+        "a.tsv",
+        "tags\na|b\nc|d\ne|f\n",
+        {},
+        "Skipped a title of 1 row above the header: 'tags'",
+    ),
     "two signs that make a table": (
         "a.csv",
         "a|b\t1\nc|d\t0\n",

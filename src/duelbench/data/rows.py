@@ -232,10 +232,13 @@ def _of_table(path: Path, reading: _Reading, most: int, seed: int) -> Rows:
         if not head:
             raise BadInput("it has no rows.")
         columns = Columns(table.names, [record.cells for record in head])
-        if tables.is_grid(path):
-            columns.check_layout()
-        label = columns.place_of("labels", reading.labels) if reading.labels else None
-        places = columns.texts(reading.columns, label)
+        try:
+            if tables.is_grid(path):
+                columns.check_layout()
+            label = columns.place_of("labels", reading.labels) if reading.labels else None
+            places = columns.texts(reading.columns, label)
+        except BadInput as error:  # a skipped title or sheet may be why the columns surprise
+            raise BadInput(" ".join([str(error), *table.notes])) from None
         rows = _TableRows(table._replace(records=records), places, label)
         found = _sampled(rows, f"column {' and '.join(map(columns.name, places))}", most, seed)
     return replace(found, notes=(*table.notes, *rows.notes))
