@@ -21,16 +21,16 @@ from pathlib import Path
 import psutil
 from harness import bare_command, workspace
 
-from duelbench.cells import Cell
 from duelbench.config.planning import plan_sweep
-from duelbench.inputs import random_ids
-from duelbench.keys import Measure
+from duelbench.core.cells import Cell
+from duelbench.core.inputs import random_ids
+from duelbench.core.keys import Measure
+from duelbench.core.results import Sample
 from duelbench.measure import stopping, turns
-from duelbench.measure.pool import Pool
-from duelbench.measure.process import Limits
-from duelbench.results import Sample
+from duelbench.measure.workers.pool import Pool
+from duelbench.measure.workers.process import Limits
+from duelbench.protocol.cache import Cache
 from duelbench.stats import paired
-from duelbench.worker.cache import Cache
 
 MODEL = "tiny-bert"
 #: For calls from about 1 ms to about 200.

@@ -19,7 +19,7 @@ from pathlib import Path
 import psutil
 from harness import ROOT, RUN, timed, workspace
 
-from duelbench.store.connection import connect
+from duelbench.store.mlflow.connection import connect
 
 CELLS = 24
 SWEEP = [

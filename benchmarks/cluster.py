@@ -12,8 +12,8 @@ import psutil
 from harness import RUN, cells_in, timed, workspace
 from one_node_slurm import enter_private_network, printed_by, slurm, wait_until
 
-from duelbench.launch.order import Order
-from duelbench.store.connection import connect
+from duelbench.store.mlflow.connection import connect
+from duelbench.sweep.launchers.order import Order
 
 GRID = ("model=tiny-bert,tiny-gpt2", "framework=torch,tf", "batch=1,2,4", "seq_len=16")
 #: A precision out of reach makes each workload last long enough to be interrupted.

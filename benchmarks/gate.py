@@ -18,7 +18,7 @@ from pathlib import Path
 
 from harness import RUN, cells_in, share, workspace
 
-from duelbench.report.regression import Change, between_twins
+from duelbench.gate.regression import Change, between_twins
 
 BATCHES, LENGTHS = (1, 2), (64, 80)
 SHAPES = list(itertools.product(BATCHES, LENGTHS))

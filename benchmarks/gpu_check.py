@@ -18,13 +18,13 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "src"))
 
-from duelbench.analysis import results_of  # noqa: E402
-from duelbench.cells import Cell  # noqa: E402
-from duelbench.frameworks import OWN_BACKENDS  # noqa: E402
-from duelbench.keys import Measure, Settings, Setup, Workload  # noqa: E402
-from duelbench.measure.environment import python_of  # noqa: E402
+from duelbench.catalog.frameworks import OWN_BACKENDS  # noqa: E402
+from duelbench.core.cells import Cell  # noqa: E402
+from duelbench.core.keys import Measure, Settings, Setup, Workload  # noqa: E402
+from duelbench.core.results import Result  # noqa: E402
 from duelbench.measure.measuring import measure  # noqa: E402
-from duelbench.results import Result  # noqa: E402
+from duelbench.measure.workers.environment import python_of  # noqa: E402
+from duelbench.stats.analysis import results_of  # noqa: E402
 
 MOST_SECONDS, TOLERANCE = 480, 0.03
 BERT_BASE = {"model_type": "bert"}

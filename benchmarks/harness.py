@@ -15,10 +15,10 @@ import yaml
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "src"))
 
-from duelbench.results import Result, Sample  # noqa: E402
+from duelbench.core.results import Result, Sample  # noqa: E402
 from duelbench.stats.shares import exact_share  # noqa: E402
-from duelbench.store.cellfiles import SAMPLES, samples_in  # noqa: E402
-from duelbench.store.folder import open_sweep  # noqa: E402
+from duelbench.store.folder.cellfiles import SAMPLES, samples_in  # noqa: E402
+from duelbench.store.folder.sweep_folder import open_sweep  # noqa: E402
 
 RUN = [sys.executable, str(ROOT / "run.py")]
 

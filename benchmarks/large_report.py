@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harness import ROOT, RUN, timed, workspace
 
-from duelbench.store.upload import Uploader
+from duelbench.store.mlflow.upload import Uploader
 
 sys.path.append(str(ROOT / "tests"))
 

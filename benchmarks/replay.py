@@ -17,10 +17,10 @@ from pathlib import Path
 
 from harness import Measured, rate
 
-from duelbench.cells import grouped
-from duelbench.keys import Measure
+from duelbench.core.cells import grouped
+from duelbench.core.keys import Measure
+from duelbench.core.results import Sample
 from duelbench.measure import stopping
-from duelbench.results import Sample
 from duelbench.stats import drift, paired
 from duelbench.stats.intervals import median_of
 

@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from study_rows import CSV, WORKLOAD
 
-from duelbench.keys import Measure
-from duelbench.results import Estimate
+from duelbench.core.keys import Measure
+from duelbench.core.results import Estimate
 from duelbench.stats.overall import overall_speedup
 from duelbench.stats.paired import verdict
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 from harness import ROOT, cells_in
 
-from duelbench.report.rows import rows_of
+from duelbench.report.content.rows import rows_of
 from duelbench.stats import paired
 
 CSV = ROOT / "docs/study.csv"

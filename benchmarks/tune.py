@@ -20,18 +20,19 @@ from statistics import fmean
 
 from harness import RUN, timed, workspace
 
-from duelbench.analysis import results_of
-from duelbench.cells import Cell
 from duelbench.config.planning import plan_sweep
+from duelbench.core.cells import Cell
+from duelbench.core.decision import Decision
+from duelbench.core.keys import Measure, Settings
+from duelbench.core.results import Estimate
 from duelbench.data.rows import rows_of
-from duelbench.decision import Decision
-from duelbench.keys import Measure, Settings
-from duelbench.measure import machine, stopping, turns
+from duelbench.measure import stopping, turns
 from duelbench.measure.feeding import feed_for
+from duelbench.measure.host import machine
 from duelbench.measure.measuring import Observer, measure, open_pool
-from duelbench.results import Estimate
 from duelbench.stats import paired
-from duelbench.store.folder import open_sweep
+from duelbench.stats.analysis import results_of
+from duelbench.store.folder.sweep_folder import open_sweep
 from duelbench.tuning.candidates import key_of
 from duelbench.tuning.figures import Stage, candidate_of, misses_of
 

@@ -9,7 +9,7 @@ import time
 import harness  # noqa: F401 (puts this checkout on the path)
 
 from duelbench.config.planning import plan_sweep
-from duelbench.measure import verifying
+from duelbench.measure.checks import verifying
 from duelbench.measure.feeding import feed_for
 from duelbench.measure.measuring import Observer, open_pool
 

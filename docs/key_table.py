@@ -1,8 +1,8 @@
 """Print docs/keys.md, from the keys' declarations. ``make docs`` saves it."""
 
 from duelbench.config.planning import plan_sweep
-from duelbench.declare import params_of
-from duelbench.keys import SETUP_KEYS, SWEEP_KEYS, WORKLOAD_KEYS
+from duelbench.core.declare import params_of
+from duelbench.core.keys import SETUP_KEYS, SWEEP_KEYS, WORKLOAD_KEYS
 
 PAGE = """\
 # Keys
@@ -10,7 +10,7 @@ PAGE = """\
 Write a key as `key=value`, or as `key=a,b,c` to sweep it. Names are read in any letter case, and \
 `pytorch`, `tensorflow`, `gpu`, `bf16` and `fp16` mean what you expect.
 
-<!-- `make docs` writes this page from src/duelbench/keys.py. -->
+<!-- `make docs` writes this page from src/duelbench/core/keys.py. -->
 
 ## The workload: what is computed
 

@@ -51,7 +51,7 @@ def _shortcuts(request, monkeypatch):
         warm_workers.install(monkeypatch)
     if "charts" not in marks:  # which take longer than the rest of a scripted sweep
         for name in ("charts_of", "speedup_chart", "tradeoff_chart"):
-            monkeypatch.setattr(f"duelbench.report.page.{name}", lambda *_: [])
+            monkeypatch.setattr(f"duelbench.report.render.page.{name}", lambda *_: [])
 
 
 @pytest.fixture(autouse=True)
@@ -69,7 +69,7 @@ def offline(monkeypatch):
 @pytest.fixture(scope="session")
 def empty_store():
     """Creating a store takes seconds, and copying one does not."""
-    from duelbench.store.connection import connect
+    from duelbench.store.mlflow.connection import connect
 
     def create(folder):
         connect(f"sqlite:///{folder}/mlflow.db", create=True)

@@ -8,10 +8,10 @@ import tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from duelbench.portable import texts as portable
+from duelbench.protocol.job import Job
 from duelbench.worker.backend import Unsupported
 from duelbench.worker.checkpoint import Checkpoint
-from duelbench.worker.job import Job
-from duelbench.worker.texts import Texts
+from duelbench.worker.inputs.texts import Texts
 
 LIMIT = 33  # odd, so that a pair cannot share it evenly
 KINDS = ("BertWordPieceTokenizer", "ByteLevelBPETokenizer", "SentencePieceUnigramTokenizer")

@@ -15,7 +15,7 @@ import psutil
 import yaml
 
 from duelbench import cli
-from duelbench.store.connection import MlflowClient
+from duelbench.store.mlflow.connection import MlflowClient
 
 ROOT = Path(__file__).parents[1]
 PRESETS = ROOT / "tests" / "presets"

@@ -17,10 +17,10 @@ from pathlib import Path
 import shared
 import warm
 
-from duelbench.booting import boot_command
-from duelbench.frameworks import exporter_of
-from duelbench.keys import Model
-from duelbench.worker import telemetry
+from duelbench.catalog.frameworks import exporter_of
+from duelbench.core.keys import Model
+from duelbench.protocol import telemetry
+from duelbench.protocol.booting import boot_command
 
 TRANSFORMERS_5 = Path(__file__).parents[1] / ".venv-transformers5/bin/python"
 BACKENDS = {
@@ -150,7 +150,7 @@ def _can_share_a_process(framework, job):
 @contextlib.contextmanager
 def _line_to_an_exporter(python, variables):
     """duelbench's own warm parent, as a driver would start it."""
-    command = boot_command(python, "duelbench.worker.warm_parent", "serve", direct=False)
+    command = boot_command(python, "duelbench.worker.process.warm_parent", "serve", direct=False)
     warm_up = ["exporter", exporter_of(Model())]
     variables = variables | telemetry.switches()
     line, theirs = socket.socketpair()

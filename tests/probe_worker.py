@@ -64,7 +64,8 @@ def _threading():
 
 def _slow_down_draws():
     """By an hour each, on the clocks that loading is timed with."""
-    from duelbench.worker import backend, seeded, session
+    from duelbench.worker import backend, seeded
+    from duelbench.worker.process import session
 
     real, draws = seeded.weight, []
     seeded.weight = lambda *arguments: draws.append(1) or real(*arguments)
@@ -72,8 +73,8 @@ def _slow_down_draws():
 
 
 def _input_files(opened, fields, masked, batch, seq_len, new_tokens=None):
-    from duelbench.inputs import random_ids
-    from duelbench.keys import Workload
+    from duelbench.core.inputs import random_ids
+    from duelbench.core.keys import Workload
 
     seed = fields.get("seed", 0)
     workload = Workload(seed=seed, batch=batch, seq_len=seq_len, new_tokens=new_tokens)
@@ -88,7 +89,7 @@ def _input_files(opened, fields, masked, batch, seq_len, new_tokens=None):
 
 def _encode(session, fields, given, *batching):
     """``batching`` is the batch, the length, the padding and any new tokens."""
-    from duelbench.inputs import InputFiles
+    from duelbench.core.inputs import InputFiles
 
     files = InputFiles.at(stem := str(Path(fields["scratch"], "inputs")))
     rows = given["rows"]
@@ -130,8 +131,8 @@ def _answer(
     data=None,
     **fields,
 ):
-    from duelbench.worker.serve import describe
-    from duelbench.worker.session import Session
+    from duelbench.worker.process.serve import describe
+    from duelbench.worker.process.session import Session
 
     session, answers = Session(), []
     try:
@@ -181,7 +182,7 @@ def _answer(
 
 
 def _main(folder, line_fd=None):
-    from duelbench.worker import warm_line
+    from duelbench.protocol import warm_line
 
     if line_fd:
         warm_line.connect(int(line_fd))

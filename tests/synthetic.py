@@ -4,12 +4,12 @@ import random
 import time
 from dataclasses import replace
 
-from duelbench.analysis import results_of
-from duelbench.cells import races_of
 from duelbench.config.planning import plan_sweep
+from duelbench.core.cells import races_of
+from duelbench.core.results import Measurement, Sample
 from duelbench.measure.stopping import readings_for
-from duelbench.results import Measurement, Sample
-from duelbench.store.folder import Origin, create_sweep
+from duelbench.stats.analysis import results_of
+from duelbench.store.folder.sweep_folder import Origin, create_sweep
 
 FOUR_SETUPS = "framework=torch,tf accelerator=none,torchscript,xla"
 STUDY = f"model=glob(*,exclude=tiny*) shape=study {FOUR_SETUPS}"
@@ -88,9 +88,9 @@ def sweep_in(folder, command, *arguments, **options):
 
 def published(sweep, uri):
     """With its runs, report and links in the store, as when a sweep ends."""
-    from duelbench.commands.run_sweep import publish
     from duelbench.report.files import report_files
-    from duelbench.store.upload import Uploader
+    from duelbench.store.mlflow.upload import Uploader
+    from duelbench.sweep.runner import publish
 
     contents = sweep.read()
     publish(sweep, contents, report_files(contents.measured, []), Uploader(uri, None))

@@ -9,9 +9,9 @@ from own_code import NET, OWN, QUICKLY
 from place import FRAMEWORK_YAMLS, ROOT
 from probe import TWO_SHAPES, job, ok, run
 
-from duelbench.frameworks import declaration_of
-from duelbench.keys import FLOATS, INT8, Setup
-from duelbench.measure import outputs
+from duelbench.catalog.frameworks import declaration_of
+from duelbench.core.keys import FLOATS, INT8, Setup
+from duelbench.measure.checks import outputs
 
 PAGE = (ROOT / "docs/frameworks.md").read_text()
 _HEAD, _RULE, *_ROWS = (

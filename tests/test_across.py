@@ -9,10 +9,10 @@ from place import scripted
 from synthetic import FOUR_SETUPS, results_for, sweep_in
 
 import duelbench
-from duelbench.cells import heats_of
 from duelbench.config.planning import plan_sweep
+from duelbench.core.cells import heats_of
 from duelbench.errors import BadInput
-from duelbench.report import answer
+from duelbench.report.content import answer
 
 pytestmark = pytest.mark.usefixtures("offline")
 

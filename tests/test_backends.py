@@ -3,7 +3,7 @@
 import pytest
 from probe import SMALL, STUDY, job, lazily, ok, run
 
-from duelbench.measure.outputs import output_error
+from duelbench.measure.checks.outputs import output_error
 
 MODES = {"torch": ("eager", "torchscript", "compile"), "tf": ("eager", "graph", "xla")}
 SETUPS = [(framework, mode) for framework, modes in MODES.items() for mode in modes]

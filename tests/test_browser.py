@@ -14,9 +14,9 @@ from place import Place, scripted
 from playwright.sync_api import expect
 from synthetic import plausible, published, sweep_in
 
-from duelbench.store import chart_lines, experiment
-from duelbench.store.connection import MlflowClient
-from duelbench.store.folder import open_sweep
+from duelbench.store.folder.sweep_folder import open_sweep
+from duelbench.store.mlflow import chart_lines, experiment
+from duelbench.store.mlflow.connection import MlflowClient
 
 pytestmark = [needs_chromium, pytest.mark.charts]
 GRID = "framework=torch,tf batch=1,2,4,8,16,64"

@@ -7,8 +7,8 @@ import time
 
 import pytest
 
+from duelbench.protocol.cache import Cache, usual_home
 from duelbench.worker.backend import Unavailable
-from duelbench.worker.cache import Cache, usual_home
 
 spawning = multiprocessing.get_context("spawn")
 

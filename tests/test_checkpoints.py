@@ -9,10 +9,10 @@ import shared
 import warm
 from probe import SMALL, job, lazily, ok, run
 
-from duelbench.inputs import random_ids
-from duelbench.keys import Workload
-from duelbench.measure.outputs import output_error
-from duelbench.worker import digest
+from duelbench.core.inputs import random_ids
+from duelbench.core.keys import Workload
+from duelbench.measure.checks.outputs import output_error
+from duelbench.protocol import packing
 
 SAVE = """
 import json, os, sys
@@ -84,7 +84,7 @@ def answers(folder):
 def test_the_saved_weights_are_the_ones_that_run(folder, answers, name, framework):
     outputs = ok(answers[framework][name])["outputs"]
     expected = np.load(folder / f"{name}.npy").ravel()
-    assert digest.values_of(outputs["last_hidden_state"]) == pytest.approx(expected, abs=1e-4)
+    assert packing.values_of(outputs["last_hidden_state"]) == pytest.approx(expected, abs=1e-4)
     assert output_error(outputs, ok(answers["torch"][name])["outputs"]) < 1e-5
 
 

@@ -3,8 +3,8 @@
 import pytest
 from probe import job, lazily, ok
 
-from duelbench.measure.outputs import TRAINING_TOLERANCE, output_error
-from duelbench.records import is_own_name
+from duelbench.core.records import is_own_name
+from duelbench.measure.checks.outputs import TRAINING_TOLERANCE, output_error
 
 TASKS = {
     "forward": ("bert", [(2, 8), (3, 5)]),

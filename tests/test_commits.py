@@ -13,18 +13,18 @@ from own_code import KERNEL, OWN, Repository, compiled
 from place import ROOT, scripted
 from safetensors.numpy import save_file
 
-from duelbench import repository
-from duelbench.config.gate_plan import plan_gate
 from duelbench.config.planning import plan_sweep
+from duelbench.core import repository
 from duelbench.errors import BadInput
-from duelbench.measure.checkouts import Checkouts
+from duelbench.gate.plan import plan_gate
+from duelbench.measure.workers.checkouts import Checkouts
 
 #: What a worker does with a module, less the framework.
 WORKER = """
 import json, sys
-from duelbench.worker.job import Job
-from duelbench.worker.own.code import Code
-from duelbench.worker.serve import describe
+from duelbench.protocol.job import Job
+from duelbench.worker.usercode.code import Code
+from duelbench.worker.process.serve import describe
 
 exec(sys.argv[2])
 try:

@@ -6,7 +6,7 @@ import pytest
 from place import scripted
 from synthetic import results_for, sweep_in
 
-from duelbench.report import regression
+from duelbench.gate import regression
 
 GATE = "--fail-slower-than=10%"
 GRID = "batch=1,2 measure.processes=6"

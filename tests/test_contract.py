@@ -4,10 +4,10 @@ import pytest
 from place import FRAMEWORK_YAMLS, PRESETS
 from probe import TWO_SHAPES, job, lazily, ok
 
-from duelbench.frameworks import BUILT_IN, declaration_of
-from duelbench.keys import Setup
-from duelbench.measure.outputs import TOLERANCE, check_finite, output_error
-from duelbench.records import is_own_name
+from duelbench.catalog.frameworks import BUILT_IN, declaration_of
+from duelbench.core.keys import Setup
+from duelbench.core.records import is_own_name
+from duelbench.measure.checks.outputs import TOLERANCE, check_finite, output_error
 
 YAMLS = FRAMEWORK_YAMLS | {"outside": {"_target_": "outside.Outside", "modes": {"none": "own"}}}
 DECLARED = {

@@ -13,8 +13,9 @@ from place import ROOT, scripted
 from probe import job, run
 
 from duelbench.config.planning import plan_sweep
-from duelbench.measure import environment, lock
-from duelbench.worker import nvidia
+from duelbench.measure.host import lock
+from duelbench.measure.workers import environment
+from duelbench.protocol import nvidia
 from duelbench.worker.backend import Unavailable
 
 DRIVER = r"""
@@ -62,7 +63,7 @@ def driver(driver_folder, monkeypatch):
 
 
 def printed(expression):
-    code = f"from duelbench.worker import nvidia; print({expression})"
+    code = f"from duelbench.protocol import nvidia; print({expression})"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     return done.stdout + done.stderr
 

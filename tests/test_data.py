@@ -9,12 +9,12 @@ from place import scripted
 
 from duelbench.config import stored
 from duelbench.config.planning import plan_sweep
+from duelbench.core.keys import Workload
+from duelbench.core.results import Readings, Sample
 from duelbench.data import rows
 from duelbench.errors import BadInput
-from duelbench.keys import Workload
-from duelbench.measure import agreement
-from duelbench.measure.process import Failure
-from duelbench.results import Readings, Sample
+from duelbench.measure.checks import agreement
+from duelbench.measure.workers.process import Failure
 from duelbench.stats import drift, passes, shares
 
 CLEAN = 'text,label\nNA,0\nnull,1\n007,0\n"é, ""so""\nit goes",1\n'

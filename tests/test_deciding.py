@@ -14,18 +14,18 @@ from hypothesis import strategies as st
 from place import scripted
 from synthetic import measurements_for
 
-from duelbench.analysis import results_of
 from duelbench.config.planning import plan_sweep
+from duelbench.core.decision import Decision, Wishes
+from duelbench.core.keys import Workload
+from duelbench.core.results import Sample
 from duelbench.data.rows import Row, Rows
-from duelbench.decision import Decision, Wishes
-from duelbench.keys import Workload
-from duelbench.measure import machine
+from duelbench.measure.host import machine
 from duelbench.measure.measuring import Observer, measure, open_pool
-from duelbench.measure.process import Limits
-from duelbench.report import recommendation
-from duelbench.report.page import page_of
-from duelbench.report.tradeoff import palette_for, tradeoff_chart
-from duelbench.results import Sample
+from duelbench.measure.workers.process import Limits
+from duelbench.report.content import recommendation
+from duelbench.report.render.page import page_of
+from duelbench.report.render.tradeoff import palette_for, tradeoff_chart
+from duelbench.stats.analysis import results_of
 from duelbench.stats.shares import exact_share
 from duelbench.stats.tail import p95_of
 from duelbench.tuning import candidates, schedule, shortlist

@@ -10,9 +10,9 @@ from browsing import serving
 from place import ROOT
 
 from duelbench import cli
+from duelbench.catalog.frameworks import BUILT_IN
 from duelbench.commands.tune import wishes_of
-from duelbench.frameworks import BUILT_IN
-from duelbench.keys import KEYS
+from duelbench.core.keys import KEYS
 
 PAGES = sorted((ROOT / "docs").glob("*.md"))
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)

@@ -13,15 +13,15 @@ import tiny_heads
 import tiny_media
 from place import scripted
 
-from duelbench.analysis import results_of
 from duelbench.config.planning import plan_sweep
+from duelbench.deploy import checking, script
+from duelbench.deploy.handing import hand_over
+from duelbench.deploy.target import filling, free_folder
 from duelbench.errors import BadInput
-from duelbench.handover import checking, script
-from duelbench.handover.handing import hand_over
-from duelbench.handover.target import filling, free_folder
-from duelbench.measure import machine
+from duelbench.measure.host import machine
 from duelbench.measure.measuring import Observer, measure, open_pool
-from duelbench.measure.process import Failure
+from duelbench.measure.workers.process import Failure
+from duelbench.stats.analysis import results_of
 
 #: Each head once, and between them each way of running.
 CASES = {
@@ -207,7 +207,7 @@ def test_export_refuses_what_it_cannot_hand_over(here):
     ("keys", "cause"), [("framework=tf", "framework=tf"), ("framework=ort", "random weights")]
 )
 def test_only_real_weights_in_the_three_engines_are_handed_over(keys, cause):
-    from duelbench.handover.handing import refusal_of
+    from duelbench.deploy.handing import refusal_of
 
     (cell,) = plan_sweep([keys, "task=predict"]).plan.cells
     assert cause in refusal_of(cell)

@@ -13,8 +13,8 @@ import psutil
 import pytest
 from place import Place, Server, free_port, is_alive, scripted, wait_until
 
-from duelbench.store import files
-from duelbench.store.connection import MlflowClient
+from duelbench.store.folder import files
+from duelbench.store.mlflow.connection import MlflowClient
 
 
 def assert_one_finished_run_each(here, cells, uri=None):

@@ -3,8 +3,8 @@
 import pytest
 from synthetic import races_for
 
-from duelbench.cells import races_of
-from duelbench.commands.forecast import Forecast
+from duelbench.core.cells import races_of
+from duelbench.sweep.forecast import Forecast
 
 
 def sweep(command, latency):

@@ -12,11 +12,11 @@ import pytest
 from place import PRESETS, is_alive, scripted, wait_until
 
 import duelbench
-from duelbench.measure import machine
-from duelbench.measure.process import Process
-from duelbench.store.cellfiles import samples_in
-from duelbench.worker import cores
-from duelbench.worker.session import Session
+from duelbench.measure.host import machine
+from duelbench.measure.workers.process import Process
+from duelbench.store.folder.cellfiles import samples_in
+from duelbench.worker.process import cores
+from duelbench.worker.process.session import Session
 
 #: Long enough for several renewals.
 RACE = "framework=forked", "replica=0,1", "measure.samples=24"
@@ -208,7 +208,7 @@ def test_a_parent_hides_torchao_only_where_its_first_worker_would(kind, is_spare
     code = f"""
 import sys
 from duelbench.worker.backends.pytorch import TorchBackend
-from duelbench.worker.job import Job
+from duelbench.protocol.job import Job
 class Own(TorchBackend): can_fork = True
 {kind}.import_model(Job(backend="", mode="eager", scratch="", config={{"model_type": "bert"}}))
 sys.exit("torchao" in sys.modules)

@@ -11,7 +11,7 @@ import warm
 import yaml
 from place import PRESETS, ROOT
 
-from duelbench.store.connection import MlflowClient
+from duelbench.store.mlflow.connection import MlflowClient
 
 STUDY_PARAMETERS = {
     "bert-base-cased": 108_310_272, "distilbert-base-uncased": 66_362_880,

@@ -9,12 +9,13 @@ from types import SimpleNamespace
 import pytest
 from place import scripted
 
-from duelbench.worker import helpers
-from duelbench.worker.backend import OwnError, Unsupported
-from duelbench.worker.disks import DiskFull
-from duelbench.worker.graphs import Export, Graphs
-from duelbench.worker.job import Job
-from duelbench.worker.serve import describe, is_unexplained
+from duelbench.protocol.failures import OwnError
+from duelbench.protocol.job import Job
+from duelbench.worker.backend import Unsupported
+from duelbench.worker.graphs.chain import Export, Graphs
+from duelbench.worker.process import helpers
+from duelbench.worker.process.disks import DiskFull
+from duelbench.worker.process.serve import describe, is_unexplained
 
 NO_ROOM = os.strerror(errno.ENOSPC)
 ORT = "duelbench.worker.backends.ort.OrtBackend"

@@ -9,8 +9,8 @@ import yaml
 from own_code import KERNEL, NET, OWN, QUICKLY, Repository, compiled, with_forward
 from synthetic import measurements_for
 
-from duelbench.analysis import results_of
-from duelbench.store.folder import Origin, create_sweep, open_sweep
+from duelbench.stats.analysis import results_of
+from duelbench.store.folder.sweep_folder import Origin, create_sweep, open_sweep
 
 #: Sleeps, so that the ratio holds however busy the machine is.
 WAITS = "import time", "time.sleep(0.03)"

@@ -9,7 +9,7 @@ import tiny_heads
 import tiny_media
 from probe import SMALL, job, lazily, ok, run
 
-from duelbench.worker.digest import values_of
+from duelbench.protocol.packing import values_of
 
 pytestmark = [
     pytest.mark.gpu,
@@ -126,12 +126,12 @@ def test_images_speech_and_generation_answer_on_the_card_as_on_the_cpu(framework
     ],
 )
 def test_a_handed_over_script_answers_on_the_card_as_its_setup_does(tmp_path, mode, dtype, options):
-    from duelbench.analysis import results_of
-    from duelbench.cells import Cell
-    from duelbench.frameworks import OWN_BACKENDS
-    from duelbench.handover.handing import hand_over
-    from duelbench.keys import Measure, Settings, Setup, Workload
+    from duelbench.catalog.frameworks import OWN_BACKENDS
+    from duelbench.core.cells import Cell
+    from duelbench.core.keys import Measure, Settings, Setup, Workload
+    from duelbench.deploy.handing import hand_over
     from duelbench.measure.measuring import Observer, measure, open_pool
+    from duelbench.stats.analysis import results_of
 
     setup = Setup(
         framework="torch", backend=f"{OWN_BACKENDS}pytorch.TorchBackend", modes={"none": "eager"},

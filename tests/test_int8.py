@@ -15,7 +15,7 @@ from safetensors.numpy import load_file, save_file
 from tiny_heads import TEXTS
 from tiny_heads import job_for_int8 as job
 
-from duelbench.measure import outputs
+from duelbench.measure.checks import outputs
 
 FUSED, FROZEN = {"fusions": "true"}, {"freezing": "true"}
 #: By the framework and a name: the mode, the dtype and the options.
@@ -31,7 +31,7 @@ SETUPS = {
 }
 LONGFORMER = probe.SMALL["llama"] | {"model_type": "longformer", "attention_window": 4}
 #: Weights beside the graph, as they are past 2 GB.
-AS_IF_LARGE = "import duelbench.worker.graphs as graphs; graphs.MOST_INLINE_BYTES = 0"
+AS_IF_LARGE = "import duelbench.worker.graphs.chain as graphs; graphs.MOST_INLINE_BYTES = 0"
 
 
 @pytest.fixture(scope="module")

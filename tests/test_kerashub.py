@@ -9,8 +9,8 @@ from place import ROOT
 from probe import SMALL, TRANSFORMERS_5, job, lazily, ok, run
 from tiny_families import DECODERS, PLAIN, SAVED
 
-from duelbench.measure.outputs import TOLERANCE, output_error
-from duelbench.records import is_own_name
+from duelbench.core.records import is_own_name
+from duelbench.measure.checks.outputs import TOLERANCE, output_error
 from duelbench.worker.backends.kerashub.families import FAMILIES
 
 STORED = [*SAVED, "in-shards", "pickled"]

@@ -14,9 +14,9 @@ from place import PRESETS, ROOT, scripted
 from duelbench import cli
 from duelbench.config import schema
 from duelbench.config.planning import plan_sweep
-from duelbench.declare import as_text, keys_of
-from duelbench.keys import KEYS, SETUP_KEYS, Model, Setup
-from duelbench.store.folder import open_sweep
+from duelbench.core.declare import as_text, keys_of
+from duelbench.core.keys import KEYS, SETUP_KEYS, Model, Setup
+from duelbench.store.folder.sweep_folder import open_sweep
 
 pytestmark = pytest.mark.usefixtures("offline")
 

@@ -13,9 +13,9 @@ import tiny_heads
 from PIL import Image, ImageOps
 from place import ROOT
 
+from duelbench.catalog.media import IMAGES
 from duelbench.data import folders
 from duelbench.errors import BadInput
-from duelbench.media import IMAGES
 from duelbench.portable import images
 
 

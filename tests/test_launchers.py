@@ -12,12 +12,12 @@ from place import is_alive, scripted, wait_until
 from duelbench.config.launcher import Launcher, changed
 from duelbench.config.planning import plan_sweep
 from duelbench.errors import BadInput, DuelbenchError
-from duelbench.launch import slurm_queue
-from duelbench.launch.order import Order
-from duelbench.launch.queue import State
-from duelbench.launch.slurm_queue import SlurmQueue, with_gpus
-from duelbench.measure import machine
-from duelbench.store.folder import Origin, create_sweep
+from duelbench.measure.host import machine
+from duelbench.store.folder.sweep_folder import Origin, create_sweep
+from duelbench.sweep.launchers import slurm_queue
+from duelbench.sweep.launchers.order import Order
+from duelbench.sweep.launchers.queue import State
+from duelbench.sweep.launchers.slurm_queue import SlurmQueue, with_gpus
 
 local_launchers = pytest.mark.parametrize("name", ["joblib", "submitit_local"])
 
@@ -80,7 +80,7 @@ def test_a_signal_to_a_whole_job_is_not_saved_as_a_crash(here, tmp_path):
     (pids := tmp_path / "pids").mkdir()
     driver = here.start(*scripted("hydra/launcher=joblib", pids=pids, load_ms=600_000))
     job = job_of(pids)
-    (worker,) = (one for one in job.children() if "duelbench.worker.serve" in one.cmdline())
+    (worker,) = (one for one in job.children() if "duelbench.worker.process.serve" in one.cmdline())
     for process in job.children():
         process.terminate()
     wait_until(lambda: not psutil.pid_exists(worker.pid))

@@ -13,19 +13,19 @@ import tiny_heads
 from place import scripted, wait_until
 
 from duelbench.config.planning import plan_sweep
+from duelbench.core.keys import Settings, Setup
+from duelbench.deploy import checking
+from duelbench.deploy.target import filling, free_folder
 from duelbench.errors import BadInput
-from duelbench.handover import checking
-from duelbench.handover.target import filling, free_folder
-from duelbench.keys import Settings, Setup
 from duelbench.measure.measuring import Observer, measure, open_pool
-from duelbench.measure.process import Failure, Limits
+from duelbench.measure.workers.process import Failure, Limits
 
 #: Holds what an export holds halfway through: a pool's folder, and a hidden one in its target.
 EXPORTING = """
 import sys, time
 from pathlib import Path
-from duelbench.handover.target import filling
-from duelbench.keys import Settings
+from duelbench.deploy.target import filling
+from duelbench.core.keys import Settings
 from duelbench.measure.measuring import Observer, open_pool
 
 with open_pool(Settings(), Observer(), None) as pool, filling(Path("deploy")) as partial:

@@ -9,11 +9,13 @@ from place import scripted
 from duelbench.config.planning import plan_sweep
 from duelbench.data.rows import Row, Rows
 from duelbench.errors import BadInput
-from duelbench.measure import outputs
+from duelbench.measure.checks import outputs
 from duelbench.portable import processor
-from duelbench.worker import digest, precision
-from duelbench.worker.graphs import check_probe
-from duelbench.worker.job import Job
+from duelbench.protocol import packing
+from duelbench.protocol.job import Job
+from duelbench.worker import digest
+from duelbench.worker.graphs import precision
+from duelbench.worker.graphs.chain import check_probe
 
 ON_DATA = "model=tiny-bert task=predict data=sample"
 
@@ -89,15 +91,15 @@ def test_the_reference_is_never_lossy(command):
 
 
 def test_the_least_alike_output_decides():
-    theirs = digest.pack({"a": np.array([100.0, 0]), "b": np.array([1.0, 0])})
-    ours = digest.pack({"a": np.array([50.0, 0]), "b": np.array([3.0, 4])})
+    theirs = packing.pack({"a": np.array([100.0, 0]), "b": np.array([1.0, 0])})
+    ours = packing.pack({"a": np.array([50.0, 0]), "b": np.array([3.0, 4])})
     assert outputs.output_cosine(ours, theirs) == pytest.approx(0.6)
-    assert outputs.output_cosine(digest.pack({"a": np.zeros(2), "b": np.ones(2)}), theirs) == 0
+    assert outputs.output_cosine(packing.pack({"a": np.zeros(2), "b": np.ones(2)}), theirs) == 0
 
 
 def test_a_generator_of_other_words_is_unlike_however_alike_its_sorted_logits_are():
     def generated(logits):
-        return digest.pack(digest.generation(logits.argmax(axis=-1), logits))
+        return packing.pack(digest.generation(logits.argmax(axis=-1), logits))
 
     chance = np.random.default_rng(0)
     logits = 3 * chance.standard_normal((2, 5, 1000)) - 80

@@ -2,9 +2,10 @@ import math
 
 import pytest
 
-from duelbench.keys import Setup
-from duelbench.measure import environment, lock, machine, pool, processor
-from duelbench.measure.log import Log
+from duelbench.core.keys import Setup
+from duelbench.measure.host import lock, machine, processor
+from duelbench.measure.workers import environment, pool
+from duelbench.measure.workers.log import Log
 
 
 def tree(root, files):

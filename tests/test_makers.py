@@ -9,12 +9,13 @@ import tiny_media
 import tiny_odd
 from tiny_odd import LIMIT, TEXTS
 
-from duelbench.analysis import results_of
 from duelbench.catalog.heads import HEADS
 from duelbench.config.planning import plan_sweep
-from duelbench.measure import machine, makers
+from duelbench.measure.checks import makers
+from duelbench.measure.checks.verifying import difference
+from duelbench.measure.host import machine
 from duelbench.measure.measuring import Observer, measure
-from duelbench.measure.verifying import difference
+from duelbench.stats.analysis import results_of
 
 QUICK = ["measure.samples=1", "measure.warmup=0", "time_rows=1", "threads=1"]
 ENCODE, CROSS = "SentenceTransformer.encode", "CrossEncoder.predict"
@@ -211,7 +212,7 @@ def test_any_other_answer_differs_and_is_never_quoted(ours, theirs):
 def test_every_head_that_can_be_handed_over_has_the_code_that_it_names():
     from place import ROOT
 
-    source = (ROOT / "src/duelbench/worker/makers.py").read_text()
+    source = (ROOT / "src/duelbench/worker/models/makers.py").read_text()
     for kind in (kind for kind in HEADS.values() if kind.prints):
         assert f"\ndef {kind.makers}(" in source and kind.judged_by in kind.prints
         assert kind.code.answer and kind.code.decide

@@ -16,7 +16,7 @@ from scipy.signal import resample_poly
 from tiny_media import COUNT, KINDS, NEW_TOKENS, job
 
 from duelbench.data.rows import Row
-from duelbench.measure import agreement, outputs
+from duelbench.measure.checks import agreement, outputs
 from duelbench.portable.speech import words_of
 
 PLAIN = {"torch": "eager", "tf": "graph", "ort": "graph", "openvino": "graph", "torch5": "eager"}

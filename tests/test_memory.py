@@ -6,7 +6,7 @@ import psutil
 import pytest
 from place import scripted
 
-from duelbench.measure import machine
+from duelbench.measure.host import machine
 
 
 @pytest.fixture

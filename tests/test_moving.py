@@ -14,9 +14,9 @@ from place import PRESETS, ROOT, Place, free_port, scripted
 from synthetic import published, sweep_in
 
 from duelbench.store import moving
-from duelbench.store.connection import MlflowClient, connect
-from duelbench.store.finding import remember, store_of, sweep_named
-from duelbench.store.folder import open_sweep
+from duelbench.store.folder.finding import remember, store_of, sweep_named
+from duelbench.store.folder.sweep_folder import open_sweep
+from duelbench.store.mlflow.connection import MlflowClient, connect
 
 
 def state_of(folder):

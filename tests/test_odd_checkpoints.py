@@ -8,7 +8,7 @@ import shared
 import warm
 from probe import SMALL, job, lazily, ok
 
-from duelbench.measure.outputs import output_error
+from duelbench.measure.checks.outputs import output_error
 
 SIZES = {key: value for key, value in SMALL["llama"].items() if key != "model_type"}
 DECODER = SIZES | {"num_key_value_heads": 2}

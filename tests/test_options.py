@@ -5,9 +5,9 @@ from place import PRESETS, scripted
 
 from duelbench.config.planning import plan_sweep
 from duelbench.errors import BadInput
-from duelbench.measure import outputs
-from duelbench.measure.process import Failure
-from duelbench.worker import nvidia
+from duelbench.measure.checks import outputs
+from duelbench.measure.workers.process import Failure
+from duelbench.protocol import nvidia
 from duelbench.worker.backend import Unsupported
 
 

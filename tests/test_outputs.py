@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from duelbench import positions
 from duelbench.config.planning import plan_sweep
-from duelbench.inputs import random_ids
-from duelbench.keys import Workload
-from duelbench.measure.outputs import (
+from duelbench.core import max_length
+from duelbench.core.inputs import random_ids
+from duelbench.core.keys import Workload
+from duelbench.measure.checks.outputs import (
     TOLERANCE,
     TRAINING_TOLERANCE,
     check_close,
@@ -14,7 +14,8 @@ from duelbench.measure.outputs import (
     reference_for,
     references_for,
 )
-from duelbench.measure.process import Failure
+from duelbench.measure.workers.process import Failure
+from duelbench.protocol import packing
 from duelbench.worker import digest
 
 LLAMA = {"model_type": "llama", "max_position_embeddings": 2048}
@@ -22,11 +23,11 @@ YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 
 
 
 def hidden(array):
-    return digest.pack({"last_hidden_state": array})
+    return packing.pack({"last_hidden_state": array})
 
 
 def generated(tokens, logits):
-    return digest.pack(digest.generation(np.array([tokens]), [np.array(logits, float)], 3))
+    return packing.pack(digest.generation(np.array([tokens]), [np.array(logits, float)], 3))
 
 
 def test_the_error_is_relative():
@@ -43,14 +44,14 @@ def test_one_wrong_channel_of_a_large_output_is_seen():
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_one_value_that_is_not_finite_is_a_mismatch(bad):
-    values = np.ones(10 * digest.MOST_VALUES)
+    values = np.ones(10 * packing.MOST_VALUES)
     values[12345] = bad
     with pytest.raises(Failure, match="NaN or infinity"):
         check_finite(hidden(values))
 
 
 def trained(**gradients):
-    return digest.pack({"loss": np.array(5.3), "gradients": digest.gradients(gradients.items())})
+    return packing.pack({"loss": np.array(5.3), "gradients": digest.gradients(gradients.items())})
 
 
 def test_gradients_are_compared_by_name_whatever_the_loss():
@@ -78,7 +79,7 @@ def test_gradients_get_the_room_that_correct_ones_need(grid, passes, fails):
 
 
 def test_a_backend_that_gives_the_loss_alone_is_still_checked_on_that():
-    loss_only = digest.pack({"loss": np.array(5.3 * 1.5)})
+    loss_only = packing.pack({"loss": np.array(5.3 * 1.5)})
     assert output_error(loss_only, trained(a=np.ones(3))) == pytest.approx(0.5)
 
 
@@ -149,4 +150,4 @@ def test_checked_ids_differ_from_timed_ones_and_neither_holds_padding(pad_id):
     ],
 )
 def test_the_longest_input(config, longest):
-    assert positions.longest(config) == longest
+    assert max_length.longest(config) == longest

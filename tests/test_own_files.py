@@ -8,7 +8,7 @@ import pytest
 from place import ROOT, scripted
 from synthetic import sweep_in
 
-from duelbench.store.connection import connect
+from duelbench.store.mlflow.connection import connect
 
 
 def plant(*paths):

@@ -7,7 +7,7 @@ from browsing import needs_chromium
 from playwright.sync_api import expect
 from synthetic import FOUR_SETUPS, STUDY, results_for
 
-from duelbench.report.page import page_of
+from duelbench.report.render.page import page_of
 
 pytestmark = [needs_chromium, pytest.mark.charts]
 LONG_ID = "some-organisation/a-model-with-a-very-long-name-finetuned-on-something-english"

@@ -8,11 +8,11 @@ import sys
 import pytest
 from place import ROOT
 
-from duelbench.cells import heats_of
 from duelbench.config import stored
 from duelbench.config.planning import plan_sweep
+from duelbench.core.cells import heats_of
 from duelbench.errors import BadInput
-from duelbench.report import dry_run
+from duelbench.report.render import dry_run
 
 pytestmark = pytest.mark.usefixtures("offline")
 

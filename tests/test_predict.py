@@ -13,7 +13,7 @@ from tiny_heads import BATCHINGS, KINDS, TEXTS, job
 
 import duelbench
 from duelbench.data.rows import Row
-from duelbench.measure import agreement, outputs
+from duelbench.measure.checks import agreement, outputs
 
 PLAIN = {"torch": "eager", "tf": "graph", "ort": "graph", "openvino": "graph"}
 COMPILED = {"torch": ("torchscript", "compile"), "tf": ("eager", "xla"), "ort": (), "openvino": ()}

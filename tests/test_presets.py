@@ -5,7 +5,7 @@ import pytest
 from duelbench.config import stored
 from duelbench.config.planning import plan_sweep
 from duelbench.errors import BadInput
-from duelbench.launch.slurm_queue import with_memory
+from duelbench.sweep.launchers.slurm_queue import with_memory
 
 SMALLER = "defaults: [gpt2]\nconfig:\n  n_layer: 2\n"
 

@@ -8,9 +8,9 @@ import sys
 import pytest
 from place import scripted
 
-from duelbench.launch.order import Order
 from duelbench.measure import activities
 from duelbench.measure.activities import Activities, Narration
+from duelbench.sweep.launchers.order import Order
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def test_what_a_job_is_doing_reaches_the_submitters_log(here, monkeypatch):
     def with_short_silences(order, **how):
         *_, path, where = plain(order, **how)
         program = (
-            "from duelbench.launch import node; node.Narration.EVERY_S = 0.3; "
+            "from duelbench.sweep.launchers import node; node.Narration.EVERY_S = 0.3; "
             f"node.main({path!r}, {where!r})"
         )
         return [sys.executable, "-c", program]

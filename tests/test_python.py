@@ -15,7 +15,7 @@ from place import PRESETS, scripted
 
 import duelbench
 from duelbench.config.planning import plan_sweep
-from duelbench.inputs import Inputs
+from duelbench.core.inputs import Inputs
 from duelbench.measure.measuring import measure
 
 

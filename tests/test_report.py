@@ -11,10 +11,11 @@ from place import scripted
 from synthetic import FOUR_SETUPS, results_for, sweep_in
 
 import duelbench
-from duelbench.report import answer, digits, terminal
-from duelbench.report.payoff import payoff_of
-from duelbench.results import Timing
-from duelbench.store import runs
+from duelbench.core.results import Timing
+from duelbench.report.content import answer, digits
+from duelbench.report.content.payoff import payoff_of
+from duelbench.report.render import terminal
+from duelbench.store.mlflow import runs
 
 HOSTILE = "=<b>[red]x|y*$a$\x1b"
 

@@ -6,8 +6,8 @@ import pytest
 import yaml
 from place import scripted
 
-from duelbench.report import digits
-from duelbench.store.connection import MlflowClient
+from duelbench.report.content import digits
+from duelbench.store.mlflow.connection import MlflowClient
 
 
 def reruns(here):

@@ -4,8 +4,8 @@ import shutil
 import pytest
 from place import Place, scripted, wait_until
 
-from duelbench.measure import machine
-from duelbench.store.folder import open_sweep
+from duelbench.measure.host import machine
+from duelbench.store.folder.sweep_folder import open_sweep
 
 
 @pytest.fixture

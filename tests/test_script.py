@@ -19,14 +19,14 @@ import tiny_media
 import tiny_odd
 from tiny_odd import LIMIT, TEXTS
 
-from duelbench.analysis import results_of
 from duelbench.catalog.heads import HEADS
 from duelbench.config.planning import plan_sweep
-from duelbench.handover.handing import hand_over
-from duelbench.handover.inlining import inlined
+from duelbench.deploy.handing import hand_over
+from duelbench.deploy.inlining import inlined
 from duelbench.measure.measuring import Observer, measure, open_pool
-from duelbench.measure.process import Failure
+from duelbench.measure.workers.process import Failure
 from duelbench.portable.processor import safe_weight_bits
+from duelbench.stats.analysis import results_of
 
 pytestmark = pytest.mark.slow
 QUICK = ["task=predict", "measure.samples=1", "measure.warmup=0", "threads=1"]

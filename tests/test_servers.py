@@ -18,7 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from place import free_port, scripted
 
-from duelbench.secrecy import credentials_in, shown
+from duelbench.core.secrecy import credentials_in, shown
 from duelbench.store.address import resolve_uri
 
 USER, PASSWORD = "me@corp", "s3cr/et@s3cr:et"

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from duelbench.keys import Workload
-from duelbench.results import Estimate, Sample
+from duelbench.core.keys import Workload
+from duelbench.core.results import Estimate, Sample
 from duelbench.stats import drift, latency, paired, shares
 from duelbench.stats.intervals import median_of
 from duelbench.stats.overall import overall_speedup

@@ -12,7 +12,7 @@ import pytest
 import yaml
 from place import PRESETS, scripted
 
-from duelbench.measure import machine
+from duelbench.measure.host import machine
 
 
 @pytest.mark.slow

@@ -13,9 +13,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from duelbench.core.keys import Workload
 from duelbench.data import json_tables, lines, rows, workbooks
 from duelbench.errors import BadInput
-from duelbench.keys import Workload
 
 TEXTS = ["NA", "null", "007", 'é, "so"; or|\nit goes']
 TABLE = [["text", "label"], *([text, number % 2] for number, text in enumerate(TEXTS))]

@@ -5,9 +5,14 @@ import pytest
 from place import PRESETS, ROOT
 from probe import TRANSFORMERS_5, job, ok, run
 
-from duelbench.measure.outputs import TOLERANCE, TRAINING_TOLERANCE, check_finite, output_error
-from duelbench.store.cellfiles import samples_in
-from duelbench.worker import training
+from duelbench.measure.checks.outputs import (
+    TOLERANCE,
+    TRAINING_TOLERANCE,
+    check_finite,
+    output_error,
+)
+from duelbench.store.folder.cellfiles import samples_in
+from duelbench.worker.models import training
 
 SHAPES = {"forward": [(2, 8), (1, 13)], "train": [(2, 8)], "generate": [(2, 8, 5)]}
 F32, BF16, F16 = "float32", "bfloat16", "float16"

@@ -19,8 +19,8 @@ from place import Place, free_port, wait_until
 import duelbench
 from duelbench.commands import tune
 from duelbench.measure.building import Built
-from duelbench.measure.process import Failure
-from duelbench.store.connection import MlflowClient
+from duelbench.measure.workers.process import Failure
+from duelbench.store.mlflow.connection import MlflowClient
 from duelbench.tuning import candidates
 
 _chance = random.Random(1)

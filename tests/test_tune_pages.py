@@ -16,19 +16,19 @@ from place import ROOT
 from playwright.sync_api import expect
 from synthetic import measurements_for
 
-from duelbench.analysis import results_of
-from duelbench.cells import Plan
-from duelbench.commands.run_sweep import store_opener
-from duelbench.commands.tune_model import with_logged_model
-from duelbench.commands.tune_stages import Stages
-from duelbench.decision import Decision, Wishes
-from duelbench.report import tune_races
-from duelbench.report.page import page_of
+from duelbench.core.cells import Plan
+from duelbench.core.decision import Decision, Wishes
+from duelbench.report.content import tune_races
+from duelbench.report.render.page import page_of
+from duelbench.stats.analysis import results_of
 from duelbench.stats.shares import exact_share
-from duelbench.store.connection import MlflowClient
-from duelbench.store.folder import Origin, create_sweep, open_sweep
+from duelbench.store.folder.sweep_folder import Origin, create_sweep, open_sweep
+from duelbench.store.mlflow.connection import MlflowClient
+from duelbench.sweep.runner import store_opener
 from duelbench.tuning.choosing import ranked
 from duelbench.tuning.figures import Stage
+from duelbench.tuning.model_logging import with_logged_model
+from duelbench.tuning.stages import Stages
 
 pytestmark = [pytest.mark.slow, pytest.mark.charts]
 PLAIN, ORT, ORT8 = "torch-eager", "ort-graph", "ort-graph-int8"

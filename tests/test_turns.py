@@ -6,9 +6,9 @@ from collections import Counter
 
 import pytest
 
-from duelbench.keys import Measure
+from duelbench.core.keys import Measure
+from duelbench.core.results import Estimate
 from duelbench.measure import stopping, turns
-from duelbench.results import Estimate
 from duelbench.stats import paired
 from duelbench.stats.intervals import is_within
 from duelbench.stats.paired import verdict

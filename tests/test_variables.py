@@ -10,9 +10,9 @@ from place import scripted
 from synthetic import sweep_in
 
 from duelbench.config.planning import plan_sweep
+from duelbench.core.records import is_own_name
 from duelbench.errors import BadInput
-from duelbench.measure import lock
-from duelbench.records import is_own_name
+from duelbench.measure.host import lock
 
 
 def variables(*arguments):

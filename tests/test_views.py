@@ -9,9 +9,9 @@ import pytest
 from browsing import links_in
 from synthetic import FOUR_SETUPS, STUDY, published, results_for, sweep_in
 
-from duelbench.colours import colours_of, distance
-from duelbench.store import chart_lines, columns, experiment, rerun_order, views
-from duelbench.store.connection import MlflowClient, MlflowException
+from duelbench.core.colours import colours_of, distance
+from duelbench.store.mlflow import chart_lines, columns, experiment, rerun_order, views
+from duelbench.store.mlflow.connection import MlflowClient, MlflowException
 
 NOTE, VIEW = "mlflow.note.content", "mlflow.sharedViewState."
 

@@ -12,14 +12,15 @@ from own_code import NET, OWN, QUICKLY
 from place import PRESETS, is_alive, scripted, wait_until
 
 from duelbench.config.planning import plan_sweep
-from duelbench.measure import exporters, machine
+from duelbench.measure.host import machine
+from duelbench.measure.workers import exporters
 
 #: An exporter's module and a backend that calls it, neither of which needs a framework.
 HELPING = """
 import ctypes, os, signal, sys, threading, time
 from pathlib import Path
 
-from duelbench.worker import helpers
+from duelbench.worker.process import helpers
 from scripted import Forked
 
 FOLDER = Path(__file__).parent

@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 from place import FRAMEWORK_YAMLS
 from synthetic import FOUR_SETUPS, measurements_for, results_for
 
-from duelbench.analysis import results_of
-from duelbench.colours import colour_of, colours_of
-from duelbench.report import answer, digits, terminal, wording
-from duelbench.report.markdown import markdown_of
-from duelbench.report.page import page_of
-from duelbench.results import Estimate
+from duelbench.core.colours import colour_of, colours_of
+from duelbench.core.results import Estimate
+from duelbench.report.content import answer, digits, wording
+from duelbench.report.render import terminal
+from duelbench.report.render.markdown import markdown_of
+from duelbench.report.render.page import page_of
+from duelbench.stats.analysis import results_of
 
 CLOSE = re.compile(r"\btied?\b|too close|as fast as")
 RATIOS = st.floats(-12, 12).map(lambda exponent: 2**exponent)

@@ -9,7 +9,7 @@ _TINY_BERT = {"model_type": "bert", "vocab_size": 9, "hidden_size": 4, "num_atte
 
 
 def libraries(*names):
-    from duelbench.worker import telemetry
+    from duelbench.protocol import telemetry
 
     os.environ.update(telemetry.switches())
     for name in names:
@@ -23,19 +23,23 @@ def transformers_on_pytorch():
 
 def makers():
     """For a process that answers rows with a pipeline or with sentence-transformers."""
-    libraries("duelbench.worker.session", "duelbench.worker.makers")
-    sys.modules["duelbench.worker.makers"].quirks.import_without_torchao()
+    libraries("duelbench.worker.process.session", "duelbench.worker.models.makers")
+    sys.modules["duelbench.worker.models.makers"].quirks.import_without_torchao()
     libraries("transformers.pipelines", "sentence_transformers")
 
 
 def preprocessors():
     """For a process that only turns rows into batches."""
-    libraries("duelbench.worker.session", "duelbench.worker.encoding", "duelbench.worker.survey")
+    libraries(
+        "duelbench.worker.process.session",
+        "duelbench.worker.inputs.encoding",
+        "duelbench.worker.models.survey",
+    )
     _import_auto_classes()
 
 
 def exporter(module):
-    libraries("duelbench.worker.helpers", module)
+    libraries("duelbench.worker.process.helpers", module)
     sys.modules[module].import_ahead()
     from torch.onnx._constants import ONNX_DEFAULT_OPSET
     from torch.onnx._internal.exporter._registration import ONNXRegistry
@@ -47,9 +51,9 @@ def exporter(module):
 
 def backend(name, is_for_a_module, compiles):
     """By the requests that a worker's own parent gets, so that it imports just what that would."""
-    from duelbench.frameworks import declaration_of
-    from duelbench.keys import Setup
-    from duelbench.worker.session import Session
+    from duelbench.catalog.frameworks import declaration_of
+    from duelbench.core.keys import Setup
+    from duelbench.worker.process.session import Session
 
     mode = declaration_of(Setup(backend=name)).modes[0]
     job = {"backend": name, "mode": mode, "scratch": ""}
@@ -57,7 +61,7 @@ def backend(name, is_for_a_module, compiles):
         Session().import_backend(**job, module="net:build")
     else:
         Session().import_model(**job, config=_TINY_BERT)
-        importlib.import_module("duelbench.worker.encoding")
+        importlib.import_module("duelbench.worker.inputs.encoding")
         _import_auto_classes()
     if compiles:
         _compile_once()

@@ -13,12 +13,12 @@ from types import SimpleNamespace
 
 import warm
 
-from duelbench.booting import boot_command
-from duelbench.frameworks import OWN_BACKENDS, exporter_of
-from duelbench.measure import exporters, process
-from duelbench.measure.makers import Makers
-from duelbench.measure.pool import Pool
-from duelbench.measure.worker import Worker
+from duelbench.catalog.frameworks import OWN_BACKENDS, exporter_of
+from duelbench.measure.checks.makers import Makers
+from duelbench.measure.workers import exporters, process
+from duelbench.measure.workers.pool import Pool
+from duelbench.measure.workers.worker import Worker
+from duelbench.protocol.booting import boot_command
 
 #: The warm-up for a process that is started now.
 _warm_up = contextvars.ContextVar("warm_up", default=None)
@@ -60,7 +60,7 @@ def _for_an_encoder(cell):
     if not cell.workload.module:
         return ["preprocessors"]
     framework = "keras" if cell.setup.framework == "tf" else "torch"
-    return ["libraries", "duelbench.worker.session", framework]
+    return ["libraries", "duelbench.worker.process.session", framework]
 
 
 def _for_an_exporter(cell):

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from duelbench import cli
-from duelbench.commands.sweep import start
 from duelbench.config.planning import plan_sweep
+from duelbench.core.keys import Tracking
 from duelbench.errors import BadInput
-from duelbench.keys import Tracking
-from duelbench.report.rows import COLUMNS, rows_of
+from duelbench.report.content.rows import COLUMNS, rows_of
 from duelbench.store.sources import read_source
+from duelbench.sweep.starting import start
 
 
 def run(*overrides: str) -> Any:

@@ -10,8 +10,8 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from duelbench.core.keys import SETUP_KEYS, SWEEP_KEYS, WORKLOAD_KEYS
 from duelbench.errors import BadInput, DuelbenchError, nearest
-from duelbench.keys import SETUP_KEYS, SWEEP_KEYS, WORKLOAD_KEYS
 from duelbench.version import __version__
 
 _COMMANDS = {

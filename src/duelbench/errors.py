@@ -4,7 +4,7 @@ import difflib
 import errno
 from collections.abc import Iterable
 
-from duelbench.secrecy import without_passwords
+from duelbench.core.secrecy import without_passwords
 
 
 class DuelbenchError(Exception):

@@ -2,7 +2,8 @@
 
 Agreement, the check against outside code, the handed-over script, its README and its MLflow
 signature all follow from a declaration here. A new kind also needs the two pieces of code that
-its declaration names: a module of ``duelbench.portable``, and a function of ``worker/makers.py``.
+its declaration names: a module of ``duelbench.portable``, and a function of
+``worker/models/makers.py``.
 """
 
 import enum
@@ -51,7 +52,7 @@ class HeadKind:
     is_per_token: bool = False
     #: The module of ``duelbench.portable`` that turns its outputs into answers.
     module: str = ""
-    #: The function of ``worker/makers.py`` that loads the code which its users run today.
+    #: The function of ``worker/models/makers.py`` that loads the code which its users run today.
     makers: str = ""
     #: The fields of an answer, with their types, and the one that agreement goes by.
     prints: Mapping[str, Any] = field(default_factory=dict)

@@ -6,9 +6,9 @@ import shlex
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from duelbench.core.keys import Tracking
+from duelbench.core.secrecy import shown
 from duelbench.errors import BadInput
-from duelbench.keys import Tracking
-from duelbench.secrecy import shown
 
 T = TypeVar("T")
 

@@ -6,15 +6,16 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 
-from duelbench import parsers
 from duelbench.commands.arguments import parsed, split_overrides, store_named
+from duelbench.core import parsers
+from duelbench.core.results import Result
 from duelbench.errors import BadInput, DuelbenchError
-from duelbench.report import regression, terminal
-from duelbench.report.benchmark_json import json_of
-from duelbench.report.comparison import Comparison
-from duelbench.report.markdown import markdown_of_comparison, markdown_of_refusal
-from duelbench.report.regression import Change, Growth, Limits
-from duelbench.results import Result
+from duelbench.gate import regression
+from duelbench.gate.benchmark_json import json_of
+from duelbench.gate.comparison import Comparison
+from duelbench.gate.regression import Change, Growth, Limits
+from duelbench.report.render import terminal
+from duelbench.report.render.markdown import markdown_of_comparison, markdown_of_refusal
 from duelbench.store.sources import Source, read_source
 
 _BOTH_SIDES = "git_ref=old,new or python=old,new"

@@ -6,23 +6,23 @@ from argparse import Namespace
 from dataclasses import replace
 from pathlib import Path
 
-from duelbench.cells import Cell
 from duelbench.commands.arguments import run_id_in, split_overrides, store_named
-from duelbench.commands.progress import Narrator
 from duelbench.config import paths, schema, stored
 from duelbench.config.variables import check_variables
+from duelbench.core.cells import Cell
+from duelbench.core.keys import Settings
+from duelbench.core.results import Result, percent_of
+from duelbench.deploy.handing import hand_over, refusal_of
+from duelbench.deploy.target import free_folder
 from duelbench.errors import BadInput, DuelbenchError
-from duelbench.handover.handing import hand_over, refusal_of
-from duelbench.handover.target import free_folder
-from duelbench.keys import Settings
-from duelbench.measure import lock
-from duelbench.measure.environment import threads_of
+from duelbench.measure.host import lock
 from duelbench.measure.measuring import open_pool
-from duelbench.measure.process import Failure
-from duelbench.report import digits, likeness, wording
-from duelbench.report.terminal import printable
-from duelbench.results import Result, percent_of
+from duelbench.measure.workers.environment import threads_of
+from duelbench.measure.workers.process import Failure
+from duelbench.report.content import digits, likeness, wording
+from duelbench.report.render.terminal import printable
 from duelbench.store.address import resolve_uri
+from duelbench.sweep.progress import Narrator
 
 #: Keys of this machine, which a run does not store.
 _OWN_KEYS = ("cache_dir", "cache_limit", "lock_dir")
@@ -36,7 +36,7 @@ def main(options: Namespace) -> int:
     folder, pairs = free_folder(words[1]), [word.partition("=") for word in overrides]
     own = {key: schema.parse(key, value) for key, _, value in pairs if key in _OWN_KEYS}
     tracking = store_named([w for w in overrides if w.partition("=")[0] not in own], "export")
-    from duelbench.store import runs
+    from duelbench.store.mlflow import runs
 
     reader = runs.Reader(resolve_uri(tracking.uri))
     result, document = runs.result_of(run := reader.cell(run_id)), reader.config_of(run)

@@ -5,14 +5,15 @@ import sys
 from argparse import Namespace
 from dataclasses import replace
 
-from duelbench.commands import sweep
 from duelbench.commands.arguments import split_overrides
 from duelbench.commands.compare import conclude, errors_in_document, limits_in
-from duelbench.config.gate_plan import plan_gate
+from duelbench.commands.sweep import preview
+from duelbench.core.keys import Tracking
 from duelbench.errors import BadInput
-from duelbench.keys import Tracking
-from duelbench.report import regression
+from duelbench.gate import regression
+from duelbench.gate.plan import plan_gate
 from duelbench.store.sources import read_source
+from duelbench.sweep import starting
 
 _USUAL_THRESHOLD = 0.10
 
@@ -34,10 +35,10 @@ def _gate(options: Namespace) -> int:
     threshold = _USUAL_THRESHOLD if limits.slower is None else limits.slower
     planned = plan_gate(refs[0], overrides, options.config_dir, threshold)
     if options.dry_run:
-        return sweep.preview(planned)
+        return preview(planned)
     # The comparison takes the place of a sweep's usual tables.
-    _, folder = sweep.start(planned, options.typed, output=io.StringIO())
-    from duelbench.commands.run_sweep import near
+    _, folder = starting.start(planned, options.typed, output=io.StringIO())
+    from duelbench.sweep.runner import near
 
     print(f"Sweep: {near(folder)}", file=sys.stderr)
     source = read_source(folder, None, Tracking())

@@ -8,15 +8,16 @@ from argparse import Namespace
 from pathlib import Path
 from typing import TextIO
 
-from duelbench import parsers
 from duelbench.commands.arguments import one_sweep, parsed
+from duelbench.core import parsers
 from duelbench.errors import BadInput
-from duelbench.report import budget, terminal
-from duelbench.report.csv_file import csv_of
-from duelbench.report.markdown import markdown_of
-from duelbench.report.rows import Row, rows_of
-from duelbench.report.sections import sections_of
-from duelbench.store.ownership import write_reports
+from duelbench.report.content import budget
+from duelbench.report.content.rows import Row, rows_of
+from duelbench.report.content.sections import sections_of
+from duelbench.report.render import terminal
+from duelbench.report.render.csv_file import csv_of
+from duelbench.report.render.markdown import markdown_of
+from duelbench.store.folder.ownership import write_reports
 from duelbench.store.sources import Source, read_source
 
 _BY_SUFFIX = {
@@ -91,7 +92,7 @@ def _write(file: TextIO, kind: str, source: Source, limits: budget.Budget) -> No
         if source.decision:
             terminal.print_decision(console, source.decision)
     elif kind == "html":
-        from duelbench.report.page import page_of
+        from duelbench.report.render.page import page_of
 
         file.write(page_of(results, limits, source.gaps, source.decision).html)
     elif kind == "markdown":

@@ -4,12 +4,13 @@ from argparse import Namespace
 from dataclasses import replace
 from typing import Any
 
-from duelbench.commands import sweep
 from duelbench.commands.arguments import run_id_in, split_overrides
+from duelbench.commands.sweep import preview
 from duelbench.config.rerun_plan import Original, plan_rerun, read_tracking
+from duelbench.core.keys import Tracking
 from duelbench.errors import BadInput
-from duelbench.keys import Tracking
 from duelbench.store.address import resolve_uri
+from duelbench.sweep import starting
 
 
 def main(options: Namespace) -> int:
@@ -22,7 +23,7 @@ def main(options: Namespace) -> int:
     run_ids = list(map(run_id_in, run_ids))
     tracking = read_tracking(overrides, options.config_dir)
     uri = resolve_uri(tracking.uri)
-    from duelbench.store import runs
+    from duelbench.store.mlflow import runs
 
     reader = runs.Reader(uri, tracking.experiment if options.filter else None)
     selected: list[Any] = [reader.cell(run_id) for run_id in dict.fromkeys(run_ids)]
@@ -41,6 +42,6 @@ def main(options: Namespace) -> int:
     experiment = tracking.experiment or reader.experiment_of(selected[0])
     planned = replace(planned, plan=replace(planned.plan, tracking=Tracking(uri, experiment)))
     if options.dry_run:
-        return sweep.preview(planned)
+        return preview(planned)
     repeated = {cell.rerun_of: old[cell.rerun_of] for cell in planned.plan.cells if cell.rerun_of}
-    return sweep.start(planned, options.typed, repeated)[0]
+    return starting.start(planned, options.typed, repeated)[0]

@@ -5,18 +5,18 @@ from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import replace
 
-from duelbench.cells import Cell
 from duelbench.commands.arguments import one_sweep
-from duelbench.commands.streams import outliving_readers
 from duelbench.config import data_keys, launcher, paths, stored
 from duelbench.config.variables import check_variables
+from duelbench.core.cells import Cell
+from duelbench.core.secrecy import without_password
 from duelbench.errors import BadInput
-from duelbench.launch.sameness import SameEquipment, Scope
-from duelbench.launch.watch import check_can_launch, slurm_jobs_at_work
-from duelbench.secrecy import without_password
 from duelbench.store import address
-from duelbench.store.finding import last_stage, latest_here, store_of
-from duelbench.store.folder import Sweep, open_sweep
+from duelbench.store.folder.finding import last_stage, latest_here, store_of
+from duelbench.store.folder.sweep_folder import Sweep, open_sweep
+from duelbench.sweep.environment_check import SameEquipment, Scope
+from duelbench.sweep.launchers.watch import check_can_launch, slurm_jobs_at_work
+from duelbench.sweep.streams import outliving_readers
 
 
 @outliving_readers()
@@ -53,7 +53,7 @@ def main(options: Namespace) -> int:
         if contents.begun:
             kept = sum(so_far.sets for so_far in contents.begun.values())
             print(f"Their races' {kept} finished sets of processes are kept.", file=sys.stderr)
-        from duelbench.commands.run_sweep import run_sweep, store_opener
+        from duelbench.sweep.runner import run_sweep, store_opener
 
         experiment = tracking.experiment or sweep.plan.tracking.experiment
         open_store = store_opener(uri, experiment, None if tracking.experiment else sweep)

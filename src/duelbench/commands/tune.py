@@ -13,34 +13,35 @@ from typing import TextIO
 import psutil
 from rich.console import Console
 
-from duelbench import parsers
-from duelbench.cells import Cell
-from duelbench.commands import sweep
 from duelbench.commands.arguments import parsed
-from duelbench.commands.progress import Narrator
-from duelbench.commands.run_sweep import near, ui_command
-from duelbench.commands.streams import outliving_readers
-from duelbench.commands.tune_model import with_logged_model
-from duelbench.commands.tune_stages import Stages, new_home
-from duelbench.decision import DECISION, Candidate, Decision, StoredRace, Wishes
+from duelbench.core import parsers
+from duelbench.core.cells import Cell
+from duelbench.core.decision import DECISION, Candidate, Decision, StoredRace, Wishes
+from duelbench.core.results import Result
+from duelbench.deploy.handing import Handover, hand_over
+from duelbench.deploy.target import free_folder
 from duelbench.errors import BadInput, DuelbenchError, StoreError
-from duelbench.handover.handing import Handover, hand_over
-from duelbench.handover.target import free_folder
-from duelbench.measure import lock
+from duelbench.measure.host import lock
 from duelbench.measure.measuring import open_pool
-from duelbench.measure.process import Failure
-from duelbench.report import digits, places, recommendation, terminal
-from duelbench.results import Result
+from duelbench.measure.workers.process import Failure
+from duelbench.report.content import digits, places, recommendation
+from duelbench.report.render import terminal
+from duelbench.sweep import starting
+from duelbench.sweep.progress import Narrator
+from duelbench.sweep.runner import near, ui_command
+from duelbench.sweep.streams import outliving_readers
 from duelbench.tuning.choosing import Ranked, ranked, without_a_pick
 from duelbench.tuning.confirming import confirmed
 from duelbench.tuning.course import Course
 from duelbench.tuning.field import field_of
 from duelbench.tuning.figures import Stage
 from duelbench.tuning.ledger import Ledger
+from duelbench.tuning.model_logging import with_logged_model
 from duelbench.tuning.rivals import why_undecided
 from duelbench.tuning.schedule import Schedule
 from duelbench.tuning.search import searched
 from duelbench.tuning.space import Space, space_of
+from duelbench.tuning.stages import Stages, new_home
 
 _FEWEST_MINUTES = 1
 
@@ -76,11 +77,11 @@ def tune(options: Namespace, spent_s: float = 0, output: TextIO | None = None) -
     target = None if options.output is None else free_folder(options.output)
     space = space_of(options.arguments, options.config_dir, wishes)
     planned, settings = space.planned, space.planned.plan.settings
-    opening = sweep.opening_of(planned, options.typed)
+    opening = starting.opening_of(planned, options.typed)
     clock = Schedule(started, wishes.minutes * 60)
     with (
         new_home(planned) as home,
-        sweep.in_environment(planned.secrets),
+        starting.in_environment(planned.secrets),
         _turn_on_the_machine(space, clock),
         open_pool(settings, Narrator(), home) as pool,
     ):

@@ -8,20 +8,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from duelbench.commands import ui_server
 from duelbench.commands.arguments import one_sweep
+from duelbench.core.results import Result
+from duelbench.core.secrecy import HIDDEN, without_password
 from duelbench.errors import BadInput, StoreError
-from duelbench.report.terminal import printable
-from duelbench.results import Result
-from duelbench.secrecy import HIDDEN, without_password
+from duelbench.report.render.terminal import printable
 from duelbench.store import address
-from duelbench.store.finding import SIGNPOSTS, folder_with_id, store_of, sweep_named, sweeps_here
-from duelbench.store.folder import Sweep, open_sweep
-from duelbench.store.ownership import write_reports
+from duelbench.store.folder.finding import (
+    SIGNPOSTS,
+    folder_with_id,
+    store_of,
+    sweep_named,
+    sweeps_here,
+)
+from duelbench.store.folder.ownership import write_reports
+from duelbench.store.folder.sweep_folder import Sweep, open_sweep
 from duelbench.store.sources import RUN_ID
+from duelbench.ui import server as ui_server
 
 if TYPE_CHECKING:
-    from duelbench.store.runs import Reader
+    from duelbench.store.mlflow.runs import Reader
 
 
 @dataclass(frozen=True)
@@ -39,7 +45,7 @@ def main(options: Namespace) -> int:
     uri = address.resolve_uri(tracking.uri or (store_of(sweep) if sweep else None))
     if sweep:
         _import(sweep, uri, tracking.experiment)
-    from duelbench.store.runs import Reader
+    from duelbench.store.mlflow.runs import Reader
 
     reader = Reader(uri, tracking.experiment)
     if not sweep and name and RUN_ID.fullmatch(name.lower()):
@@ -73,15 +79,15 @@ def _local_sweep(name: str | None) -> Sweep | None:
 
 def _import(sweep: Sweep, uri: str, experiment: str | None) -> None:
     """Upload a folder that has arrived without its store. That runs nothing which it names."""
-    from duelbench.store import runs
+    from duelbench.store.mlflow import runs
 
     store = address.sqlite_path(uri)
     if (not store or os.path.exists(store)) and runs.Reader(uri).has_run_of(sweep.id):
         return
     if sweep.is_claimed() or not (contents := sweep.read()).saved:  # its driver uploads it
         return
-    from duelbench.commands.run_sweep import publish, store_opener
     from duelbench.report.files import report_files
+    from duelbench.sweep.runner import publish, store_opener
 
     print(f"Importing {sweep.folder} into {without_password(uri)}.", file=sys.stderr)
     reports = report_files(
@@ -93,8 +99,8 @@ def _import(sweep: Sweep, uri: str, experiment: str | None) -> None:
 
 def _prepared(reader: "Reader", sweep_id: str) -> _Shown | None:
     """Saves the sweep's views, which an old sweep no longer has, or never had."""
-    from duelbench.store import experiment, runs
-    from duelbench.store.links import MOST_COMPARED, Links
+    from duelbench.store.mlflow import experiment, runs
+    from duelbench.store.mlflow.links import MOST_COMPARED, Links
 
     found = reader.matching(runs.of_sweep(sweep_id))
     if not (cells := list(filter(runs.is_cell, found))):
@@ -124,7 +130,7 @@ def _prepared(reader: "Reader", sweep_id: str) -> _Shown | None:
 
 def _report_file(reader: "Reader", results: list[Result]) -> str:
     """Somebody else's server hands out a page only as a download, or inside its own frame."""
-    from duelbench.report.page import page_of
+    from duelbench.report.render.page import page_of
     from duelbench.store.sources import gaps_in
 
     path = SIGNPOSTS / f"{results[0].sweep}.html"

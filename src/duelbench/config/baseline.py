@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from duelbench.cells import Cell, races_of
+from duelbench.catalog.frameworks import declaration_of
 from duelbench.config import paths
-from duelbench.declare import Key, as_text, params_of, params_under
+from duelbench.core.cells import Cell, races_of
+from duelbench.core.declare import Key, as_text, params_of, params_under
+from duelbench.core.keys import SETUP_KEYS, WORKLOAD_KEYS
+from duelbench.core.parsers import ALIASES
 from duelbench.errors import BadInput, nearest
-from duelbench.frameworks import declaration_of
-from duelbench.keys import SETUP_KEYS, WORKLOAD_KEYS
-from duelbench.parsers import ALIASES
 
 #: A bare number or flag could mean many things, so only these values need no key.
 _TELLING = (

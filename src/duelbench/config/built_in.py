@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from duelbench.declare import Flat
+from duelbench.core.declare import Flat
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _CHECKOUT = _PACKAGE.parents[1] / "conf"

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterable
 
-from duelbench.cells import Cell
+from duelbench.catalog.media import AUDIO, IMAGES, TEXT
+from duelbench.core.cells import Cell
+from duelbench.core.declare import as_text
+from duelbench.core.keys import KEYS, Workload
 from duelbench.data import rows
-from duelbench.declare import as_text
 from duelbench.errors import BadInput
-from duelbench.keys import KEYS, Workload
-from duelbench.media import AUDIO, IMAGES, TEXT
 
 _NEED_DATA = (
     "columns", "labels", "header", "encoding", "padding", "time_rows", "judge_rows", "skip_rows",

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from duelbench.cells import Cell
+from duelbench.catalog.frameworks import declaration_of, refusal_of
+from duelbench.core.cells import Cell
+from duelbench.core.keys import Setup
 from duelbench.errors import BadInput, nearest
-from duelbench.frameworks import declaration_of, refusal_of
-from duelbench.keys import Setup
 
 
 def with_own_dtypes(cells: Sequence[Cell]) -> tuple[list[Cell], list[str]]:

@@ -21,9 +21,9 @@ from duelbench.config.overrides import (
     too_many,
 )
 from duelbench.config.presets import Composed, Presets, plain
-from duelbench.declare import Flat
+from duelbench.core.declare import Flat
+from duelbench.core.names import hashed
 from duelbench.errors import BadInput, nearest
-from duelbench.names import hashed
 
 _SHAPE_KEYS = ("batch", "seq_len")
 _LONGEST_CHANGES = 60

@@ -11,8 +11,8 @@ from omegaconf import DictConfig, OmegaConf
 
 from duelbench.config.overrides import Overrides
 from duelbench.config.presets import Composed, Presets, plain
+from duelbench.core.secrecy import shown
 from duelbench.errors import BadInput
-from duelbench.secrecy import shown
 
 _WORKING = re.compile(
     r"hydra\.(run\.dir|sweep\.dir|sweeper\.params|launcher|searchpath|output_subdir|mode"

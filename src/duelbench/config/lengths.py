@@ -8,14 +8,14 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from duelbench.booting import boot_command
+from duelbench.catalog.frameworks import OWN_BACKENDS
+from duelbench.catalog.media import TEXT, medium_of
+from duelbench.core.declare import Flat
+from duelbench.core.keys import KEYS
+from duelbench.core.secrecy import HIDDEN
 from duelbench.data import rows
-from duelbench.declare import Flat
 from duelbench.errors import BadInput
-from duelbench.frameworks import OWN_BACKENDS
-from duelbench.keys import KEYS
-from duelbench.media import TEXT, medium_of
-from duelbench.secrecy import HIDDEN
+from duelbench.protocol.booting import boot_command
 
 _PATIENCE_S = 20
 
@@ -74,7 +74,7 @@ class Lengths:
     def _config(self, flat: Flat) -> bytes:
         if os.path.isabs(source := flat["model.source"]):
             return Path(source, "config.json").read_bytes()
-        python, module = flat["python"] or sys.executable, "duelbench.worker.hub_config"
+        python, module = flat["python"] or sys.executable, "duelbench.worker.models.hub_config"
         own = {name: value for name, value in flat["env"].items() if value != HIDDEN}
         return subprocess.run(
             boot_command(python, module, "main", source, flat["revision"] or ""),

@@ -5,11 +5,11 @@ import os
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from duelbench import repository
-from duelbench.cells import Cell, races_of, twin_of
-from duelbench.declare import Flat, as_text
+from duelbench.core import repository
+from duelbench.core.cells import Cell, races_of, twin_of
+from duelbench.core.declare import Flat, as_text
+from duelbench.core.keys import KEYS, WORKING_TREE, Measure
 from duelbench.errors import BadInput
-from duelbench.keys import KEYS, WORKING_TREE, Measure
 
 _OF_A_CHECKPOINT = ("checkpoint", "revision", "weights", "trust_remote_code")
 _EXAMPLE = "module=net:build inputs=net:example"

@@ -16,8 +16,8 @@ from duelbench.config.built_in import leaves_of
 from duelbench.config.preset_files import GLOBAL_GROUPS
 from duelbench.config.presets import Presets
 from duelbench.config.variables import unsweepable_secret
+from duelbench.core.secrecy import HIDDEN, shown
 from duelbench.errors import BadInput
-from duelbench.secrecy import HIDDEN, shown
 
 MOST_CELLS = 100_000
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from duelbench.config import data_keys, module_keys, schema
 from duelbench.config.presets import Presets
-from duelbench.declare import Flat
+from duelbench.core.checkpoint_diagnosis import is_lfs_pointer, what_it_holds
+from duelbench.core.declare import Flat
+from duelbench.core.parsers import ALIASES
 from duelbench.errors import BadInput, nearest
-from duelbench.lookalikes import is_lfs_pointer, what_it_holds
-from duelbench.parsers import ALIASES
 
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 

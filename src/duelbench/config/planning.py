@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from duelbench.cells import Cell, Plan, races_of
 from duelbench.config import baseline, data_keys, grid, hydra_node, module_keys, schema
 from duelbench.config.fitting import with_own_dtypes, with_own_options
 from duelbench.config.launcher import Launcher, launcher_of
@@ -12,11 +11,12 @@ from duelbench.config.overrides import read_overrides
 from duelbench.config.paths import Locator
 from duelbench.config.presets import open_presets
 from duelbench.config.variables import check_variables, without_secrets
-from duelbench.declare import Flat, build, params_of
+from duelbench.core.cells import Cell, Plan, races_of
+from duelbench.core.declare import Flat, build, params_of
+from duelbench.core.keys import KEYS, Measure, Tracking
+from duelbench.core.records import is_own_name
+from duelbench.core.secrecy import scrubbed
 from duelbench.errors import BadInput
-from duelbench.keys import KEYS, Measure, Tracking
-from duelbench.records import is_own_name
-from duelbench.secrecy import scrubbed
 
 
 @dataclass(frozen=True)

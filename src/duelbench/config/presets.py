@@ -24,9 +24,9 @@ from omegaconf.errors import OmegaConfBaseException
 from duelbench.config import schema
 from duelbench.config.built_in import BUILT_IN
 from duelbench.config.preset_files import GLOBAL_GROUPS, PresetFiles
+from duelbench.core.parsers import ALIASES
+from duelbench.core.secrecy import shown
 from duelbench.errors import BadInput, nearest
-from duelbench.parsers import ALIASES
-from duelbench.secrecy import shown
 
 #: Each launcher's library, and the extra that installs it.
 LAUNCHER_NEEDS = {

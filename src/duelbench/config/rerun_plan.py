@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from duelbench.cells import Cell, grouped
 from duelbench.config import data_keys, grid, hydra_node, module_keys, paths, schema, stored
 from duelbench.config.fitting import with_own_options
 from duelbench.config.launcher import launcher_of
@@ -13,10 +12,11 @@ from duelbench.config.overrides import Axis, Overrides, is_interpolated, read_ov
 from duelbench.config.planning import Planned, checked_plan
 from duelbench.config.presets import Presets, open_presets
 from duelbench.config.variables import without_secrets
-from duelbench.declare import Flat, build
+from duelbench.core.cells import Cell, grouped
+from duelbench.core.declare import Flat, build
+from duelbench.core.keys import Tracking
+from duelbench.core.secrecy import scrubbed
 from duelbench.errors import BadInput
-from duelbench.keys import Tracking
-from duelbench.secrecy import scrubbed
 
 
 @dataclass(frozen=True)

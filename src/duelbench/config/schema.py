@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from duelbench.cells import Cell, Plan
 from duelbench.config import built_in, data_keys, module_keys
-from duelbench.declare import Flat, Key, build, keys_of
+from duelbench.core.cells import Cell, Plan
+from duelbench.core.declare import Flat, Key, build, keys_of
+from duelbench.core.keys import KEYS, SWEEP_KEYS, Measure, Settings, Setup, Workload
+from duelbench.core.secrecy import shown
 from duelbench.errors import BadInput, nearest
-from duelbench.keys import KEYS, SWEEP_KEYS, Measure, Settings, Setup, Workload
-from duelbench.secrecy import shown
 
 #: Hydra's groups whose presets fill the node of the same name.
 GROUPS = ("framework", "accelerator", "device", "model")

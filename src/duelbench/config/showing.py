@@ -11,8 +11,8 @@ from duelbench.config import grid, schema
 from duelbench.config.overrides import quoted, read_overrides
 from duelbench.config.planning import Planned
 from duelbench.config.presets import open_presets
+from duelbench.core.secrecy import scrubbed
 from duelbench.errors import BadInput, nearest
-from duelbench.secrecy import scrubbed
 
 
 def _dumped(documents: Iterable[Any]) -> str:

@@ -5,16 +5,16 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from duelbench.cells import Cell
+from duelbench.catalog.frameworks import OWN_BACKENDS
 from duelbench.config import schema
+from duelbench.core.cells import Cell
+from duelbench.core.declare import Flat, params_of, params_under, values_of
+from duelbench.core.keys import KEYS, WORKING_TREE, Settings
+from duelbench.core.parsers import optional, text, whole
+from duelbench.core.repository import is_hash
+from duelbench.core.results import Readings
 from duelbench.data.rows import is_on_texts
-from duelbench.declare import Flat, params_of, params_under, values_of
 from duelbench.errors import BadInput
-from duelbench.frameworks import OWN_BACKENDS
-from duelbench.keys import KEYS, WORKING_TREE, Settings
-from duelbench.parsers import optional, text, whole
-from duelbench.repository import is_hash
-from duelbench.results import Readings
 
 #: The newest that is read. A file is written in the oldest format that can hold it, so that
 #: earlier releases can open it. docs/results.md describes each.

@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterable, Sequence
 
-from duelbench.cells import Cell
-from duelbench.declare import Flat
+from duelbench.catalog.frameworks import THREAD_COUNTS
+from duelbench.core.cells import Cell
+from duelbench.core.declare import Flat
+from duelbench.core.secrecy import HIDDEN, is_secret
 from duelbench.errors import BadInput
-from duelbench.frameworks import THREAD_COUNTS
-from duelbench.secrecy import HIDDEN, is_secret
 
 
 def unsweepable_secret(key: str) -> BadInput:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from duelbench.catalog.media import AUDIO, IMAGES
 from duelbench.data.lines import refuse_lfs_pointer
 from duelbench.errors import BadInput
-from duelbench.media import AUDIO, IMAGES
 
 SUFFIXES = {
     IMAGES: (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"),

@@ -13,13 +13,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from duelbench.catalog.media import TEXT
+from duelbench.core.keys import Workload
 from duelbench.data import folders, tables
 from duelbench.data.columns import Columns
 from duelbench.data.lines import LARGEST_BYTES, SURROGATE
 from duelbench.data.records import Record, Table, Unusable, first_records
 from duelbench.errors import BadInput
-from duelbench.keys import Workload
-from duelbench.media import TEXT
 
 #: ``data=sample`` is the file that comes with duelbench.
 SAMPLE = "sample"

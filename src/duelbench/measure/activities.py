@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from duelbench.cells import grouped
+from duelbench.core.cells import grouped
 
 #: A turn is interrupted by no report unless it has lasted this long, and so would hardly feel one.
 _LONG_TURN_S = 5

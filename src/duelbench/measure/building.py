@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
-from duelbench.cells import Cell
+from duelbench.core.cells import Cell
 from duelbench.measure.feeding import Feed
-from duelbench.measure.pool import Pool
-from duelbench.measure.process import Failure
-from duelbench.measure.worker import Worker
+from duelbench.measure.workers.pool import Pool
+from duelbench.measure.workers.process import Failure
+from duelbench.measure.workers.worker import Worker
 
 
 class Built(NamedTuple):

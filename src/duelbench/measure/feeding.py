@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 
 from duelbench.catalog.heads import GENERATION
-from duelbench.cells import Cell, Race
+from duelbench.catalog.media import TEXT
+from duelbench.core.cells import Cell, Race
+from duelbench.core.inputs import InputFiles, random_ids
+from duelbench.core.keys import Workload
 from duelbench.data.rows import Row, Rows, rows_of
 from duelbench.errors import BadInput, StoreError
-from duelbench.inputs import InputFiles, random_ids
-from duelbench.keys import Workload
-from duelbench.measure import agreement
-from duelbench.measure.pool import Pool
-from duelbench.measure.process import Failure
-from duelbench.measure.worker import Calibration, Worker
-from duelbench.media import TEXT
-from duelbench.worker.replies import Encoded, Opened
+from duelbench.measure.checks import agreement
+from duelbench.measure.workers.pool import Pool
+from duelbench.measure.workers.process import Failure
+from duelbench.measure.workers.worker import Calibration, Worker
+from duelbench.protocol.replies import Encoded, Opened
 
 #: How many rows are held against the makers' own code.
 SAMPLED_TEXTS, SAMPLED_FILES = 16, 8

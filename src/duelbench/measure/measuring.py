@@ -5,19 +5,19 @@ import tempfile
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from duelbench.cells import Cell, Heat, Race, grouped, heats_of
-from duelbench.declare import keys_of
-from duelbench.frameworks import declaration_of
-from duelbench.keys import Model, Settings
-from duelbench.measure import lock, machine
+from duelbench.catalog.frameworks import declaration_of
+from duelbench.core.cells import Cell, Heat, Race, grouped, heats_of
+from duelbench.core.declare import keys_of
+from duelbench.core.keys import Model, Settings
+from duelbench.core.results import Measurement, Progress
 from duelbench.measure.activities import Activities, Activity
-from duelbench.measure.pool import Pool
-from duelbench.measure.process import Limits
+from duelbench.measure.host import lock, machine
 from duelbench.measure.race import Round
 from duelbench.measure.scoreboard import Scoreboard
 from duelbench.measure.scratch import guarded_folder, remove_abandoned
-from duelbench.results import Measurement, Progress
-from duelbench.worker.cache import Cache, usual_home
+from duelbench.measure.workers.pool import Pool
+from duelbench.measure.workers.process import Limits
+from duelbench.protocol.cache import Cache, usual_home
 
 
 class Observer:

@@ -9,19 +9,21 @@ import time
 from collections.abc import Callable, Iterator
 
 from duelbench.catalog.heads import SPEECH
-from duelbench.cells import Cell, twin_of
+from duelbench.catalog.media import TEXT
+from duelbench.core.cells import Cell, twin_of
+from duelbench.core.keys import Measure
+from duelbench.core.results import Sample
 from duelbench.data.rows import is_on_texts
-from duelbench.keys import Measure
-from duelbench.measure import agreement, machine, outputs, stopping, turns, verifying
+from duelbench.measure import stopping, turns
+from duelbench.measure.checks import agreement, outputs, verifying
 from duelbench.measure.feeding import Feed, feed_for
-from duelbench.measure.pool import LoadWatch, Pool
-from duelbench.measure.process import Failure
+from duelbench.measure.host import machine
 from duelbench.measure.scoreboard import Scoreboard
-from duelbench.measure.worker import State
-from duelbench.media import TEXT
-from duelbench.results import Sample
+from duelbench.measure.workers.pool import LoadWatch, Pool
+from duelbench.measure.workers.process import Failure
+from duelbench.measure.workers.worker import State
+from duelbench.protocol.replies import Prepared
 from duelbench.stats.passes import items_per_call
-from duelbench.worker.replies import Prepared
 
 #: Cells whose workers are in memory together.
 Group = list[Cell]

@@ -5,13 +5,15 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from duelbench.cells import Cell, Race, grouped
-from duelbench.measure import environment, machine, outputs
+from duelbench.core.cells import Cell, Race, grouped
+from duelbench.core.results import Measurement, Progress
+from duelbench.core.secrecy import without_passwords
+from duelbench.measure.checks import outputs
+from duelbench.measure.checks.verifying import Truth
 from duelbench.measure.feeding import Feed
-from duelbench.measure.process import Failure
-from duelbench.measure.verifying import Truth
-from duelbench.results import Measurement, Progress
-from duelbench.secrecy import without_passwords
+from duelbench.measure.host import machine
+from duelbench.measure.workers import environment
+from duelbench.measure.workers.process import Failure
 from duelbench.version import __version__
 
 _CONTENDED = "Other programs used the CPU during timing. Stop them, and run the cell again."

@@ -4,9 +4,9 @@ import statistics
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from duelbench.cells import Cell
-from duelbench.keys import Measure
-from duelbench.results import Sample
+from duelbench.core.cells import Cell
+from duelbench.core.keys import Measure
+from duelbench.core.results import Sample
 from duelbench.stats import paired
 from duelbench.stats.intervals import fewest_for_median, is_within, median_of
 from duelbench.stats.offsets import ALLOWANCE, ASSUMED

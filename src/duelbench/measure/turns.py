@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from duelbench.keys import Measure
+from duelbench.core.keys import Measure
+from duelbench.core.results import Sample
 from duelbench.measure import stopping
-from duelbench.results import Sample
 from duelbench.stats.intervals import FEWEST_FOR_MEDIAN
 
 #: The shorter the turns, the more alike is the machine that they see.

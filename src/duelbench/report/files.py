@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from duelbench.decision import DECISION, Decision
-from duelbench.report.csv_file import csv_of
-from duelbench.report.page import page_of
-from duelbench.report.rows import rows_of
-from duelbench.results import Result
+from duelbench.core.decision import DECISION, Decision
+from duelbench.core.results import Result
+from duelbench.report.content.rows import rows_of
+from duelbench.report.render.csv_file import csv_of
+from duelbench.report.render.page import page_of
 
 
 def report_files(

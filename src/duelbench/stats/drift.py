@@ -3,8 +3,8 @@
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 
-from duelbench.cells import grouped
-from duelbench.results import Sample
+from duelbench.core.cells import grouped
+from duelbench.core.results import Sample
 from duelbench.stats.intervals import FEWEST_FOR_MEDIAN, median_of
 from duelbench.stats.paired import ratios_by_process, turn_medians
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from duelbench.results import Estimate
+from duelbench.core.results import Estimate
 
 TAIL = 0.025
 #: With fewer values, even the smallest and the largest do not hold a median 95% of the time.

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from duelbench.cells import grouped
-from duelbench.keys import Workload
-from duelbench.results import Sample, Timing
+from duelbench.core.cells import grouped
+from duelbench.core.keys import Workload
+from duelbench.core.results import Sample, Timing
 
 _BEYOND_A_PERCENTILE = 10  # samples, or it would be little more than the maximum
 

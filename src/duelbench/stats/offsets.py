@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from scipy import special
 
-from duelbench.results import Estimate
+from duelbench.core.results import Estimate
 from duelbench.stats.intervals import TAIL
 
 #: Two processes of one setup are within this share of each other 95% of the time.

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from duelbench.results import Estimate
+from duelbench.core.results import Estimate
 
 
 def overall_speedup(heats: Sequence[Sequence[Estimate]]) -> Estimate:

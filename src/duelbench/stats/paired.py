@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from duelbench.cells import grouped
-from duelbench.results import Estimate, Readings, Sample
+from duelbench.core.cells import grouped
+from duelbench.core.results import Estimate, Readings, Sample
 from duelbench.stats import offsets
 from duelbench.stats.intervals import TAIL, geometric_mean_of, median_of
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from duelbench.cells import grouped
-from duelbench.keys import Workload
-from duelbench.results import Readings, Sample, Timing
+from duelbench.core.cells import grouped
+from duelbench.core.keys import Workload
+from duelbench.core.results import Readings, Sample, Timing
 from duelbench.stats import latency
 
 #: Every pass holds the same batches, so fewer calls than elsewhere show which of them are slow.

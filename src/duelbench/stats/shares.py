@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from duelbench.results import Estimate
+from duelbench.core.results import Estimate
 
 _RESAMPLES = 1000
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import special
 
-from duelbench.cells import grouped
-from duelbench.results import Estimate, Sample
+from duelbench.core.cells import grouped
+from duelbench.core.results import Estimate, Sample
 from duelbench.stats.intervals import TAIL
 from duelbench.stats.shares import resampled
 

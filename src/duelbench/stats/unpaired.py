@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from duelbench.results import Estimate
+from duelbench.core.results import Estimate
 from duelbench.stats.intervals import around
 
 FEWEST_PROCESSES = 3

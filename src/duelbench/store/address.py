@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+from duelbench.core.secrecy import HIDDEN, credentials_in, without_password
 from duelbench.errors import BadInput, StoreError
-from duelbench.secrecy import HIDDEN, credentials_in, without_password
 
 _SQLITE = "sqlite:///"
 

@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from duelbench.cells import grouped
-from duelbench.decision import Decision
+from duelbench.core.cells import grouped
+from duelbench.core.decision import Decision
+from duelbench.core.keys import Tracking
+from duelbench.core.results import Result, Sample
 from duelbench.errors import BadInput, StoreError, nearest
-from duelbench.keys import Tracking
-from duelbench.results import Result, Sample
 from duelbench.store.address import resolve_uri
-from duelbench.store.cellfiles import SAMPLES, samples_in
-from duelbench.store.finding import folder_with_id, latest_here, sweep_named
-from duelbench.store.folder import Sweep, open_sweep
+from duelbench.store.folder.cellfiles import SAMPLES, samples_in
+from duelbench.store.folder.finding import folder_with_id, latest_here, sweep_named
+from duelbench.store.folder.sweep_folder import Sweep, open_sweep
 
 _SWEEP_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{6}")
 RUN_ID = re.compile(r"[0-9a-f]{32}")
@@ -30,7 +30,7 @@ class Source:
 
     def against(self, baseline: str) -> "Source":
         """With speed-ups over another baseline, from the stored samples."""
-        from duelbench.analysis import compared
+        from duelbench.stats.analysis import compared
 
         labels = {result.label.lower(): result.label for result in self.results}
         if not (label := labels.get(baseline.lower())):
@@ -82,7 +82,7 @@ def _from_folder(folder: Path, verify: bool) -> Source:
 
 
 def _from_mlflow(tracking: Tracking, where: str | None, name: str) -> Source:
-    from duelbench.store import runs
+    from duelbench.store.mlflow import runs
 
     reader = runs.Reader(resolve_uri(tracking.uri), tracking.experiment)
     if where is None:

@@ -5,14 +5,14 @@ import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from duelbench.cells import Cell, grouped
+from duelbench.catalog.frameworks import declaration_of, is_exact
+from duelbench.catalog.media import IMAGES
+from duelbench.core.cells import Cell, grouped
+from duelbench.core.decision import Wishes
+from duelbench.core.keys import INT8, Setup, Workload
 from duelbench.data.rows import is_on_texts
-from duelbench.decision import Wishes
-from duelbench.frameworks import declaration_of, is_exact
-from duelbench.keys import INT8, Setup, Workload
-from duelbench.measure import machine
-from duelbench.measure.environment import threads_of
-from duelbench.media import IMAGES
+from duelbench.measure.host import machine
+from duelbench.measure.workers.environment import threads_of
 from duelbench.tuning.space import Space
 
 #: Guesses at a speed-up. They decide only the order of trying, and so what a short limit drops.

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from duelbench.cells import Cell
-from duelbench.decision import BASELINE, CONFIRMED, Candidate, Wishes
-from duelbench.keys import Setup
-from duelbench.report import digits
-from duelbench.results import Estimate
+from duelbench.core.cells import Cell
+from duelbench.core.decision import BASELINE, CONFIRMED, Candidate, Wishes
+from duelbench.core.keys import Setup
+from duelbench.core.results import Estimate
+from duelbench.report.content import digits
 from duelbench.tuning.figures import Miss, Stage, candidate_of, misses_of, unmeasured
 
 #: Files that differ by less than this factor are of one size.

@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from duelbench.cells import Cell
-from duelbench.keys import Workload
+from duelbench.core.cells import Cell
+from duelbench.core.keys import Workload
 from duelbench.tuning import schedule, shortlist
 from duelbench.tuning.candidates import key_of
 from duelbench.tuning.choosing import ranked

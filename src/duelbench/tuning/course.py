@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from duelbench.cells import Cell
-from duelbench.decision import Decision
-from duelbench.keys import Measure
+from duelbench.core.cells import Cell
+from duelbench.core.decision import Decision
+from duelbench.core.keys import Measure
 from duelbench.measure.deadline import Deadline
-from duelbench.measure.pool import Pool
-from duelbench.measure.process import Failure, OutOfTime
+from duelbench.measure.workers.pool import Pool
+from duelbench.measure.workers.process import Failure, OutOfTime
 from duelbench.tuning.choosing import failure_of
 from duelbench.tuning.field import Field
 from duelbench.tuning.figures import Stage

@@ -5,26 +5,26 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from duelbench.catalog.frameworks import is_exact
 from duelbench.catalog.heads import EMBEDDER
-from duelbench.cells import Cell, grouped
+from duelbench.catalog.media import TEXT
+from duelbench.core.cells import Cell, grouped
+from duelbench.core.decision import USUAL_MIN_NEIGHBOURS, Wishes
+from duelbench.core.keys import Setup, Workload
 from duelbench.data import rows as data
-from duelbench.decision import USUAL_MIN_NEIGHBOURS, Wishes
+from duelbench.deploy.handing import require_makers
 from duelbench.errors import BadInput, DuelbenchError
-from duelbench.frameworks import is_exact
-from duelbench.handover.handing import require_makers
-from duelbench.keys import Setup, Workload
-from duelbench.measure import verifying
-from duelbench.measure.agreement import FEWEST_FOR_NEIGHBOURS
+from duelbench.measure.checks import verifying
+from duelbench.measure.checks.agreement import FEWEST_FOR_NEIGHBOURS
 from duelbench.measure.feeding import Feed, feed_for
-from duelbench.measure.pool import Pool
-from duelbench.measure.process import Failure
-from duelbench.measure.worker import JOINED_TOKENS
-from duelbench.media import TEXT
+from duelbench.measure.workers.pool import Pool
+from duelbench.measure.workers.process import Failure
+from duelbench.measure.workers.worker import JOINED_TOKENS
+from duelbench.protocol.replies import Surveyed
 from duelbench.tuning import candidates, schedule
 from duelbench.tuning.figures import rows_needed
 from duelbench.tuning.schedule import Sizes
 from duelbench.tuning.space import Space
-from duelbench.worker.replies import Surveyed
 
 _EXTRAS = {"torchao": "torchao", "nncf": "openvino"}
 _NOT_OF_THE_INPUT = ("oom", "crashed", "timeout", "mismatch")

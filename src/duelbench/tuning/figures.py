@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from duelbench.analysis import compared
+from duelbench.catalog.frameworks import is_exact
 from duelbench.catalog.heads import HEADS
-from duelbench.cells import Cell
-from duelbench.decision import Candidate, Wishes
-from duelbench.frameworks import is_exact
-from duelbench.measure.environment import threads_of
-from duelbench.report import digits, likeness
-from duelbench.results import Estimate, Result, Sample, percent_of
+from duelbench.core.cells import Cell
+from duelbench.core.decision import Candidate, Wishes
+from duelbench.core.results import Estimate, Result, Sample, percent_of
+from duelbench.measure.workers.environment import threads_of
+from duelbench.report.content import digits, likeness
 from duelbench.stats import passes, shares
+from duelbench.stats.analysis import compared
 from duelbench.stats.intervals import geometric_mean_of
 from duelbench.stats.offsets import ALLOWANCE
 from duelbench.stats.tail import p95_of

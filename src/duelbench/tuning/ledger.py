@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from duelbench.cells import Cell
-from duelbench.decision import CONFIRMED, Candidate
-from duelbench.report import digits
-from duelbench.results import Estimate
+from duelbench.core.cells import Cell
+from duelbench.core.decision import CONFIRMED, Candidate
+from duelbench.core.results import Estimate
+from duelbench.report.content import digits
 from duelbench.tuning.candidates import Key, family_of, key_of
 from duelbench.tuning.choosing import Ranked
 from duelbench.tuning.figures import unmeasured

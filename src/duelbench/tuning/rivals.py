@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from duelbench.cells import Cell, grouped
-from duelbench.decision import BASELINE
-from duelbench.report import digits
+from duelbench.core.cells import Cell, grouped
+from duelbench.core.decision import BASELINE
+from duelbench.report.content import digits
 from duelbench.tuning.candidates import family_of, key_of
 from duelbench.tuning.course import Course
 from duelbench.tuning.figures import Stage

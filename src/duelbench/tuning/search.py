@@ -4,12 +4,12 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from duelbench.cells import Cell
-from duelbench.keys import Workload
-from duelbench.measure import machine
+from duelbench.core.cells import Cell
+from duelbench.core.keys import Workload
 from duelbench.measure.building import Built, build
-from duelbench.measure.process import Failure
-from duelbench.report import digits
+from duelbench.measure.host import machine
+from duelbench.measure.workers.process import Failure
+from duelbench.report.content import digits
 from duelbench.tuning import candidates, schedule, shortlist
 from duelbench.tuning.candidates import key_of
 from duelbench.tuning.choosing import failure_of

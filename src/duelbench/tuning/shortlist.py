@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from duelbench.cells import Cell, grouped
-from duelbench.decision import SEARCHED, Candidate, Wishes
-from duelbench.report import digits, likeness
-from duelbench.results import Estimate, percent_of
+from duelbench.core.cells import Cell, grouped
+from duelbench.core.decision import SEARCHED, Candidate, Wishes
+from duelbench.core.results import Estimate, percent_of
+from duelbench.report.content import digits, likeness
 from duelbench.tuning.candidates import family_of, key_of
 from duelbench.tuning.figures import MEMORY_ALLOWANCE, Stage, candidate_of
 

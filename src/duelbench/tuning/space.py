@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from duelbench.cells import Cell
 from duelbench.config.planning import Planned, plan_sweep
-from duelbench.decision import ID_TAG, OUTCOME_TAG, STAGE_TAG, TIMING_KEYS, WHY_TAG, Wishes
+from duelbench.core.cells import Cell
+from duelbench.core.decision import ID_TAG, OUTCOME_TAG, STAGE_TAG, TIMING_KEYS, WHY_TAG, Wishes
+from duelbench.core.keys import Setup, Workload
+from duelbench.core.secrecy import shown
+from duelbench.deploy.handing import refusal_of
 from duelbench.errors import BadInput
-from duelbench.handover.handing import refusal_of
-from duelbench.keys import Setup, Workload
-from duelbench.secrecy import shown
 
 _OPEN = {
     "task": "predict",

@@ -6,24 +6,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from time import perf_counter
 
-from duelbench.inputs import Array as Array
-from duelbench.inputs import Inputs
-from duelbench.media import TEXT
-from duelbench.worker.job import Job
+from duelbench.catalog.media import TEXT
+from duelbench.core.inputs import Array as Array
+from duelbench.core.inputs import Inputs
+from duelbench.protocol.failures import Unavailable as Unavailable
+from duelbench.protocol.failures import Unsupported as Unsupported
+from duelbench.protocol.job import Job
 
 Outputs = dict[str, Array]
-
-
-class Unsupported(Exception):
-    """A known limit of the library: no such model class, or a listed and tested gap."""
-
-
-class Unavailable(Exception):
-    """A device, package, compiler or checkpoint is missing. The message names the cure."""
-
-
-class OwnError(RuntimeError):
-    """Of the user's own code. The message is the whole reason, and may hold a traceback."""
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from duelbench.cells import grouped
-from duelbench.inputs import UNPADDED, Inputs, without_asides
+from duelbench.core.cells import grouped
+from duelbench.core.inputs import UNPADDED, Inputs, without_asides
 from duelbench.worker.backend import Array, Outputs, Program
 
 Batch = Mapping[str, Array]

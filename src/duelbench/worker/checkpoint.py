@@ -12,17 +12,17 @@ from typing import Any
 
 import transformers
 
-from duelbench import positions
 from duelbench.catalog import heads
-from duelbench.inputs import Inputs
-from duelbench.media import AUDIO, MAIN_INPUTS, OF_ANY_LENGTH, TEXT, medium_of
-from duelbench.worker import tokenisers
+from duelbench.catalog.media import AUDIO, MAIN_INPUTS, OF_ANY_LENGTH, TEXT, medium_of
+from duelbench.core import max_length
+from duelbench.core.inputs import Inputs
+from duelbench.protocol.job import Job
 from duelbench.worker.backend import Architecture, Unavailable, Unsupported
-from duelbench.worker.head_detection import head_of
-from duelbench.worker.heads import Head
-from duelbench.worker.job import Job
-from duelbench.worker.model_config import TIMM, parts_of, read_config
-from duelbench.worker.model_files import ModelFiles
+from duelbench.worker.models import tokenisers
+from duelbench.worker.models.head_detection import head_of
+from duelbench.worker.models.heads import Head
+from duelbench.worker.models.model_config import TIMM, parts_of, read_config
+from duelbench.worker.models.model_files import ModelFiles
 
 #: Under ``from ... import``, transformers hides this module where PyTorch is switched off.
 modeling_auto = importlib.import_module("transformers.models.auto.modeling_auto")
@@ -177,7 +177,7 @@ class Checkpoint:
     def architecture(self) -> Architecture:
         text = self.config.get_text_config()
         vocab_size = getattr(text, "vocab_size", None)
-        longest = positions.longest(text.to_dict()) if self.medium == TEXT else None
+        longest = max_length.longest(text.to_dict()) if self.medium == TEXT else None
         if self.model_type == "whisper":
             longest = text.max_target_positions - _OPENING_OF_A_TRANSCRIPT
         return Architecture(

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from duelbench.inputs import Inputs
-from duelbench.media import AUDIO
-from duelbench.worker import digest, whisper
+from duelbench.catalog.media import AUDIO
+from duelbench.core.inputs import Inputs
+from duelbench.worker import digest
 from duelbench.worker.backend import Array, Outputs
 from duelbench.worker.batched import Batch, Batched, are_numbers, arguments_in
 from duelbench.worker.checkpoint import Checkpoint
+from duelbench.worker.models import whisper
 
 _MOST_CHECKED_OF_A_TRANSCRIPT = 32
 

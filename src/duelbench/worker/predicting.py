@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from duelbench.inputs import UNPADDED, Inputs, stacked
+from duelbench.core.inputs import UNPADDED, Inputs, stacked
 from duelbench.portable.rows import SCORED, Decoding, Row, rows_in
 from duelbench.worker.backend import Array, Outputs
 from duelbench.worker.batched import Batch, Batched, are_numbers, arguments_in, parts_of

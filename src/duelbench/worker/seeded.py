@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from duelbench.inputs import Array
+from duelbench.core.inputs import Array
 
 _SPAN = 0.02 * math.sqrt(12)  # of a uniform draw with transformers' usual deviation, 0.02
 

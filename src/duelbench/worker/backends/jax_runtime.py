@@ -5,9 +5,9 @@ from pathlib import Path
 
 import jax
 
-from duelbench.worker import nvidia
+from duelbench.protocol import nvidia
+from duelbench.protocol.job import Job
 from duelbench.worker.backend import Backend, Unavailable, Unsupported
-from duelbench.worker.job import Job
 
 _TASKS = Path("/proc/self/task")
 _COMPILING = "/jax/core/compile/backend_compile_duration"

@@ -17,21 +17,22 @@ os.environ.update(KERAS_BACKEND="tensorflow", USE_TORCH="0", USE_TF="1", USE_FLA
 with hidden("jax"):
     import tensorflow as tf
 
-from duelbench.inputs import Inputs, without_asides
-from duelbench.worker.backend import Outputs, OwnError, Program, Unsupported
+from duelbench.core.inputs import Inputs, without_asides
+from duelbench.protocol.failures import OwnError
+from duelbench.protocol.job import Job
+from duelbench.worker.backend import Outputs, Program, Unsupported
 from duelbench.worker.backends.tf_runtime import Functions, TensorFlowRuntime, array_of, dtypes_in
 from duelbench.worker.batched import Batch
-from duelbench.worker.job import Job
-from duelbench.worker.own.arguments import Signature
-from duelbench.worker.own.backend import (
+from duelbench.worker.usercode.arguments import Signature
+from duelbench.worker.usercode.backend import (
     ModuleBackend,
     ModuleProgram,
     check_has_outputs,
     in_its_dtype,
     wrong_kind,
 )
-from duelbench.worker.own.code import Code, seed_all, weights_digest
-from duelbench.worker.own.outputs import tensors_in
+from duelbench.worker.usercode.code import Code, seed_all, weights_digest
+from duelbench.worker.usercode.outputs import tensors_in
 
 #: TensorFlow imports Keras when it is first asked for, which a forked worker is to be spared.
 _KERAS = tf.keras.Model

@@ -9,10 +9,10 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.util import _pywrap_util_port
 
-from duelbench.worker import nvidia
+from duelbench.protocol import nvidia
+from duelbench.protocol.job import Job
 from duelbench.worker.backend import Array, Backend, Program, Unavailable
 from duelbench.worker.backends import clustering
-from duelbench.worker.job import Job
 
 XLA_MODES = ("xla", "xla_auto")
 _CUDA = tf.sysconfig.get_build_info().get("cuda_version")

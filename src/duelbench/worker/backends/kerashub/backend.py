@@ -10,8 +10,8 @@ import keras
 import keras_hub
 import numpy as np
 
-from duelbench.inputs import Inputs
-from duelbench.worker import archives
+from duelbench.core.inputs import Inputs
+from duelbench.protocol.job import Job
 from duelbench.worker.backend import Architecture, Array, Backend, Program, Unsupported
 from duelbench.worker.backends.kerashub import model
 from duelbench.worker.backends.kerashub.families import family_of
@@ -20,7 +20,7 @@ from duelbench.worker.backends.kerashub.generate import Generate
 from duelbench.worker.backends.kerashub.weights import Loader
 from duelbench.worker.batched import arguments_in
 from duelbench.worker.checkpoint import Checkpoint
-from duelbench.worker.job import Job
+from duelbench.worker.models import archives
 
 
 class KerasHubBackend(Backend):

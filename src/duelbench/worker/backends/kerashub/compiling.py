@@ -7,8 +7,8 @@ from typing import Any
 import keras
 import numpy as np
 
+from duelbench.protocol.job import Job
 from duelbench.worker.backend import Array, Program
-from duelbench.worker.job import Job
 
 
 class Compiling(Program):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from duelbench import positions
+from duelbench.core import max_length
 from duelbench.worker.backend import Unsupported
 
 Config = Mapping[str, Any]
@@ -79,7 +79,7 @@ def _roberta(backbone: str) -> Family:
         backbone,
         "convert_roberta",
         "roberta.",
-        lambda config: {"max_sequence_length": positions.longest(config)},
+        lambda config: {"max_sequence_length": max_length.longest(config)},
         fixed=_of_an_encoder,
         lacks_pooler=True,
     )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from duelbench.inputs import Inputs
+from duelbench.core.inputs import Inputs
 from duelbench.worker.backend import Outputs
 from duelbench.worker.backends.kerashub.compiling import Compiling, array_of
 from duelbench.worker.backends.kerashub.families import Family

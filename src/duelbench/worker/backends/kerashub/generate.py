@@ -7,15 +7,15 @@ import keras_hub
 import numpy as np
 from keras import ops
 
-from duelbench.inputs import Inputs
+from duelbench.core.inputs import Inputs
 from duelbench.worker.backend import Array
 from duelbench.worker.backends.kerashub.compiling import Compiling, array_of
 from duelbench.worker.backends.kerashub.families import Family
 from duelbench.worker.backends.kerashub.model import arguments_for
 from duelbench.worker.batched import Batch
-from duelbench.worker.buckets import Buckets
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.generating import Generating
+from duelbench.worker.inputs.buckets import Buckets
 
 
 def _lengths(mask: Any) -> Any:

@@ -9,10 +9,10 @@ import keras
 import keras_hub
 import numpy as np
 
+from duelbench.protocol.job import Job
 from duelbench.worker.backend import Array, Unsupported
 from duelbench.worker.backends.kerashub.families import Config, Family, rope_of
 from duelbench.worker.batched import Batch
-from duelbench.worker.job import Job
 
 _TANH_GELU = functools.partial(keras.activations.gelu, approximate=True)
 #: By transformers' names.

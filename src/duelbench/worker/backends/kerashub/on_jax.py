@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from duelbench.protocol.job import Job
 from duelbench.worker.backends.hiding import hidden
 from duelbench.worker.backends.kerashub import FOR_CONFIGS_ONLY
-from duelbench.worker.job import Job
 
 os.environ.update(FOR_CONFIGS_ONLY, KERAS_BACKEND="jax")
 

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from duelbench.worker import archives, seeded
+from duelbench.worker import seeded
 from duelbench.worker.backend import Array
 from duelbench.worker.backends.kerashub.families import Config, Family
 from duelbench.worker.backends.kerashub.model import converter_of
+from duelbench.worker.models import archives
 
 Hook = Callable[[Array, list[int]], Array]
 

@@ -4,12 +4,12 @@ import math
 from pathlib import Path
 from typing import Any
 
-from duelbench.inputs import Inputs
+from duelbench.core.inputs import Inputs
 from duelbench.worker.backend import Array, Program
 from duelbench.worker.backends.openvino import convert, programs
 from duelbench.worker.backends.openvino.engine import OpenVinoEngine
-from duelbench.worker.engine import feed_of
-from duelbench.worker.exported import ExportedBackend
+from duelbench.worker.graphs.engine import feed_of
+from duelbench.worker.graphs.exported import ExportedBackend
 
 _IDLE_STREAMS = (
     "options.performance_hint=throughput shares a batch among {0} streams, so below batch={0} "

@@ -5,17 +5,17 @@ from typing import Any
 
 import openvino as ov
 
-from duelbench.inputs import Inputs
-from duelbench.worker import graphs
-from duelbench.worker.engine import feed_of
-from duelbench.worker.job import Job
+from duelbench.core.inputs import Inputs
+from duelbench.protocol.job import Job
+from duelbench.worker.graphs import chain
+from duelbench.worker.graphs.engine import feed_of
 
 MODEL = "model.xml"
 _EXACT = {"INFERENCE_PRECISION_HINT": "f32"}
 
 
 def main(job: Job, source: str, target: str, rows: str, settings: dict[str, Any]) -> dict[str, str]:
-    model, facts = ov.Core().read_model(Path(source, graphs.ONNX)), {}
+    model, facts = ov.Core().read_model(Path(source, chain.ONNX)), {}
     if bits := settings["weight_bits"]:
         _check(model, Path(source))
         model, version = _quantized(model, Inputs.load(rows), bits)
@@ -25,10 +25,10 @@ def main(job: Job, source: str, target: str, rows: str, settings: dict[str, Any]
 
 
 def _check(model: Any, export: Path) -> None:
-    feed, expected = graphs.probe_in(export)
+    feed, expected = chain.probe_in(export)
     compiled = ov.Core().compile_model(model, "CPU", _EXACT)
     found = compiled({name: feed[name] for name in input_names(model)})
-    graphs.check_probe({name: found[name] for name in expected}, expected)
+    chain.check_probe({name: found[name] for name in expected}, expected)
 
 
 def input_names(model: Any) -> list[str]:

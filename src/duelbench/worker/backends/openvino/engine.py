@@ -6,12 +6,12 @@ from typing import Any
 import openvino as ov
 
 from duelbench.portable.processor import safe_weight_bits
-from duelbench.worker import precision
 from duelbench.worker.backend import Unsupported
 from duelbench.worker.backends.openvino import convert
 from duelbench.worker.batched import Batch
-from duelbench.worker.engine import Engine
-from duelbench.worker.graphs import Conversion, Export
+from duelbench.worker.graphs import precision
+from duelbench.worker.graphs.chain import Conversion, Export
+from duelbench.worker.graphs.engine import Engine
 
 #: Of each input.
 Shapes = list[list[int]]

@@ -4,15 +4,15 @@ from typing import Any
 
 import openvino as ov
 
-from duelbench.inputs import Inputs
+from duelbench.core.inputs import Inputs
+from duelbench.protocol.job import Job
 from duelbench.worker.backend import Outputs, Program, Unsupported
 from duelbench.worker.backends.openvino.convert import input_names
 from duelbench.worker.backends.openvino.engine import OpenVinoEngine
 from duelbench.worker.batched import Batch
-from duelbench.worker.engine import feed_of
-from duelbench.worker.job import Job
-from duelbench.worker.own.backend import ModuleProgram
-from duelbench.worker.own.exported import ExportedModule
+from duelbench.worker.graphs.engine import feed_of
+from duelbench.worker.usercode.backend import ModuleProgram
+from duelbench.worker.usercode.exported import ExportedModule
 
 
 class OpenVinoModuleBackend(OpenVinoEngine, ExportedModule):

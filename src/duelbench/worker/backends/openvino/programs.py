@@ -7,12 +7,12 @@ import numpy as np
 import openvino as ov
 
 from duelbench.catalog.heads import COMPARED
-from duelbench.inputs import Inputs
+from duelbench.core.inputs import Inputs
 from duelbench.worker.backend import Array, Outputs, Program
 from duelbench.worker.backends.openvino.convert import input_names
 from duelbench.worker.batched import Batch
 from duelbench.worker.checkpoint import Checkpoint
-from duelbench.worker.engine import feed_of
+from duelbench.worker.graphs.engine import feed_of
 from duelbench.worker.predicting import Predicting
 
 

@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from duelbench.catalog.heads import COMPARED
-from duelbench.inputs import Inputs
+from duelbench.core.inputs import Inputs
+from duelbench.protocol.job import Job
 from duelbench.worker.backend import Array, Outputs, Program
 from duelbench.worker.backends.ort import predict
 from duelbench.worker.backends.ort.calls import Calls, CallsOnCard
 from duelbench.worker.backends.ort.engine import LEVELS, OrtEngine
-from duelbench.worker.exported import ExportedBackend
-from duelbench.worker.job import Job
+from duelbench.worker.graphs.exported import ExportedBackend
 
 
 class OrtBackend(OrtEngine, ExportedBackend):

@@ -5,10 +5,10 @@ from typing import Any
 
 import onnxruntime as ort
 
-from duelbench.worker import engine
+from duelbench.protocol.job import Job
 from duelbench.worker.backend import Outputs
 from duelbench.worker.batched import Batch
-from duelbench.worker.job import Job
+from duelbench.worker.graphs import engine
 
 
 def feed_of(session: Any, batch: Batch) -> Batch:

@@ -8,10 +8,10 @@ import onnx
 import onnxruntime as ort
 from onnxruntime import quantization
 
-from duelbench.inputs import Inputs
-from duelbench.worker import graphs
-from duelbench.worker.engine import feed_of
-from duelbench.worker.job import Job
+from duelbench.core.inputs import Inputs
+from duelbench.protocol.job import Job
+from duelbench.worker.graphs import chain
+from duelbench.worker.graphs.engine import feed_of
 
 #: Not the embeddings: looking a row up gains no speed from int8, and it costs agreement.
 _SCALED_PER_CALL = ["MatMul", "Attention"]
@@ -30,16 +30,16 @@ class _Rows(quantization.CalibrationDataReader):
 
 
 def main(job: Job, source: str, target: str, rows: str, settings: dict[str, Any]) -> dict[str, str]:
-    path = Path(source, graphs.ONNX)
+    path = Path(source, chain.ONNX)
     facts: dict[str, str] = {}
-    is_large = sum(f.stat().st_size for f in path.parent.iterdir()) > graphs.MOST_INLINE_BYTES
+    is_large = sum(f.stat().st_size for f in path.parent.iterdir()) > chain.MOST_INLINE_BYTES
     if settings["fuses_as"]:
-        fused = Path(job.scratch if settings["int8"] else target, graphs.ONNX)
+        fused = Path(job.scratch if settings["int8"] else target, chain.ONNX)
         facts |= _fuse(path, fused, is_large, *settings["fuses_as"])
         path = fused
     if settings["int8"]:
         _check(path, Path(source))
-        _quantize(onnx.load(path), Path(target, graphs.ONNX), is_large, rows, settings)
+        _quantize(onnx.load(path), Path(target, chain.ONNX), is_large, rows, settings)
         facts["int8_weight_bits"] = str(settings["weight_bits"])
     return facts
 
@@ -62,9 +62,9 @@ def _fuse(source: Path, target: Path, is_large: bool, model_type: str, kind: str
 
 
 def _check(graph: Path, export: Path) -> None:
-    session, (feed, expected) = ort.InferenceSession(graph), graphs.probe_in(export)
+    session, (feed, expected) = ort.InferenceSession(graph), chain.probe_in(export)
     found = session.run(list(expected), {one.name: feed[one.name] for one in session.get_inputs()})
-    graphs.check_probe(dict(zip(expected, found, strict=True)), expected)
+    chain.check_probe(dict(zip(expected, found, strict=True)), expected)
 
 
 def _quantize(

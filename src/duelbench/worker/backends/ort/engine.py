@@ -7,15 +7,16 @@ from typing import Any
 
 import onnxruntime as ort
 
-from duelbench.keys import INT8
+from duelbench.core.keys import INT8
 from duelbench.portable.processor import safe_weight_bits
-from duelbench.worker import nvidia, precision
+from duelbench.protocol import nvidia
+from duelbench.protocol.job import Job
 from duelbench.worker.backend import Unavailable, Unsupported
 from duelbench.worker.backends.ort.calls import feed_of
 from duelbench.worker.batched import Batch
-from duelbench.worker.engine import Engine
-from duelbench.worker.graphs import MOST_INLINE_BYTES, ONNX, Conversion, Export
-from duelbench.worker.job import Job
+from duelbench.worker.graphs import precision
+from duelbench.worker.graphs.chain import MOST_INLINE_BYTES, ONNX, Conversion, Export
+from duelbench.worker.graphs.engine import Engine
 
 _CUDA, _CPU = "CUDAExecutionProvider", "CPUExecutionProvider"
 _OUT_OF_MEMORY = ("Failed to allocate memory", "bad_alloc", "out of memory", "_ALLOC_FAILED")

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from duelbench.inputs import Inputs
+from duelbench.core.inputs import Inputs
+from duelbench.protocol.job import Job
 from duelbench.worker.backend import Program
 from duelbench.worker.backends.ort.calls import Calls, CallsOnCard
 from duelbench.worker.backends.ort.engine import OrtEngine
-from duelbench.worker.job import Job
-from duelbench.worker.own.backend import ModuleProgram
-from duelbench.worker.own.exported import ExportedModule
+from duelbench.worker.usercode.backend import ModuleProgram
+from duelbench.worker.usercode.exported import ExportedModule
 
 
 class OrtModuleBackend(OrtEngine, ExportedModule):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from duelbench.inputs import Inputs
+from duelbench.core.inputs import Inputs
 from duelbench.worker.backends.ort.calls import Calls, CallsOnCard
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.predicting import Predicting

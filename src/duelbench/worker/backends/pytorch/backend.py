@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from duelbench.inputs import Inputs
-from duelbench.worker import precision
+from duelbench.core.inputs import Inputs
+from duelbench.protocol.job import Job
 from duelbench.worker.backend import Architecture, Array, Program, Unsupported
 from duelbench.worker.backends.pytorch import (
     generate,
@@ -20,7 +20,7 @@ from duelbench.worker.backends.pytorch import (
 )
 from duelbench.worker.backends.pytorch.runtime import TorchRuntime
 from duelbench.worker.checkpoint import Checkpoint
-from duelbench.worker.job import Job
+from duelbench.worker.graphs import precision
 
 _PROGRAMS: dict[str, type[programs.TorchProgram]] = {
     "forward": programs.Forward,

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from duelbench.declare import as_text
+from duelbench.core.declare import as_text
+from duelbench.protocol.job import Job
 from duelbench.worker.backend import Unsupported
-from duelbench.worker.job import Job
 
 _WITH_CUDA_GRAPHS = ("reduce-overhead", "max-autotune")
 

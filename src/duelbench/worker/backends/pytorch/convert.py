@@ -3,7 +3,7 @@
 import torch
 from safetensors.torch import save_file
 
-from duelbench.worker.job import Job
+from duelbench.protocol.job import Job
 
 
 def to_safetensors(job: Job, source: str, target: str) -> None:

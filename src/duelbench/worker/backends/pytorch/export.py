@@ -9,18 +9,19 @@ from pathlib import Path
 
 import torch
 
-from duelbench.inputs import random_ids
-from duelbench.keys import Workload
-from duelbench.media import TEXT
-from duelbench.worker import graphs, recordings
+from duelbench.catalog.media import TEXT
+from duelbench.core.inputs import random_ids
+from duelbench.core.keys import Workload
+from duelbench.protocol.job import Job
 from duelbench.worker.backend import Unavailable, Unsupported
 from duelbench.worker.backends.pytorch import onnx_file, quirks, watching
 from duelbench.worker.backends.pytorch.backend import TorchBackend
 from duelbench.worker.backends.pytorch.predict import Headed, in_dtype_of
 from duelbench.worker.backends.pytorch.programs import Headless
 from duelbench.worker.backends.pytorch.runtime import array_of
-from duelbench.worker.job import Job
-from duelbench.worker.serve import is_unexplained
+from duelbench.worker.graphs import chain
+from duelbench.worker.inputs import media_inputs
+from duelbench.worker.process.serve import is_unexplained
 
 #: The lengths of the example, of the probe, and of the search for a loop.
 _SHORT, _PROBED, _LONGER = 7, 11, 67
@@ -78,7 +79,7 @@ def _export(backend: TorchBackend, folder: Path, is_traced: bool, shape: str) ->
         is_fixed |= not shape and watching.structure_of(backend.model) != structure
         found = subject.module(*subject.probe.values())
         feed = {name: tensor.numpy() for name, tensor in subject.probe.items()}
-        graphs.save_probe(folder, feed, {name: array_of(found[name]) for name in found})
+        chain.save_probe(folder, feed, {name: array_of(found[name]) for name in found})
         is_traced = is_traced or is_fixed or not subject.axes
         with quirks.exportable_masks():
             exporter = onnx_file.write(backend, subject, folder, is_traced)
@@ -98,7 +99,7 @@ def _export(backend: TorchBackend, folder: Path, is_traced: bool, shape: str) ->
         "has_graph": bool(exporter),
         "only_per_shape": is_fixed or not exporter,
     }
-    (folder / graphs.DESCRIPTION).write_text(json.dumps(description))
+    (folder / chain.DESCRIPTION).write_text(json.dumps(description))
 
 
 def _ids(backend: TorchBackend, batch: int, seq_len: int, is_check: bool = False) -> torch.Tensor:
@@ -176,7 +177,7 @@ def _texts(backend: TorchBackend, length: int, has_types: bool) -> Tensors:
 
 
 def _recordings(backend: TorchBackend, is_probe: bool) -> Tensors:
-    arrays, _ = recordings.seeded(backend.checkpoint, 2, is_probe)
+    arrays, _ = media_inputs.seeded(backend.checkpoint, 2, is_probe)
     example = {name: torch.from_numpy(array) for name, array in arrays.items()}
     if is_probe and backend.checkpoint.has_lengths:
         example = {name: tensor[:, : tensor.shape[1] * 2 // 3] for name, tensor in example.items()}

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 import transformers
 
-from duelbench.inputs import Inputs
+from duelbench.core.inputs import Inputs
 from duelbench.worker.backend import Array
 from duelbench.worker.backends.pytorch import compiling
 from duelbench.worker.backends.pytorch.predict import tensors_for

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from duelbench.portable.processor import safe_weight_bits
+from duelbench.protocol.job import Job
 from duelbench.worker.backend import Unavailable, Unsupported
-from duelbench.worker.job import Job
 
 _UNTUNED = "PyTorch's int8 is fastest with accelerator=compile options.freezing=true"
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from duelbench.keys import INT8
+from duelbench.core.keys import INT8
 from duelbench.worker import seeded
 from duelbench.worker.backend import Unavailable, Unsupported
 from duelbench.worker.backends.pytorch import quirks

@@ -9,25 +9,25 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from duelbench.inputs import Inputs, without_asides
-from duelbench.keys import INT8
-from duelbench.worker import precision
+from duelbench.core.inputs import Inputs, without_asides
+from duelbench.core.keys import INT8
+from duelbench.protocol.job import Job
 from duelbench.worker.backend import Array, Outputs, Program, Unsupported
 from duelbench.worker.backends.pytorch import compiling, int8, watching
 from duelbench.worker.backends.pytorch.runtime import TorchRuntime, array_of
 from duelbench.worker.batched import Batch
-from duelbench.worker.job import Job
-from duelbench.worker.own.arguments import Arguments, Signature
-from duelbench.worker.own.backend import (
+from duelbench.worker.graphs import precision
+from duelbench.worker.process.serve import is_unexplained
+from duelbench.worker.usercode.arguments import Arguments, Signature
+from duelbench.worker.usercode.backend import (
     ModuleBackend,
     ModuleProgram,
     check_has_outputs,
     in_its_dtype,
     wrong_kind,
 )
-from duelbench.worker.own.code import Code, weights_digest
-from duelbench.worker.own.outputs import tensors_in
-from duelbench.worker.serve import is_unexplained
+from duelbench.worker.usercode.code import Code, weights_digest
+from duelbench.worker.usercode.outputs import tensors_in
 
 Tensors = dict[str, torch.Tensor]
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from duelbench.inputs import Inputs, without_asides
-from duelbench.worker import graphs
+from duelbench.core.inputs import Inputs, without_asides
+from duelbench.protocol.job import Job
 from duelbench.worker.backend import Unsupported
 from duelbench.worker.backends.pytorch import compiling, onnx_file
 from duelbench.worker.backends.pytorch.module import (
@@ -18,9 +18,9 @@ from duelbench.worker.backends.pytorch.module import (
     real,
 )
 from duelbench.worker.backends.pytorch.runtime import array_of
-from duelbench.worker.job import Job
-from duelbench.worker.own.arguments import Signature
-from duelbench.worker.serve import is_unexplained
+from duelbench.worker.graphs import chain
+from duelbench.worker.process.serve import is_unexplained
+from duelbench.worker.usercode.arguments import Signature
 
 
 class _Exported(Flat):
@@ -66,7 +66,7 @@ def to_onnx(job: Job, folder: str, dtype: str, is_traced: bool, example: str) ->
         return {name: torch.tensor(array) for name, array in batch.items()}
 
     found = module(*tensors().values())
-    graphs.save_probe(Path(folder), batch, {name: array_of(found[name]) for name in found})
+    chain.save_probe(Path(folder), batch, {name: array_of(found[name]) for name in found})
     try:
         if is_scripted(backend.model):  # which only the older exporter takes, and only as a whole
             module, is_traced = torch.jit.trace(_InOrder(module), (*tensors().values(),)), True
@@ -85,7 +85,7 @@ def to_onnx(job: Job, folder: str, dtype: str, is_traced: bool, example: str) ->
         "has_graph": True,
         "only_per_shape": False,
     }
-    (Path(folder) / graphs.DESCRIPTION).write_text(json.dumps(description))
+    (Path(folder) / chain.DESCRIPTION).write_text(json.dumps(description))
 
 
 def refuse_if_it_branches(job: Job, timed: str, checked: str) -> None:

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 
-from duelbench.worker import graphs
+from duelbench.protocol.job import Job
 from duelbench.worker.backends.pytorch.runtime import TorchRuntime
-from duelbench.worker.job import Job
-from duelbench.worker.serve import is_unexplained
+from duelbench.worker.graphs import chain
+from duelbench.worker.process.serve import is_unexplained
 
 #: What the current exporter imports only once it runs. Not every release has each of them.
 _IMPORTED_LATE = (
@@ -48,7 +48,7 @@ def plain(job: Job, dtype: str) -> Job:
 
 def write(backend: TorchRuntime, subject: Subject, folder: Path, is_traced: bool) -> str:
     """The name of the exporter that did it."""
-    given, file = (subject.module, tuple(subject.example.values())), str(folder / graphs.ONNX)
+    given, file = (subject.module, tuple(subject.example.values())), str(folder / chain.ONNX)
     names = {"input_names": list(subject.example), "output_names": subject.outputs}
     if not is_traced and importlib.util.find_spec("onnxscript"):
         free = subject.axes and tuple(subject.axes[name] for name in subject.example)
@@ -58,7 +58,7 @@ def write(backend: TorchRuntime, subject: Subject, folder: Path, is_traced: bool
                 *given, **names, dynamic_shapes=shapes, dynamo=True, verbose=False
             )
             _rename_namesakes(program.model.graph, subject.outputs)
-            program.save(file, external_data=backend.model_bytes() > graphs.MOST_INLINE_BYTES)
+            program.save(file, external_data=backend.model_bytes() > chain.MOST_INLINE_BYTES)
             return "dynamo"
         except Exception as error:
             if not is_unexplained(error, backend):

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 
-from duelbench.inputs import Inputs
+from duelbench.core.inputs import Inputs
 from duelbench.worker.backend import Outputs
 from duelbench.worker.backends.pytorch import compiling
 from duelbench.worker.backends.pytorch.runtime import array_of
 from duelbench.worker.batched import Batch, arguments_in
 from duelbench.worker.checkpoint import Checkpoint
-from duelbench.worker.heads import Head, Step
+from duelbench.worker.models.heads import Head, Step
 from duelbench.worker.predicting import Predicting
 
 

@@ -6,13 +6,14 @@ from typing import Any
 import torch
 
 from duelbench.catalog.heads import COMPARED
-from duelbench.worker import digest, seeded, training
+from duelbench.protocol.job import Job
+from duelbench.worker import digest, seeded
 from duelbench.worker.backend import Array, Outputs, Program
 from duelbench.worker.backends.pytorch import compiling
 from duelbench.worker.backends.pytorch.model import short_name
 from duelbench.worker.backends.pytorch.runtime import array_of
 from duelbench.worker.checkpoint import Checkpoint, tensors_of
-from duelbench.worker.job import Job
+from duelbench.worker.models import training
 
 
 def autocast(job: Job) -> Any:

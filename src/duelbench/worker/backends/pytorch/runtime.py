@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from duelbench.worker import nvidia
+from duelbench.protocol import nvidia
+from duelbench.protocol.job import Job
 from duelbench.worker.backend import Array, Backend, Unavailable
 from duelbench.worker.backends.pytorch import compiling, int8
-from duelbench.worker.job import Job
 
 _OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "_ALLOC_FAILED", "std::bad_alloc")
 

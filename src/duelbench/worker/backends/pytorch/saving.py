@@ -8,7 +8,7 @@ from transformers.pytorch_utils import Conv1D
 
 from duelbench.worker.backends.pytorch.predict import Predict
 from duelbench.worker.checkpoint import Checkpoint
-from duelbench.worker.handing import copy_files
+from duelbench.worker.process.hand_over import copy_files
 
 
 def write_model(program: Predict, checkpoint: Checkpoint, folder: Path) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from duelbench.worker.precision import Product
+from duelbench.worker.graphs.precision import Product
 
 _MATRIX_PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "convolution", "_int_mm")
 #: The kernels of PyTorch's own Transformer layers, and how many linear layers each stands for.

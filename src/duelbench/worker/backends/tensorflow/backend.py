@@ -5,12 +5,12 @@ from pathlib import Path
 import tf_keras
 import transformers
 
-from duelbench.inputs import Inputs
+from duelbench.core.inputs import Inputs
+from duelbench.protocol.job import Job
 from duelbench.worker.backend import Architecture, Array, Program, Unavailable, Unsupported
 from duelbench.worker.backends.tensorflow import generate, model, predict, programs
 from duelbench.worker.backends.tf_runtime import TensorFlowRuntime, dtypes_in
 from duelbench.worker.checkpoint import Checkpoint
-from duelbench.worker.job import Job
 
 _PROGRAMS: dict[str, type[programs.TensorFlowProgram]] = {
     "forward": programs.Forward,

@@ -5,14 +5,14 @@ from typing import Any
 import tensorflow as tf
 from transformers import TFGenerationMixin, TFLogitsProcessorList
 
-from duelbench.inputs import Inputs
+from duelbench.core.inputs import Inputs
 from duelbench.worker.backend import Array
 from duelbench.worker.backends.tensorflow.programs import first_step, tensor_of
 from duelbench.worker.backends.tf_runtime import Functions
 from duelbench.worker.batched import Batch
-from duelbench.worker.buckets import Buckets
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.generating import Generating
+from duelbench.worker.inputs.buckets import Buckets
 
 
 class Generate(Functions, Generating):

@@ -15,9 +15,10 @@ from transformers.modeling_tf_pytorch_utils import (
     convert_tf_weight_name_to_pt_weight_name,
 )
 
-from duelbench.worker import archives, seeded
+from duelbench.worker import seeded
 from duelbench.worker.backend import Array, Unsupported
 from duelbench.worker.checkpoint import Checkpoint, is_computed
+from duelbench.worker.models import archives
 
 #: Their positions count from the pad id, which PyTorch's classes read from the config.
 _ASSUME_PAD_ID_1 = ("camembert", "longformer", "roberta", "roberta-prelayernorm", "xlm-roberta")

@@ -6,17 +6,17 @@ from typing import Any
 import tensorflow as tf
 from safetensors.numpy import load_file
 
-from duelbench.inputs import Inputs
-from duelbench.media import AUDIO
-from duelbench.worker import archives
+from duelbench.catalog.media import AUDIO
+from duelbench.core.inputs import Inputs
+from duelbench.protocol.job import Job
 from duelbench.worker.backend import Outputs, Unsupported
 from duelbench.worker.backends.tensorflow.programs import tensor_of
 from duelbench.worker.backends.tf_runtime import XLA_MODES, Functions, array_of
 from duelbench.worker.batched import Batch, arguments_in
-from duelbench.worker.buckets import Buckets
 from duelbench.worker.checkpoint import Checkpoint
-from duelbench.worker.heads import Step
-from duelbench.worker.job import Job
+from duelbench.worker.inputs.buckets import Buckets
+from duelbench.worker.models import archives
+from duelbench.worker.models.heads import Step
 from duelbench.worker.predicting import Predicting
 
 _ACTIVATIONS = {

@@ -7,11 +7,12 @@ import tf_keras
 from transformers import TFLogitsProcessorList
 
 from duelbench.catalog.heads import COMPARED
-from duelbench.worker import digest, seeded, training
+from duelbench.worker import digest, seeded
 from duelbench.worker.backend import Array, Outputs, Program
 from duelbench.worker.backends.tensorflow.model import as_in_pytorch
 from duelbench.worker.backends.tf_runtime import Functions, array_of
 from duelbench.worker.checkpoint import Checkpoint, tensors_of
+from duelbench.worker.models import training
 
 
 class TensorFlowProgram(Functions, Program):

@@ -1,0 +1,272 @@
+"""What measuring a cell gives, and what analysis makes of it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import NamedTuple
+
+from duelbench.core.cells import Cell
+
+#: Statuses that are an answer. Any other makes the sweep exit with 1.
+ANSWERS = frozenset({"ok", "oom", "too_long", "unsupported"})
+#: The value of ``verified_against`` where no outside code checked the reference.
+UNVERIFIED = "nothing"
+
+
+class Sample(NamedTuple):
+    """One timed call. Cells are paired where ``process`` and ``turn`` are the same."""
+
+    process: int
+    turn: int
+    latency_ms: float
+    first_token_ms: float | None = None
+    worker: int = 0  # how often its setup's worker had been renewed by then
+
+
+class Estimate(NamedTuple):
+    """A value with its 95% interval, if it has one."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    @property
+    def inverse(self) -> "Estimate":
+        """Of a ratio, with its sides swapped."""
+        return Estimate(1 / self.value, self.high and 1 / self.high, self.low and 1 / self.low)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Readings:
+    """What is read off a worker, beside its samples."""
+
+    status: str = "ok"
+    reason: str = ""
+    notes: tuple[str, ...] = ()
+    #: Tags on what ran, and where: ``version.torch``, ``hardware.cpu``, ``attention``.
+    facts: Mapping[str, str] = field(default_factory=dict)
+    reference: str = ""  # the label of the setup that the outputs were checked against
+    contended: bool | None = None
+    lossy: bool | None = None  # true or absent
+    model_size_mb: float | None = None
+    # How its samples give intervals, so that they do the same in every later release.
+    interval_method: str = ""
+    offset_allowance: float | None = None
+    allowance_basis: str = ""
+    # From the first process: later ones find the file and compile caches warm.
+    load_s: float | None = None
+    prepare_s: float | None = None
+    output_cosine: float | None = None  # of a lossy setup
+    # The largest over all processes.
+    output_error: float | None = None
+    peak_memory_mb: float | None = None
+    peak_device_memory_mb: float | None = None
+    # Only of a module with a twin: its float32 outputs against those of the twin's code.
+    twin_outputs: str = ""  # same, changed or reshaped
+    twin_output_error: float | None = None
+    # Only on the user's data. Each pass of the timing covers these rows and tokens once.
+    timed_rows: float | None = None
+    timed_tokens: float | None = None
+    timed_audio_s: float | None = None  # also of seeded clips
+    padding_share: float | None = None
+    preprocess_ms: float | None = None  # for one batch
+    cut_rows: float | None = None
+    batch_length: float | None = None  # in tokens or samples, if all batches have the same
+    calibration_rows: float | None = None
+    verified_against: str = ""  # the outside code that the reference matched
+    # Only where ``seq_len`` cuts rows otherwise than the model's own limit: how many, and on some
+    # of them how far that outside code's answers are those that it gives without ``seq_len``.
+    recut_rows: float | None = None
+    cut_agreement_rows: float | None = None
+    cut_agreement: float | None = None
+    cut_agreement_low: float | None = None
+    cut_agreement_high: float | None = None
+    cut_neighbour_overlap: float | None = None
+    cut_neighbour_overlap_low: float | None = None
+    cut_neighbour_overlap_high: float | None = None
+    # From the first process, on all rows that were drawn, less any that calibration took.
+    agreement_measure: str = ""
+    agreement_rows: float | None = None
+    agreement: float | None = None
+    agreement_low: float | None = None
+    agreement_high: float | None = None
+    neighbour_overlap: float | None = None  # among those rows
+    neighbour_overlap_low: float | None = None
+    neighbour_overlap_high: float | None = None
+    differing_rows: str = ""
+    accuracy: float | None = None
+    accuracy_low: float | None = None
+    accuracy_high: float | None = None
+    accuracy_change: float | None = None  # from the reference's
+    accuracy_change_low: float | None = None
+    accuracy_change_high: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement(Readings):
+    cell: Cell
+    #: What the keys that were left open came to: ``threads``, ``python``, ``memory_limit``.
+    resolved: Mapping[str, str] = field(default_factory=dict)
+    samples: tuple[Sample, ...] = ()
+    warnings: tuple[str, ...] = ()
+    log: str = ""
+    started_ms: int = 0
+    ended_ms: int = 0
+
+
+class Progress(NamedTuple):
+    """A race after some, but not all, of its sets of processes."""
+
+    sets: int
+    measurements: tuple[Measurement, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    """What one cell's samples say about it."""
+
+    samples: float
+    latency_mean_ms: float
+    latency_median_ms: float
+    tokens_per_s: float | None = None
+    items_per_s: float | None = None
+    real_time_factor: float | None = None  # seconds of work for each second of audio
+    latency_std_ms: float | None = None
+    latency_p90_ms: float | None = None
+    latency_p95_ms: float | None = None
+    latency_p99_ms: float | None = None
+    first_token_ms: float | None = None
+    next_token_ms: float | None = None
+
+    @property
+    def throughput(self) -> float:
+        """What reports rank by. Two tokenisers make different numbers of tokens of one text."""
+        return self.items_per_s or self.tokens_per_s or 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(Readings):
+    """A cell as reports see it. Each field is logged under its own name; see ``records.py``."""
+
+    params: Mapping[str, str]  # as the keys declare them
+    setup: str
+    cell_id: str
+    workload_id: str = ""
+    position: int = 0
+    rerun_of: str = ""
+    warnings: tuple[str, ...] = ()
+    timing: Timing | None = None
+    timed_workers: float | None = None
+    latency_drift: float | None = None
+    process_medians_ms: list[float] | None = None
+    # Within its race
+    contender: str = ""  # its label there, where ``across`` makes that more than its setup
+    race_id: str = ""
+    across: str = ""
+    speedup_basis: str = ""  # unless it is the time per call
+    baseline: str = ""
+    speedup: Estimate | None = None
+    verdict: str = ""
+    paired: bool | None = None
+    process_speedups: list[float] | None = None
+    standing: str = ""
+    race_leader: str = ""  # the label of the cell that seems fastest
+    race_leader_speedup: Estimate | None = None  # over this cell, if the two took turns
+    twin: str = ""
+    twin_slowdown: Estimate | None = None
+    # Of the run that it repeats
+    original_status: str = ""
+    original_setup: str = ""
+    original_median_ms: float | None = None
+    median_change_pct: float | None = None
+    rerun_changes: tuple[str, ...] = ()
+    # Of its sweep
+    sweep: str = ""
+    sweep_cells: int = 0
+    command: str = ""
+    run_id: str = ""  # if it was read from MLflow
+    measured_at: datetime | None = None  # the run's start time, so no tag
+    other_metrics: Mapping[str, float] = field(default_factory=dict)
+
+    def with_tags(self, tags: Mapping[str, str]) -> "Result":
+        """The user's tags. What an outside backend logs is known only once it has run, and wins."""
+        lost = (
+            f"mlflow.tags.{name} was not applied, because the backend logs {name} itself."
+            for name in tags
+            if name in self.facts
+        )
+        return replace(self, facts={**tags, **self.facts}, warnings=(*self.warnings, *lost))
+
+    @property
+    def is_reference(self) -> bool:
+        return self.reference == self.label
+
+    @property
+    def agreement_mark(self) -> str:
+        if self.agreement is None:
+            return "quality not measured"
+        mark = f"{percent_of(self.agreement)}% agreement"
+        if self.neighbour_overlap is None:
+            return mark
+        kept = percent_of(self.neighbour_overlap, 1)
+        return f"{mark}, {kept}% of neighbours among {self.agreement_rows:,.0f}"
+
+    @property
+    def label(self) -> str:
+        return self.contender or self.setup
+
+    @property
+    def series(self) -> str:
+        """Its column in a table and its line in a chart, where the batch is an axis."""
+        return "".join(self.label.rsplit(f"@batch{self.batch}", 1))
+
+    @property
+    def race(self) -> tuple[str, str]:
+        return self.sweep, self.race_id or self.workload_id
+
+    @property
+    def timed(self) -> Timing:
+        assert self.timing, f"a cell that is {self.status} has no timing"
+        return self.timing
+
+    @property
+    def model(self) -> str:
+        return self.params["model"]
+
+    @property
+    def task(self) -> str:
+        return self.params["task"]
+
+    @property
+    def batch(self) -> int:
+        return int(self.params["batch"])
+
+    @property
+    def seq_len(self) -> int:
+        """0 for images and audio, and for texts that are cut only at the model's own limit."""
+        return int(self.params.get("seq_len", 0))
+
+    @property
+    def margin(self) -> float:
+        return float(self.params["measure.margin"])
+
+    @property
+    def memory_mb(self) -> float | None:
+        """The peak where the model lives: on the card for CUDA, else on the host."""
+        is_cuda = self.params["device"] == "cuda"
+        return self.peak_device_memory_mb if is_cuda else self.peak_memory_mb
+
+
+def percent_of(share: float, decimals: int = 2) -> str:
+    """Rounded down, so that nothing short of all reads as 100%."""
+    return f"{math.floor(share * 10 ** (decimals + 2) + 1e-6) / 10**decimals:.{decimals}f}"
+
+
+def time_of(epoch_ms: int | None) -> datetime | None:
+    return datetime.fromtimestamp(epoch_ms / 1000).astimezone() if epoch_ms else None
+
+
+def equipment_in(facts: Mapping[str, str]) -> dict[str, str]:
+    """The hardware and the libraries."""
+    return {key: value for key, value in facts.items() if key.startswith(("version.", "hardware."))}

@@ -1,0 +1,38 @@
+"""Refuse to hand over anything but the files that were measured. It goes by their content."""
+
+from collections.abc import Mapping
+
+from duelbench.catalog.frameworks import is_exact
+from duelbench.core.cells import Cell
+from duelbench.core.results import Result
+from duelbench.measure.checks.checkpoint_digests import PARTS, digests_of
+from duelbench.measure.workers.process import Failure
+
+
+def check_checkpoint(cell: Cell, result: Result) -> None:
+    """A Hub checkpoint is taken at the commit that was measured, so only a folder can change."""
+    source = str(cell.workload.source)
+    for tag, digest in digests_of(cell.workload).items():
+        if tag not in result.facts:
+            raise _refusal(f"the run has no hash of {source}, which may have changed", result)
+        if result.facts[tag] != digest:
+            raise _refusal(f"the {PARTS[tag][0]} of {source} changed after the run", result)
+
+
+def is_measured_graph(facts: Mapping[str, str], result: Result) -> bool:
+    """``facts`` are those of the worker that hands over. PyTorch has no graph on either side."""
+    return facts.get("graph_digest") == result.facts.get("graph_digest")
+
+
+def check_lossy_files(cell: Cell, facts: Mapping[str, str], result: Result) -> None:
+    """A float32 graph that was built anew can be checked again. A lossy one's agreement cannot."""
+    was, now = (side.get("int8_weight_bits") for side in (result.facts, facts))
+    if was != now:
+        raise _refusal(f"it ran with weights of {was} bits, and this processor gets {now}", result)
+    if not is_exact(cell.setup) and not is_measured_graph(facts, result):
+        raise _refusal("the graph that was measured is gone, and a new one differs", result)
+
+
+def _refusal(cause: str, result: Result) -> Failure:
+    cure = f"duelbench rerun {result.run_id or 'RUN_ID'}"
+    return Failure("mismatch", f"{cause}, so its figures may not hold. Measure it again: {cure}")

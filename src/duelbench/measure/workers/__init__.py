@@ -1,0 +1,1 @@
+"""The driver's side of worker processes: start, watch, pause and end them."""

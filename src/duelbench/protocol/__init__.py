@@ -1,0 +1,1 @@
+"""All that the driver and a worker share, so that no file of the driver imports ``worker``."""

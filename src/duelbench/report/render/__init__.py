@@ -1,0 +1,1 @@
+"""Lay a report out for a terminal, or as Markdown, HTML or CSV."""

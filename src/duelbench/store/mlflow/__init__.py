@@ -1,0 +1,1 @@
+"""Runs in MLflow, and the views and links of its UI."""

@@ -1,0 +1,1 @@
+"""The one runner of sweeps: it creates the folder, records races, uploads them and concludes."""

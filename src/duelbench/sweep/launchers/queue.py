@@ -1,0 +1,33 @@
+"""What a launcher has to provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from duelbench.sweep.launchers.order import Order
+
+
+@dataclass(frozen=True)
+class State:
+    job_id: str
+    text: str  # "pending (Resources)", "running", "cancelled"
+    is_over: bool = False
+
+
+class Queue(ABC):
+    """The jobs of one sweep."""
+
+    #: Whether an order is submitted only when the one before it is over.
+    one_at_a_time = False
+
+    @abstractmethod
+    def submit(self, orders: Sequence[Order], gpus: int) -> None:
+        """Start a job for each, and return without waiting."""
+
+    @abstractmethod
+    def states(self) -> dict[Order, State]:
+        """Of every job that was submitted, also by an earlier driver if it is still alive."""
+
+    @abstractmethod
+    def cancel(self) -> None:
+        """End all that are not over."""

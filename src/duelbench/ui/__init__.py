@@ -1,0 +1,1 @@
+"""MLflow's server as ``duelbench ui`` starts it, with the pages that it adds."""

@@ -1,0 +1,1 @@
+"""Exported graphs, and the backends that run them."""

@@ -1,0 +1,1 @@
+"""Turn the user's rows into batches."""

@@ -1,0 +1,1 @@
+"""What a checkpoint's files say about its model, in any framework."""

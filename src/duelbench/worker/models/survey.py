@@ -1,0 +1,24 @@
+"""What has to be known of a checkpoint and an environment before setups can be chosen for them."""
+
+import importlib.util
+from collections.abc import Sequence
+from time import perf_counter
+
+from duelbench.catalog.heads import Pairs
+from duelbench.protocol.job import Job
+from duelbench.protocol.replies import Surveyed
+from duelbench.worker.checkpoint import Checkpoint
+
+
+def survey(job: Job, packages: Sequence[str]) -> Surveyed:
+    """It also downloads the weights, so that no time limit has to cover that."""
+    checkpoint = Checkpoint(job)
+    head, started = checkpoint.head, perf_counter()
+    checkpoint.weight_files()
+    download_s = perf_counter() - started
+    return {
+        "head": head.kind.name,
+        "needs_pairs": head.kind.pairs is Pairs.REQUIRED or head.is_cross_encoder,
+        "download_s": download_s,
+        "missing": [name for name in packages if not importlib.util.find_spec(name)],
+    }

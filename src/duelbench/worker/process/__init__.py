@@ -1,0 +1,1 @@
+"""A worker's process: the requests that it answers, and the processes that it starts."""
