@@ -23,7 +23,7 @@ from duelbench.store.mlflow.connection import connect
 
 CELLS = 24
 SWEEP = [
-    "--config-dir", str(ROOT / "tests/presets"), "framework=scripted", "model=script",
+    "--config-dir", str(ROOT / "tests/support/presets"), "framework=scripted", "model=script",
     "replica=0,1", "batch=range(1,13)", "seq_len=8", "measure.samples=2", "measure.warmup=0",
     "hydra.sweep.dir=sweep", "lock_dir=locks",
 ]  # fmt: skip

@@ -13,7 +13,7 @@ from harness import ROOT, RUN, timed, workspace
 
 from duelbench.store.mlflow.upload import Uploader
 
-sys.path.append(str(ROOT / "tests"))
+sys.path.append(str(ROOT / "tests/support"))
 
 from synthetic import FOUR_SETUPS, sweep_in
 

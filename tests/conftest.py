@@ -11,7 +11,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # Most of the tests' time goes to starting Python and to compiling. Scalar kernels compile sooner.
-QUICK = Path(__file__).parent / "quick"
+QUICK = Path(__file__).parent / "support" / "quick"
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(QUICK), os.getenv("PYTHONPATH")]))
 os.environ.setdefault("CXX", str(QUICK / "g++"))
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "0")

@@ -1,6 +1,6 @@
 """Preset views for MLflow's list of runs: which runs, which columns, which chart.
 
-Their schema is MLflow's own and undocumented. ``tests/test_browser.py`` pins what is used here.
+Their schema is MLflow's own and undocumented. ``tests/e2e/test_browser.py`` pins what is used here.
 """
 
 import json

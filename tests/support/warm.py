@@ -27,7 +27,7 @@ from pathlib import Path
 
 import shared
 
-SOURCE = Path(__file__).parents[1] / "src"
+SOURCE = Path(__file__).parents[2] / "src"
 #: A parent waits this long for work, and longer for each request that it has had.
 _IDLE_S, _IDLE_PER_REQUEST_S = 90, 30
 #: No import depends on variables that begin so. Each child gets its own values.

@@ -17,8 +17,8 @@ import yaml
 from duelbench import cli
 from duelbench.store.mlflow.connection import MlflowClient
 
-ROOT = Path(__file__).parents[1]
-PRESETS = ROOT / "tests" / "presets"
+ROOT = Path(__file__).parents[2]
+PRESETS = ROOT / "tests/support/presets"
 FRAMEWORK_YAMLS = {
     p.stem: yaml.safe_load(p.read_text()) for p in (ROOT / "conf/framework").glob("*.yaml")
 }

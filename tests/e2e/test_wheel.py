@@ -100,7 +100,7 @@ def test_each_extra_alone_runs_a_sweep(wheel, extra, here):
     done = subprocess.run(
         [program, *SWEEPS[extra], f"lock_dir={here.folder}/locks"],
         cwd=here.folder,
-        env=os.environ | {"PYTHONPATH": str(ROOT / "tests/quick")},
+        env=os.environ | {"PYTHONPATH": str(ROOT / "tests/support/quick")},
         capture_output=True,
         text=True,
     )

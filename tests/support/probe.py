@@ -22,7 +22,7 @@ from duelbench.core.keys import Model
 from duelbench.protocol import telemetry
 from duelbench.protocol.booting import boot_command
 
-TRANSFORMERS_5 = Path(__file__).parents[1] / ".venv-transformers5/bin/python"
+TRANSFORMERS_5 = Path(__file__).parents[2] / ".venv-transformers5/bin/python"
 BACKENDS = {
     "torch": "duelbench.worker.backends.pytorch.TorchBackend",
     "tf": "duelbench.worker.backends.tensorflow.TensorFlowBackend",

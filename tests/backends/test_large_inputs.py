@@ -21,7 +21,7 @@ from duelbench.portable import images
 
 @pytest.mark.slow
 def test_a_very_long_row_gets_the_tokens_of_the_whole_from_its_beginning():
-    command = [sys.executable, ROOT / "tests/long_rows.py", tiny_heads.home()]
+    command = [sys.executable, ROOT / "tests/support/long_rows.py", tiny_heads.home()]
     variables = os.environ | {"USE_TORCH": "0", "USE_TF": "0", "PYTHONPATH": str(ROOT / "src")}
     found = json.loads(subprocess.check_output(command, env=variables))
     assert len(found["rows"]) == 27
