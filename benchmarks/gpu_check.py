@@ -18,7 +18,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "src"))
 
-from duelbench.catalog.frameworks import OWN_BACKENDS  # noqa: E402
+from duelbench.catalog.frameworks import BUILT_IN_PREFIX  # noqa: E402
 from duelbench.core.cells import Cell  # noqa: E402
 from duelbench.core.keys import Measure, Settings, Setup, Workload  # noqa: E402
 from duelbench.core.results import Result  # noqa: E402
@@ -70,7 +70,9 @@ def is_installed(setup: Setup) -> bool:
 def setups_of(framework: str, device: str) -> Iterator[Setup]:
     backend, clocked, ways = FRAMEWORKS[framework]
     modes = {way.split()[0]: way.split()[0] for way in ways} | {"none": ways[0]}
-    plain = Setup(framework=framework, backend=OWN_BACKENDS + backend, modes=modes, device=device)
+    plain = Setup(
+        framework=framework, backend=BUILT_IN_PREFIX + backend, modes=modes, device=device
+    )
     if not is_installed(plain):
         print(f"{framework} is not installed for {device}, and is left out.")
         return

@@ -2,7 +2,7 @@
 
 import difflib
 import errno
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from duelbench.core.secrecy import without_passwords
 
@@ -40,3 +40,10 @@ def nearest(word: str, known: Iterable[str]) -> str:
     close.sort(key=lambda name: sorted(name) != sorted(word.lower()))  # modle is model, not module
     close = close or [name for name in names if word and word.lower() in name]
     return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(names)}."
+
+
+def one_after_another(words: Sequence[str], conjunction: str) -> str:
+    """Return the words as a sentence lists them: "a, b and c"."""
+    if len(words) < 2:
+        return "".join(words)
+    return f"{', '.join(words[:-1])} {conjunction} {words[-1]}"

@@ -9,10 +9,11 @@ from own_code import NET, OWN, QUICKLY
 from place import FRAMEWORK_YAMLS, ROOT
 from probe import TWO_SHAPES, job, ok, run
 
-from duelbench.catalog.frameworks import declaration_of
-from duelbench.core.keys import FLOATS, INT8, Setup
+from duelbench.core.abilities import declaration_of
+from duelbench.core.keys import Setup
 from duelbench.measure.checks import outputs
 
+FLOATS, INT8 = ("float32", "bfloat16", "float16"), ("int8", "int8_static")
 PAGE = (ROOT / "docs/frameworks.md").read_text()
 _HEAD, _RULE, *_ROWS = (
     [cell.strip().replace("`", "") for cell in line.strip("|").split("|")]
@@ -105,5 +106,5 @@ def test_each_kind_of_module_runs_or_is_refused_as_it_says(here, title):
 def test_it_agrees_with_what_planning_is_told(framework):
     declared = declaration_of(Setup(backend=FRAMEWORK_YAMLS[framework]["_target_"]))
     told = {title: has(declared) for title, has in DECLARED.items()}
-    told |= {dtype: dtype in declared.dtypes for dtype in (*FLOATS, *INT8)}
+    told |= {dtype: dtype in declared.dtypes_on("cpu") for dtype in (*FLOATS, *INT8)}
     assert told == {title: TABLE[title][framework] != "no" for title in told}

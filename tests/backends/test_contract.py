@@ -4,7 +4,8 @@ import pytest
 from place import FRAMEWORK_YAMLS, PRESETS
 from probe import TWO_SHAPES, job, lazily, ok
 
-from duelbench.catalog.frameworks import BUILT_IN, declaration_of
+from duelbench.catalog.frameworks import BUILT_IN
+from duelbench.core.abilities import declaration_of
 from duelbench.core.keys import Setup
 from duelbench.core.records import is_own_name
 from duelbench.measure.checks.outputs import TOLERANCE, check_finite, output_error

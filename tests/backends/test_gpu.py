@@ -126,7 +126,7 @@ def test_images_speech_and_generation_answer_on_the_card_as_on_the_cpu(framework
     ],
 )
 def test_a_handed_over_script_answers_on_the_card_as_its_setup_does(tmp_path, mode, dtype, options):
-    from duelbench.catalog.frameworks import OWN_BACKENDS
+    from duelbench.catalog.frameworks import BUILT_IN_PREFIX
     from duelbench.core.cells import Cell
     from duelbench.core.keys import Measure, Settings, Setup, Workload
     from duelbench.deploy.handing import hand_over
@@ -134,8 +134,8 @@ def test_a_handed_over_script_answers_on_the_card_as_its_setup_does(tmp_path, mo
     from duelbench.stats.analysis import results_of
 
     setup = Setup(
-        framework="torch", backend=f"{OWN_BACKENDS}pytorch.TorchBackend", modes={"none": "eager"},
-        mode=mode, dtype=dtype, options=options, device="cuda",
+        framework="torch", backend=f"{BUILT_IN_PREFIX}pytorch.TorchBackend",
+        modes={"none": "eager"}, mode=mode, dtype=dtype, options=options, device="cuda",
     )  # fmt: skip
     source = str(tiny_heads.home() / "embedder")
     workload = Workload(

@@ -17,7 +17,7 @@ from pathlib import Path
 import shared
 import warm
 
-from duelbench.catalog.frameworks import exporter_of
+from duelbench.core.abilities import exporter_of
 from duelbench.core.keys import Model
 from duelbench.protocol import telemetry
 from duelbench.protocol.booting import boot_command

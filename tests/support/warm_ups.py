@@ -51,7 +51,7 @@ def exporter(module):
 
 def backend(name, is_for_a_module, compiles):
     """By the requests that a worker's own parent gets, so that it imports just what that would."""
-    from duelbench.catalog.frameworks import declaration_of
+    from duelbench.core.abilities import declaration_of
     from duelbench.core.keys import Setup
     from duelbench.worker.process.session import Session
 

@@ -13,7 +13,8 @@ from types import SimpleNamespace
 
 import warm
 
-from duelbench.catalog.frameworks import OWN_BACKENDS, exporter_of
+from duelbench.catalog.frameworks import BUILT_IN_PREFIX
+from duelbench.core.abilities import exporter_of
 from duelbench.measure.checks.makers import Makers
 from duelbench.measure.workers import exporters, process
 from duelbench.measure.workers.pool import Pool
@@ -39,7 +40,7 @@ def _choose_in(monkeypatch, owner, name, warm_up_for):
 
     def choosing(self, *arguments, **named):
         cell = arguments[0] if arguments else self._cell
-        can_be_warm = cell.setup.backend.startswith(OWN_BACKENDS) and cell.setup.device == "cpu"
+        can_be_warm = cell.setup.backend.startswith(BUILT_IN_PREFIX) and cell.setup.device == "cpu"
         token = _warm_up.set(warm_up_for(cell) if can_be_warm else None)
         try:
             return method(self, *arguments, **named)

@@ -1,20 +1,28 @@
-"""What each built-in backend can do. Planning reads this without importing a framework."""
+"""What each built-in backend can do, as data.
+
+Planning, ``tune``, the manual's table of frameworks and the tests' matrix all read these
+declarations, and none of them has to import a framework. ``core/abilities.py`` holds a setup
+against its backend's declaration.
+"""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from duelbench.core.keys import FLOATS, INT8, Model, Setup
-from duelbench.errors import nearest
+from duelbench.catalog.media import AUDIO, IMAGES, TEXT
+from duelbench.catalog.precisions import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    FLOATS,
+    INT8,
+    INT8_STATIC,
+    Precision,
+)
+from duelbench.catalog.tasks import FORWARD, GENERATE, PREDICT, TRAIN, Task
 
-OWN_BACKENDS = "duelbench.worker.backends."
-#: Variables that set or cap a library's threads. ``threads`` takes the place of them all.
-THREAD_COUNTS = (
-    "OMP_NUM_THREADS", "OMP_THREAD_LIMIT", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS",
-    "TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS",
-)  # fmt: skip
-
-
-_DEVICES, _FLAG = ("cpu", "cuda"), ("false", "true")
+#: A backend whose class is named so is built in: it has a declaration here, and needs no trust.
+BUILT_IN_PREFIX = "duelbench.worker.backends."
+DEVICES = ("cpu", "cuda")
 
 
 @dataclass(frozen=True)
@@ -23,152 +31,175 @@ class Option:
 
     values: tuple[str, ...]
     default: str | None = None  # the value that is the same as leaving it out
-    devices: tuple[str, ...] = _DEVICES
+    devices: tuple[str, ...] = DEVICES
     tolerance: float = 0  # of the output check, where the option costs precision
-    modes: tuple[str, ...] = ()  # unless it applies to all
+    modes: tuple[str, ...] = ()  # the only modes that it applies to; empty for all
     tried: tuple[str, ...] = ()  # by ``tune``: the values of which any may be the fastest
 
-    def needs(self, setup: Setup) -> str | None:
-        """What the setup would have to be for this option to apply."""
-        if setup.device not in self.devices:
+    def needs(self, device: str, mode: str) -> str | None:
+        """Return the override that a setup lacks for this option to apply, if it lacks one."""
+        if device not in self.devices:
             return f"device={' or '.join(self.devices)}"
-        if self.modes and setup.mode not in self.modes:
+        if self.modes and mode not in self.modes:
             return f"accelerator={' or '.join(self.modes)}"
         return None
 
 
 @dataclass(frozen=True)
+class TaskSupport:
+    """How far a backend runs one task."""
+
+    media: tuple[str, ...] = (TEXT, IMAGES, AUDIO)
+    #: Each mode that cannot run it, with the reason.
+    not_in_modes: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class PrecisionSupport:
+    """How far a backend runs one precision."""
+
+    devices: tuple[str, ...] = DEVICES
+    #: A package that it imports for this precision alone. ``tune`` looks whether it is installed.
+    package: str | None = None
+    #: Some processors and cards have no kernels for it, which only a worker can find out.
+    depends_on_hardware: bool = False
+
+
+@dataclass(frozen=True)
+class ModuleSupport:
+    """How a backend runs the user's own ``module``."""
+
+    library: str  # that the user's model is written in
+    backend: str  # the class that takes the usual one's place, named from ``BUILT_IN_PREFIX`` on
+
+
+@dataclass(frozen=True, kw_only=True)
 class Declaration:
+    """What one backend can do."""
+
     modes: tuple[str, ...]
+    tasks: Mapping[Task, TaskSupport]
+    precisions: Mapping[Precision, PrecisionSupport]
     options: Mapping[str, Option]
+    devices: tuple[str, ...] = DEVICES
+    modules: ModuleSupport | None = None
     #: It runs a graph made from PyTorch's model, so only that model can vouch for its outputs.
     is_exported: bool = False
     #: Ends the name of the environment that it prefers on CUDA, beside the driver's.
     own_cuda_environment: str | None = None
-    dtypes: tuple[str, ...] = FLOATS
-    devices: tuple[str, ...] = _DEVICES
-    int8_devices: tuple[str, ...] = ("cpu",)
     #: The template of the script that runs it without duelbench, if it can be handed over.
     script: str | None = None
-    #: The class that takes its place for a user's own module, from within ``OWN_BACKENDS``.
-    for_modules: str | None = None
-    #: For ``tune``: what it imports, and what each dtype imports beside that.
+    #: What it imports in every precision. ``tune`` looks whether they are installed.
     packages: tuple[str, ...] = ()
-    dtype_packages: Mapping[str, str] = field(default_factory=dict)
 
     def dtypes_on(self, device: str) -> tuple[str, ...]:
-        usable = (*FLOATS, *INT8) if device in self.int8_devices else FLOATS
-        return tuple(d for d in self.dtypes if d in usable) if device in self.devices else ()
+        """Return the names of the precisions that it has on that device."""
+        if device not in self.devices:
+            return ()
+        return tuple(
+            precision.name
+            for precision, support in self.precisions.items()
+            if device in support.devices
+        )
 
 
+_FLAG = ("false", "true")
+_CPU_ONLY = ("cpu",)
 #: It multiplies with float16's ten bits of mantissa, and so gets float16's tolerance.
 _TF32 = Option(_FLAG, default="false", devices=("cuda",), tolerance=2e-2, tried=_FLAG)
 _COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
-_HINTS = ("latency", "throughput")
-_TENSORFLOW = Declaration(
-    ("graph", "eager", "xla", "xla_auto"),
-    {"tf32": _TF32},
-    own_cuda_environment="tf",
-    for_modules="keras_module.KerasModuleBackend",
-)
-#: By the backend's package or module.
-BUILT_IN = {
-    "pytorch": Declaration(
-        ("eager", "torchscript", "compile"),
-        {
-            "attention": Option(("eager", "sdpa")),
-            "compile_mode": Option(
-                _COMPILE_MODES, "default", modes=("compile",), tried=_COMPILE_MODES[:2]
-            ),
-            "dynamic": Option(_FLAG, modes=("compile",)),
-            "freezing": Option(_FLAG, "false", modes=("compile", "torchscript"), tried=("true",)),
-            "tf32": _TF32,
-        },
-        dtypes=(*FLOATS, "int8"),
-        script="pytorch",
-        for_modules="pytorch.module.TorchModuleBackend",
-        packages=("torch",),
-        dtype_packages={"int8": "torchao"},
-    ),
-    "tensorflow": _TENSORFLOW,
-    "kerashub.on_tensorflow": _TENSORFLOW,
-    "kerashub.on_jax": Declaration(("jit", "eager"), {"tf32": _TF32}, own_cuda_environment="jax"),
-    "ort": Declaration(
-        ("graph",),
-        {
-            "fusions": Option(_FLAG, "false", tried=("true", "false")),
-            "graph_optimization": Option(("disable", "basic", "extended", "all"), "all"),
-            "tf32": _TF32,
-        },
-        is_exported=True,
-        dtypes=(*FLOATS, *INT8),
-        script="ort",
-        for_modules="ort.module.OrtModuleBackend",
-        packages=("onnxruntime", "onnx"),
-    ),
-    "openvino": Declaration(
-        ("graph",),
-        {"performance_hint": Option(_HINTS, "latency", tried=_HINTS)},
-        is_exported=True,
-        dtypes=(*FLOATS, "int8_static"),
-        devices=("cpu",),
-        script="openvino",
-        for_modules="openvino.module.OpenVinoModuleBackend",
-        packages=("openvino", "onnx"),
-        dtype_packages={"int8_static": "nncf"},
-    ),
+_PERFORMANCE_HINTS = ("latency", "throughput")
+
+_ALL_FLOATS = {precision: PrecisionSupport() for precision in FLOATS}
+_FLOATS_OF_AN_ENGINE = {
+    FLOAT32: PrecisionSupport(),
+    BFLOAT16: PrecisionSupport(depends_on_hardware=True),
+    FLOAT16: PrecisionSupport(depends_on_hardware=True),
 }
+_TASKS_OF_AN_ENGINE = {FORWARD: TaskSupport(), PREDICT: TaskSupport()}
+_TASKS_OF_KERASHUB = {FORWARD: TaskSupport((TEXT, IMAGES)), GENERATE: TaskSupport((TEXT,))}
 
+_PYTORCH = Declaration(
+    modes=("eager", "torchscript", "compile"),
+    tasks={
+        FORWARD: TaskSupport(),
+        PREDICT: TaskSupport(),
+        TRAIN: TaskSupport((TEXT,), {"torchscript": "a TorchScript trace cannot hold task=train"}),
+        GENERATE: TaskSupport(
+            (TEXT, AUDIO), {"torchscript": "a TorchScript trace cannot hold task=generate"}
+        ),
+    },
+    precisions={**_ALL_FLOATS, INT8: PrecisionSupport(_CPU_ONLY, package="torchao")},
+    options={
+        "attention": Option(("eager", "sdpa")),
+        "compile_mode": Option(
+            _COMPILE_MODES, "default", modes=("compile",), tried=("default", "reduce-overhead")
+        ),
+        "dynamic": Option(_FLAG, modes=("compile",)),
+        "freezing": Option(_FLAG, "false", modes=("compile", "torchscript"), tried=("true",)),
+        "tf32": _TF32,
+    },
+    modules=ModuleSupport("PyTorch", "pytorch.module.TorchModuleBackend"),
+    script="pytorch",
+    packages=("torch",),
+)
+_TENSORFLOW = Declaration(
+    modes=("graph", "eager", "xla", "xla_auto"),
+    tasks={
+        FORWARD: TaskSupport(),
+        PREDICT: TaskSupport(),
+        TRAIN: TaskSupport((TEXT,)),
+        GENERATE: TaskSupport((TEXT, AUDIO)),
+    },
+    precisions=_ALL_FLOATS,
+    options={"tf32": _TF32},
+    modules=ModuleSupport("Keras", "keras_module.KerasModuleBackend"),
+    own_cuda_environment="tf",
+)
+_KERASHUB_ON_TENSORFLOW = replace(_TENSORFLOW, tasks=_TASKS_OF_KERASHUB)
+_KERASHUB_ON_JAX = Declaration(
+    modes=("jit", "eager"),
+    tasks=_TASKS_OF_KERASHUB,
+    precisions=_ALL_FLOATS,
+    options={"tf32": _TF32},
+    own_cuda_environment="jax",
+)
+_ONNX_RUNTIME = Declaration(
+    modes=("graph",),
+    tasks=_TASKS_OF_AN_ENGINE,
+    precisions={
+        **_FLOATS_OF_AN_ENGINE,
+        INT8: PrecisionSupport(_CPU_ONLY),
+        INT8_STATIC: PrecisionSupport(_CPU_ONLY),
+    },
+    options={
+        "fusions": Option(_FLAG, "false", tried=("true", "false")),
+        "graph_optimization": Option(("disable", "basic", "extended", "all"), "all"),
+        "tf32": _TF32,
+    },
+    modules=ModuleSupport("PyTorch", "ort.module.OrtModuleBackend"),
+    is_exported=True,
+    script="ort",
+    packages=("onnxruntime", "onnx"),
+)
+_OPENVINO = Declaration(
+    modes=("graph",),
+    tasks=_TASKS_OF_AN_ENGINE,
+    precisions={**_FLOATS_OF_AN_ENGINE, INT8_STATIC: PrecisionSupport(_CPU_ONLY, package="nncf")},
+    options={"performance_hint": Option(_PERFORMANCE_HINTS, "latency", tried=_PERFORMANCE_HINTS)},
+    devices=_CPU_ONLY,
+    modules=ModuleSupport("PyTorch", "openvino.module.OpenVinoModuleBackend"),
+    is_exported=True,
+    script="openvino",
+    packages=("openvino", "onnx"),
+)
 
-def declaration_of(setup: Setup) -> Declaration:
-    """A backend outside the package has the modes, options and dtypes of its YAML."""
-    for package, declaration in BUILT_IN.items():
-        if setup.backend.startswith(f"{OWN_BACKENDS}{package}."):
-            return declaration
-    options = {name: Option(tuple(values)) for name, values in setup.offered_options.items()}
-    modes, dtypes = tuple(setup.modes.values()), setup.offered_dtypes or FLOATS
-    return Declaration(modes, options, dtypes=dtypes, int8_devices=_DEVICES)
-
-
-def backend_of(model: Model, setup: Setup) -> str | None:
-    """The class that runs this model, if the framework has one."""
-    if not model.module:
-        return setup.backend
-    own = declaration_of(setup).for_modules
-    return own and OWN_BACKENDS + own
-
-
-def exporter_of(model: Model) -> str:
-    """Return the name of the module that writes this model as an ONNX graph."""
-    return f"{OWN_BACKENDS}pytorch.{'module_export' if model.module else 'export'}"
-
-
-def refusal_of(setup: Setup) -> str | None:
-    """Why the backend would not run this setup as it is named."""
-    declared, backend = declaration_of(setup), setup.backend.rpartition(".")[2]
-    if setup.mode not in declared.modes:
-        return f"{backend} has no mode {setup.mode}. Its modes are: {', '.join(declared.modes)}."
-    if not (dtypes := declared.dtypes_on(setup.device)):
-        return f"{backend} does not run on {setup.device}. Use device={declared.devices[0]}."
-    if setup.dtype not in dtypes:
-        return f"{backend} has no {setup.dtype} on {setup.device}. It has: {', '.join(dtypes)}."
-    for name, value in setup.options.items():
-        if not (option := declared.options.get(name)) or setup.device not in option.devices:
-            return f"{backend} has no options.{name} on {setup.device}."
-        if needed := option.needs(setup):
-            return f"options.{name} needs {needed}."
-        if value not in option.values:
-            return (
-                f"options.{name}={value} is unknown to {backend}. {nearest(value, option.values)}"
-            )
-    return None
-
-
-def option_tolerance(setup: Setup) -> float:
-    declared = declaration_of(setup).options
-    return max((declared[name].tolerance for name in setup.options if name in declared), default=0)
-
-
-def is_exact(setup: Setup) -> bool:
-    """It computes in full float32, and is held to that tolerance."""
-    return setup.dtype == "float32" and not option_tolerance(setup)
+#: By the backend's package or module, named from ``BUILT_IN_PREFIX`` on.
+BUILT_IN = {
+    "pytorch": _PYTORCH,
+    "tensorflow": _TENSORFLOW,
+    "kerashub.on_tensorflow": _KERASHUB_ON_TENSORFLOW,
+    "kerashub.on_jax": _KERASHUB_ON_JAX,
+    "ort": _ONNX_RUNTIME,
+    "openvino": _OPENVINO,
+}

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from duelbench.catalog.frameworks import declaration_of
 from duelbench.config import paths
+from duelbench.core.abilities import declaration_of
 from duelbench.core.cells import Cell, races_of
 from duelbench.core.declare import Key, as_text, params_of, params_under
 from duelbench.core.keys import SETUP_KEYS, WORKLOAD_KEYS

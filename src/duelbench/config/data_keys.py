@@ -35,7 +35,9 @@ def check_keys(workload: Workload) -> None:
 
 
 def check_calibration(cells: Iterable[Cell]) -> None:
-    for workload in {c.workload.id: c.workload for c in cells if c.setup.is_calibrated}.values():
+    for workload in {
+        c.workload.id: c.workload for c in cells if c.setup.precision.needs_calibration
+    }.values():
         if workload.module:
             continue  # on examples of other seeds
         if not workload.data:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from duelbench.catalog.frameworks import declaration_of, refusal_of
+from duelbench.core.abilities import declaration_of, refusal_of
 from duelbench.core.cells import Cell
 from duelbench.core.keys import Setup
 from duelbench.errors import BadInput, nearest
@@ -19,7 +19,7 @@ def with_own_dtypes(cells: Sequence[Cell]) -> tuple[list[Cell], list[str]]:
             kept.append(cell)
         else:
             what = f" with {setup.dtype}" * bool(dtypes)
-            where = f" on {setup.device}" * (not dtypes or setup.dtype in declared.dtypes)
+            where = f" on {setup.device}" * (not dtypes or setup.precision in declared.precisions)
             dropped[setup.framework + what + where] = setup
     dtypes_left, devices_left = {c.setup.dtype for c in kept}, {c.setup.device for c in kept}
     for setup in dropped.values():
@@ -39,7 +39,7 @@ def with_own_options(cells: Sequence[Cell]) -> tuple[list[Cell], list[str]]:
         offered |= declared.keys()
         for name, value in setup.options.items():
             option = declared.get(name)
-            if option and (value == option.default or not option.needs(setup)):
+            if option and (value == option.default or not option.needs(setup.device, setup.mode)):
                 taken.add((name, value))
                 kept |= {} if value == option.default else {name: value}
             else:
@@ -47,7 +47,9 @@ def with_own_options(cells: Sequence[Cell]) -> tuple[list[Cell], list[str]]:
                 if option:
                     is_of_the_mode = setup.device in option.devices
                     where += f"-{setup.mode}" if is_of_the_mode else f" on {setup.device}"
-                dropped[name, value, where] = f"It needs {option.needs(setup)}." if option else ""
+                dropped[name, value, where] = (
+                    f"It needs {option.needs(setup.device, setup.mode)}." if option else ""
+                )
         if kept != setup.options:
             cell = replace(cell, setup=replace(setup, options=kept))
         if refusal := refusal_of(cell.setup):

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from duelbench.catalog.frameworks import OWN_BACKENDS
+from duelbench.catalog.frameworks import BUILT_IN_PREFIX
 from duelbench.catalog.media import TEXT, medium_of
 from duelbench.core.declare import Flat
 from duelbench.core.keys import KEYS
@@ -60,7 +60,7 @@ class Lengths:
             return None  # its inputs function may use a length, or not
         if flat["data"]:
             return self._medium_in(flat["data"])
-        if not flat.get("framework._target_", "").startswith(OWN_BACKENDS):
+        if not flat.get("framework._target_", "").startswith(BUILT_IN_PREFIX):
             return None  # another backend may feed any model from token ids
         if flat["model.config"] and not flat["checkpoint"]:
             return medium_of(flat["model.config"])

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
-from duelbench.catalog.frameworks import OWN_BACKENDS
+from duelbench.catalog.frameworks import BUILT_IN_PREFIX
 from duelbench.config import schema
 from duelbench.core.cells import Cell
 from duelbench.core.declare import Flat, params_of, params_under, values_of
@@ -116,7 +116,7 @@ def require_consent(
     refused = dict.fromkeys(also)
     for cell in cells:
         setup, workload, python = cell.setup, cell.workload, cell.setup.python
-        is_foreign = setup.backend_path or not setup.backend.startswith(OWN_BACKENDS)
+        is_foreign = setup.backend_path or not setup.backend.startswith(BUILT_IN_PREFIX)
         if is_foreign and "framework" not in chosen:
             where = f" from {setup.backend_path}" if setup.backend_path else ""
             refused[f"framework: import {setup.backend}{where}"] = None

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 
-from duelbench.catalog.frameworks import THREAD_COUNTS
+from duelbench.core.abilities import THREAD_COUNTS
 from duelbench.core.cells import Cell
 from duelbench.core.declare import Flat
 from duelbench.core.secrecy import HIDDEN, is_secret

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
+from duelbench.catalog.precisions import FLOAT32, PRECISIONS, Precision
+from duelbench.catalog.tasks import DEFAULT_TASK, TASKS, Task
 from duelbench.core.declare import key, keys_of, newer_in, released, values_of
 from duelbench.core.names import hashed, label_of, shape_name, short_name
 from duelbench.core.parsers import (
@@ -34,11 +36,10 @@ from duelbench.core.parsers import (
     whole,
     word,
 )  # fmt: skip
+from duelbench.errors import one_after_another
 
-FLOATS, INT8 = ("float32", "bfloat16", "float16"), ("int8", "int8_static")
 #: As a value of ``git_ref``.
 WORKING_TREE = "."
-_SHORT_DTYPES = {"float32": "", "bfloat16": "bf16", "float16": "fp16"}
 _options = partial(entries, r"[a-z][a-z0-9_]*", "Name it with small letters, digits and _.")
 _of_model = partial(released, across="model")
 _of_data = partial(key, is_text=True)
@@ -106,9 +107,9 @@ class Model:
     )
     seed: int = released(0, whole(0), "the seed of the inputs and of random weights")
     task: str = released(
-        "forward",
-        one_of("forward", "predict", "train", "generate"),
-        "forward, predict, train or generate",
+        DEFAULT_TASK.name,
+        one_of(*TASKS),
+        one_after_another([*TASKS], "or"),
         "See [tasks](methodology.md#tasks).",
     )
     prompt: str | None = _of_data(
@@ -117,6 +118,11 @@ class Model:
         "the name of a checkpoint's prompt, or a text, to put before each row",
         "See [prompts](data.md#prompts).",
     )
+
+    @property
+    def task_kind(self) -> Task:
+        """The declaration of its task."""
+        return TASKS[self.task]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -229,7 +235,7 @@ class Setup:
         {}, _options(choices), name="framework.options", param=None, in_id=False
     )
     offered_dtypes: tuple[str, ...] = key(
-        (), some_of(*FLOATS, *INT8), name="framework.dtypes", param=None, in_id=False
+        (), some_of(*PRECISIONS), name="framework.dtypes", param=None, in_id=False
     )
     has_lossy_backend: bool = key(False, flag, name="framework.lossy", param=None, in_id=False)
     accelerator: str = released(
@@ -252,11 +258,11 @@ class Setup:
     )
     device_index: int = released(0, whole(0), "which card, counted from 0", name="device.index")
     dtype: str = released(
-        "float32",
-        one_of(*FLOATS, *INT8),
-        "float32, bfloat16, float16, int8 or int8_static",
+        FLOAT32.name,
+        one_of(*PRECISIONS),
+        one_after_another([*PRECISIONS], "or"),
         "See [dtypes](methodology.md#dtypes) and [int8](engines.md#race-int8).",
-        label=lambda setup: _SHORT_DTYPES.get(setup.dtype, setup.dtype),
+        label=lambda setup: setup.precision.label,
     )
     threads: int | None = released(
         None,
@@ -313,13 +319,14 @@ class Setup:
     )
 
     @property
-    def is_lossy(self) -> bool:
-        """It is meant to change some answers, so no tolerance on its outputs can judge it."""
-        return self.has_lossy_backend or self.dtype in INT8
+    def precision(self) -> Precision:
+        """The declaration of its dtype."""
+        return PRECISIONS[self.dtype]
 
     @property
-    def is_calibrated(self) -> bool:
-        return self.dtype == "int8_static"
+    def is_lossy(self) -> bool:
+        """It is meant to change some answers, so no tolerance on its outputs can judge it."""
+        return self.has_lossy_backend or self.precision.is_lossy
 
     @cached_property
     def id(self) -> str:

@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from duelbench.catalog.precisions import PRECISIONS
+from duelbench.catalog.tasks import TASKS
 from duelbench.errors import nearest
 
 Parser = Callable[[Any], Any]
@@ -13,8 +15,9 @@ Parser = Callable[[Any], Any]
 ALIASES = {
     "pytorch": "torch", "pt": "torch", "tensorflow": "tf", "onnxruntime": "ort", "onnx": "ort",
     "ov": "openvino",
-    "gpu": "cuda", "torch.compile": "compile", "fp32": "float32", "bf16": "bfloat16",
-    "fp16": "float16", "half": "float16", "training": "train", "generation": "generate",
+    "gpu": "cuda", "torch.compile": "compile",
+    **{alias: one.name for one in PRECISIONS.values() for alias in one.aliases},
+    **{alias: one.name for one in TASKS.values() for alias in one.aliases},
 }  # fmt: skip
 _SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*([kmgt]?)(i?)(b?)", re.IGNORECASE)
 _SMALLEST_SIZE = 10**6

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from duelbench.catalog.frameworks import declaration_of, is_exact
 from duelbench.catalog.heads import HEADS, HeadKind, Pairs
+from duelbench.core.abilities import declaration_of, is_exact
 from duelbench.core.cells import Cell
 from duelbench.core.results import Result, percent_of
 from duelbench.deploy import checking, identity
@@ -131,7 +131,7 @@ def _prepare(cell: Cell, worker: Worker, result: Result, feed: Feed, pool: Pool)
     Returns the worker's tags.
     """
     calibration = None
-    if cell.setup.is_calibrated:
+    if cell.setup.precision.needs_calibration:
         few = replace(cell, workload=replace(cell.workload, judge_rows=1, time_rows=1))
         calibration = feed_for(few, worker.open(), (few,), pool).calibration
     prepared = worker.prepare(feed.timed, feed.checked, calibration)

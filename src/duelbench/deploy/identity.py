@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from duelbench.catalog.frameworks import is_exact
+from duelbench.core.abilities import is_exact
 from duelbench.core.cells import Cell
 from duelbench.core.results import Result
 from duelbench.measure.checks.checkpoint_digests import PARTS, digests_of

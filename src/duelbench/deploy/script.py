@@ -8,9 +8,9 @@ from typing import Any
 
 import jinja2
 
-from duelbench.catalog.frameworks import declaration_of
 from duelbench.catalog.heads import EMBEDDER, TAGGER, HeadKind, Pairs
 from duelbench.catalog.media import AUDIO, IMAGES, TEXT
+from duelbench.core.abilities import declaration_of
 from duelbench.core.cells import Cell
 from duelbench.core.results import Result
 from duelbench.core.secrecy import HIDDEN

@@ -111,7 +111,7 @@ def _from_example(feed: Feed, cell: Cell, race: Race, pool: Pool) -> Feed:
     newest = max(own, key=lambda one: (not one.setup.git_commit, one.setup.interpreter))
     maker = replace(newest, setup=replace(newest.setup, git_ref=None, git_commit=None))
     files = [feed.timed, feed.checked]
-    if any(one.setup.is_calibrated for one in own):
+    if any(one.setup.precision.needs_calibration for one in own):
         files.append(feed.files.calibration)
     shape = workload.batch, workload.seq_len
     try:
@@ -129,7 +129,7 @@ def _from_data(stem: Path, cell: Cell, race: Race, pool: Pool) -> Feed:
     except BadInput as error:
         raise Failure("unavailable", str(error)) from None
     timed = rows.timed({one.workload.batch for one in race}, workload.seed, workload.time_rows)
-    calibrates = any(one.setup.is_calibrated for one in race)
+    calibrates = any(one.setup.precision.needs_calibration for one in race)
     calibrated = rows.for_calibration(workload.seed) if calibrates else []
     places = {"timed": timed, "calibrated": calibrated}
     places["judged"] = rows.judged_for(workload, calibrated)

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from duelbench.catalog.frameworks import declaration_of
+from duelbench.core.abilities import declaration_of
 from duelbench.core.cells import Cell, Heat, Race, grouped, heats_of
 from duelbench.core.declare import keys_of
 from duelbench.core.keys import Model, Settings

@@ -95,6 +95,8 @@ class Handed(TypedDict):
 
 
 class Timed(TypedDict):
+    #: When each call began, on ``time.perf_counter``, which all processes of a machine share.
+    started_s: list[float]
     latency_ms: list[float]
     first_token_ms: list[float]  # empty unless the task generates
     core: int | None  # on which the turn ended
@@ -105,3 +107,5 @@ class Finished(TypedDict):
     device_peak_bytes: int | None
     reusable: bool
     resting_bytes: int | None
+    #: Files that the worker made for this shape: each one's name as an artifact, and its path.
+    files: dict[str, str]

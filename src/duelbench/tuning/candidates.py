@@ -5,11 +5,11 @@ import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from duelbench.catalog.frameworks import declaration_of, is_exact
 from duelbench.catalog.media import IMAGES
+from duelbench.core.abilities import declaration_of, is_exact
 from duelbench.core.cells import Cell, grouped
 from duelbench.core.decision import Wishes
-from duelbench.core.keys import INT8, Setup, Workload
+from duelbench.core.keys import Setup, Workload
 from duelbench.data.rows import is_on_texts
 from duelbench.measure.host import machine
 from duelbench.measure.workers.environment import threads_of
@@ -53,7 +53,7 @@ def family_of(setup: Setup) -> str:
 
 def packages_of(setup: Setup) -> list[str]:
     declared = declaration_of(setup)
-    return [*declared.packages, *filter(None, [declared.dtype_packages.get(setup.dtype)])]
+    return [*declared.packages, *filter(None, [declared.precisions[setup.precision].package])]
 
 
 def setups_in(space: Space, wishes: Wishes) -> tuple[list[Setup], list[str]]:
@@ -74,12 +74,14 @@ def setups_in(space: Space, wishes: Wishes) -> tuple[list[Setup], list[str]]:
 
 
 def _with_options(setup: Setup, typed: Collection[str], wishes: Wishes) -> Iterator[Setup]:
-    if setup.mode == "torchscript" and setup.dtype in INT8:
+    if setup.mode == "torchscript" and setup.precision.is_lossy:
         return
     choices = [
         [{} if value == option.default else {name: value} for value in option.tried]
         for name, option in declaration_of(setup).options.items()
-        if option.tried and not option.needs(setup) and f"options.{name}" not in typed
+        if option.tried
+        and not option.needs(setup.device, setup.mode)
+        and f"options.{name}" not in typed
     ]
     for parts in itertools.product(*choices):
         added = {name: value for part in parts for name, value in part.items()}
@@ -95,14 +97,14 @@ def _with_options(setup: Setup, typed: Collection[str], wishes: Wishes) -> Itera
 def _promise(setup: Setup) -> float:
     # Only a compiler makes PyTorch's int8 fast, and ONNX Runtime gains nothing by calibrating.
     dtype = {("eager", "int8"): 0.5}.get((setup.mode, setup.dtype), _GAINS.get(setup.dtype, 1))
-    dtype *= 0.8 if setup.framework == "ort" and setup.is_calibrated else 1
+    dtype *= 0.8 if setup.framework == "ort" and setup.precision.needs_calibration else 1
     words = [setup.framework, setup.mode, *map("=".join, setup.options.items())]
     return dtype * math.prod(_GAINS.get(word, 1) for word in words)
 
 
 def usual_build_s(setup: Setup) -> float:
     """About the least that a small model takes, once its export exists."""
-    return 60 if setup.mode == "compile" else 25 if setup.is_calibrated else 10
+    return 60 if setup.mode == "compile" else 25 if setup.precision.needs_calibration else 10
 
 
 def in_order(setups: Collection[Setup], is_short: bool) -> list[Setup]:

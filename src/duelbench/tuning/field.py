@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from duelbench.catalog.frameworks import is_exact
 from duelbench.catalog.heads import EMBEDDER
 from duelbench.catalog.media import TEXT
+from duelbench.core.abilities import is_exact
 from duelbench.core.cells import Cell, grouped
 from duelbench.core.decision import USUAL_MIN_NEIGHBOURS, Wishes
 from duelbench.core.keys import Setup, Workload

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from duelbench.catalog.frameworks import is_exact
 from duelbench.catalog.heads import HEADS
+from duelbench.core.abilities import is_exact
 from duelbench.core.cells import Cell
 from duelbench.core.decision import Candidate, Wishes
 from duelbench.core.results import Estimate, Result, Sample, percent_of

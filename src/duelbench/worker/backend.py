@@ -2,8 +2,9 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from time import perf_counter
 
 from duelbench.catalog.media import TEXT
@@ -52,6 +53,13 @@ class Program(ABC):
 
     def facts(self) -> dict[str, str]:
         """Tags on how it ran. Raises if the accelerator did not run."""
+        return {}
+
+    def files(self) -> Mapping[str, Path]:
+        """Return files to keep with the cell's results, by the names that they are to get.
+
+        Asked once, after the timing. Write them into ``job.scratch``.
+        """
         return {}
 
     def compilations(self) -> int:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from duelbench.catalog.frameworks import OWN_BACKENDS, declaration_of, is_exact, option_tolerance
+from duelbench.catalog.frameworks import BUILT_IN_PREFIX
+from duelbench.core.abilities import declaration_of, is_exact, option_tolerance
 from duelbench.core.cells import Cell
 from duelbench.core.keys import Setup
 from duelbench.measure.workers.process import Failure
@@ -58,7 +59,7 @@ def _plain_variant(cell: Cell, setup: Setup) -> Cell:
 
 def _source_of(exported: Setup) -> Setup:
     """PyTorch as it exports: in the same environment, which may have it for the CPU only."""
-    backend, modes = f"{OWN_BACKENDS}pytorch.TorchBackend", {"none": "eager"}
+    backend, modes = f"{BUILT_IN_PREFIX}pytorch.TorchBackend", {"none": "eager"}
     own = replace(exported, backend=backend, modes=modes, has_lossy_backend=False)
     return replace(own, framework="torch", device="cpu", device_index=0)
 

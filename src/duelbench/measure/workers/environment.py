@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from duelbench.catalog.frameworks import THREAD_COUNTS, declaration_of
+from duelbench.core.abilities import THREAD_COUNTS, declaration_of
 from duelbench.core.cells import Cell
 from duelbench.core.keys import Setup
 from duelbench.core.secrecy import HIDDEN

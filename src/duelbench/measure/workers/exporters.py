@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 import psutil
 
-from duelbench.catalog.frameworks import declaration_of, exporter_of
+from duelbench.core.abilities import declaration_of, exporter_of
 from duelbench.core.cells import Cell
 from duelbench.measure.host import machine
 from duelbench.measure.workers.environment import python_of, variables_of

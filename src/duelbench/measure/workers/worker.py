@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from duelbench.catalog.frameworks import declaration_of
+from duelbench.core.abilities import declaration_of
 from duelbench.core.cells import Cell
 from duelbench.measure.workers.environment import python_of, threads_of, variables_of
 from duelbench.measure.workers.exporters import Exporter
@@ -157,7 +157,7 @@ class Worker:
             return self._prepared[1]
         if self.state is State.PREPARED:
             self.finish()
-        calibration = given if self._cell.setup.is_calibrated else None
+        calibration = given if self._cell.setup.precision.needs_calibration else None
         if calibration and self.state is State.LOADED and calibration.digest != self._calibrated_on:
             self.retire()
             self._load_log = ""

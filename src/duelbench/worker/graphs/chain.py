@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from duelbench.catalog import heads
-from duelbench.catalog.frameworks import exporter_of
+from duelbench.core.abilities import exporter_of
 from duelbench.core.inputs import Array, Inputs
 from duelbench.protocol.cache import Cache, Entry
 from duelbench.protocol.job import Job

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from duelbench.catalog.frameworks import OWN_BACKENDS
+from duelbench.catalog.frameworks import BUILT_IN_PREFIX
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Backend, Unsupported
 from duelbench.worker.batched import Batch, arguments_in
@@ -43,7 +43,7 @@ class Engine(Backend):
         self.folder = Path(job.scratch)
         self.graph: Graph | None = None
         #: A user's subclass, which may change the graph, and so gets a copy in ``folder``.
-        self.is_outside = not type(self).__module__.startswith(OWN_BACKENDS)
+        self.is_outside = not type(self).__module__.startswith(BUILT_IN_PREFIX)
         self._is_open = False
         self._observed: dict[str, str] = {}  # of the open graph
 

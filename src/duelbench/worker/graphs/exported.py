@@ -7,7 +7,6 @@ compute a shape rightly, the older exporter gets a try, and token ids get a grap
 import traceback
 
 from duelbench.core.inputs import Inputs
-from duelbench.core.keys import INT8
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Architecture, Unsupported
 from duelbench.worker.checkpoint import Checkpoint
@@ -107,7 +106,7 @@ class ExportedBackend(Engine):
 
     def reconsider(self, timed: Inputs, checked: Inputs, error: Exception | None) -> bool:
         """An export may have fixed the length that it saw, as a loop over the tokens does."""
-        if error is None and self.job.dtype in INT8:  # its float graph was checked
+        if error is None and self.job.precision.is_lossy:  # its float graph was checked
             return False
         if error is not None and not self._is_of_the_engine(error):
             return False

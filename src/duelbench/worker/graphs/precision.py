@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from duelbench.core.keys import INT8
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Unsupported
 
@@ -28,7 +27,7 @@ def facts_of(products: Sequence[Product], job: Job) -> dict[str, str]:
         "compute_dtype": "+".join(dtypes_of(products)),
         "engine_precision": ", ".join(f"{n} {name} in {dtype}" for (name, dtype), n in kernels),
     }
-    if job.dtype in INT8:
+    if job.precision.is_lossy:
         in_int8 = [one.dtype == "int8" for one in products for _ in range(one.layers)]
         facts["int8_share"] = f"{sum(in_int8) / max(len(in_int8), 1):.3g}"
         facts["int8_products"] = f"{sum(in_int8)} of {len(in_int8)}"
@@ -43,7 +42,7 @@ def lacks(products: Sequence[Product], job: Job) -> bool:
 
 def check_has_int8(facts: dict[str, str], job: Job) -> None:
     """For a user's module, which need have no layer that int8 applies to."""
-    if job.dtype in INT8 and not float(facts["int8_share"]):
+    if job.precision.is_lossy and not float(facts["int8_share"]):
         cure = "; convolutions need dtype=int8_static" * (job.dtype == "int8")
         raise Unsupported(f"{job.framework} ran no layer of {job.module} in int8{cure}")
 

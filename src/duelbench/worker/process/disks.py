@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from duelbench.catalog.frameworks import OWN_BACKENDS, declaration_of
+from duelbench.catalog.frameworks import BUILT_IN_PREFIX
+from duelbench.core.abilities import declaration_of
 from duelbench.protocol.failures import OwnError
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Unavailable, Unsupported
@@ -97,7 +98,7 @@ def _places_of(job: Job | None, output: Path | None) -> Iterator[_Place]:
 
 def _may_use_the_cache(job: Job) -> bool:
     """A user's backend may build on one that exports."""
-    return declaration_of(job).is_exported or not job.backend.startswith(OWN_BACKENDS)
+    return declaration_of(job).is_exported or not job.backend.startswith(BUILT_IN_PREFIX)
 
 
 def _says_no_room(error: BaseException | None) -> bool:

@@ -14,7 +14,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from duelbench.catalog.frameworks import OWN_BACKENDS, exporter_of
+from duelbench.catalog.frameworks import BUILT_IN_PREFIX
+from duelbench.core.abilities import exporter_of
 from duelbench.protocol import warm_line
 from duelbench.protocol.booting import boot_command
 from duelbench.protocol.failures import OwnError
@@ -58,7 +59,7 @@ def python_with_pytorch(job: Job) -> str:
 
 def with_pytorch(function: str, job: Job, *arguments: Any) -> Any:
     """``function`` is named from within PyTorch's backend, as ``convert.to_safetensors``."""
-    return call(python_with_pytorch(job), f"{OWN_BACKENDS}pytorch.{function}", job, *arguments)
+    return call(python_with_pytorch(job), f"{BUILT_IN_PREFIX}pytorch.{function}", job, *arguments)
 
 
 def versions_of(job: Job, libraries: Sequence[str]) -> dict[str, str]:

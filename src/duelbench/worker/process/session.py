@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from duelbench.catalog.frameworks import backend_of, refusal_of
+from duelbench.core.abilities import backend_of, refusal_of
 from duelbench.core.inputs import InputFiles, Inputs
-from duelbench.core.keys import INT8
 from duelbench.core.secrecy import HIDDEN
 from duelbench.protocol import packing, telemetry
 from duelbench.protocol.job import Job
@@ -250,9 +249,14 @@ class Session:
             self._time(parts[-1])
         for _ in range(lead_in):
             self._time(program.call)
-        latency_ms = [self._time(part) for _ in range(calls) for part in parts]
+        timed = [self._clock(part) for _ in range(calls) for part in parts]
         first_token_ms = [self._time(first) for first in _first_tokens_of(program) * calls]
-        return {"latency_ms": latency_ms, "first_token_ms": first_token_ms, "core": cores.current()}
+        return {
+            "started_s": [started_s for started_s, _ in timed],
+            "latency_ms": [latency_ms for _, latency_ms in timed],
+            "first_token_ms": first_token_ms,
+            "core": cores.current(),
+        }
 
     def finish(self) -> Finished:
         """Read the shape's peaks, then let go of it."""
@@ -261,6 +265,7 @@ class Session:
         peak = memory.peak_bytes() if self._peak_is_own else None
         device_peak = self.backend.device_peak_bytes()
         reusable = not self.program.changes_weights and self.backend.is_as_loaded()
+        files = {name: str(path) for name, path in self.program.files().items()}
         del self.program
         self.backend.release()
         memory.trim()
@@ -270,14 +275,19 @@ class Session:
             "device_peak_bytes": device_peak,
             "reusable": reusable,
             "resting_bytes": memory.resident_bytes(),
+            "files": files,
         }
 
     def _time(self, call: Callable[[], object]) -> float:
+        return self._clock(call)[1]
+
+    def _clock(self, call: Callable[[], object]) -> tuple[float, float]:
+        """Return when the call began, in seconds, and how many milliseconds it took."""
         synchronize = self.backend.synchronize
         started = perf_counter()
         call()
         synchronize()
-        return round((perf_counter() - started) * 1000, 6)
+        return started, round((perf_counter() - started) * 1000, 6)
 
 
 def _calls_of(program: Program) -> Sequence[Callable[[], object]]:
@@ -292,7 +302,7 @@ def _first_tokens_of(program: Program) -> list[Callable[[], object]]:
 
 
 def _check_applied(job: Job, facts: dict[str, str]) -> None:
-    if job.dtype in INT8 and not float(facts.get("int8_share", 0)) > 0:
+    if job.precision.is_lossy and not float(facts.get("int8_share", 0)) > 0:
         told = facts.get("engine_precision") or "the backend has no tag int8_share above 0"
         raise RuntimeError(f"dtype={job.dtype}, but no matrix product ran in int8 ({told})")
     for name, value in job.options.items():

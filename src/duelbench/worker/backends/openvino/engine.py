@@ -33,7 +33,7 @@ class OpenVinoEngine(Engine):
         return Export("float32")
 
     def conversion(self) -> Conversion:
-        bits = safe_weight_bits() if self.job.is_calibrated else None
+        bits = safe_weight_bits() if self.job.precision.needs_calibration else None
         kind = "openvino_int8_static" if bits else "openvino"
         libraries = ("openvino", "nncf") if bits else ("openvino",)
         return Conversion(kind, f"{convert.__name__}.main", libraries, {"weight_bits": bits})
@@ -82,7 +82,7 @@ class OpenVinoEngine(Engine):
             if kernel in (*_WITH_WEIGHTS, *_OTHER_PRODUCTS)
         ]
         job, seen = self.job, precision.dtypes_of(products)
-        if not job.is_calibrated and precision.lacks(products, job):
+        if not job.precision.needs_calibration and precision.lacks(products, job):
             raise Unsupported(
                 f"OpenVINO would multiply in {', '.join(seen) or 'nothing'}, not in {job.dtype}"
             )

@@ -7,7 +7,6 @@ from typing import Any
 
 import onnxruntime as ort
 
-from duelbench.core.keys import INT8
 from duelbench.portable.processor import safe_weight_bits
 from duelbench.protocol import nvidia
 from duelbench.protocol.job import Job
@@ -54,10 +53,10 @@ class OrtEngine(Engine):
     def wanted_export(self) -> Export:
         """Fusions, a subclass's too, find attention only in what the older exporter writes."""
         is_traced = self._fuses or self.is_outside
-        return Export("float32" if self.job.dtype in INT8 else self.job.dtype, is_traced)
+        return Export("float32" if self.job.precision.is_lossy else self.job.dtype, is_traced)
 
     def conversion(self) -> Conversion | None:
-        int8 = self.job.dtype if self.job.dtype in INT8 else None
+        int8 = self.job.dtype if self.job.precision.is_lossy else None
         if not (int8 or self._fuses):
             return None
         settings = {
@@ -80,7 +79,9 @@ class OrtEngine(Engine):
             ort.preload_dlls()  # finds the CUDA libraries that pip installed
         providers = [(_CUDA, on_cuda)] if self.provider == _CUDA else [_CPU]
         # With fixed shapes, this puts a reshape between each product and its int8 inputs.
-        skipped = ["MatMulAddFusion"] if self.job.module and self.job.is_calibrated else []
+        skipped = (
+            ["MatMulAddFusion"] if self.job.module and self.job.precision.needs_calibration else []
+        )
         self.session = ort.InferenceSession(
             folder / ONNX, options, providers, enable_fallback=0, disabled_optimizers=skipped
         )

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from duelbench.core.keys import INT8
 from duelbench.worker import seeded
 from duelbench.worker.backend import Unavailable, Unsupported
 from duelbench.worker.backends.pytorch import quirks
@@ -37,7 +36,11 @@ def build(
     is_auto = not hasattr(builder, "_from_config")
     # Training keeps float32 weights under autocast: AdamW's small steps vanish in 16 bits.
     # int8 is made from them.
-    dtype = torch.float32 if job.task == "train" or job.dtype in INT8 else getattr(torch, job.dtype)
+    dtype = (
+        torch.float32
+        if job.task == "train" or job.precision.is_lossy
+        else getattr(torch, job.dtype)
+    )
     options = {"dtype": dtype} | ({"trust_remote_code": job.trust_remote_code} if is_auto else {})
     if attention := job.options.get("attention"):
         options["attn_implementation"] = attention

@@ -10,7 +10,6 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from duelbench.core.inputs import Inputs, without_asides
-from duelbench.core.keys import INT8
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Array, Outputs, Program, Unsupported
 from duelbench.worker.backends.pytorch import compiling, int8, watching
@@ -70,7 +69,7 @@ class TorchModuleBackend(TorchRuntime, ModuleBackend):
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.code = Code(job)
-        self.dtype = torch.float32 if job.dtype in INT8 else getattr(torch, job.dtype)
+        self.dtype = torch.float32 if job.precision.is_lossy else getattr(torch, job.dtype)
         self._facts: dict[str, str] = {}
 
     def load(self) -> None:
@@ -127,7 +126,7 @@ class TorchModuleBackend(TorchRuntime, ModuleBackend):
             notes.append(f"{limit}, so it has no compute_dtype")
         seen, facts = precision.dtypes_of(products), precision.facts_of(products, job)
         precision.check_has_int8(facts, job)
-        if seen and job.dtype not in (*seen, "float32", *INT8):
+        if seen and job.precision.float_dtype not in (*seen, "float32"):
             raise Unsupported(f"no {job.dtype}: {_OTHER_PRECISION.format(job.module, seen[0])}")
         notes += precision.notes_on(facts, job)
         if job.mode == "eager" and _compiles_itself(self.model):

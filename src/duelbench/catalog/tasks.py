@@ -1,0 +1,92 @@
+"""Every task, declared once.
+
+A task says what one timed call is, what it takes, and how two setups' outputs are compared. Code
+elsewhere asks a ``Task`` for one of these properties, and never tests for a task's name. To run a
+new task, a backend lists it in ``frameworks.py``, and gives it a program.
+"""
+
+import enum
+from dataclasses import dataclass
+
+
+class TaskHead(enum.Enum):
+    """What stands on top of the model's body in a call."""
+
+    NONE = enum.auto()
+    #: The head that the checkpoint was saved with. Its kinds are declared in ``heads.py``.
+    CHECKPOINT = enum.auto()
+    #: The head that predicts tokens, whichever head the checkpoint was saved with.
+    LANGUAGE_MODEL = enum.auto()
+
+
+class OutputCheck(enum.Enum):
+    """What of a call is compared with the reference's, before it is timed."""
+
+    TENSORS = enum.auto()
+    LOSS_AND_GRADIENTS = enum.auto()
+    TOKENS = enum.auto()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Task:
+    name: str  # the value of the key ``task``
+    call: str  # what one timed call is, in words
+    head: TaskHead
+    check: OutputCheck = OutputCheck.TENSORS
+    aliases: tuple[str, ...] = ()  # other names that a command may use
+    #: A call writes ``new_tokens`` tokens, one at a time, and its first token is timed too.
+    generates: bool = False
+    #: A call computes gradients, and changes the weights.
+    trains: bool = False
+    #: It can run on the user's rows, and not only on random ids.
+    takes_data: bool = True
+    #: ``autograd=true`` applies to it. Other tasks decide for themselves whether to record.
+    takes_autograd: bool = False
+
+    @property
+    def predicts(self) -> bool:
+        """Whether each row gets the answer that the checkpoint's users get.
+
+        Only such answers can be compared with true labels, verified against the makers' code, and
+        handed over in a script.
+        """
+        return self.head is TaskHead.CHECKPOINT
+
+    @property
+    def is_default(self) -> bool:
+        """Whether a command gets it without asking, so that names and titles leave it out."""
+        return self is DEFAULT_TASK
+
+
+FORWARD = Task(
+    name="forward",
+    call="one pass through the model without its head",
+    head=TaskHead.NONE,
+    takes_autograd=True,
+)
+PREDICT = Task(
+    name="predict",
+    call="one pass through the model with the checkpoint's own head",
+    head=TaskHead.CHECKPOINT,
+)
+TRAIN = Task(
+    name="train",
+    call="one step of AdamW on the language model's loss",
+    head=TaskHead.LANGUAGE_MODEL,
+    check=OutputCheck.LOSS_AND_GRADIENTS,
+    aliases=("training",),
+    trains=True,
+    takes_data=False,
+)
+GENERATE = Task(
+    name="generate",
+    call="greedy generation of new_tokens tokens",
+    head=TaskHead.LANGUAGE_MODEL,
+    check=OutputCheck.TOKENS,
+    aliases=("generation",),
+    generates=True,
+)
+
+DEFAULT_TASK = FORWARD
+#: By their names, in the order in which the help and the manual list them.
+TASKS = {task.name: task for task in (FORWARD, PREDICT, TRAIN, GENERATE)}
