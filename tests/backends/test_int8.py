@@ -15,6 +15,7 @@ from safetensors.numpy import load_file, save_file
 from tiny_heads import TEXTS
 from tiny_heads import job_for_int8 as job
 
+from duelbench.core.formats import FORMAT
 from duelbench.measure.checks import outputs
 
 FUSED, FROZEN = {"fusions": "true"}, {"freezing": "true"}
@@ -199,7 +200,7 @@ def test_a_sweep_leaves_calibration_rows_out_and_the_next_one_builds_nothing(her
         assert run.data.metrics["agreement"] >= (0.8 if "lossy" in run.data.tags else 1)
     share = here.runs()[-1].data.metrics["agreement"]
     assert f"{int(share * 1e4) / 100:.2f}% agreement" in done.text
-    assert json.loads((here.sweeps()[0] / "sweep.json").read_text())["format"] == 9
+    assert json.loads((here.sweeps()[0] / "sweep.json").read_text())["format"] == FORMAT
     first = latest("graph_id", 6)
     assert len(set(first) - {None}) == 2  # for all batch sizes
 

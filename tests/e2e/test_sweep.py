@@ -12,6 +12,7 @@ import pytest
 import yaml
 from place import PRESETS, scripted
 
+from duelbench.core.formats import FORMAT
 from duelbench.measure.host import machine
 
 
@@ -46,7 +47,7 @@ def test_a_cells_run_has_the_fixed_names_and_agrees_with_its_samples(here):
     assert (tags["baseline"], baseline.data.tags["verdict"]) == ("scripted-eager", "baseline")
     assert "mlflow.parentRunId" not in tags and "peak_device_memory_mb" not in metrics
     assert yaml.safe_load(here.artifact(rival, "config.yaml"))["accelerator"] == {"name": "xla"}
-    assert [json.loads(path.read_text())["format"] for path in here.results()] == [6, 6]
+    assert [json.loads(path.read_text())["format"] for path in here.results()] == [FORMAT, FORMAT]
     assert "[2/2]" in done.err and "x faster than scripted-eager" in done.text
 
 

@@ -9,16 +9,12 @@ from duelbench.catalog.frameworks import BUILT_IN_PREFIX
 from duelbench.config import schema
 from duelbench.core.cells import Cell
 from duelbench.core.declare import Flat, params_of, params_under, values_of
+from duelbench.core.formats import FORMAT, check_format
 from duelbench.core.keys import KEYS, WORKING_TREE, Settings
 from duelbench.core.parsers import optional, text, whole
 from duelbench.core.repository import is_hash
-from duelbench.core.results import Readings
-from duelbench.data.rows import is_on_texts
 from duelbench.errors import BadInput
 
-#: The newest that is read. A file is written in the oldest format that can hold it, so that
-#: earlier releases can open it. docs/results.md describes each.
-FORMAT = 10
 _ALWAYS_STORED = {name for name, key in KEYS.items() if key.is_released and key.is_stored}
 
 
@@ -31,41 +27,11 @@ def dump_cell(cell: Cell, settings: Settings) -> dict[str, Any]:
     }
     keys = values_of(cell.setup, cell.workload, settings, settings.measure)
     flat = {key.name: value for key, value in keys if key.parse and key.is_stored}
-    version = 1 if flat.keys() == _ALWAYS_STORED else 2
     if cell.workload.other_source:
-        place["source_in_id"], version = cell.workload.other_source, 3
-    if cell.workload.task == "predict" or cell.workload.data or not cell.workload.seq_len:
-        version = 4
-    if cell.setup.is_lossy or cell.setup.offered_dtypes:
-        version = 5
-    if "measure.until" in flat:
-        version = 6
-    if flat.keys() & {"time_rows", "judge_rows", "skip_rows"}:
-        version = 7
-    if flat.keys() & {"module", "measure.threshold"}:
-        version = 8
-    if "prompt" in flat or (is_on_texts(cell.workload) and not cell.workload.seq_len):
-        version = 9
-    if "encoding" in flat:
-        version = 10
+        place["source_in_id"] = cell.workload.other_source
     if cell.setup.git_commit:
         place["git_commit"] = cell.setup.git_commit
-    return {"format": version, "cell": place, **schema.nested(flat)}
-
-
-def format_of_result(config: dict[str, Any], readings: Readings) -> int:
-    """An earlier release would misread the samples, and draw too narrow an interval from them."""
-    return max(int(config["format"]), 6 if readings.interval_method else 1)
-
-
-def check_format(document: Any) -> None:
-    if not isinstance(document, dict) or not isinstance(document.get("format"), int):
-        raise ValueError("it has no format version")
-    if document["format"] > FORMAT:
-        raise BadInput(
-            f"it has format {document['format']}, and this release reads up to {FORMAT}. "
-            "Upgrade duelbench."
-        )
+    return {"format": FORMAT, "cell": place, **schema.nested(flat)}
 
 
 def load_flat(document: Any) -> Flat:

@@ -4,6 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
+from duelbench.core.formats import FORMAT
 from duelbench.core.results import Estimate, Result
 
 DECISION = "decision.json"
@@ -150,7 +151,7 @@ class Decision:
             return self.as_stored
         pick = asdict(self.pick) if self.pick else {one.name: None for one in fields(Candidate)}
         rest = {n: part for n, part in asdict(self).items() if n not in ("pick", "as_stored")}
-        return dict(json.loads(json.dumps({"format": 10, **pick, **rest})))
+        return dict(json.loads(json.dumps({"format": FORMAT, **pick, **rest})))
 
     @property
     def text(self) -> str:

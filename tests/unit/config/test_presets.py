@@ -4,6 +4,7 @@ import pytest
 
 from duelbench.config import stored
 from duelbench.config.planning import plan_sweep
+from duelbench.core.formats import FORMAT
 from duelbench.errors import BadInput
 from duelbench.sweep.launchers.slurm_queue import with_memory
 
@@ -136,7 +137,7 @@ def test_a_source_is_in_the_id_only_where_it_is_not_the_built_ins():
 def test_a_cell_that_was_stored_before_sources_were_hashed_keeps_its_id():
     plan = plan_sweep(["model=gpt2", "weights=pretrained", "model.source=a/a"]).plan
     document = stored.dump_cell(plan.cells[0], plan.settings)
-    assert document["format"] == 3 and stored.load_cell(document).id == plan.cells[0].id
+    assert document["format"] == FORMAT and stored.load_cell(document).id == plan.cells[0].id
     del document["cell"]["source_in_id"]
     assert stored.load_cell(document | {"format": 1}).id == "33f08e8047ad673e"
 

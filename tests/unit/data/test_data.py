@@ -9,6 +9,7 @@ from place import scripted
 
 from duelbench.config import stored
 from duelbench.config.planning import plan_sweep
+from duelbench.core.formats import FORMAT
 from duelbench.core.keys import Workload
 from duelbench.core.results import Readings, Sample
 from duelbench.data import rows
@@ -84,7 +85,7 @@ def test_an_encoding_has_one_name_and_is_stored_in_format_10(here):
     (cell,) = sweep.plan.cells
     assert cell.id == planned("a.txt", None, "encoding=1252").plan.cells[0].id
     config = stored.dump_cell(cell, sweep.plan.settings)
-    assert (config["format"], stored.load_cell(config).workload.encoding) == (10, "cp1252")
+    assert (config["format"], stored.load_cell(config).workload.encoding) == (FORMAT, "cp1252")
 
 
 def test_a_file_past_the_limit_is_refused_unread(here):

@@ -12,6 +12,7 @@ import yaml
 
 from duelbench.config import stored
 from duelbench.core.decision import Decision
+from duelbench.core.formats import FORMAT, check_format
 from duelbench.core.keys import Settings
 from duelbench.core.records import Record, record_of, result_of
 from duelbench.core.results import Measurement, Result, Sample, time_of
@@ -53,7 +54,7 @@ def files_of(measured: Measurement, result: Result, settings: Settings) -> dict[
     }
     files = {name: text.encode(errors="replace") for name, text in texts.items()}
     document = {
-        "format": stored.format_of_result(config, measured),
+        "format": FORMAT,
         "name": measured.cell.name(measured.status),
         "started_ms": measured.started_ms,
         "ended_ms": measured.ended_ms,
@@ -94,7 +95,7 @@ def samples_in(data: bytes) -> list[Sample]:
 
 def decision_in(data: bytes, where: object) -> Decision:
     try:
-        stored.check_format(document := json.loads(data))
+        check_format(document := json.loads(data))
         return Decision.of(document)
     except _MALFORMED as error:
         raise Damaged(f"{where} is damaged ({error}).") from None
@@ -106,7 +107,7 @@ def read(folder: Path, *, verify: bool = False) -> Saved:
     try:
         data = path.read_bytes()
         document = json.loads(data)
-        stored.check_format(document)
+        check_format(document)
         metrics = {name: float(value) for name, value in document["metrics"].items()}
         record = Record(dict(document["params"]), metrics, dict(document["tags"]))
         times = document["started_ms"], document["ended_ms"]

@@ -19,6 +19,7 @@ from duelbench.config import schema, stored
 from duelbench.config.launcher import Launcher
 from duelbench.core.cells import Plan, Race, races_of
 from duelbench.core.decision import DECISION, Decision
+from duelbench.core.formats import FORMAT, check_format
 from duelbench.core.keys import Tracking
 from duelbench.core.names import slug
 from duelbench.core.originals import beside_original
@@ -100,7 +101,7 @@ class Sweep:
         """The one that was last used."""
         path = self.folder / LAUNCHER
         try:
-            stored.check_format(document := json.loads(path.read_bytes()))
+            check_format(document := json.loads(path.read_bytes()))
             return Launcher(document["name"], dict(document["options"]))
         except FileNotFoundError:
             return Launcher()
@@ -112,7 +113,7 @@ class Sweep:
             ) from None
 
     def save_launcher(self, launcher: Launcher) -> None:
-        document = {"format": 1, "name": launcher.name, "options": launcher.options}
+        document = {"format": FORMAT, "name": launcher.name, "options": launcher.options}
         files.write_file(self.folder / LAUNCHER, json.dumps(document, indent=1))
 
     def folder_of(self, race: Race) -> Path:
@@ -277,7 +278,7 @@ def create_sweep(
     origin = replace(origin, folder=str(folder))
     cells = [stored.dump_cell(cell, plan.settings) for cell in plan.cells]
     document = {
-        "format": max(cell["format"] for cell in cells),
+        "format": FORMAT,
         "id": sweep_id,
         "created": now.isoformat(),
         "origin": vars(origin),
@@ -332,7 +333,7 @@ def open_sweep(folder: str | Path) -> Sweep:
     path = Path(os.path.abspath(os.path.expanduser(folder))) / PLAN
     try:
         document = json.loads(path.read_bytes())
-        stored.check_format(document)
+        check_format(document)
         origin, tracking = Origin(**document["origin"]), Tracking(**document["tracking"])
         # The first releases did not note the project, but a default store lies in it.
         store = address.sqlite_path(tracking.uri or "") if origin.store_is_default else None
