@@ -24,7 +24,7 @@ WORKER = """
 import json, sys
 from duelbench.protocol.job import Job
 from duelbench.worker.usercode.code import Code
-from duelbench.worker.process.serve import describe
+from duelbench.worker.process.errors import describe
 
 exec(sys.argv[2])
 try:

@@ -15,7 +15,7 @@ from duelbench.worker.backend import Unsupported
 from duelbench.worker.graphs.chain import Export, Graphs
 from duelbench.worker.process import helpers
 from duelbench.worker.process.disks import DiskFull
-from duelbench.worker.process.serve import describe, is_unexplained
+from duelbench.worker.process.errors import describe, is_unexplained
 
 NO_ROOM = os.strerror(errno.ENOSPC)
 ORT = "duelbench.worker.backends.ort.OrtBackend"

@@ -1,16 +1,13 @@
 """The worker's side of the conversation: one JSON line in, one JSON line out."""
 
-import contextlib
 import json
 import os
-import sys
 import traceback
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TextIO
 
 from duelbench.protocol import warm_line
-
-if TYPE_CHECKING:
-    from duelbench.protocol.job import Job
+from duelbench.worker.process.errors import describe as describe
+from duelbench.worker.process.errors import is_unexplained as is_unexplained
 
 
 def serve(requests_fd: str, replies_fd: str, line_fd: str | None = None) -> None:
@@ -48,37 +45,3 @@ def _forked(replies: TextIO) -> dict[str, int] | None:
     from duelbench.worker.process import forking
 
     return {"pid": os.getpid()} if forking.fork(replies) else None
-
-
-def is_unexplained(error: Exception, backend: Any) -> bool:
-    """Neither memory, nor a known limit, nor something that is missing."""
-    return describe(error, backend)["status"] == "error"
-
-
-def describe(error: Exception, backend: Any, job: "Job | None" = None) -> dict[str, str]:
-    """The status and the reason that an error stands for. Without a backend, give the ``job``."""
-    if isinstance(error, ModuleNotFoundError):
-        reason = f"{sys.executable} has no module {error.name or error}"
-        return {"status": "unavailable", "reason": reason, "missing": "package"}
-    from duelbench.protocol import nvidia
-    from duelbench.protocol.failures import OwnError
-    from duelbench.worker.backend import Unavailable, Unsupported
-    from duelbench.worker.process import disks
-
-    if backend is not None:
-        with contextlib.suppress(AttributeError):  # its constructor may not have got far
-            error = backend.explain(error)
-        error = nvidia.explain(error) if backend.job.device == "cuda" else error
-    error = disks.full_disk(error, backend.job if backend else job) or error
-    if isinstance(error, disks.DiskFull):
-        return {"status": "unavailable", "reason": str(error), "missing": "room"}
-    statuses = {
-        MemoryError: "oom",
-        Unsupported: "unsupported",
-        Unavailable: "unavailable",
-        OwnError: "error",
-    }
-    for kind, status in statuses.items():
-        if isinstance(error, kind):
-            return {"status": status, "reason": str(error) or type(error).__name__}
-    return {"status": "error", "reason": f"{type(error).__name__}: {str(error).strip()}"}
