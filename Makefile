@@ -62,6 +62,7 @@ bench: .venv/installed-for-bench
 
 docs: install
 	$(BIN)/python docs/key_table.py > docs/keys.md
+	$(BIN)/python docs/framework_table.py
 
 # The tests also run PyTorch under transformers 5. This environment borrows the rest from .venv.
 .venv-transformers5/installed: .venv/installed

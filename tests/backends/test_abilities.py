@@ -1,6 +1,10 @@
-"""The manual's table of what each framework runs, cell by cell, on real tiny models."""
+"""What each backend declares, and so the manual's table, run cell by cell on real tiny models.
 
-import re
+A task or a precision is tested here by being declared.
+"""
+
+import runpy
+from types import SimpleNamespace
 
 import pytest
 import tiny_heads
@@ -9,19 +13,13 @@ from own_code import NET, OWN, QUICKLY
 from place import FRAMEWORK_YAMLS, ROOT
 from probe import TWO_SHAPES, job, ok, run
 
-from duelbench.core.abilities import declaration_of
-from duelbench.core.keys import Setup
+from duelbench.catalog.media import AUDIO, IMAGES
+from duelbench.catalog.precisions import PRECISIONS
+from duelbench.catalog.tasks import FORWARD
 from duelbench.measure.checks import outputs
 
-FLOATS, INT8 = ("float32", "bfloat16", "float16"), ("int8", "int8_static")
-PAGE = (ROOT / "docs/frameworks.md").read_text()
-_HEAD, _RULE, *_ROWS = (
-    [cell.strip().replace("`", "") for cell in line.strip("|").split("|")]
-    for line in re.search(r"^\| \|.*?\n\n", PAGE, re.MULTILINE | re.DOTALL)[0].strip().splitlines()
-)
-FRAMEWORKS = _HEAD[1:]
-TABLE = {title: dict(zip(FRAMEWORKS, cells, strict=True)) for title, *cells in _ROWS}
-STATUSES = {"yes": {"ok"}, "no": {"unsupported"}, "some": {"ok", "unsupported"}}
+table = SimpleNamespace(**runpy.run_path(ROOT / "docs/framework_table.py"))
+DECLARED = table.declarations()
 KERAS_NET = """
 import keras
 import numpy as np
@@ -32,79 +30,95 @@ def build():
 def example(batch, seq_len):
     return (np.random.rand(batch, seq_len, 16),)
 """
-MODULES = {"A PyTorch module": NET, "A Keras module": KERAS_NET}
-DECLARED = {
-    "device=cuda": lambda declared: "cuda" in declared.devices,
-    "tune and export": lambda declared: bool(declared.script),
-}
-PROBED = [title for title in TABLE if title not in MODULES | DECLARED]
+MODULES = {"PyTorch": NET, "Keras": KERAS_NET}
+every_framework = pytest.mark.parametrize("framework", DECLARED)
 
 
-def jobs_for(heads, media, mode):
+def mode_of(framework):
+    is_quicker_eager = framework in ("tf", "keras")
+    return FRAMEWORK_YAMLS[framework]["modes"]["eager" if is_quicker_eager else "none"]
+
+
+def job_for_task(task, medium, framework):
     """Where another file has the same cell, this is the same job, and so it runs only once."""
+    mode = mode_of(framework)
 
     def on_files(name, **fields):
-        return tiny_media.job(media, name, mode, **fields)
+        return tiny_media.job(tiny_media.home(), name, mode, task=task.name, **fields)
 
-    return {
-        "forward on random ids": job("bert", mode, TWO_SHAPES),
-        "forward on images": on_files("vit", batches=[4], task="forward"),
-        "forward on audio": on_files("ctc", batches=[4], task="forward"),
-        "predict on texts": tiny_heads.job(heads, "nli", mode),
-        "predict on images": on_files("vit"),
-        "predict on audio": on_files("ctc"),
-        "generate on texts": on_files("gpt2", batches=[4], padding="max_length"),
-        "generate on audio": on_files("whisper"),
-        "train on random ids": job("bert", mode, task="train"),
-        "float32": job("bert", mode, TWO_SHAPES),
-        **{dtype: job("bert", mode, dtype=dtype) for dtype in (*FLOATS[1:], "int8")},
-        "int8_static": tiny_heads.job_for_int8(heads, mode, "int8_static"),
-    }
+    if medium in (IMAGES, AUDIO):
+        if task.generates:
+            return on_files("whisper")
+        name = "vit" if medium == IMAGES else "ctc"
+        return on_files(name) if task.predicts else on_files(name, batches=[4])
+    if task.generates:
+        return on_files("gpt2", batches=[4], padding="max_length")
+    if task.predicts:
+        return tiny_heads.job(tiny_heads.home(), "nli", mode) | {"task": task.name}
+    return job("bert", mode, TWO_SHAPES) if task is FORWARD else job("bert", mode, task=task.name)
 
 
-def job_of(title, framework):
-    is_quicker_eager = framework in ("tf", "keras")
-    mode = FRAMEWORK_YAMLS[framework]["modes"]["eager" if is_quicker_eager else "none"]
-    return jobs_for(tiny_heads.home(), tiny_media.home(), mode)[title]
+def job_for_precision(precision, framework):
+    mode = mode_of(framework)
+    if precision.needs_calibration:
+        return tiny_heads.job_for_int8(tiny_heads.home(), mode, precision.name)
+    if precision.is_full:
+        return job("bert", mode, TWO_SHAPES)
+    return job("bert", mode, dtype=precision.name)
 
 
-def test_it_lacks_no_framework_task_or_dtype():
-    assert sorted(FRAMEWORKS) == sorted(FRAMEWORK_YAMLS)
-    assert list(jobs_for(ROOT, ROOT, "")) == PROBED and {*FLOATS, *INT8} < TABLE.keys()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("framework", FRAMEWORKS)
-@pytest.mark.parametrize("title", PROBED)
-def test_each_task_input_and_dtype_is_refused_or_computes_what_pytorch_does(title, framework):
-    answers = run(framework, wish := job_of(title, framework))
+def check_against_pytorch(framework, job_for, statuses):
+    """The job ends in one of these statuses, and if it runs, computes what PyTorch does."""
+    wanted = job_for(framework)
+    answers = run(framework, wanted)
     status = answers[-1].get("status", "ok")
-    assert status in STATUSES[TABLE[title][framework]], answers[-1].get("traceback")
+    assert status in statuses, answers[-1].get("traceback")
     if status != "ok":
         return
-    reference = ok(run("torch", job_of(title, "torch") | {"dtype": "float32"}))
-    sides, dtype = (answers[0]["outputs"], reference["outputs"]), wish["dtype"]
-    if dtype in INT8:
-        assert float(answers[0]["facts"]["int8_share"]) > 0.9
+    reference = ok(run("torch", job_for("torch") | {"dtype": "float32"}))
+    sides = answers[0]["outputs"], reference["outputs"]
+    precision, facts = PRECISIONS[wanted["dtype"]], answers[0]["facts"]
+    if precision.is_lossy:
+        assert float(facts[precision.quantization.share_tag]) > 0.9
         assert outputs.output_cosine(*sides) > 0.9
     else:
-        assert dtype in answers[0]["facts"]["compute_dtype"].split("+")
-        assert outputs.output_error(*sides) < outputs.TOLERANCE[dtype]
+        assert precision.name in facts["compute_dtype"].split("+")
+        assert outputs.output_error(*sides) < precision.tolerance
+
+
+def test_the_manuals_table_is_what_make_docs_writes():
+    assert table.PAGE.read_text() == table.page()
+    assert "| `predict` on texts | yes | yes | no | no | yes | yes |" in table.page()
+    assert sorted(DECLARED) == sorted(FRAMEWORK_YAMLS)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("title", MODULES)
-def test_each_kind_of_module_runs_or_is_refused_as_it_says(here, title):
-    (here.folder / "net.py").write_text(MODULES[title])
-    here(*OWN, *QUICKLY, f"framework={','.join(FRAMEWORKS)}", code=None)
+@every_framework
+@pytest.mark.parametrize(
+    ("task", "medium"), table.tasks_and_media(), ids=lambda value: getattr(value, "name", value)
+)
+def test_a_task_runs_as_in_pytorch_where_it_is_declared_and_nowhere_else(task, medium, framework):
+    statuses = {"ok" if table.has_task(DECLARED[framework], task, medium) else "unsupported"}
+    check_against_pytorch(framework, lambda name: job_for_task(task, medium, name), statuses)
+
+
+@pytest.mark.slow
+@every_framework
+@pytest.mark.parametrize("precision", PRECISIONS.values(), ids=PRECISIONS)
+def test_a_precision_runs_where_it_is_declared_and_nowhere_else(precision, framework):
+    support = DECLARED[framework].precisions.get(precision)
+    statuses = {"ok" if support else "unsupported"}
+    if support and support.depends_on_hardware:
+        statuses.add("unsupported")
+    check_against_pytorch(framework, lambda name: job_for_precision(precision, name), statuses)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("library", table.module_libraries())
+def test_a_module_runs_where_its_library_is_declared_and_nowhere_else(here, library):
+    (here.folder / "net.py").write_text(MODULES[library])
+    here(*OWN, *QUICKLY, f"framework={','.join(DECLARED)}", code=None)
     found = {run.data.params["framework"]: run.data.tags for run in here.runs()}
-    for framework, word in TABLE[title].items():
-        assert found[framework]["status"] in STATUSES[word], found[framework].get("reason")
-
-
-@pytest.mark.parametrize("framework", FRAMEWORKS)
-def test_it_agrees_with_what_planning_is_told(framework):
-    declared = declaration_of(Setup(backend=FRAMEWORK_YAMLS[framework]["_target_"]))
-    told = {title: has(declared) for title, has in DECLARED.items()}
-    told |= {dtype: dtype in declared.dtypes_on("cpu") for dtype in (*FLOATS, *INT8)}
-    assert told == {title: TABLE[title][framework] != "no" for title in told}
+    for framework, declared in DECLARED.items():
+        expected = "ok" if table.has_modules_of(declared, library) else "unsupported"
+        assert found[framework]["status"] == expected, found[framework].get("reason")

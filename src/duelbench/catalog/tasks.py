@@ -30,7 +30,6 @@ class OutputCheck(enum.Enum):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Task:
     name: str  # the value of the key ``task``
-    call: str  # what one timed call is, in words
     head: TaskHead
     check: OutputCheck = OutputCheck.TENSORS
     aliases: tuple[str, ...] = ()  # other names that a command may use
@@ -53,34 +52,39 @@ class Task:
         return self.head is TaskHead.CHECKPOINT
 
     @property
+    def takes_texts(self) -> bool:
+        """Whether a model of text can run on the user's rows. Without a head it has no answers."""
+        return self.takes_data and self.head is not TaskHead.NONE
+
+    @property
     def is_default(self) -> bool:
         """Whether a command gets it without asking, so that names and titles leave it out."""
         return self is DEFAULT_TASK
 
 
+#: One pass through the model without its head.
 FORWARD = Task(
     name="forward",
-    call="one pass through the model without its head",
     head=TaskHead.NONE,
     takes_autograd=True,
 )
+#: One pass through the model with the checkpoint's own head.
 PREDICT = Task(
     name="predict",
-    call="one pass through the model with the checkpoint's own head",
     head=TaskHead.CHECKPOINT,
 )
+#: One step of AdamW on the language model's loss.
 TRAIN = Task(
     name="train",
-    call="one step of AdamW on the language model's loss",
     head=TaskHead.LANGUAGE_MODEL,
     check=OutputCheck.LOSS_AND_GRADIENTS,
     aliases=("training",),
     trains=True,
     takes_data=False,
 )
+#: Greedy generation of ``new_tokens`` tokens.
 GENERATE = Task(
     name="generate",
-    call="greedy generation of new_tokens tokens",
     head=TaskHead.LANGUAGE_MODEL,
     check=OutputCheck.TOKENS,
     aliases=("generation",),
