@@ -43,6 +43,8 @@ class Readings:
 
     status: str = "ok"
     reason: str = ""
+    #: True or absent: a tune's deadline cut the cell off, which says nothing against its setup.
+    ran_out_of_time: bool | None = None
     notes: tuple[str, ...] = ()
     #: Tags on what ran, and where: ``version.torch``, ``hardware.cpu``, ``attention``.
     facts: Mapping[str, str] = field(default_factory=dict)
@@ -203,14 +205,20 @@ class Result(Readings):
         return self.reference == self.label
 
     @property
-    def agreement_mark(self) -> str:
+    def agreement_marks(self) -> list[str]:
+        """The phrases that say how far its answers are the reference's, one for each measure."""
         if self.agreement is None:
-            return "quality not measured"
-        mark = f"{percent_of(self.agreement)}% agreement"
-        if self.neighbour_overlap is None:
-            return mark
-        kept = percent_of(self.neighbour_overlap, 1)
-        return f"{mark}, {kept}% of neighbours among {self.agreement_rows:,.0f}"
+            return ["quality not measured"]
+        marks = [f"{percent_of(self.agreement)}% agreement"]
+        if self.neighbour_overlap is not None:
+            kept = percent_of(self.neighbour_overlap, 1)
+            marks.append(f"{kept}% of neighbours among {self.agreement_rows:,.0f}")
+        return marks
+
+    @property
+    def agreement_mark(self) -> str:
+        """The phrases of ``agreement_marks`` in one line."""
+        return ", ".join(self.agreement_marks)
 
     @property
     def label(self) -> str:

@@ -56,13 +56,13 @@ class Scoreboard:
 
     def fail(self, cell: Cell, failure: Failure, process: int) -> None:
         """A cell that fails now and then is no result either, but its earlier sets are kept."""
-        found, reason = self[cell], failure.reason.strip()[:2000]
+        found, failed = self[cell], failure.measurement_of(cell)
+        reason = failed.reason
         kept = tuple(sample for sample in found.samples if sample.process < process)
         if kept:
             reason = f"in set {process + 1} of processes, after {process} good ones: {reason}"
-        self._found[cell.id] = Measurement(
-            cell=cell,
-            status=failure.status,
+        self._found[cell.id] = replace(
+            failed,
             reason=reason,
             samples=kept,
             notes=found.notes,

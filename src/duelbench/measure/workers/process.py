@@ -17,6 +17,8 @@ from typing import Any
 
 import psutil
 
+from duelbench.core.cells import Cell
+from duelbench.core.results import Measurement
 from duelbench.measure.activities import Activities
 from duelbench.measure.deadline import Deadline
 from duelbench.measure.host import machine
@@ -25,6 +27,7 @@ from duelbench.protocol.booting import boot_command
 
 _FASTEST_GROWTH = 4e9  # bytes a second that one thread can touch
 _SIGNAL_GRACE_S = 2
+_LONGEST_REASON = 2000  # characters
 #: A wait that overruns by the first was not spent on the worker; by the second, we were suspended.
 _LATE_S, _SUSPENDED_S = 0.25, 2
 _CHILDS_EXIT = re.compile(rb'\n\{"exited": (-?\d+)\}\n')
@@ -40,6 +43,16 @@ class Failure(Exception):
         #: Whether it may be the other workers' doing, and so is worth a try without them.
         self.may_fit_alone = may_fit_alone
         self.log = ""
+
+    def measurement_of(self, cell: Cell) -> Measurement:
+        """Return the measurement of a cell that failed so, with ``ran_out_of_time`` if it did."""
+        return Measurement(
+            cell=cell,
+            status=self.status,
+            reason=self.reason.strip()[:_LONGEST_REASON],
+            ran_out_of_time=isinstance(self, OutOfTime) or None,
+            log=self.log,
+        )
 
 
 class OutOfTime(Failure):
