@@ -44,7 +44,7 @@ class Pairs(enum.Enum):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class HeadKind:
     name: str  # the value of the tag ``head``
-    measure: str  # what its agreement is, in words
+    measure: str  # what its agreement is, in words. It is stored, so it must never be reworded.
     comparison: Comparison
     outputs: tuple[str, ...] = ("logits",)  # of the model
     pairs: Pairs = Pairs.NEVER
@@ -158,4 +158,30 @@ NO_HEAD = HeadKind(
 )
 
 #: By their names.
-HEADS = {kind.name: kind for kind in list(globals().values()) if isinstance(kind, HeadKind)}
+HEADS = {
+    kind.name: kind
+    for kind in (
+        CLASSIFIER,
+        MULTI_LABEL,
+        SCORER,
+        EMBEDDER,
+        TAGGER,
+        QUESTIONS,
+        MASKED_WORDS,
+        SPEECH,
+        GENERATION,
+        NO_HEAD,
+    )
+}
+
+
+def comparison_of(agreement_measure: str) -> Comparison | None:
+    """Return how a stored result's agreement was computed, given its ``agreement_measure``.
+
+    Results and decisions store only those words, which every release has written alike. Return None
+    for a result without agreement, and for the words of a head that this release does not have.
+    """
+    for kind in HEADS.values():
+        if kind.measure == agreement_measure:
+            return kind.comparison
+    return None
