@@ -26,6 +26,8 @@ class Planned:
     launcher: Launcher
     notes: list[str]
     secrets: dict[str, str] = field(repr=False)
+    #: Those of ``notes`` that tell of nothing but pairings and options that were dropped.
+    dropped: list[str] = field(default_factory=list)
 
 
 def plan_sweep(
@@ -48,8 +50,10 @@ def plan_sweep(
         _check_one_setting_each(flats)
         module_keys.check_typed([axis.key for axis in typed.axes], flats)
         locator, lengths = Locator(presets), Lengths(secrets)
-        cells, notes = distinct_cells(lengths.distinct([locator.located(flat) for flat in flats]))
-        notes += lengths.notes()
+        located = lengths.distinct([locator.located(flat) for flat in flats])
+        cells, on_dropped, duplicates = distinct_cells(located)
+        notes = [*on_dropped, *lengths.notes()]
+        dropped = [] if duplicates else on_dropped
         _check_across(cells)
         if any(axis.key == "model.source" for axis in typed.axes) and all(
             cell.workload.config or cell.workload.checkpoint for cell in cells
@@ -63,7 +67,7 @@ def plan_sweep(
         plan = checked_plan(arrange(cells), flats[0], secrets)
         module_keys.check_threshold(plan.cells, plan.settings.measure)
         notes += data_keys.read(plan.cells)
-        return Planned(plan, hydra, launcher_of(first.config), notes, secrets)
+        return Planned(plan, hydra, launcher_of(first.config), notes, secrets, dropped)
 
 
 def checked_plan(cells: Sequence[Cell], flat: Flat, secrets: Collection[str]) -> Plan:
@@ -81,7 +85,7 @@ def checked_plan(cells: Sequence[Cell], flat: Flat, secrets: Collection[str]) ->
     return Plan(baseline.ordered(cells, settings.baseline), settings, build(Tracking, flat))
 
 
-def distinct_cells(configs: Sequence[tuple[Flat, int]]) -> tuple[list[Cell], list[str]]:
+def distinct_cells(configs: Sequence[tuple[Flat, int]]) -> tuple[list[Cell], list[str], int]:
     """The cells that make sense, once each, and a line about the others."""
     found = [(flat, schema.cell_of(flat, interpreter)) for flat, interpreter in configs]
     pairs = (f"{f['framework.name']} with {f['accelerator.name']}" for f, c in found if not c)
@@ -101,7 +105,7 @@ def distinct_cells(configs: Sequence[tuple[Flat, int]]) -> tuple[list[Cell], lis
     dropped += [f"{senseless} (no such pairing)"] if senseless else []
     if duplicates := len(sensible) - len(cells):
         dropped.append(f"{duplicates} duplicate cell{'s' * (duplicates > 1)}")
-    return list(cells.values()), [f"Dropped {'; '.join(dropped)}."] if dropped else []
+    return list(cells.values()), [f"Dropped {'; '.join(dropped)}."] if dropped else [], duplicates
 
 
 def _check_same(kept: Cell, twin: Cell) -> None:
@@ -149,9 +153,7 @@ def _check_until(measure: Measure) -> None:
 
 
 def _check_tags(tags: Collection[str], cells: Sequence[Cell]) -> None:
-    has_module = any(cell.workload.module for cell in cells)
-    modes = {cell.setup.mode for cell in cells}
-    taken = [(name, "duelbench") for name in tags if is_own_name(name, has_module, modes)]
+    taken = [(name, "duelbench") for name in tags if is_own_name(name)]
     taken += [
         (name, f"framework={cell.setup.framework}")
         for cell in cells

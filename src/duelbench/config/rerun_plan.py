@@ -66,7 +66,8 @@ def plan_rerun(
             stored.require_consent(cells, _chosen_now(axes))
         for python in {cell.setup.python for cell in cells if cell.setup.python}:
             paths.interpreter(python)
-        notes = [f"Dropped {what}." for what in dropped] + lengths.notes()
+        on_dropped = [f"Dropped {what}." for what in dropped]
+        notes = [*on_dropped, *lengths.notes()]
         if len(cells) < len(originals):
             notes.append(f"{len(originals)} runs are {len(cells)} distinct cells; each runs once.")
         if any(schema.settings_of(flat) != schema.settings_of(flats[0]) for flat in flats):
@@ -75,7 +76,7 @@ def plan_rerun(
         hydra = hydra_node.read(composed, overrides, presets)
         plan = checked_plan(cells, flats[0], secrets)
         notes += data_keys.read(plan.cells)
-        return Planned(plan, hydra, launcher_of(composed.config), notes, secrets)
+        return Planned(plan, hydra, launcher_of(composed.config), notes, secrets, on_dropped)
 
 
 def _with_a_length(flat: Flat, usual: int | None) -> Flat:

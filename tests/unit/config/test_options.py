@@ -23,6 +23,14 @@ def test_an_option_is_dropped_with_a_note_for_a_framework_that_lacks_it():
     assert "options.attention for tf" in planned.notes[0]
 
 
+def test_the_note_on_what_was_dropped_is_told_from_the_others():
+    paired = plan_sweep(["framework=torch,tf", "accelerator=none,xla", "model.source=a/a"])
+    assert paired.dropped == paired.notes[:1] == ["Dropped torch with xla (no such pairing)."]
+    assert len(paired.notes) == 2
+    repeated = plan_sweep(["batch=1,1"])
+    assert (repeated.dropped, repeated.notes) == ([], ["Dropped 1 duplicate cell."])
+
+
 @pytest.mark.slow
 def test_an_options_default_is_the_released_cell_and_can_be_the_baseline():
     command = "device=cuda options.tf32=true,false baseline.options.tf32=false"

@@ -129,14 +129,6 @@ def test_the_studys_grid(experiment, device, xla):
 
 
 @pytest.mark.slow
-def test_a_tag_of_one_mode_is_the_users_in_a_sweep_without_that_mode():
-    command = "framework=tf mlflow.tags.xla_clusters=mine accelerator="
-    assert plan(command + "xla").settings.tags == {"xla_clusters": "mine"}
-    with pytest.raises(BadInput, match="logs xla_clusters itself"):
-        plan(command + "xla,xla_auto")
-
-
-@pytest.mark.slow
 def test_two_swept_presets_both_bring_their_grids():
     assert shapes("shape=short,default") == ["1x8", "1x64", "4x8", "4x64", "1x128"]
 
