@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from omegaconf import DictConfig, OmegaConf
 
-from duelbench.config import built_in, hydra_node, schema
+from duelbench.config import hydra_node, model_keys, schema
 from duelbench.config.overrides import (
     MOST_CELLS,
     Axis,
@@ -22,11 +22,8 @@ from duelbench.config.overrides import (
 )
 from duelbench.config.presets import Composed, Presets, plain
 from duelbench.core.declare import Flat
-from duelbench.core.names import hashed
-from duelbench.errors import BadInput, nearest
 
 _SHAPE_KEYS = ("batch", "seq_len")
-_LONGEST_CHANGES = 60
 
 
 @dataclass(frozen=True)
@@ -112,7 +109,7 @@ def configs(found: Sequence[Branch], typed: Overrides, presets: Presets) -> list
     """Every point of the grid; the last axis written changes fastest."""
     points = []
     for branch in found:
-        check_model_settings(branch.axes, dict(schema.flatten(branch.composed.tree)))
+        model_keys.check_model_settings(branch.axes, dict(schema.flatten(branch.composed.tree)))
         base = None if _is_late(branch) else schema.parse_tree(branch.composed.tree)
         points += [(places, branch, base) for places in itertools.product(*branch.places)]
     flats = []
@@ -127,7 +124,7 @@ def configs(found: Sequence[Branch], typed: Overrides, presets: Presets) -> list
         is_unset = branch.composed.tree.get("seq_len", schema.UNSET_SEQ_LEN) == schema.UNSET_SEQ_LEN
         if flat["data"] and is_unset and "seq_len" not in values:
             flat["seq_len"] = None  # so rows are cut only at the model's own limit
-        flats.append(with_model_renamed(flat, values))
+        flats.append(model_keys.with_model_renamed(flat, values))
     return flats
 
 
@@ -142,48 +139,3 @@ def _resolved_tree(config: DictConfig) -> dict[str, object]:
     """Without the hydra node, parts of which can be resolved only in a running job."""
     nodes = {str(name): config[name] for name in config if name != "hydra"}
     return {k: plain(v, resolve=True) if OmegaConf.is_config(v) else v for k, v in nodes.items()}
-
-
-def check_model_settings(axes: Sequence[Axis], flat: Flat) -> None:
-    """transformers accepts any name in a config, so a typo would measure the unchanged model."""
-    config = flat.get("model.config") or {}
-    known = built_in.leaves_of(config) | config
-    for axis in axes:
-        name = axis.key.removeprefix("model.config.")
-        if name != axis.key and name not in known and not axis.adds:
-            raise BadInput(
-                f"{axis.key}: the model {flat.get('model.name')} does not set {name}. "
-                f"{nearest(name, known)} To add a setting, write +{axis.key}=..."
-            )
-
-
-def with_model_renamed(flat: Flat, values: Flat, is_from_presets: bool = True) -> Flat:
-    """A model with other sizes must not be logged under a preset's name, nor under a built-in's."""
-    typed = {
-        key.removeprefix("model.config."): value
-        for key, value in values.items()
-        if key.startswith("model.config")
-    }
-    if flat["checkpoint"] or flat["weights"] == "pretrained":
-        is_its_own = is_from_presets and not flat["checkpoint"] and "model.source" not in values
-        for name, value in (typed or (built_in.clashes(flat) if is_its_own else {})).items():
-            raise BadInput(
-                f"model.config.{name}={value} cannot change a checkpoint's architecture. "
-                "Use a model preset with weights=random."
-            )
-        return flat
-    if "model.name" in values or "model.name" not in flat:
-        return flat
-    in_presets = built_in.changes(flat, but=typed) if is_from_presets else {}
-    added = [
-        f"[{listed}]" for listed in (_shortened(_listed(in_presets)), _listed(typed)) if listed
-    ]
-    return flat | {"model.name": flat["model.name"] + "".join(added)} if added else flat
-
-
-def _listed(changes: Flat) -> str:
-    return ",".join(f"{name}={value}" for name, value in changes.items())
-
-
-def _shortened(listed: str) -> str:
-    return listed if len(listed) <= _LONGEST_CHANGES else f"changed-{hashed(listed)[:6]}"

@@ -4,12 +4,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from duelbench.config import data_keys, grid, hydra_node, module_keys, paths, schema, stored
+from duelbench.config import (
+    data_keys,
+    grid,
+    hydra_node,
+    model_keys,
+    module_keys,
+    paths,
+    schema,
+    stored,
+)
+from duelbench.config.cell_builder import cell_of
 from duelbench.config.fitting import with_own_options
 from duelbench.config.launcher import launcher_of
 from duelbench.config.lengths import Lengths
 from duelbench.config.overrides import Axis, Overrides, is_interpolated, read_overrides
-from duelbench.config.planning import Planned, checked_plan
+from duelbench.config.plan_checks import checked_plan
+from duelbench.config.planning import Planned
 from duelbench.config.presets import Presets, open_presets
 from duelbench.config.variables import without_secrets
 from duelbench.core.cells import Cell, grouped
@@ -112,9 +123,9 @@ def _changed(original: Original, axes: Sequence[Axis], today: Flat, locator: pat
     flat = _with_groups(flat, axes, today)
     flat["new_tokens"] = flat["new_tokens"] or today["new_tokens"]
     values = {axis.key: axis.values[0] for axis in axes if not axis.is_group}
-    grid.check_model_settings(axes, flat)
+    model_keys.check_model_settings(axes, flat)
     is_from_presets = any(axis.key == "model" for axis in axes)
-    flat = grid.with_model_renamed(schema.assigned(flat, values), values, is_from_presets)
+    flat = model_keys.with_model_renamed(schema.assigned(flat, values), values, is_from_presets)
     return _located(flat, {axis.key: axis.values[0] for axis in axes}, locator)
 
 
@@ -147,7 +158,7 @@ def _located(flat: Flat, typed: Flat, locator: paths.Locator) -> Flat:
 
 
 def _cell(original: Original, flat: Flat) -> Cell:
-    if cell := schema.cell_of(flat, stored.interpreter_in(original.document)):
+    if cell := cell_of(flat, stored.interpreter_in(original.document)):
         return cell
     raise BadInput(
         f"run {original.run_id}: {flat['framework.name']} with {flat['accelerator.name']} "

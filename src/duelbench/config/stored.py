@@ -7,6 +7,7 @@ from typing import Any
 
 from duelbench.catalog.frameworks import BUILT_IN_PREFIX
 from duelbench.config import schema
+from duelbench.config.cell_builder import cell_of
 from duelbench.core.cells import Cell
 from duelbench.core.declare import Flat, params_of, params_under, values_of
 from duelbench.core.formats import FORMAT, check_format
@@ -48,7 +49,7 @@ def interpreter_in(document: Any) -> int:
 
 
 def load_cell(document: Any) -> Cell:
-    cell = schema.cell_of(load_flat(document), interpreter_in(document))
+    cell = cell_of(load_flat(document), interpreter_in(document))
     if cell is None:
         raise ValueError("its framework has no such accelerator")
     place = document["cell"]
