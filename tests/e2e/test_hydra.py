@@ -159,3 +159,11 @@ def test_a_program_that_uses_hydra_itself_is_left_alone(tmp_path):
         theirs = GlobalHydra.instance().hydra
         assert plan_sweep(["batch=${seq_len}"]).plan.cells[0].workload.batch == 128
         assert GlobalHydra.instance().hydra is theirs and hydra.compose("theirs") == {"a": 1}
+
+
+@pytest.mark.parametrize(
+    "typed", ["hydra.job.name=a,b", "hydra/launcher=basic,joblib", "hydra.searchpath=a,b"]
+)
+@pytest.mark.parametrize("flags", [["-m"], ["-m", "--info", "config"], ["-m", "--cfg", "job"]])
+def test_no_refusal_advises_the_multirun_that_was_given(here, typed, flags):
+    assert "multirun" not in here(typed, *flags, code=2).err

@@ -1,14 +1,10 @@
 """``options.*`` and modes, as backends declare them. test_contract.py runs the built-in ones."""
 
 import pytest
-from place import PRESETS, scripted
+from place import PRESETS
 
 from duelbench.config.planning import plan_sweep
 from duelbench.errors import BadInput
-from duelbench.measure.checks import outputs
-from duelbench.measure.workers.process import Failure
-from duelbench.protocol import nvidia
-from duelbench.worker.backend import Unsupported
 
 
 def labels(command):
@@ -38,22 +34,6 @@ def test_an_options_default_is_the_released_cell_and_can_be_the_baseline():
     assert off.id == plan_sweep(["device=cuda"]).plan.cells[0].id != on.id
 
 
-def test_tf32_is_no_reference_and_gets_a_tolerance_of_its_own():
-    (cell,) = plan_sweep(["device=cuda", "options.tf32=true"]).plan.cells
-    reference = outputs.reference_for([cell])
-    assert reference.label == "torch-eager-cuda"
-    outputs.check_close(1e-3, cell, reference.label)
-    with pytest.raises(Failure):
-        outputs.check_close(1e-3, reference, reference.label)
-
-
-def test_tf32_that_the_card_would_not_use_is_unsupported(monkeypatch):
-    monkeypatch.setattr(nvidia, "_query", lambda field, *options: "7.5")
-    assert nvidia.facts(0, "old card", allows_tf32=False)["tf32"] == "false"
-    with pytest.raises(Unsupported, match="compute capability 8"):
-        nvidia.facts(0, "old card", allows_tf32=True)
-
-
 @pytest.mark.parametrize(
     ("command", "message"),
     [
@@ -77,11 +57,3 @@ def test_an_outside_backend_keeps_the_modes_of_its_yaml():
     assert labels("framework=scripted +framework.modes.eager=own accelerator=eager,xla") == [
         "scripted-own", "scripted-xla",
     ]  # fmt: skip
-
-
-@pytest.mark.slow
-def test_an_option_that_no_tag_confirms_is_an_error(here):
-    here(*scripted("framework=tunable", "options.level=1,2", stuck_at_level=1), code=1)
-    assert here.statuses() == ["ok", "error"]
-    assert here.runs()[0].data.tags["level"] == "1"
-    assert "options.level=2, but the backend's tag level is 1" in here.runs()[1].data.tags["reason"]

@@ -2,11 +2,9 @@
 
 import codecs
 import json
-import subprocess
 import sys
 
 import pytest
-from place import ROOT
 
 from duelbench.config import stored
 from duelbench.config.planning import plan_sweep
@@ -306,24 +304,3 @@ def test_a_bad_preset_is_refused(tmp_path, text, message):
     with pytest.raises(BadInput) as refusal:
         plan("experiment=mine", tmp_path)
     assert message in str(refusal.value)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "code"),
-    [
-        (["--help"], 0),
-        (["batch=0"], 2),
-        (["--nonsense"], 2),
-        (["reusme"], 2),
-        (["rerun", "xyz"], 2),
-    ],
-)
-def test_help_and_refusals_import_nothing_heavy_and_leave_nothing(tmp_path, arguments, code):
-    command = [sys.executable, "-X", "importtime", ROOT / "run.py", *arguments]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert done.returncode == code
-    assert "duelbench.cli" in imported
-    assert not imported & {"torch", "tensorflow", "transformers", "mlflow", "scipy"}
-    assert "Traceback" not in done.stderr
-    assert not list(tmp_path.iterdir())

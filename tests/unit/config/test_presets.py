@@ -172,14 +172,6 @@ def test_a_huge_number_is_bad_input(planned, typed, digits):
         planned({"shape/s.yaml": f"measure:\n  timeout: {'9' * digits}\n"}, "shape=s")
 
 
-@pytest.mark.parametrize(
-    "typed", ["hydra.job.name=a,b", "hydra/launcher=basic,joblib", "hydra.searchpath=a,b"]
-)
-@pytest.mark.parametrize("flags", [["-m"], ["-m", "--info", "config"], ["-m", "--cfg", "job"]])
-def test_no_refusal_advises_the_multirun_that_was_given(here, typed, flags):
-    assert "multirun" not in here(typed, *flags, code=2).err
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("key", ["mem_gb=16", "mem_per_cpu=4G"])
 def test_memory_that_is_asked_for_replaces_the_slurm_presets_whole_node(key):

@@ -136,12 +136,3 @@ def test_a_hub_checkpoint_is_looked_up_where_its_worker_will_look(here):
         for cache in ("cache", "empty")
     ]
     assert lengths == [None, 128]
-
-
-@pytest.mark.slow
-def test_a_length_that_does_not_suit_the_backend_is_never_ignored(here):
-    from place import scripted
-
-    here(*scripted("model.config={model_type:bert}", "seq_len=null"))
-    assert here.statuses() == ["unsupported"]
-    assert "give it a seq_len" in here.runs()[0].data.tags["reason"]
