@@ -1,26 +1,48 @@
-"""What ``tune`` is asked for and what it decides, which is also the form of ``decision.json``."""
+"""What ``tune`` is asked for and what it decides, which is also the form of ``decision.json``.
+
+To store something more, add a field with a default to one of these classes. Files without it still
+open, and so do files with fields that this release lacks: see ``json_fields.py``.
+"""
 
 import json
-from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 from duelbench.core.formats import FORMAT
+from duelbench.core.json_fields import JsonFields
 from duelbench.core.results import Estimate, Result
 
 DECISION = "decision.json"
-#: On every run of a stage.
-ID_TAG, STAGE_TAG = "tune.id", "tune.stage"
-#: On the same runs, once there is a decision. The outcome is one of the three words below.
-OUTCOME_TAG, WHY_TAG = "tune.outcome", "tune.why"
-PICKED, REJECTED, LOST = "picked", "rejected", "lost"
+
+# The tags on every run of a tune's stages.
+ID_TAG = "tune.id"
+STAGE_TAG = "tune.stage"
+# Two values of the stage.
+SEARCHED = "search"
+CONFIRMED = "confirm"
+
+# The tags that the same runs get once there is a decision.
+OUTCOME_TAG = "tune.outcome"
+WHY_TAG = "tune.why"
+# The values of the outcome.
+PICKED = "picked"
+REJECTED = "rejected"
+LOST = "lost"
+
 #: The keys under ``measure`` that ``tune`` sets itself, and so refuses.
 TIMING_KEYS = ("samples", "warmup", "until", "max_seconds", "precision", "processes", "isolate")
-BASELINE, CONFIRMED, SEARCHED = "plain PyTorch", "confirm", "search"
+#: What users read in place of the baseline's label.
+BASELINE = "plain PyTorch"
+#: The default of ``--min-neighbours``.
 USUAL_MIN_NEIGHBOURS = 0.9
+_DEFAULT_PADDING = "longest"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wishes:
+class Wishes(JsonFields):
+    """The goal and the limits that the user gave to ``tune``."""
+
     goal: str = "latency"
     max_p95_ms: float | None = None
     max_memory_mb: float | None = None
@@ -31,21 +53,21 @@ class Wishes:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Candidate:
+class Candidate(JsonFields):
     """A cell that ``tune`` considered. What was not measured is None."""
 
     setup: str
     threads: int
     batch: int
-    padding: str | None = None  # where it matters
+    padding: str | None = None  # None where it makes no difference
     lossless: bool
     is_baseline: bool = False
-    stage: str = ""  # whose figures these are; empty if it was never timed
-    why: str = ""  # it lost
+    stage: str = ""  # the stage that these figures are from; empty if it was never timed
+    why: str = ""  # why it lost
     #: It failed, or was not shown to meet a limit, so its speed does not count.
     rejected: bool = False
     run_id: str = ""
-    #: Over plain PyTorch. Once confirmed, that had the same batch and padding.
+    #: Over plain PyTorch, which in the confirming stage had the same batch and padding.
     speedup: float | None = None
     speedup_low: float | None = None
     speedup_high: float | None = None
@@ -64,7 +86,7 @@ class Candidate:
     neighbour_overlap_low: float | None = None
     neighbour_overlap_high: float | None = None
     verified_against: str | None = None
-    #: Of the rows that a typed ``seq_len`` cuts otherwise than the model's own limit would.
+    #: How many rows a typed ``seq_len`` cuts otherwise than the model's own limit would.
     recut_rows: int | None = None
     cut_agreement: float | None = None
     cut_agreement_low: float | None = None
@@ -85,30 +107,44 @@ class Candidate:
 
     @property
     def name(self) -> str:
-        shape = f" at batch {self.batch}" * (self.batch > 1)
-        return self.setup + shape + f", {self.padding}" * bool(self.padding)
+        """Its setup's label, with its batch and padding where they tell it from others."""
+        name = self.setup
+        if self.batch > 1:
+            name += f" at batch {self.batch}"
+        if self.padding:
+            name += f", {self.padding}"
+        return name
 
     @property
     def speed(self) -> Estimate | None:
+        """Its speed-up with the interval, if it has one."""
         return Estimate(self.speedup, self.speedup_low, self.speedup_high) if self.speedup else None
 
     def is_of(self, result: Result) -> bool:
-        """Whether that is a result of this candidate, in whichever stage."""
-        theirs = result.setup, result.batch, result.params.get("padding", "longest")
-        return theirs == (self.setup, self.batch, self.padding or "longest")
+        """Return whether that is a result of this candidate, in whichever stage."""
+        return (
+            result.setup == self.setup
+            and result.batch == self.batch
+            and result.params.get("padding", _DEFAULT_PADDING) == (self.padding or _DEFAULT_PADDING)
+        )
 
 
 @dataclass(frozen=True)
-class StoredRace:
+class StoredRace(JsonFields):
     """Where one of a tune's races is kept."""
 
     stage: str
     sweep: str
-    folder: str  # like ``Decision.output``
+    folder: str  # relative if it lies below the folder where tune ran
 
 
 @dataclass(frozen=True, kw_only=True)
-class Decision:
+class Decision(JsonFields):
+    """What a ``tune`` picked, and what became of the other candidates.
+
+    The file has the pick's fields beside these, so no field may share a name with a candidate's.
+    """
+
     model: str
     wishes: Wishes
     pick: Candidate | None
@@ -123,54 +159,54 @@ class Decision:
     model_name: str | None = None
     #: The model's page in MLflow. For a store without a server, it begins at the ``#``.
     model_link: str | None = None
-    #: In their order. The last one decided.
+    #: The races in the order in which they ran. The last one decided.
     races: tuple[StoredRace, ...] = ()
-    #: The document that it was read from, which is written again as it was, in its own format.
-    as_stored: dict[str, Any] | None = field(default=None, compare=False, repr=False)
 
     @property
     def candidates(self) -> list[Candidate]:
+        """The pick, if there is one, and then the others."""
         return [self.pick, *self.others] if self.pick else list(self.others)
 
     def tags_for(self, result: Result) -> dict[str, str]:
-        """Say what became of a cell of one of this tune's races."""
-        one = next((one for one in self.candidates if one.is_of(result)), None)
-        if one is None:
-            return {}
-        if one is self.pick:
+        """Return the tags that say what became of a cell of one of this tune's races."""
+        if self.pick and self.pick.is_of(result):
             return {OUTCOME_TAG: PICKED}
-        return {OUTCOME_TAG: REJECTED if one.rejected else LOST, WHY_TAG: one.why}
+        for candidate in self.others:
+            if candidate.is_of(result):
+                outcome = REJECTED if candidate.rejected else LOST
+                return {OUTCOME_TAG: outcome, WHY_TAG: candidate.why}
+        return {}
 
     def judged(self, result: Result) -> Result:
-        """Return the result with those tags."""
+        """Return the result with the tags that say what became of its cell."""
         return replace(result, facts={**result.facts, **self.tags_for(result)})
-
-    def document(self) -> dict[str, Any]:
-        """The pick's fields stand at the top, and are null where nothing fits."""
-        if self.as_stored:
-            return self.as_stored
-        pick = asdict(self.pick) if self.pick else {one.name: None for one in fields(Candidate)}
-        rest = {n: part for n, part in asdict(self).items() if n not in ("pick", "as_stored")}
-        return dict(json.loads(json.dumps({"format": FORMAT, **pick, **rest})))
 
     @property
     def text(self) -> str:
+        """The content of ``decision.json``."""
         return json.dumps(self.document(), indent=1, allow_nan=False) + "\n"
 
+    def document(self) -> dict[str, Any]:
+        """Return what ``decision.json`` holds.
+
+        The pick's fields stand at the top, and are null where nothing fits. A decision that was
+        read from a file keeps that file's format, and the entries that this release does not know.
+        """
+        entries = self.declared_entries()
+        del entries["pick"]
+        return {"format": FORMAT, **(self.as_stored or {}), **self._entries_of_pick(), **entries}
+
+    def _entries_of_pick(self) -> dict[str, Any]:
+        if self.pick:
+            return self.pick.declared_entries()
+        names = Candidate.declared_fields()
+        return {name: None for name in names if self.as_stored is None or name in self.as_stored}
+
     @classmethod
-    def of(cls, document: dict[str, Any]) -> "Decision":
-        pick = {one.name: document[one.name] for one in fields(Candidate) if one.name in document}
-        return cls(
-            model=document["model"],
-            wishes=Wishes(**document["wishes"]),
-            pick=Candidate(**pick) if pick["setup"] else None,
-            others=tuple(Candidate(**one) for one in document["others"]),
-            notes=tuple(document["notes"]),
-            model_uri=document["model_uri"],
-            undecided=document.get("undecided"),
-            output=document.get("output"),
-            model_name=document.get("model_name"),
-            model_link=document.get("model_link"),
-            races=tuple(StoredRace(**one) for one in document.get("races", ())),
-            as_stored=document,
-        )
+    def of(cls, document: Mapping[str, Any]) -> Self:
+        """Read what a ``decision.json`` holds."""
+        pick = None
+        if document["setup"]:
+            not_of_pick = {"format", *cls.declared_fields()}
+            pick = {name: value for name, value in document.items() if name not in not_of_pick}
+        return replace(cls.from_json({**document, "pick": pick}), as_stored=document)
