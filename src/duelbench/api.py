@@ -47,9 +47,10 @@ def tune(
     given = {name: value for name, value in locals().items() if name != "overrides"}
     flags = [f"--{name.replace('_', '-')}={v}" for name, v in given.items() if v is not None]
     from duelbench.commands import tune as command
+    from duelbench.tuning import tuner
 
     options = cli.parse(["tune", *map(str, overrides), *flags])
-    return command.tune(options, output=sys.stderr).document()
+    return tuner.tune(options, command.wishes_of(options), output=sys.stderr).document()
 
 
 def load_results(
