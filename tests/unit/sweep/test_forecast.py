@@ -3,6 +3,7 @@
 import pytest
 from synthetic import races_for
 
+from duelbench.core.abilities import why_unsupported
 from duelbench.core.cells import races_of
 from duelbench.sweep.forecast import Forecast
 
@@ -85,6 +86,21 @@ def test_shapes_that_are_too_long_are_not_waited_for():
         forecast.finished(records)
         left_s.append(forecast.left_s(10))
     assert left_s == pytest.approx([10, 10, 0, 0])
+
+
+def test_cells_that_their_backend_does_not_declare_are_not_waited_for():
+    def latency(cell):
+        return "unsupported" if why_unsupported(cell.workload, cell.setup) else 1
+
+    forecast, workloads = sweep("model=gpt2 task=forward,train framework=torch,ort", latency)
+    assert [[result.status for result in race] for race in workloads] == [
+        ["ok", "ok"],
+        ["ok", "unsupported"],
+    ]
+    forecast.finished(workloads[0])
+    assert forecast.left_s(10) == pytest.approx(5)
+    forecast.finished(workloads[1])
+    assert forecast.left_s(15) == 0
 
 
 def test_every_set_of_processes_counts():
