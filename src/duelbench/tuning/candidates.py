@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from duelbench.catalog.media import IMAGES
+from duelbench.catalog.precisions import PRECISIONS, Precision
 from duelbench.core.abilities import declaration_of, is_exact
 from duelbench.core.cells import Cell, grouped
 from duelbench.core.decision import Wishes
@@ -15,12 +16,9 @@ from duelbench.measure.host import machine
 from duelbench.measure.workers.environment import threads_of
 from duelbench.tuning.space import Space
 
-#: Guesses at a speed-up. They decide only the order of trying, and so what a short limit drops.
+#: Guesses at the speed-up of a framework, a mode or an option; a precision declares its own.
+#: They decide only the order of trying, and so what a short limit drops.
 _GAINS = {
-    "int8_static": 2.2,
-    "int8": 2.1,
-    "bfloat16": 2.0,
-    "float16": 1.9,
     "tf32=true": 1.5,
     "openvino": 1.7,
     "ort": 1.55,
@@ -30,8 +28,10 @@ _GAINS = {
     "performance_hint=throughput": 0.9,
     "compile_mode=reduce-overhead": 1.1,
 }
-#: Without these instructions a processor emulates the dtype, which is slower than float32.
-_NEEDS = {"bfloat16": {"avx512_bf16", "amx_tile", "bf16"}, "float16": {"avx512_fp16"}}
+#: In eager mode a quantised model is slower than float32: only a compiler makes it fast.
+_GAIN_OF_EAGER_QUANTIZATION = 0.5
+#: ONNX Runtime gains nothing by calibrating, so such a precision keeps this share of its guess.
+_ORT_CALIBRATION_FACTOR = 0.8
 _BATCHES = {"cpu": (4, 8, 16, 32, 64), "cuda": (16, 32, 64, 128, 256)}
 #: For an image or a clip, which is the work of many texts.
 _FEWER = {"cpu": (1, 2, 4, 8, 16), "cuda": (4, 8, 32, 64, 128)}
@@ -64,13 +64,18 @@ def setups_in(space: Space, wishes: Wishes) -> tuple[list[Setup], list[str]]:
     for typed in space.setups:
         is_open = "dtype" not in space.typed
         for dtype in declaration_of(typed).dtypes_on(typed.device) if is_open else [typed.dtype]:
-            if is_open and typed.device == "cpu" and offered.isdisjoint(_NEEDS.get(dtype, offered)):
+            if is_open and typed.device == "cpu" and _is_emulated(PRECISIONS[dtype], offered):
                 emulated[dtype] = None
                 continue
             for setup in _with_options(replace(typed, dtype=dtype), space.typed, wishes):
                 found[setup.id] = setup
     found.pop(space.baseline.id, None)
     return list(found.values()), list(emulated)
+
+
+def _is_emulated(precision: Precision, instructions: set[str]) -> bool:
+    """Return whether a processor with these instructions only emulates the precision, slowly."""
+    return bool(precision.fast_with) and instructions.isdisjoint(precision.fast_with)
 
 
 def _with_options(setup: Setup, typed: Collection[str], wishes: Wishes) -> Iterator[Setup]:
@@ -88,18 +93,22 @@ def _with_options(setup: Setup, typed: Collection[str], wishes: Wishes) -> Itera
         is_pointless = {
             "compile_mode": setup.device != "cuda",
             "performance_hint": wishes.goal != "throughput",
-            "tf32": setup.dtype != "float32",
+            "tf32": not setup.precision.is_full,
         }
         if not any(map(is_pointless.get, added)):
             yield replace(setup, options=setup.options | added)
 
 
 def _promise(setup: Setup) -> float:
-    # Only a compiler makes PyTorch's int8 fast, and ONNX Runtime gains nothing by calibrating.
-    dtype = {("eager", "int8"): 0.5}.get((setup.mode, setup.dtype), _GAINS.get(setup.dtype, 1))
-    dtype *= 0.8 if setup.framework == "ort" and setup.precision.needs_calibration else 1
+    """Return a guess at the setup's speed-up over plain PyTorch."""
+    precision = setup.precision
+    gain = precision.expected_speedup
+    if setup.mode == "eager" and precision.quantization:
+        gain = _GAIN_OF_EAGER_QUANTIZATION
+    if setup.framework == "ort" and precision.needs_calibration:
+        gain *= _ORT_CALIBRATION_FACTOR
     words = [setup.framework, setup.mode, *map("=".join, setup.options.items())]
-    return dtype * math.prod(_GAINS.get(word, 1) for word in words)
+    return gain * math.prod(_GAINS.get(word, 1) for word in words)
 
 
 def usual_build_s(setup: Setup) -> float:

@@ -9,7 +9,7 @@ from duelbench.core.decision import Decision
 from duelbench.core.keys import Measure
 from duelbench.measure.deadline import Deadline
 from duelbench.measure.workers.pool import Pool
-from duelbench.measure.workers.process import Failure, OutOfTime
+from duelbench.measure.workers.process import Failure
 from duelbench.tuning.choosing import failure_of
 from duelbench.tuning.field import Field
 from duelbench.tuning.figures import Stage
@@ -55,7 +55,7 @@ class Course:
         stage = self.stages.race(name, cells, measure, failed or {})
         for key, result in stage.results.items():
             if not result.timing:
-                is_late = result.reason == OutOfTime().reason
+                is_late = bool(result.ran_out_of_time)
                 why = NO_TIME if is_late else failure_of(result.status, result.reason)
                 self.ledger.drop(stage.cells[key], why, result.run_id, rejected=not is_late)
         return stage

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from duelbench.catalog.heads import EMBEDDER
 from duelbench.catalog.media import TEXT
+from duelbench.catalog.precisions import FLOAT32
 from duelbench.core.abilities import is_exact
 from duelbench.core.cells import Cell, grouped
 from duelbench.core.decision import USUAL_MIN_NEIGHBOURS, Wishes
@@ -103,9 +104,9 @@ def _field_of(space: Space, wishes: Wishes, pool: Pool) -> Field:
     notes = _on_missing(setups, missing, space)
     setups = [setup for setup in setups if setup.id not in missing]
     if shortage := _shortage(space, wishes, opened["medium"], (total, spare, needed)):
-        lossy = sorted({s.dtype for s in setups if not is_exact(s)} - {"float32"})
+        lossy = sorted({s.dtype for s in setups if not is_exact(s)} - {FLOAT32.name})
         if (kept := list(filter(is_exact, setups))) != setups:
-            if space.values_of("dtype") and "float32" not in (space.values_of("dtype") or ()):
+            if space.values_of("dtype") and FLOAT32.name not in (space.values_of("dtype") or ()):
                 raise BadInput(f"dtype={','.join(lossy)} may change answers. {shortage}")
             notes.append(f"Only lossless setups competed, not {', '.join(lossy)}. {shortage}")
         setups = kept

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from duelbench.catalog.tasks import PREDICT
 from duelbench.config.planning import Planned, plan_sweep
 from duelbench.core.cells import Cell
 from duelbench.core.decision import ID_TAG, OUTCOME_TAG, STAGE_TAG, TIMING_KEYS, WHY_TAG, Wishes
@@ -12,7 +13,7 @@ from duelbench.deploy.handing import refusal_of
 from duelbench.errors import BadInput
 
 _OPEN = {
-    "task": "predict",
+    "task": PREDICT.name,
     "framework": "torch,ort,openvino",
     "accelerator": "none,torchscript,compile",
 }
@@ -62,7 +63,7 @@ def space_of(arguments: Sequence[str], config_dirs: Sequence[str], wishes: Wishe
     threads = [cell.setup.threads for cell in cells]
     most = None if None in threads else max(filter(None, threads))
     setups = {(s := replace(cell.setup, threads=most)).id: s for cell in cells}
-    notes = [note for note in planned.notes if not note.endswith(("pairing).", "such option)."))]
+    notes = [note for note in planned.notes if note not in planned.dropped]
     baseline = _plain_pytorch(list(setups.values()))
     workload, own = cells[0].workload, replace(planned, notes=notes)
     return Space(own, frozenset(names), workload, baseline, list(setups.values()))

@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 from place import scripted
 from synthetic import measurements_for
 
+from duelbench.catalog.frameworks import BUILT_IN, PrecisionSupport
+from duelbench.catalog.precisions import BFLOAT16, PRECISIONS
 from duelbench.config.planning import plan_sweep
 from duelbench.core.decision import Decision, Wishes
 from duelbench.core.keys import Workload
@@ -241,6 +243,32 @@ def test_candidates_come_from_the_declarations_and_keys_narrow_them(monkeypatch)
     on_a_card = labels_for(monkeypatch, "device=cuda")
     assert {"torch-eager-cuda-fp16", "torch-eager-cuda-tf32.true"} < set(on_a_card)
     assert all("cuda" in one and "int8" not in one and OV not in one for one in on_a_card)
+
+
+def test_a_new_precision_competes_on_its_declaration_alone(monkeypatch):
+    new = replace(BFLOAT16, name="float8", label="fp8", fast_with=("f8",), expected_speedup=9)
+    monkeypatch.setitem(PRECISIONS, new.name, new)
+    monkeypatch.setitem(BUILT_IN["openvino"].precisions, new, PrecisionSupport())
+    assert labels_for(monkeypatch, "framework=openvino", instructions="f8")[0] == f"{OV}-fp8"
+    assert f"{OV}-fp8" not in labels_for(monkeypatch, "framework=openvino")
+
+
+def test_pairings_that_tune_itself_has_crossed_get_no_note():
+    assert space_of(["checkpoint=org/name"], [], Wishes()).planned.dropped
+    notes = space_of(["checkpoint=org/name"], [], Wishes()).planned.notes
+    assert not any("Dropped" in note for note in notes)
+
+
+@pytest.mark.parametrize("ran_out_of_time", [True, None])
+def test_a_cell_that_ran_out_of_time_is_not_rejected_whatever_its_reason_says(ran_out_of_time):
+    stage = stage_of({PLAIN: 40, ORT: "timeout"})
+    _, late = stage.cells.values()
+    stage.results[late.id] = replace(stage.results[late.id], ran_out_of_time=ran_out_of_time)
+    course, _ = course_after(stage, SimpleNamespace(race=lambda *_: stage))
+    course.race("search", list(stage.cells.values()))
+    candidate = course.ledger.entry_of(late)
+    expected = (NO_TIME, False) if ran_out_of_time else ("timeout: made-up timeout", True)
+    assert (candidate.why, candidate.rejected) == expected
 
 
 @pytest.mark.slow
