@@ -6,75 +6,112 @@ from typing import Literal
 
 from duelbench.core.cells import Cell, Heat
 from duelbench.core.declare import params_of, params_under
-from duelbench.core.keys import KEYS
+from duelbench.core.keys import KEYS, Setup
 from duelbench.core.results import Result, equipment_in
 from duelbench.errors import BadInput
 from duelbench.measure.host import machine
 from duelbench.measure.workers import environment
 
-#: Whose finished cells new ones have to match.
+#: Which finished cells a new cell has to match: none, those of its heat, or those of its sweep.
 Scope = Literal["nothing", "heat", "sweep"]
 
-_OF_THE_MODEL = ("model_commit", "model_digest", "module_digest")
+#: The facts that tell two versions of one model apart.
+_MODEL_VERSION_FACTS = ("model_commit", "model_digest", "module_digest")
 
 
 class SameEquipment:
+    """Refuses to measure with other hardware, versions or variables than finished cells had."""
+
     def __init__(self, results: Sequence[Result], scope: Scope, heat: Heat = ()) -> None:
-        """A heat that has finished cells of its own is held to those alone, since the heats of
-        a cluster's sweep may have run on different nodes."""
-        self._all = results = results if scope != "nothing" else []
-        ours = {(cell.workload.model, cell.workload.task) for race in heat for cell in race}
-        own = [result for result in results if (result.model, result.task) in ours]
-        self._earlier = own or (results if scope == "sweep" else [])
+        """Hold new cells against the finished ``results``, as far as ``scope`` says.
+
+        A ``heat`` that has finished cells of its own is held to those alone, since the heats of a
+        cluster's sweep may have run on different nodes. A model's version must match in the whole
+        sweep, unless the scope is "nothing".
+        """
+        self._whole_sweep = [] if scope == "nothing" else results
+        heat_names = {(cell.workload.model, cell.workload.task) for race in heat for cell in race}
+        self._in_scope: Sequence[Result] = [
+            result for result in self._whole_sweep if (result.model, result.task) in heat_names
+        ]
+        if scope == "sweep" and not self._in_scope:
+            self._in_scope = self._whole_sweep
 
     def check_machine(self, cells: Iterable[Cell]) -> None:
-        changes = _changes(equipment_in(machine.facts()), self._earlier)
-        for setup in {cell.setup.label: cell.setup for cell in cells}.values():
-            own = _set_variables(params_of(setup))
-            peers = (r for r in self._earlier if _set_variables(r.params) == own)
-            before = {_tuning(result.facts) for result in peers}
-            if before and (now := _tuning(environment.facts_of(setup))) not in before:
-                changes.append(f"variables: {', '.join(sorted(before))} -> {now}")
-        _refuse(changes)
+        """Refuse if this machine, or the variables that these cells would get, have changed."""
+        changes = _changes(equipment_in(machine.facts()), self._in_scope)
+        setups = {cell.setup.label: cell.setup for cell in cells}
+        for setup in setups.values():
+            if change := self._change_of_variables(setup):
+                changes.append(change)
+        _refuse_any(changes)
 
     def check_loaded(self, cell: Cell, facts: Mapping[str, str]) -> None:
-        """Versions only against its own setup: another interpreter's differ by design."""
-        same_setup = [result for result in self._earlier if result.setup == cell.setup.label]
-        model = _model(params_of(cell.workload))
-        same_model = [result for result in self._all if _model(result.params) == model]
-        # A module's code depends on the setup: on its commit, its interpreter and its variables.
-        same_model = [
-            r for r in same_model if r.setup == cell.setup.label or "module" not in r.params
-        ]
-        of_model = {key: facts[key] for key in _OF_THE_MODEL if key in facts}
-        _refuse(_changes(equipment_in(facts), same_setup) + _changes(of_model, same_model))
+        """Refuse if the cell's worker has loaded other libraries, or another version of its model.
+
+        Libraries are compared only within one setup: another interpreter's differ by design.
+        """
+        same_setup = [result for result in self._in_scope if result.setup == cell.setup.label]
+        same_model = [result for result in self._whole_sweep if _ran_the_same_model(result, cell)]
+        model_version = {name: facts[name] for name in _MODEL_VERSION_FACTS if name in facts}
+        _refuse_any(_changes(equipment_in(facts), same_setup) + _changes(model_version, same_model))
+
+    def _change_of_variables(self, setup: Setup) -> str | None:
+        """Describe how the setup's variables differ from those of cells with the same ``env``."""
+        env = _env_in(params_of(setup))
+        before = {
+            _variables_in(result.facts)
+            for result in self._in_scope
+            if _env_in(result.params) == env
+        }
+        if not before:
+            return None
+        now = _variables_in(environment.facts_of(setup))
+        return None if now in before else _change("variables", before, now)
 
 
-def _model(params: Mapping[str, str]) -> list[str | None]:
-    return [params.get(name) for name in ("model", "source", "revision")]
+def _ran_the_same_model(result: Result, cell: Cell) -> bool:
+    """Return whether that result must have had the same version of the model as the cell."""
+    params = params_of(cell.workload)
+    if any(result.params.get(name) != params.get(name) for name in ("model", "source", "revision")):
+        return False
+    # A module's code depends on the setup: on its commit, its interpreter and its variables.
+    return "module" not in result.params or result.setup == cell.setup.label
 
 
-def _set_variables(params: Mapping[str, str]) -> dict[str, str]:
+def _env_in(params: Mapping[str, str]) -> dict[str, str]:
+    """Return the params of the key ``env``, which are the variables that a setup sets itself."""
     return params_under((KEYS["env"],), params)
 
 
-def _tuning(facts: Mapping[str, str]) -> str:
-    """Without the choice of cards, which a scheduler makes anew. ``hardware.gpu`` covers that."""
-    return re.sub(r"CUDA_VISIBLE_DEVICES=\S* ?", "", facts.get("variables", "")).strip() or "none"
+def _variables_in(facts: Mapping[str, str]) -> str:
+    """Return the variables that bear on a cell's speed, as one text.
+
+    The choice of cards is left out, since a scheduler makes it anew. ``hardware.gpu`` covers that.
+    """
+    without_cards = re.sub(r"CUDA_VISIBLE_DEVICES=\S* ?", "", facts.get("variables", ""))
+    return without_cards.strip() or "none"
 
 
 def _changes(facts: Mapping[str, str], earlier: Sequence[Result]) -> list[str]:
+    """Describe each fact that earlier results have, but never with this value."""
     changes = []
-    for key, now in facts.items():
-        before = {result.facts[key] for result in earlier if key in result.facts}
+    for name, now in facts.items():
+        before = {result.facts[name] for result in earlier if name in result.facts}
         if before and now not in before:
-            changes.append(f"{key}: {', '.join(sorted(before))} -> {now}")
+            changes.append(_change(name, before, now))
     return changes
 
 
-def _refuse(changes: Sequence[str]) -> None:
-    if listed := "".join(f"\n  {change}" for change in dict.fromkeys(changes)):
-        raise BadInput(
-            f"the finished cells were measured with something else:{listed}\n"
-            "Restore that, start the sweep afresh, or add --allow-mixed to go on regardless."
-        )
+def _change(name: str, before: Iterable[str], now: str) -> str:
+    return f"{name}: {', '.join(sorted(before))} -> {now}"
+
+
+def _refuse_any(changes: Sequence[str]) -> None:
+    if not changes:
+        return
+    listed = "".join(f"\n  {change}" for change in dict.fromkeys(changes))
+    raise BadInput(
+        f"the finished cells were measured with something else:{listed}\n"
+        "Restore that, start the sweep afresh, or add --allow-mixed to go on regardless."
+    )

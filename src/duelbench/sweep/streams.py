@@ -1,4 +1,4 @@
-"""A sweep outlives whoever reads its output."""
+"""Let a sweep outlive whoever reads its output."""
 
 import contextlib
 import os
@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any, TextIO, cast
 
 
-class _Outliving:
-    """Writes to nowhere once the reader, such as ``head``, has gone."""
+class _OutlivingStream:
+    """A stream that discards its text once the reader, such as ``head``, has gone."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -27,6 +27,8 @@ class _Outliving:
 
 @contextlib.contextmanager
 def outliving_readers() -> Iterator[None]:
-    out, err = (cast(TextIO, _Outliving(stream)) for stream in (sys.stdout, sys.stderr))
-    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+    """Keep a closed pipe on standard output or standard error from ending the block."""
+    stdout = cast(TextIO, _OutlivingStream(sys.stdout))
+    stderr = cast(TextIO, _OutlivingStream(sys.stderr))
+    with contextlib.redirect_stdout(stdout), contextlib.redirect_stderr(stderr):
         yield
