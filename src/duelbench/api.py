@@ -44,13 +44,31 @@ def tune(
     Each keyword is the flag of that name; a bare ``max_p95`` is in ms. Where nothing fits,
     ``setup`` is None. Bad input raises ``BadInput``. All text goes to standard error.
     """
-    given = {name: value for name, value in locals().items() if name != "overrides"}
-    flags = [f"--{name.replace('_', '-')}={v}" for name, v in given.items() if v is not None]
-    from duelbench.commands import tune as command
+    # These are slow to import, which a caller who only loads results should not pay for.
+    from duelbench.commands.tune import wishes_of
     from duelbench.tuning import tuner
 
+    values = {
+        "--output": output,
+        "--goal": goal,
+        "--max-p95": max_p95,
+        "--max-memory": max_memory,
+        "--min-agreement": min_agreement,
+        "--min-neighbours": min_neighbours,
+        "--minutes": minutes,
+        "--price-per-hour": price_per_hour,
+    }
+    flags = [f"{flag}={value}" for flag, value in values.items() if value is not None]
     options = cli.parse(["tune", *map(str, overrides), *flags])
-    return tuner.tune(options, command.wishes_of(options), output=sys.stderr).document()
+    decision = tuner.tune(
+        options.arguments,
+        wishes_of(options),
+        typed=options.typed,
+        config_dirs=options.config_dir,
+        output_folder=options.output,
+        stream=sys.stderr,
+    )
+    return decision.document()
 
 
 def load_results(
@@ -61,7 +79,7 @@ def load_results(
     experiment: str | None = None,
     baseline: str | None = None,
 ) -> Any:
-    """A pandas DataFrame with the rows of results.csv: one per cell, failures too.
+    """Return a pandas DataFrame with the rows of results.csv: one per cell, failures too.
 
     ``sweep`` is a folder or a sweep's id, and defaults to the latest under ./multirun.
     ``filter`` selects runs from MLflow instead, in its search syntax.
@@ -74,5 +92,6 @@ def load_results(
         warnings.warn(gap, stacklevel=2)
     rows = rows_of(source.results)
     frame = pandas.DataFrame(rows, columns=list(rows[0] if rows else COLUMNS))
-    empty = [name for name in frame if frame[name].isna().all()]
-    return frame.astype(dict.fromkeys(empty, float))  # NaN, as pandas reads them from the CSV
+    # Empty columns hold NaN and not None, as they do when pandas reads the CSV.
+    empty_columns = [name for name in frame if frame[name].isna().all()]
+    return frame.astype(dict.fromkeys(empty_columns, float))

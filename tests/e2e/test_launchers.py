@@ -172,7 +172,7 @@ def test_a_launcher_that_cannot_work_is_refused_first(here, monkeypatch, overrid
 def squeue(tmp_path, monkeypatch):
     """Plays a controller that answers with the given lines, or not at all."""
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    monkeypatch.setattr(slurm_queue, "_LATEST_S", 0)
+    monkeypatch.setattr(slurm_queue, "_LONGEST_PAUSE_S", 0)
 
     def answer(*lines, code=0):
         (tmp_path / "answer").write_text("".join(f"{line}\n" for line in lines))

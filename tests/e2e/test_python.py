@@ -1,7 +1,9 @@
 """``duelbench.run``, and the measuring function below it."""
 
 import asyncio
+import importlib
 import os
+import pkgutil
 import signal
 import subprocess
 import sys
@@ -50,6 +52,15 @@ def test_bad_input_raises(here, word):
     with pytest.raises(duelbench.BadInput):
         duelbench.run(word)
     assert not here.sweeps()
+
+
+def test_the_documented_functions_are_not_replaced_by_modules_of_their_names():
+    """Python makes each imported module an attribute of its package."""
+    for module in pkgutil.iter_modules(duelbench.__path__):
+        if module.name != "__main__":  # which would run a sweep
+            importlib.import_module(f"duelbench.{module.name}")
+    for name in ("run", "tune", "load_results"):
+        assert getattr(duelbench, name) is getattr(duelbench.api, name)
 
 
 def plan(tmp_path, *overrides):

@@ -20,7 +20,7 @@ import duelbench
 from duelbench.measure.building import Built
 from duelbench.measure.workers.process import Failure
 from duelbench.store.mlflow.connection import MlflowClient
-from duelbench.tuning import candidates, tuner
+from duelbench.tuning import candidates, deciding
 
 _chance = random.Random(1)
 TEXTS = [" ".join(_chance.choices(tiny_heads.WORDS, k=_chance.randint(4, 20))) for _ in range(200)]
@@ -198,12 +198,12 @@ def test_with_no_rival_timed_there_is_no_recommendation_but_the_cause(here, home
 
 @pytest.mark.slow
 def test_a_decision_json_that_appears_meanwhile_stays_and_nothing_is_lost(here, home, monkeypatch):
-    def after_the_user_has_saved_a_file(*arguments, hand_over=tuner.hand_over):
+    def after_the_user_has_saved_a_file(*arguments, hand_over=deciding.hand_over):
         (here.folder / "out").mkdir()
         (here.folder / "out/decision.json").write_text("mine")
         return hand_over(*arguments)
 
-    monkeypatch.setattr(tuner, "hand_over", after_the_user_has_saved_a_file)
+    monkeypatch.setattr(deciding, "hand_over", after_the_user_has_saved_a_file)
     keys = [f"checkpoint={home}/classifier", "accelerator=eager", "threads=1", "seq_len=8"]
     said = here("tune", *keys, "--minutes", "30", "--output", "out", code=2).text
     assert (here.folder / "out/decision.json").read_text() == "mine"
@@ -218,7 +218,7 @@ def test_a_folder_that_cannot_be_written_does_not_cost_the_decision(here, home, 
     def full(*_):
         raise duelbench.DuelbenchError("the disk is full.")
 
-    monkeypatch.setattr("duelbench.tuning.tuner.hand_over", full)
+    monkeypatch.setattr(deciding, "hand_over", full)
     keys = [f"checkpoint={home}/classifier", "accelerator=eager", "threads=1", "seq_len=8"]
     said = here("tune", *keys, "--minutes", "30", code=1).text
     assert f"duelbench export {here.runs()[0].info.run_id} DIR" in said

@@ -1,7 +1,6 @@
 """``duelbench [-m] KEY=VALUE...``"""
 
 from argparse import Namespace
-from typing import TYPE_CHECKING
 
 from duelbench.config import showing
 from duelbench.config.planning import Planned, plan_sweep
@@ -9,9 +8,6 @@ from duelbench.errors import BadInput
 from duelbench.report.render import dry_run
 from duelbench.store.address import resolve_uri
 from duelbench.sweep.starting import print_notes, start
-
-if TYPE_CHECKING:
-    pass
 
 
 def main(options: Namespace) -> int:
@@ -24,11 +20,15 @@ def main(options: Namespace) -> int:
     if options.cfg:
         print(showing.configs(planned, options.cfg, options.package, options.resolve), end="")
         return 0
-    return preview(planned) if options.dry_run else start(planned, options.typed)[0]
+    if options.dry_run:
+        return preview(planned)
+    exit_code, _ = start(planned, options.typed)
+    return exit_code
 
 
 def preview(planned: Planned) -> int:
-    resolve_uri(planned.plan.tracking.uri)
+    """Print what ``--dry-run`` shows of a plan, and return the exit code."""
+    resolve_uri(planned.plan.tracking.uri)  # refuses a bad address, as the sweep itself would
     print_notes(planned)
     print(dry_run.describe(planned.plan))
     return 0

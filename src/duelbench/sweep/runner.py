@@ -1,46 +1,225 @@
-"""Take a sweep from whatever its folder holds to the end. Sweeps, resumes and re-runs meet here."""
+"""The one runner, which creates a sweep's folder, records its races, uploads and concludes.
+
+A new sweep, ``resume``, ``rerun``, ``gate`` and each stage of ``tune`` all go through it. What
+differs between them is a named argument.
+"""
 
 import contextlib
 import functools
 import importlib
-import shlex
-import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING
 
-from duelbench.config import stored
+from duelbench.config import showing
+from duelbench.config.planning import Planned
 from duelbench.core.cells import Race
-from duelbench.core.equipment import mixed_hardware
-from duelbench.core.results import ANSWERS
-from duelbench.core.secrecy import without_password
-from duelbench.errors import BadInput, DuelbenchError, StoreError
+from duelbench.core.decision import Decision
+from duelbench.core.keys import Tracking
+from duelbench.core.results import ANSWERS, Result
+from duelbench.errors import StoreError
 from duelbench.measure.activities import Activity
+from duelbench.measure.workers.pool import Pool
 from duelbench.report.content import answer, recommendation
-from duelbench.report.render import terminal
-from duelbench.store.address import check_writable, default_uri, sqlite_path
+from duelbench.store.address import check_writable, sqlite_path
 from duelbench.store.folder.cellfiles import Saved
-from duelbench.store.folder.finding import store_of
-from duelbench.store.folder.sweep_folder import Contents, Sweep
+from duelbench.store.folder.finding import remember
+from duelbench.store.folder.sweep_folder import Contents, Origin, Sweep, create_sweep
 from duelbench.sweep.environment_check import SameEquipment, Scope
 from duelbench.sweep.launchers.watch import Watch
-from duelbench.sweep.progress import Meter
+from duelbench.sweep.progress import Display
 from duelbench.sweep.recording import Recorder
 
 if TYPE_CHECKING:
     from duelbench.store.mlflow.upload import Uploader
 
+#: Opens the MLflow store at its first call, and returns the same uploader from then on.
+StoreOpener = Callable[[], "Uploader"]
+
+
+@dataclass(frozen=True)
+class Destination:
+    """The store that a command's sweeps go to, and what they record of their origin."""
+
+    uri: str  # with its password, if it has one
+    tracking: Tracking  # as a sweep's folder keeps it, without the password
+    origin: Origin
+    open_store: StoreOpener
+
+
+@dataclass(frozen=True)
+class Runner:
+    """Takes one sweep from whatever its folder holds to its runs and its report."""
+
+    sweep: Sweep
+    open_store: StoreOpener
+
+    @classmethod
+    def create(
+        cls,
+        planned: Planned,
+        destination: Destination,
+        *,
+        folder: Path | None = None,
+        originals: Mapping[str, Result] | None = None,
+    ) -> "Runner":
+        """Create the folder of a planned sweep, and return its runner.
+
+        ``folder`` takes the place of ``hydra.sweep.dir``. ``originals`` has, by their ids, the
+        runs that the sweep repeats.
+        """
+        sweep = create_sweep(
+            str(folder) if folder else planned.hydra.sweep_dir,
+            replace(planned.plan, tracking=destination.tracking),
+            destination.origin,
+            planned.launcher,
+            is_fixed=folder is not None or planned.hydra.is_fixed_dir,
+            extras=showing.hydra_files(planned),
+            originals=originals,
+        )
+        if not remember(sweep):
+            advice = "Cannot write .duelbench here, so name the sweep in later commands."
+            print(advice, file=sys.stderr)
+        return cls(sweep, destination.open_store)
+
+    def record(
+        self,
+        contents: Contents,
+        *,
+        display: Display,
+        must_match: Scope = "heat",
+        borrowed_pool: Pool | None = None,
+    ) -> list[Saved]:
+        """Measure the races that ``contents`` lacks, save and upload each, and return their cells.
+
+        A cell's result has its run's id once it is uploaded. If the store fails, measuring goes
+        on without it. The caller holds the sweep's claim, and with a borrowed pool also the
+        devices' locks.
+        """
+        equipment = SameEquipment(contents.measured, must_match)
+        recorder = _UploadingRecorder(self, equipment, display, borrowed_pool)
+        with contextlib.suppress(_FirstFailure):
+            if self.sweep.launcher().name == "basic":
+                recorder.measure_here(contents)
+            elif contents.unfinished:
+                recorder.measure_in_jobs(contents, must_match)
+        self.sweep.clear_scratch()
+        return [*recorder.uploaded, *recorder.not_uploaded]
+
+    def conclude(
+        self,
+        contents: Contents,
+        *,
+        while_publishing: AbstractContextManager[None],
+        decision: Decision | None = None,
+    ) -> None:
+        """Write the sweep's reports into its folder, and give the store whatever it lacks.
+
+        The store is used only inside ``while_publishing``, which decides what its failure means.
+        A tune's ``decision`` comes after its races, so it concludes each of them again with that.
+        """
+        from duelbench.report.files import report_files
+
+        sweep = self.sweep
+        results = [cell.result for cell in contents.saved]
+        reports = report_files(results, sweep.gaps(contents), decision or sweep.decision())
+        sweep.save_reports(reports)
+        with while_publishing:
+            uploader = self.open_store()
+            publish(sweep, contents, reports, uploader)
+            if decision:
+                from duelbench.store.mlflow.outcomes import tag_outcomes
+
+                tag_outcomes(uploader.client, uploader.uri, uploader.run_ids, results, decision)
+
 
 class _FirstFailure(Exception):
-    pass
+    """Stops measuring under ``fail_fast=true``."""
 
 
-def store_opener(
-    uri: str, experiment: str | None, follow: Sweep | None = None
-) -> Callable[[], "Uploader"]:
-    """A server may be down, so it is asked at once. A local file can wait until it is needed."""
+class _UploadingRecorder(Recorder):
+    """Shows progress, and passes each race on to MLflow once it is in the folder."""
+
+    def __init__(
+        self, runner: Runner, equipment: SameEquipment, display: Display, pool: Pool | None
+    ) -> None:
+        super().__init__(runner.sweep, equipment)
+        self._open_store = runner.open_store
+        self._display = display
+        self._borrowed_pool = pool
+        self._is_store_down = False
+        self.uploaded: list[Saved] = []
+        self.not_uploaded: list[Saved] = []
+
+    def measure_here(self, contents: Contents) -> None:
+        races = self.record(contents.unfinished, contents.begun, self._borrowed_pool)
+        with contextlib.closing(races):
+            for cells in races:
+                self._race_finished(cells)
+                self._upload()
+
+    def measure_in_jobs(self, contents: Contents, must_match: Scope) -> None:
+        self._do_slow_imports()
+        watch = Watch(
+            self.sweep, say=self._display.say, on_race=self._race_finished, on_idle=self._upload
+        )
+        watch.run(contents.unfinished, must_match)
+
+    def waiting(self, device: str, lock_file: Path) -> None:
+        self._display.say(f"Waiting for another sweep to finish timing on {device} ({lock_file}).")
+
+    def importing(self) -> None:
+        # The workers of a borrowed pool have done their imports, so there is no wait to fill.
+        if self._borrowed_pool is None:
+            self._do_slow_imports()
+
+    def starting(self, race: Race, process: int) -> None:
+        self._display.starting(race, process)
+
+    def working(self, activities: Sequence[Activity]) -> None:
+        self._display.working(activities)
+
+    def _do_slow_imports(self) -> None:
+        """Import MLflow and the charts' library, and create a new store, while nothing is timed."""
+        self._open_store()
+        importlib.import_module("duelbench.report.files")
+
+    def _race_finished(self, cells: list[Saved]) -> None:
+        self._display.finished([cell.result for cell in cells])
+        self.not_uploaded += cells
+        has_failed = any(cell.result.status not in ANSWERS for cell in cells)
+        if has_failed and self.sweep.plan.settings.fail_fast:
+            self._display.say("Stopping at the first failure (fail_fast=true).")
+            raise _FirstFailure
+
+    def _upload(self) -> None:
+        """Upload the finished cells. After one failure, leave the store to the conclusion."""
+        if self._is_store_down or not self.not_uploaded:
+            return
+        try:
+            uploader = self._open_store()
+            if not self.uploaded:
+                uploader.forget()  # what it knows is about the command's previous sweep, if any
+            uploader.upload(self.sweep, self.not_uploaded)
+        except StoreError as error:
+            self._is_store_down = True
+            self._display.upload_failed(self.sweep.folder, error)
+            return
+        for cell in self.not_uploaded:
+            result = replace(cell.result, run_id=uploader.run_ids[cell.result.cell_id])
+            self.uploaded.append(replace(cell, result=result))
+        self.not_uploaded = []
+
+
+def store_opener(uri: str, experiment: str | None, follow: Sweep | None = None) -> StoreOpener:
+    """Check that the store can be used, and return a function that opens it.
+
+    A server may be down, so it is asked at once. A local file can wait until it is needed.
+    The experiment that holds runs of the sweep ``follow`` wins over ``experiment``.
+    """
 
     @functools.cache
     def open_store() -> "Uploader":
@@ -54,158 +233,30 @@ def store_opener(
     return open_store
 
 
-def run_sweep(
-    sweep: Sweep,
-    contents: Contents,
-    open_store: Callable[[], "Uploader"],
-    must_match: Scope = "heat",
-    output: TextIO | None = None,
-) -> int:
-    """Returns the exit code."""
-    try:
-        with (
-            contextlib.suppress(_FirstFailure),
-            Meter(contents.unfinished, sweep.plan.settings.measure) as meter,
-        ):
-            run = _Run(sweep, contents, must_match, meter, open_store)
-            if sweep.launcher().name == "basic":
-                run.measure_here()
-            elif contents.unfinished:
-                run.importing()
-                Watch(sweep, meter.say, run.arrived, run.upload).run(
-                    contents.unfinished, must_match
-                )
-        sweep.clear_scratch()
-        return _conclude(sweep, open_store(), output)
-    except (KeyboardInterrupt, DuelbenchError):
-        print(f"\nFinished cells are kept. To go on: {resume_command(sweep)}", file=sys.stderr)
-        raise
-
-
-class _Run(Recorder):
-    """Shows progress, and passes finished cells on to the folder and to MLflow."""
-
-    def __init__(
-        self,
-        sweep: Sweep,
-        contents: Contents,
-        must_match: Scope,
-        meter: Meter,
-        open_store: Callable[[], "Uploader"],
-    ) -> None:
-        super().__init__(sweep, SameEquipment(contents.measured, must_match))
-        self._contents, self._meter, self._open_store = contents, meter, open_store
-        self._to_upload: list[Saved] = []
-        self._is_store_down = False
-
-    def measure_here(self) -> None:
-        races = self.record(self._contents.unfinished, self._contents.begun)
-        with contextlib.closing(races):
-            for saved in races:
-                self.arrived(saved)
-                self.upload()
-
-    def waiting(self, device: str, lock_file: Path) -> None:
-        self._meter.say(f"Waiting for another sweep to finish timing on {device} ({lock_file}).")
-
-    def importing(self) -> None:
-        """Our own slow imports, and a new store's creation, while nothing is timed."""
-        self._open_store()
-        importlib.import_module("duelbench.report.files")
-
-    def starting(self, race: Race, process: int) -> None:
-        self._meter.starting(race, process)
-
-    def working(self, activities: Sequence[Activity]) -> None:
-        self._meter.working(activities)
-
-    def arrived(self, saved: list[Saved]) -> None:
-        self._meter.finished([cell.result for cell in saved])
-        self._to_upload += saved
-        has_failed = any(cell.result.status not in ANSWERS for cell in saved)
-        if has_failed and self.sweep.plan.settings.fail_fast:
-            self._meter.say("Stopping at the first failure (fail_fast=true).")
-            raise _FirstFailure
-
-    def upload(self) -> None:
-        saved, self._to_upload = self._to_upload, []
-        try:
-            if saved and not self._is_store_down:
-                self._open_store().upload(self.sweep, saved)
-        except StoreError as error:
-            self._is_store_down = True
-            kept = f"Measuring goes on, and results are kept in {self.sweep.folder}."
-            self._meter.say(f"{error}\n{kept}")
-
-
-def _conclude(sweep: Sweep, uploader: "Uploader", output: TextIO | None) -> int:
-    from duelbench.report.files import report_files
-
-    contents = sweep.read()
-    results = [cell.result for cell in contents.saved]
-    console = terminal.console_for(output)
-    terminal.print_results(console, results)
-    reports = report_files(results, sweep.gaps(contents), sweep.decision())
-    sweep.save_reports(reports)
-    try:
-        is_good = publish(sweep, contents, reports, uploader)
-    finally:  # a store that is down costs neither the summary nor the runs that it did get
-        runs = [replace(one, run_id=uploader.run_ids.get(one.cell_id, "")) for one in results]
-        terminal.print_run_ids(console, runs)
-        console.print(f"\nSweep:   {sweep.id}\nCells:   {answer.tally(results) or 'none'}")
-        console.print(f"Report:  {near(sweep.folder / 'report.html')}", soft_wrap=True)
-    console.print(f"MLflow:  {ui_command(sweep, uploader.uri)}", soft_wrap=True)
-    for line in (*mixed_hardware(results), *contents.damage):
-        console.print(line, soft_wrap=True)
-    missing = sum(map(len, contents.unfinished))
-    last = [f"{missing} cells are left: {resume_command(sweep)}"] if missing else []
-    if not any(result.timing for result in results):
-        last.insert(0, f"Nothing was measured: {answer.tally(results) or 'no cell finished'}.")
-    if last:
-        console.print(" ".join(last), soft_wrap=True)
-    return 0 if is_good else 1
-
-
 def publish(
     sweep: Sweep, contents: Contents, reports: Mapping[str, str], uploader: "Uploader"
-) -> bool:
-    """Give the store whatever it lacks of the folder. Returns whether each cell has an answer."""
+) -> None:
+    """Give the store the runs that it lacks, and the sweep's summary with its reports and links."""
     results = [cell.result for cell in contents.saved]
-    is_good = not contents.unfinished and all(result.status in ANSWERS for result in results)
     uploader.forget()
     uploader.upload(sweep, contents.saved)
     decision = sweep.decision()
-    said = recommendation.sentences(decision) if decision else answer.sentences(results)
-    summary = uploader.summarise(sweep, " ".join(said), reports, is_good)
-    uploader.add_links(results, summary)
-    return is_good
+    sentences = recommendation.sentences(decision) if decision else answer.sentences(results)
+    summary_run_id = uploader.summarise(
+        sweep, " ".join(sentences), reports, has_all_answers(contents)
+    )
+    uploader.add_links(results, summary_run_id)
 
 
-def ui_command(sweep: Sweep, uri: str) -> str:
-    """The sweep knows the store that it began with."""
-    is_known = without_password(uri) == (store_of(sweep) or default_uri())
-    store = [] if is_known else [f"mlflow.tracking_uri={without_password(uri)}"]
-    return shlex.join([*program(), "ui", near(sweep.folder), *store])
-
-
-def program() -> list[str]:
-    """How the user can start this program again, also where its environment is not activated."""
-    script = Path(sys.executable).with_name("duelbench")
-    if shutil.which("duelbench") == str(script):
-        return ["duelbench"]
-    if Path(sys.argv[0]).name == "run.py":
-        return [near(Path(sys.executable)), sys.argv[0]]
-    return [near(script)] if script.exists() else [near(Path(sys.executable)), "-m", "duelbench"]
+def has_all_answers(contents: Contents) -> bool:
+    """Return whether every cell is finished, with a status that is an answer and no failure."""
+    if contents.unfinished:
+        return False
+    return all(cell.result.status in ANSWERS for cell in contents.saved)
 
 
 def near(path: Path) -> str:
-    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
-
-
-def resume_command(sweep: Sweep) -> str:
-    command = [*program(), "resume", near(sweep.folder)]
-    try:
-        stored.require_consent(sweep.plan.cells, also=sweep.launcher().choices_of_code())
-    except BadInput:
-        command.append("--trust")
-    return shlex.join(command)
+    """Return the path as a user would type it: relative, if it lies below the current folder."""
+    if path.is_relative_to(Path.cwd()):
+        return str(path.relative_to(Path.cwd()))
+    return str(path)

@@ -1,15 +1,17 @@
-"""Start a planned sweep: open its store, create its folder, and run it."""
+"""Start a planned sweep: check its store and its launcher, and hand it to the runner.
+
+The runner is slow to import, which neither a refusal nor a dry run should cost. So this module
+imports it only once a sweep is sure to start.
+"""
 
 import contextlib
 import os
 import shlex
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from duelbench.config import showing
 from duelbench.config.planning import Planned
 from duelbench.core.keys import Tracking
 from duelbench.core.results import Result
@@ -18,27 +20,38 @@ from duelbench.store.address import default_uri, experiment_name, resolve_uri
 from duelbench.sweep.streams import outliving_readers
 
 if TYPE_CHECKING:
-    from duelbench.store.folder.sweep_folder import Origin
-    from duelbench.store.mlflow.upload import Uploader
+    from duelbench.sweep.runner import Destination
 
 
-@dataclass(frozen=True)
-class Opening:
-    """Where a command's sweeps go, and what they say of their origin."""
+@outliving_readers()
+def start(
+    planned: Planned,
+    typed: Sequence[str],
+    originals: Mapping[str, Result] | None = None,
+    output: TextIO | None = None,
+) -> tuple[int, Path]:
+    """Run a new sweep to its end, and return the exit code and the sweep's folder.
 
-    uri: str
-    tracking: Tracking
-    origin: "Origin"
-    open_store: Callable[[], "Uploader"]
+    ``typed`` is the command's arguments, and ``originals`` has the runs that a re-run repeats,
+    by their ids. The tables go to ``output``.
+    """
+    destination = destination_of(planned, typed)
+    from duelbench.sweep.finishing import finish
+    from duelbench.sweep.runner import Runner
+
+    runner = Runner.create(planned, destination, originals=originals)
+    with runner.sweep.claimed(), in_environment(planned.secrets):
+        exit_code = finish(runner, runner.sweep.read(), output=output)
+    return exit_code, runner.sweep.folder
 
 
-def opening_of(planned: Planned, typed: Sequence[str]) -> Opening:
+def destination_of(planned: Planned, typed: Sequence[str]) -> "Destination":
+    """Print the plan's notes, check its launcher and its store, and return where it goes."""
     uri = resolve_uri(planned.plan.tracking.uri)
     print_notes(planned)
-    # These are slow to import, which neither a refusal nor a dry run should cost.
     from duelbench.store.folder.sweep_folder import Origin
     from duelbench.sweep.launchers.watch import check_can_launch
-    from duelbench.sweep.runner import store_opener
+    from duelbench.sweep.runner import Destination, store_opener
 
     check_can_launch(planned.launcher)
     experiment = experiment_name(planned.plan.tracking.experiment)
@@ -49,43 +62,24 @@ def opening_of(planned: Planned, typed: Sequence[str]) -> Opening:
         summary_run_id=os.environ.get("MLFLOW_RUN_ID"),
     )
     tracking = Tracking(without_password(uri), experiment or open_store().experiment)
-    return Opening(uri, tracking, origin, open_store)
-
-
-@outliving_readers()
-def start(
-    planned: Planned,
-    typed: Sequence[str],
-    originals: Mapping[str, Result] | None = None,
-    output: TextIO | None = None,
-) -> tuple[int, Path]:
-    """The exit code, and the new sweep's folder. Its tables go to ``output``."""
-    opening, hydra = opening_of(planned, typed), planned.hydra
-    from duelbench.store.folder.finding import remember
-    from duelbench.store.folder.sweep_folder import create_sweep
-    from duelbench.sweep.runner import run_sweep
-
-    plan, origin = replace(planned.plan, tracking=opening.tracking), opening.origin
-    extras = showing.hydra_files(planned)
-    sweep = create_sweep(
-        hydra.sweep_dir, plan, origin, planned.launcher, hydra.is_fixed_dir, extras, originals
-    )
-    if not remember(sweep):
-        print("Cannot write .duelbench here, so name the sweep in later commands.", file=sys.stderr)
-    with sweep.claimed(), in_environment(planned.secrets):
-        code = run_sweep(sweep, sweep.read(), opening.open_store, output=output)
-    return code, sweep.folder
+    return Destination(uri=uri, tracking=tracking, origin=origin, open_store=open_store)
 
 
 def print_notes(planned: Planned) -> None:
-    hidden = (f"env.{name} looks secret, so only its name is stored." for name in planned.secrets)
-    for note in (*planned.notes, *planned.hydra.notes, *hidden):
+    """Print what planning has to remark, to standard error."""
+    on_secrets = [
+        f"env.{name} looks secret, so only its name is stored." for name in planned.secrets
+    ]
+    for note in (*planned.notes, *planned.hydra.notes, *on_secrets):
         print(note, file=sys.stderr)
 
 
 @contextlib.contextmanager
 def in_environment(secrets: Mapping[str, str]) -> Iterator[None]:
-    """Workers and jobs inherit them from here, so no file has to hold them."""
+    """Set these variables in this process while the block runs.
+
+    Workers and jobs inherit them from here, so no file has to hold them.
+    """
     before = {name: os.environ[name] for name in secrets if name in os.environ}
     os.environ.update(secrets)
     try:

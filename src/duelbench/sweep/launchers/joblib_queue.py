@@ -12,32 +12,38 @@ from duelbench.sweep.launchers.queue import Queue, State
 
 
 class JoblibQueue(Queue):
-    """joblib's threads each wait for a process. In its own process pool, one job's death would
-    end all the others, and its thread limits would reach the workers."""
+    """Runs each job as a process of its own, which one of joblib's threads waits for.
+
+    In joblib's own process pool, one job's death would end all the others, and its thread limits
+    would reach the workers.
+    """
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = options
         self._states: dict[Order, State] = {}
         self._processes: list[subprocess.Popen[bytes]] = []
-        self._starting = threading.Lock()
+        #: Held while a job starts, so that none starts after ``cancel`` has begun.
+        self._start_lock = threading.Lock()
         self._is_cancelled = False
 
     def submit(self, orders: Sequence[Order], gpus: int) -> None:
-        self._states |= {order: State(order.path.stem, "pending") for order in orders}
+        for order in orders:
+            self._set_state(order, "pending")
         pool = Parallel(self._options.get("n_jobs", -1), backend="threading", batch_size=1)
-        tasks = [delayed(self._run)(order) for order in orders]
-        threading.Thread(target=pool, args=[tasks], daemon=True).start()
+        calls = [delayed(self._run)(order) for order in orders]
+        threading.Thread(target=pool, args=[calls], daemon=True).start()
 
     def _run(self, order: Order) -> None:
-        job_id, ending = order.path.stem, "cancelled"
+        """Run the order's job in this thread, and keep its state up to date."""
+        ending = "cancelled"
         try:
-            with self._starting:
+            with self._start_lock:
                 if self._is_cancelled:
                     return
                 command = order.command(is_local=True)
                 process = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0)
                 self._processes.append(process)
-            self._states[order] = State(job_id, "running")
+            self._set_state(order, "running")
             code = process.wait(self._options.get("timeout"))
             ending = f"signal {-code}" if code < 0 else f"exit code {code}"
         except subprocess.TimeoutExpired:
@@ -47,13 +53,16 @@ class JoblibQueue(Queue):
         except OSError as error:
             ending = f"not started: {error}"
         finally:
-            self._states[order] = State(job_id, ending, is_over=True)
+            self._set_state(order, ending, is_over=True)
+
+    def _set_state(self, order: Order, text: str, *, is_over: bool = False) -> None:
+        self._states[order] = State(job_id=order.path.stem, text=text, is_over=is_over)
 
     def states(self) -> dict[Order, State]:
         return dict(self._states)
 
     def cancel(self) -> None:
-        with self._starting:
+        with self._start_lock:
             self._is_cancelled = True
         for process in self._processes:
             process.kill()

@@ -17,21 +17,24 @@ from duelbench.sweep.recording import Recorder
 
 
 class _JobRecorder(Recorder):
-    """Also leaves word of what its workers are doing, which the submitter prints."""
+    """Also writes down what its workers are doing, for the submitter to print."""
 
-    def __init__(self, sweep: Sweep, same: SameEquipment, order: Order) -> None:
-        super().__init__(sweep, same)
-        self._order, self._narration = order, Narration(self._leave_word)
+    def __init__(self, sweep: Sweep, equipment: SameEquipment, order: Order) -> None:
+        super().__init__(sweep, equipment)
+        self._order = order
+        self._narration = Narration(self._write_activity)
 
     def working(self, activities: Sequence[Activity]) -> None:
         self._narration.working(activities)
 
-    def _leave_word(self, line: str) -> None:
-        with contextlib.suppress(OSError):  # which must not cost the measurement
-            self._order.doing.write_text(line, "utf-8", "replace")
+    def _write_activity(self, line: str) -> None:
+        # A line of progress that cannot be written must not cost the measurement.
+        with contextlib.suppress(OSError):
+            self._order.activity_file.write_text(line, "utf-8", "replace")
 
 
 def main(order_path: str, where: str) -> None:
+    """Run the job of one order. ``where`` is "local" on the driver's machine, and else "remote"."""
     order = Order(Path(order_path))
     with order.log.open("a") as log:
         for stream in (sys.stdout, sys.stderr):
@@ -46,19 +49,23 @@ def main(order_path: str, where: str) -> None:
 
 
 def _end_with_driver(sweep: Sweep) -> None:
-    """The driver's claim ends when it does, however it does. Waiting for that takes no CPU."""
+    """Wait for the driver to end, and then end this process.
+
+    The driver's claim ends when it does, however it does. Waiting for that takes no CPU.
+    """
     with contextlib.suppress(FileNotFoundError), sweep.claim_file.open() as claim:
         fcntl.flock(claim, fcntl.LOCK_SH)
     os._exit(1)
 
 
 def _measure(sweep: Sweep, order: Order) -> None:
-    ids, must_match = order.read()
+    assignment = order.read()
     contents = sweep.read()  # a requeued job has done part of its order
-    heat = tuple(race for race in contents.unfinished if race[0].race_id in ids)
+    heat = tuple(race for race in contents.unfinished if race[0].race_id in assignment.race_ids)
     if not heat:
         return
-    same = SameEquipment(contents.measured, must_match, heat)
-    same.check_machine(cell for race in heat for cell in race)
-    for _ in _JobRecorder(sweep, same, order).record(heat, contents.begun):
-        pass
+    equipment = SameEquipment(contents.measured, assignment.must_match, heat)
+    equipment.check_machine(cell for race in heat for cell in race)
+    recorder = _JobRecorder(sweep, equipment, order)
+    for _saved in recorder.record(heat, contents.begun):
+        pass  # the submitter finds each race in the folder

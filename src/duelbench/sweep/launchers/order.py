@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from duelbench.core.cells import Heat
 from duelbench.errors import StoreError
@@ -14,15 +15,23 @@ from duelbench.store.folder import files
 from duelbench.sweep.environment_check import Scope
 
 
+class Assignment(NamedTuple):
+    """What an order asks of its job."""
+
+    race_ids: list[str]
+    must_match: Scope  # the finished cells whose equipment the node has to match
+
+
 @dataclass(frozen=True)
 class Order:
-    """``jobs/SUBMISSION/HEAT.json``, both counted from 0."""
+    """The file ``jobs/SUBMISSION/HEAT.json``, in which both names are numbers from 0."""
 
     path: Path
 
     @classmethod
-    def at(cls, submission: Path, place: int) -> "Order":
-        return cls(submission / f"{place}.json")
+    def at(cls, submission: Path, index: int) -> "Order":
+        """Return the order of the heat with this index, in that submission's folder."""
+        return cls(submission / f"{index}.json")
 
     @property
     def sweep_folder(self) -> Path:
@@ -30,23 +39,26 @@ class Order:
 
     @property
     def log(self) -> Path:
+        """The file that gets all that the job prints."""
         return self.path.with_suffix(".log")
 
     @property
-    def doing(self) -> Path:
+    def activity_file(self) -> Path:
         """A file with one line, in which the job last said what its workers were doing."""
         return self.path.with_suffix(".doing")
 
-    def read(self) -> tuple[list[str], Scope]:
-        """The races' ids, and what the node has to match."""
+    def read(self) -> Assignment:
         try:
             document = json.loads(self.path.read_bytes())
-            return document["workloads"], document["must_match"]
+            return Assignment(document["workloads"], document["must_match"])
         except (OSError, ValueError, LookupError) as error:
             raise StoreError(f"{self.path} is damaged ({error}). Cancel its job.") from None
 
     def command(self, *, is_local: bool) -> list[str]:
-        """It loads duelbench by its path, so a checkout needs no install and no PYTHONPATH."""
+        """Return the command that runs this order's job.
+
+        It loads duelbench by its path, so a checkout needs no install and no PYTHONPATH.
+        """
         arguments = (str(self.path), "local" if is_local else "remote")
         return boot_command(
             sys.executable, "duelbench.sweep.launchers.node", "main", *arguments, direct=False
@@ -54,14 +66,15 @@ class Order:
 
 
 def write_orders(jobs_folder: Path, heats: Sequence[Heat], must_match: Scope) -> list[Order]:
+    """Write an order for each heat into a new submission's folder, and return the orders."""
     folders = (jobs_folder / str(number) for number in itertools.count())
     submission = next(folder for folder in folders if not folder.exists())
     try:
         submission.mkdir(parents=True)
     except OSError as error:
         raise StoreError.of("create", submission, error) from None
-    orders = [Order.at(submission, place) for place in range(len(heats))]
+    orders = [Order.at(submission, index) for index in range(len(heats))]
     for order, heat in zip(orders, heats, strict=True):
-        ids = [race[0].race_id for race in heat]
-        files.write_file(order.path, json.dumps({"workloads": ids, "must_match": must_match}))
+        document = {"workloads": [race[0].race_id for race in heat], "must_match": must_match}
+        files.write_file(order.path, json.dumps(document))
     return orders

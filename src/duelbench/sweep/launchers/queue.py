@@ -9,6 +9,8 @@ from duelbench.sweep.launchers.order import Order
 
 @dataclass(frozen=True)
 class State:
+    """What a queue says of one job."""
+
     job_id: str
     text: str  # "pending (Resources)", "running", "cancelled"
     is_over: bool = False
@@ -22,12 +24,15 @@ class Queue(ABC):
 
     @abstractmethod
     def submit(self, orders: Sequence[Order], gpus: int) -> None:
-        """Start a job for each, and return without waiting."""
+        """Start a job with ``gpus`` cards for each order, and return without waiting."""
 
     @abstractmethod
     def states(self) -> dict[Order, State]:
-        """Of every job that was submitted, also by an earlier driver if it is still alive."""
+        """Return the state of every job that was submitted.
+
+        That includes an earlier driver's job, if it is still alive.
+        """
 
     @abstractmethod
     def cancel(self) -> None:
-        """End all that are not over."""
+        """End all jobs that are not over."""

@@ -17,25 +17,42 @@ from duelbench.errors import BadInput
 from duelbench.sweep.launchers.order import Order
 from duelbench.sweep.launchers.queue import Queue, State
 
-_SHARED = (
-    *("name", "timeout_min", "mem_gb", "nodes", "tasks_per_node", "cpus_per_task"),
-    *("gpus_per_node", "stderr_to_stdout"),
-)
+#: submitit takes these settings as they are. All others need the cluster's name as a prefix.
+_COMMON_SETTINGS = {
+    "cpus_per_task",
+    "gpus_per_node",
+    "mem_gb",
+    "name",
+    "nodes",
+    "stderr_to_stdout",
+    "tasks_per_node",
+    "timeout_min",
+}
+_VISIBLE_CARDS = "CUDA_VISIBLE_DEVICES"
 
 
 def submit_to(
-    cluster: str, options: Mapping[str, Any], orders: Sequence[Order], before: Sequence[str] = ()
+    cluster: str, options: Mapping[str, Any], orders: Sequence[Order], prefix: Sequence[str] = ()
 ) -> list[Any]:
-    """Returns submitit's jobs. ``before`` is put in front of each order's command."""
-    settings = {key if key in _SHARED else f"{cluster}_{key}": v for key, v in options.items()}
-    requeues = f"{cluster}_max_num_timeout"
-    calls = [submitit.helpers.FunctionSequence() for _ in orders]  # which submitit can requeue
-    for call, order in zip(calls, orders, strict=True):
-        call.add(subprocess.check_call, [*before, *order.command(is_local=cluster == "local")])
+    """Submit a job for each order to the cluster "slurm" or "local", and return submitit's jobs.
+
+    ``prefix`` is put in front of each order's command.
+    """
+    settings = {
+        name if name in _COMMON_SETTINGS else f"{cluster}_{name}": value
+        for name, value in options.items()
+    }
+    # The number of requeues is the one setting that only the executor's constructor takes.
+    requeues_name = f"{cluster}_max_num_timeout"
+    requeues = {requeues_name: settings.pop(requeues_name, 0)}
+
+    calls = []
+    for order in orders:
+        call = submitit.helpers.FunctionSequence()  # unlike a plain function, it can be requeued
+        call.add(subprocess.check_call, [*prefix, *order.command(is_local=cluster == "local")])
+        calls.append(call)
     try:
-        executor = submitit.AutoExecutor(
-            orders[0].path.parent, cluster, **{requeues: settings.pop(requeues, 0)}
-        )
+        executor = submitit.AutoExecutor(orders[0].path.parent, cluster, **requeues)
         executor.update_parameters(**settings)
         with _outside_any_job():
             return list(executor.submit_array(calls))
@@ -47,10 +64,15 @@ def submit_to(
 
 @contextlib.contextmanager
 def _outside_any_job() -> Iterator[None]:
-    """A job inherits the environment, and with it the limits of a job that submits it."""
-    is_inside = "SLURM_JOB_ID" in os.environ
-    names = [n for n in os.environ if is_inside and n.startswith("SLURM_") and "CONF" not in n]
-    hidden = {name: os.environ.pop(name) for name in names}
+    """Hide the variables of the Slurm job that this process runs in, if it runs in one.
+
+    A new job inherits the environment, and with it the limits of a job that submits it.
+    The variables that say where Slurm's configuration is stay.
+    """
+    hidden = {}
+    if "SLURM_JOB_ID" in os.environ:
+        names = [name for name in os.environ if name.startswith("SLURM_") and "CONF" not in name]
+        hidden = {name: os.environ.pop(name) for name in names}
     try:
         yield
     finally:
@@ -58,6 +80,8 @@ def _outside_any_job() -> Iterator[None]:
 
 
 class LocalQueue(Queue):
+    """Runs jobs on this machine, through submitit."""
+
     #: Heats on one machine take turns anyway, and a waiting job would use up its time limit.
     one_at_a_time = True
 
@@ -67,16 +91,21 @@ class LocalQueue(Queue):
 
     def submit(self, orders: Sequence[Order], gpus: int) -> None:
         # A local job has what this process has, but submitit would hide or renumber the cards.
-        cards = "CUDA_VISIBLE_DEVICES"
-        kept = [f"{n}={v}" for n, v in os.environ.items() if n == cards or n.startswith("SLURM_")]
-        jobs = submit_to("local", self._options, orders, ["env", "-u", cards, *kept])
-        self._jobs |= dict(zip(orders, jobs, strict=True))
+        restored = [
+            f"{name}={value}"
+            for name, value in os.environ.items()
+            if name == _VISIBLE_CARDS or name.startswith("SLURM_")
+        ]
+        prefix = ["env", "-u", _VISIBLE_CARDS, *restored]
+        jobs = submit_to("local", self._options, orders, prefix)
+        self._jobs.update(zip(orders, jobs, strict=True))
 
     def states(self) -> dict[Order, State]:
-        return {
-            order: State(job.job_id, "ended", True) if job.done() else State(job.job_id, "running")
-            for order, job in self._jobs.items()
-        }
+        states = {}
+        for order, job in self._jobs.items():
+            is_over = job.done()
+            states[order] = State(job.job_id, "ended" if is_over else "running", is_over)
+        return states
 
     def cancel(self) -> None:
         for job in self._jobs.values():

@@ -5,7 +5,8 @@ import importlib.util
 import os
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 
 from duelbench.config.launcher import Launcher
 from duelbench.config.presets import LAUNCHER_NEEDS
@@ -18,25 +19,31 @@ from duelbench.sweep.launchers.order import Order, write_orders
 from duelbench.sweep.launchers.queue import Queue, State
 from duelbench.sweep.launchers.slurm_queue import SlurmQueue
 
-_LOOK_S = 0.5
+#: The pause between two looks into the sweep's folder.
+_POLL_S = 0.5
+#: How much of its log is shown when a job ends with cells left.
 _LOG_LINES = 8
 
 
 def check_can_launch(launcher: Launcher) -> None:
+    """Refuse a launcher whose library, or whose Slurm commands, this machine lacks."""
     if launcher.name == "basic":
         return
     library, extra = LAUNCHER_NEEDS[launcher.name]
-    here = "To measure on this machine, add hydra/launcher=basic."
+    other_way = "To measure on this machine, add hydra/launcher=basic."
     if not importlib.util.find_spec(library):
-        raise BadInput(f"{launcher.name} needs {library}: pip install '.[{extra}]'. {here}")
+        raise BadInput(f"{launcher.name} needs {library}: pip install '.[{extra}]'. {other_way}")
     if launcher.is_remote and not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
-        raise BadInput(f"{launcher.name} needs Slurm's sbatch, srun and squeue on PATH. {here}")
+        raise BadInput(
+            f"{launcher.name} needs Slurm's sbatch, srun and squeue on PATH. {other_way}"
+        )
 
 
 def slurm_jobs_at_work(sweep: Sweep) -> list[str]:
-    """The ids of those that outlived the driver that submitted them."""
-    states = SlurmQueue({}, sweep.jobs).states() if shutil.which("squeue") else {}
-    return [state.job_id for state in states.values()]
+    """Return the ids of the sweep's jobs that have outlived the driver that submitted them."""
+    if not shutil.which("squeue"):
+        return []
+    return [state.job_id for state in SlurmQueue({}, sweep.jobs).states().values()]
 
 
 def _queue_for(launcher: Launcher, sweep: Sweep) -> Queue:
@@ -51,109 +58,154 @@ def _queue_for(launcher: Launcher, sweep: Sweep) -> Queue:
     return SlurmQueue(launcher.options, sweep.jobs)
 
 
+def _gpus_needed(heats: Sequence[Heat]) -> int:
+    """Return how many cards a job needs for the highest device index in these heats to exist."""
+    setups = [cell.setup for heat in heats for race in heat for cell in race]
+    return max((setup.device_index + 1 for setup in setups if setup.device == "cuda"), default=0)
+
+
+@dataclass
+class _AwaitedJob:
+    """A job that is not over yet, and what has been printed about it."""
+
+    order: Order
+    #: By their folders' names, so that a look costs next to no CPU while a job is timing.
+    races_left: dict[str, Race]
+    printed_state: str | None = None
+    printed_activity: str | None = None
+
+
 class Watch:
+    """Submits a sweep's heats as jobs, and follows them until they are over."""
+
     def __init__(
         self,
         sweep: Sweep,
+        *,
         say: Callable[[str], None],
-        arrived: Callable[[list[Saved]], None],
-        is_quiet: Callable[[], None],
+        on_race: Callable[[list[Saved]], None],
+        on_idle: Callable[[], None],
     ) -> None:
-        """``is_quiet`` is called whenever no job can be timing on this machine."""
+        """Follow that sweep with its stored launcher.
+
+        ``on_race`` gets the cells of each finished race. ``on_idle`` is called whenever no job can
+        be timing on this machine.
+        """
         launcher = sweep.launcher()
-        self._sweep, self._is_remote = sweep, launcher.is_remote
+        self._sweep = sweep
+        self._is_remote = launcher.is_remote
         self._queue = _queue_for(launcher, sweep)
-        self._say, self._arrived, self._is_quiet = say, arrived, is_quiet
-        #: By their folders' names, so that a look costs next to no CPU while a job is timing.
-        self._awaited: dict[Order, dict[str, Race]] = {}
-        self._said: dict[Order, str] = {}
-        self._relayed: dict[Order, str] = {}
+        self._say = say
+        self._on_race = on_race
+        self._on_idle = on_idle
+        self._awaited: list[_AwaitedJob] = []
 
     def run(self, unfinished: Sequence[Race], must_match: Scope) -> None:
-        """Returns when each job has delivered or is over. An error or interrupt cancels them."""
-        missing = {race[0].race_id: race for race in unfinished}
-        for order, state in self._queue.states().items():
-            self._await(order, [missing.pop(key) for key in order.read()[0] if key in missing])
-            self._say(f"Job {state.job_id} is still in the queue, and is not submitted again.")
-        heats = heats_of(cell for race in missing.values() for cell in race)
+        """Have jobs measure these races, and return when each job has delivered or is over.
+
+        An error or an interrupt cancels the jobs.
+        """
+        unassigned = self._adopt_earlier_jobs(unfinished)
+        heats = heats_of(cell for race in unassigned for cell in race)
+        submissions = [[heat] for heat in heats] if self._queue.one_at_a_time else [heats]
         try:
-            for batch in [[heat] for heat in heats] if self._queue.one_at_a_time else [heats]:
-                self._submit(batch, must_match)
+            for submission in submissions:
+                self._submit(submission, must_match)
                 self._wait()
-                self._is_quiet()
+                self._on_idle()
         except BaseException:
-            try:
-                self._queue.cancel()
-            except DuelbenchError as error:
-                self._say(f"The jobs were not cancelled: {error}")
+            self._cancel()
             raise
+
+    def _adopt_earlier_jobs(self, unfinished: Sequence[Race]) -> list[Race]:
+        """Await the jobs that an earlier driver left in the queue. Return the races without one."""
+        unassigned = {race[0].race_id: race for race in unfinished}
+        for order, state in self._queue.states().items():
+            race_ids = [race_id for race_id in order.read().race_ids if race_id in unassigned]
+            self._await(order, [unassigned.pop(race_id) for race_id in race_ids])
+            self._say(f"Job {state.job_id} is still in the queue, and is not submitted again.")
+        return list(unassigned.values())
 
     def _submit(self, heats: Sequence[Heat], must_match: Scope) -> None:
         if not heats:
             return
         orders = write_orders(self._sweep.jobs.resolve(), heats, must_match)
-        setups = (cell.setup for heat in heats for race in heat for cell in race)
-        gpus = max((s.device_index + 1 for s in setups if s.device == "cuda"), default=0)
-        self._queue.submit(orders, gpus)
+        self._queue.submit(orders, _gpus_needed(heats))
         for order, heat in zip(orders, heats, strict=True):
             self._await(order, heat)
 
     def _await(self, order: Order, races: Sequence[Race]) -> None:
-        self._awaited[order] = {self._sweep.folder_of(r).name: r for r in races}
+        races_by_folder = {self._sweep.folder_of(race).name: race for race in races}
+        self._awaited.append(_AwaitedJob(order, races_by_folder))
+
+    def _cancel(self) -> None:
+        try:
+            self._queue.cancel()
+        except DuelbenchError as error:
+            self._say(f"The jobs were not cancelled: {error}")
 
     def _wait(self) -> None:
+        """Pick up races and print the jobs' news, until no job is awaited."""
         while True:
             states = self._queue.states()  # first, so that an ended job's last result is seen
-            present = self._present()
-            for order, races in list(self._awaited.items()):
-                for name in [name for name in races if name in present]:
-                    if self._pick_up(races[name]):
-                        del races[name]
-                if races:
-                    self._tell(order, states[order], list(races.values()))
-                if states[order].is_over or (self._is_remote and not races):
-                    del self._awaited[order]
+            folder_names = self._result_folders()
+            for job in list(self._awaited):
+                state = states[job.order]
+                self._pick_up_races(job, folder_names)
+                if job.races_left:
+                    self._print_news(job, state)
+                # A local job is awaited to its end, since until then it takes this machine's CPU.
+                if state.is_over or (self._is_remote and not job.races_left):
+                    self._awaited.remove(job)
             if not self._awaited:
                 return
             if self._is_remote:
-                self._is_quiet()
-            time.sleep(_LOOK_S)
+                self._on_idle()
+            time.sleep(_POLL_S)
 
-    def _present(self) -> set[str]:
+    def _result_folders(self) -> set[str]:
         try:
             return set(os.listdir(self._sweep.results))
         except OSError as error:
             raise StoreError.of("read", self._sweep.results, error) from None
 
-    def _pick_up(self, race: Race) -> bool:
-        try:
-            saved = self._sweep.saved(race)
-        except StoreError:  # a network file system may show a folder before its files
-            return False
-        self._arrived(saved)
-        return True
+    def _pick_up_races(self, job: _AwaitedJob, folder_names: Collection[str]) -> None:
+        """Pass on each of the job's races that has arrived in the sweep's folder."""
+        arrived = [name for name in job.races_left if name in folder_names]
+        for name in arrived:
+            try:
+                cells = self._sweep.saved(job.races_left[name])
+            except StoreError:  # a network file system may show a folder before its files
+                continue
+            self._on_race(cells)
+            del job.races_left[name]
 
-    def _tell(self, order: Order, state: State, left: Sequence[Race]) -> None:
-        workload = left[0][0].workload
+    def _print_news(self, job: _AwaitedJob, state: State) -> None:
+        """Print what has changed about a job that has races left."""
+        races = list(job.races_left.values())
+        workload = races[0][0].workload
         line = f"Job {state.job_id} ({workload.model}, {workload.task}): {state.text}"
         if state.is_over:
-            self._say(f"{line}, with {sum(map(len, left))} cell(s) not measured.")
-            with contextlib.suppress(OSError):
-                for text in order.log.read_text(errors="replace").splitlines()[-_LOG_LINES:]:
-                    self._say(f"  {text}")
-            self._say(f"  Its logs are in {order.path.parent}")
-        elif self._said.get(order) != state.text:
+            self._say(f"{line}, with {sum(len(race) for race in races)} cell(s) not measured.")
+            self._print_end_of_log(job.order)
+            return
+        if state.text != job.printed_state:
+            job.printed_state = state.text
             self._say(line)
-        self._said[order] = state.text
-        if not state.is_over:
-            self._relay(order, state.job_id)
+        self._print_activity(job, state.job_id)
 
-    def _relay(self, order: Order, job_id: str) -> None:
+    def _print_end_of_log(self, order: Order) -> None:
+        with contextlib.suppress(OSError):
+            for line in order.log.read_text(errors="replace").splitlines()[-_LOG_LINES:]:
+                self._say(f"  {line}")
+        self._say(f"  Its logs are in {order.path.parent}")
+
+    def _print_activity(self, job: _AwaitedJob, job_id: str) -> None:
         """Print what the job's workers are doing, if it has said something new of that."""
         try:
-            doing = order.doing.read_text("utf-8", "replace")
+            activity = job.order.activity_file.read_text("utf-8", "replace")
         except OSError:  # it has said nothing yet
             return
-        if doing and doing != self._relayed.get(order):
-            self._relayed[order] = doing
-            self._say(f"  Job {job_id}: {doing}")
+        if activity and activity != job.printed_activity:
+            job.printed_activity = activity
+            self._say(f"  Job {job_id}: {activity}")
