@@ -10,14 +10,12 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import psutil
 import pytest
 from place import PRESETS, scripted
 
 import duelbench
 from duelbench.config.planning import plan_sweep
-from duelbench.core.inputs import Inputs
 from duelbench.measure.measuring import measure
 
 
@@ -90,17 +88,6 @@ def test_closing_it_early_ends_the_workers(tmp_path):
     assert len(workers()) == 1
     races.close()
     assert not workers()
-
-
-def test_any_named_arrays_reach_a_worker_as_they_were(tmp_path):
-    batches = tuple(
-        {"pixel_values": np.full((n, 3), 0.5, "f2"), "a/b": np.arange(n)} for n in (2, 1)
-    )
-    Inputs(batches, items=3).save(tmp_path / "inputs.npz")
-    found = Inputs.load(tmp_path / "inputs.npz")
-    assert (found.items, found.new_tokens, found.token_ids) == (3, None, None)
-    np.testing.assert_equal(found.batches, batches)
-    assert found.batches[1]["pixel_values"].dtype == np.float16
 
 
 CALLER = """

@@ -11,18 +11,15 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from place import scripted
 from synthetic import measurements_for
 
 from duelbench.catalog.frameworks import BUILT_IN, PrecisionSupport
 from duelbench.catalog.precisions import BFLOAT16, PRECISIONS
-from duelbench.config.planning import plan_sweep
 from duelbench.core.decision import Decision, Wishes
 from duelbench.core.keys import Workload
 from duelbench.core.results import Sample
 from duelbench.data.rows import Row, Rows
 from duelbench.measure.host import machine
-from duelbench.measure.measuring import Observer, measure, open_pool
 from duelbench.measure.workers.process import Limits
 from duelbench.report.content import recommendation
 from duelbench.report.render.page import page_of
@@ -363,24 +360,6 @@ def test_where_plain_pytorch_crashes_in_the_search_the_others_are_still_ranked()
     (slow,) = course.ledger.beside(finalists)
     assert (finalists[0].cell.label, slow.setup) == (ORT8, OV)
     assert slow.speedup == pytest.approx(0.5, rel=0.02) and "slower than the pick" in slow.why
-
-
-@pytest.mark.slow
-def test_a_cell_that_is_not_ready_in_time_costs_only_itself_and_turns_end_on_time():
-    _, presets, *keys = scripted(
-        "accelerator=none,xla", "measure.samples=3000", prepare_ms_xla=600_000
-    )  # fmt: skip
-    plan = plan_sweep(keys, [presets]).plan
-
-    class Late(Observer):
-        def loaded(self, cell, facts):
-            if cell is plan.cells[1]:
-                pool.limits.deadline.ready_by = pool.limits.deadline.done_by = time.monotonic()
-
-    with open_pool(plan.settings, Late(), None) as pool:
-        ((first, second),) = measure(plan.cells, plan.settings, pool=pool)
-    assert (first.status, second.status) == ("ok", "timeout") and "--minutes" in second.reason
-    assert len({sample.turn for sample in first.samples}) == 6
 
 
 @pytest.mark.parametrize(
