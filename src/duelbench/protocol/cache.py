@@ -14,30 +14,40 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from duelbench.protocol.failures import Unavailable
 
 _USUAL_LIMIT_BYTES = 20 * 10**9
-_LISTING, _PARTIAL = "entry.json", ".partial"
+#: The file in an entry that lists the others with their sizes. Its time is that of the last use.
+_LISTING = "entry.json"
+#: Ends the name of an entry that is being built or removed.
+_PARTIAL = ".partial"
+_DIGITS_OF_KEY = 32
 #: Nothing of another name is ever removed.
-_OWN_NAME = re.compile(r"[a-z0-9_]+-[0-9a-f]{32}")
+_NAME_OF_ENTRY = re.compile(rf"[a-z0-9_]+-[0-9a-f]{{{_DIGITS_OF_KEY}}}")
 
 
 def usual_home() -> Path:
+    """Return the cache's folder where ``cache_dir`` is not set."""
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "duelbench")
 
 
 @dataclass(frozen=True)
 class Entry:
-    """It is not removed until it is released, or its process ends."""
+    """A folder in the cache. It is not removed until it is released, or its process ends."""
 
     folder: Path
     was_built: bool
-    _held: IO[bytes]
+    _locked_listing: IO[bytes]
 
     def release(self) -> None:
-        self._held.close()
+        self._locked_listing.close()
+
+
+class _Usage(NamedTuple):
+    last_used_s: float
+    size_bytes: int
 
 
 class Cache:
@@ -47,16 +57,21 @@ class Cache:
         self._entries = self.home / "graphs"
 
     def entry(self, kind: str, key: Mapping[str, Any], build: Callable[[Path], None]) -> Entry:
-        """``key`` is all that decides what ``build`` writes into the empty folder it is given."""
+        """Return the entry for this key, and have it built first if it is missing or damaged.
+
+        ``key`` is all that decides what ``build`` writes into the empty folder that it is given.
+        ``kind`` begins the folder's name.
+        """
         digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()
-        folder = self._entries / f"{kind}-{digest[:32]}"
+        folder = self._entries / f"{kind}-{digest[:_DIGITS_OF_KEY]}"
         try:
             self._entries.mkdir(parents=True, exist_ok=True)
             with _alone_with(folder):
-                if is_missing := not _is_whole(folder):
+                is_missing = not _is_whole(folder)
+                if is_missing:
                     _build(folder, build)
-                held = (folder / _LISTING).open("rb")
-                fcntl.flock(held, fcntl.LOCK_SH)
+                listing = (folder / _LISTING).open("rb")
+                fcntl.flock(listing, fcntl.LOCK_SH)
                 os.utime(folder / _LISTING)
         except OSError as error:
             raise Unavailable(
@@ -64,27 +79,33 @@ class Cache:
                 "set cache_dir to a folder that can be written and has room"
             ) from error
         self.trim()
-        return Entry(folder, is_missing, held)
+        return Entry(folder, is_missing, listing)
 
     def trim(self) -> None:
         """Remove what killed builds left, then the entries longest unused, down to the limit."""
-        found = {p.with_name(p.name.removesuffix(_PARTIAL)) for p in self._entries.glob("*")}
-        own = [path for path in found if _OWN_NAME.fullmatch(path.name) and not path.is_symlink()]
-        uses = {folder: _use_of(folder) for folder in own}
-        excess = sum(size for _, size in uses.values()) - self.limit_bytes
-        for folder in sorted(uses, key=uses.__getitem__):
+        usages = {folder: _usage_of(folder) for folder in self._folders_of_entries()}
+        excess_bytes = sum(usage.size_bytes for usage in usages.values()) - self.limit_bytes
+        for folder in sorted(usages, key=lambda folder: usages[folder]):
             # One that is being built, or is in use, refuses a lock and so stays.
             with contextlib.suppress(OSError), _alone_with(folder, fcntl.LOCK_NB):
                 shutil.rmtree(_partial_of(folder), ignore_errors=True)
-                if excess > 0:
-                    with (folder / _LISTING).open("rb+") as listing:
-                        fcntl.flock(listing, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                        _remove(folder)
-                    excess -= uses[folder][1]
+                if excess_bytes > 0:
+                    _remove_unless_in_use(folder)
+                    excess_bytes -= usages[folder].size_bytes
+
+    def _folders_of_entries(self) -> set[Path]:
+        """Return the folder of each entry, even of one of which only a partial build exists."""
+        paths = {
+            path.with_name(path.name.removesuffix(_PARTIAL)) for path in self._entries.glob("*")
+        }
+        return {
+            path for path in paths if _NAME_OF_ENTRY.fullmatch(path.name) and not path.is_symlink()
+        }
 
 
 @contextlib.contextmanager
 def _alone_with(folder: Path, flags: int = 0) -> Iterator[None]:
+    """Hold the lock without which no process builds or removes this entry."""
     with folder.with_suffix(".lock").open("ab") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX | flags)
         yield
@@ -99,23 +120,31 @@ def _sizes_in(folder: Path) -> dict[str, int]:
 
 
 def _is_whole(folder: Path) -> bool:
+    """Return whether every file that was built is still there, with the size that it had."""
     try:
-        return bool(
-            json.loads((folder / _LISTING).read_bytes()).items() <= _sizes_in(folder).items()
-        )
+        listed_sizes = json.loads((folder / _LISTING).read_bytes())
+        return bool(listed_sizes.items() <= _sizes_in(folder).items())
     except (FileNotFoundError, ValueError, AttributeError):
         return False
 
 
-def _use_of(folder: Path) -> tuple[float, int]:
-    """When it was last used, and its bytes."""
+def _usage_of(folder: Path) -> _Usage:
+    """Return when the entry was last used, and its size. One that cannot be read has zeros."""
     try:
-        return (folder / _LISTING).stat().st_mtime, sum(_sizes_in(folder).values())
+        return _Usage((folder / _LISTING).stat().st_mtime, sum(_sizes_in(folder).values()))
     except OSError:
-        return 0, 0
+        return _Usage(0, 0)
+
+
+def _remove_unless_in_use(folder: Path) -> None:
+    """Remove the entry, or raise ``OSError`` if a process holds it."""
+    with (folder / _LISTING).open("rb+") as listing:
+        fcntl.flock(listing, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        _remove(folder)
 
 
 def _remove(folder: Path) -> None:
+    """Remove the entry under another name, so that a kill cannot leave half of it in use."""
     partial = _partial_of(folder)
     shutil.rmtree(partial, ignore_errors=True)
     if folder.exists():
@@ -124,7 +153,8 @@ def _remove(folder: Path) -> None:
 
 def _build(folder: Path, build: Callable[[Path], None]) -> None:
     _remove(folder)
-    (partial := _partial_of(folder)).mkdir()
+    partial = _partial_of(folder)
+    partial.mkdir()
     try:
         build(partial)
         (partial / _LISTING).write_text(json.dumps(_sizes_in(partial)))

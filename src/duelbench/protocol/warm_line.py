@@ -14,9 +14,10 @@ from collections.abc import Iterator
 from typing import Any
 
 FORKED = "forked\n"
+#: The descriptors of stdout and stderr.
 OUTPUTS = (1, 2)
 
-#: In a worker that has a warm parent.
+#: This process's end of the line, if it is a worker that has a warm parent.
 _line: socket.socket | None = None
 
 
@@ -27,14 +28,15 @@ def connect(line_fd: int) -> None:
     _line.set_inheritable(False)
 
 
-def run_helper(asked: str, exporter: str | None) -> int | None:
-    """Return the helper's exit code, or None if no warm parent took the request.
+def run_helper(call: str, exporter: str | None) -> int | None:
+    """Have a helper forked, and return its exit code, or None if no warm parent took the request.
 
-    ``exporter`` names the module that the parent should import first, if the helper is in one.
+    ``call`` is what ``helpers.main`` takes. ``exporter`` names the module that the parent should
+    import first, if the helper's function is in an exporter.
     """
     if _line is None:
         return None
-    request = {"exporter": exporter, "asked": asked, "group": os.getpgrp(), "cwd": os.getcwd()}
+    request = {"exporter": exporter, "call": call, "group": os.getpgrp(), "cwd": os.getcwd()}
     try:
         with _sent(_line, request) as conversation, conversation.makefile() as replies:
             if replies.readline() != FORKED:
@@ -53,9 +55,10 @@ def import_ahead(line: socket.socket, exporter: str) -> None:
 
 @contextlib.contextmanager
 def _sent(line: socket.socket, request: dict[str, Any]) -> Iterator[socket.socket]:
-    ours, theirs = socket.socketpair()
-    with ours:
-        with theirs:
-            socket.send_fds(line, [b"."], [theirs.fileno(), *OUTPUTS])
-        ours.sendall(json.dumps(request).encode() + b"\n")
-        yield ours
+    """Send the request on a new socket, and yield that for the parent's replies."""
+    conversation, parents_end = socket.socketpair()
+    with conversation:
+        with parents_end:
+            socket.send_fds(line, [b"."], [parents_end.fileno(), *OUTPUTS])
+        conversation.sendall(json.dumps(request).encode() + b"\n")
+        yield conversation

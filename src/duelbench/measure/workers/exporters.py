@@ -16,22 +16,22 @@ from duelbench.measure.workers.environment import python_of, variables_of
 from duelbench.protocol import telemetry, warm_line
 from duelbench.protocol.booting import boot_command
 
+_WARM_PARENT = "duelbench.worker.process.warm_parent"
+
 
 class Exporter:
     """One warm parent. It has the interpreter and the variables of the workers that it serves."""
 
     def __init__(self, python: str, variables: dict[str, str]) -> None:
-        self.line, theirs = socket.socketpair()
-        with theirs:
+        self.line, parents_end = socket.socketpair()
+        with parents_end:
             self._popen = subprocess.Popen(
-                boot_command(
-                    python, "duelbench.worker.process.warm_parent", "serve", str(theirs.fileno())
-                ),
+                boot_command(python, _WARM_PARENT, "serve", str(parents_end.fileno())),
                 stdin=subprocess.DEVNULL,
                 # If its imports fail, a helper repeats them, and prints into its worker's log.
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[parents_end.fileno()],
                 env=variables,
                 process_group=0,
             )
@@ -67,19 +67,20 @@ class Exporters:
     def of(self, cell: Cell) -> Exporter | None:
         """Return the parent of this cell's helpers, or None if they start as new processes.
 
-        A user's backend gets none, since it may change the variables that its helpers inherit.
+        The first cell of an environment starts it. A user's backend gets none, since it may change
+        the variables that its helpers inherit.
         """
         if self._has_ended or sys.platform != "linux" or not declaration_of(cell.setup).is_exported:
             return None
         python = python_of(cell.setup)
         variables = variables_of(cell) | telemetry.switches(but=cell.setup.env)
-        key = repr((python, sorted(variables.items()), exporter_of(cell.workload)))
-        if key not in self._by_environment:
+        environment = repr((python, sorted(variables.items()), exporter_of(cell.workload)))
+        if environment not in self._by_environment:
             try:
-                self._by_environment[key] = Exporter(python, variables)
+                self._by_environment[environment] = Exporter(python, variables)
             except OSError:  # the worker will fail to start too, and say why
                 return None
-        return self._by_environment[key]
+        return self._by_environment[environment]
 
     def import_ahead(self, cells: Iterable[Cell]) -> None:
         """Begin the imports for these cells now. Time nothing meanwhile, but under ``paused``."""
@@ -89,6 +90,7 @@ class Exporters:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
+        """Stop the parents meanwhile, so that their imports cannot disturb a timing."""
         for exporter in self._by_environment.values():
             exporter.send_signal(signal.SIGSTOP)
         try:
@@ -99,10 +101,12 @@ class Exporters:
 
     @property
     def are_alive(self) -> bool:
+        """Whether any parent still holds memory."""
         return any(exporter.is_alive for exporter in self._by_environment.values())
 
     def end(self) -> None:
         """Free their memory for good. Any later helper starts as a new process."""
         self._has_ended = True
         while self._by_environment:
-            self._by_environment.popitem()[1].end()
+            _, exporter = self._by_environment.popitem()
+            exporter.end()

@@ -1,4 +1,7 @@
-"""Short-lived processes that convert a model, so that their libraries never enter a worker."""
+"""Short-lived processes that convert a model, so that their libraries never enter a worker.
+
+A worker asks with ``call``. The helper runs ``main``, and leaves its outcome in a file.
+"""
 
 import importlib
 import importlib.metadata
@@ -9,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import traceback
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,64 +21,94 @@ from duelbench.catalog.frameworks import BUILT_IN_PREFIX
 from duelbench.core.abilities import exporter_of
 from duelbench.protocol import warm_line
 from duelbench.protocol.booting import boot_command
-from duelbench.protocol.failures import OwnError
+from duelbench.protocol.failures import OwnError, Unavailable, Unsupported
 from duelbench.protocol.job import Job
-from duelbench.worker.backend import Unavailable, Unsupported
 from duelbench.worker.process.disks import DiskFull
-from duelbench.worker.process.serve import describe
+from duelbench.worker.process.errors import describe
 
-_ERRORS = {"oom": MemoryError, "unsupported": Unsupported, "unavailable": Unavailable}
+_ERRORS_BY_STATUS = {"oom": MemoryError, "unsupported": Unsupported, "unavailable": Unavailable}
 
 
 def call(python: str, function: str, job: Job, *arguments: Any) -> Any:
-    """What ``function(job, *arguments)``, named with its module, returns under that Python."""
-    verdict = Path(job.scratch) / "helper.json"
-    verdict.unlink(missing_ok=True)
-    asked = json.dumps([function, asdict(job), arguments])
-    code = None
-    if python == sys.executable:
-        module = function.rpartition(".")[0]
-        code = warm_line.run_helper(asked, module if module == exporter_of(job) else None)
-    if code is None:
-        code = subprocess.run(boot_command(python, __name__, "main", asked)).returncode
-    if code == -signal.SIGKILL:
+    """Run ``function(job, *arguments)`` in a helper under that Python, and return its result.
+
+    ``function`` is named with its module. The arguments and the result pass through JSON.
+    """
+    outcome_file = _outcome_file(job)
+    outcome_file.unlink(missing_ok=True)
+    exit_code = _run_helper(python, function, job, arguments)
+    if exit_code == -signal.SIGKILL:
         raise MemoryError("the process that converts the model was killed, as for lack of memory")
-    if not verdict.exists():
-        raise RuntimeError(f"{function} ended with {code}; see the worker's log")
-    told = json.loads(verdict.read_text())
-    if told.get("missing") == "package":
-        raise Unavailable(f"{told['reason']}, which converting this model needs; install it there")
-    if told.get("missing") == "room":
-        raise DiskFull(told["reason"])
-    if "status" in told:
-        reason = told["reason"].removeprefix("RuntimeError: ")
-        raise _ERRORS.get(told["status"], OwnError if job.module else RuntimeError)(reason)
-    return told["returned"]
+    if not outcome_file.exists():
+        raise RuntimeError(f"{function} ended with {exit_code}; see the worker's log")
+    outcome = json.loads(outcome_file.read_text())
+    if "status" in outcome:
+        raise _error_of(outcome, job)
+    return outcome["returned"]
 
 
 def python_with_pytorch(job: Job) -> str:
+    """Return this worker's interpreter if it has PyTorch, and otherwise the driver's."""
     return sys.executable if importlib.util.find_spec("torch") else job.driver_python
 
 
 def with_pytorch(function: str, job: Job, *arguments: Any) -> Any:
-    """``function`` is named from within PyTorch's backend, as ``convert.to_safetensors``."""
+    """Call a function of PyTorch's backend, such as ``convert.to_safetensors``, in a helper."""
     return call(python_with_pytorch(job), f"{BUILT_IN_PREFIX}pytorch.{function}", job, *arguments)
 
 
 def versions_of(job: Job, libraries: Sequence[str]) -> dict[str, str]:
-    """Of those that are installed, without importing them."""
-    found = (one for name in libraries for one in importlib.metadata.distributions(name=name))
-    return {one.name: one.version for one in reversed(list(found))}
+    """Return the versions of those libraries that are installed, without importing them.
+
+    It takes a job only so that ``call`` can run it under another interpreter.
+    """
+    versions: dict[str, str] = {}
+    for name in libraries:
+        for installed in importlib.metadata.distributions(name=name):
+            versions.setdefault(installed.name, installed.version)  # an import gets the first
+    return versions
 
 
-def main(asked: str) -> None:
-    function, fields, arguments = json.loads(asked)
-    job, (module, _, name) = Job(**fields), function.rpartition(".")
+def main(request: str) -> None:
+    """Be the helper: make the call that ``request`` holds, and write its outcome."""
+    function, fields, arguments = json.loads(request)
+    job = Job(**fields)
+    module, _, name = function.rpartition(".")
     tempfile.tempdir = job.scratch  # which the driver removes, even if this process is killed
-    told: dict[str, Any]
+    outcome: dict[str, Any]
     try:
-        told = {"returned": getattr(importlib.import_module(module), name)(job, *arguments)}
+        outcome = {"returned": getattr(importlib.import_module(module), name)(job, *arguments)}
     except Exception as error:
         traceback.print_exc()
-        told = describe(error, None, job)
-    (Path(job.scratch) / "helper.json").write_text(json.dumps(told))
+        outcome = dict(describe(error, None, job))
+        if outcome["status"] == "error" and type(error) is RuntimeError:
+            # The worker raises this type again, and its reason would then name the type twice.
+            outcome["reason"] = str(error).strip()
+    _outcome_file(job).write_text(json.dumps(outcome))
+
+
+def _outcome_file(job: Job) -> Path:
+    return Path(job.scratch, "helper.json")
+
+
+def _run_helper(python: str, function: str, job: Job, arguments: Sequence[Any]) -> int:
+    """Have the warm parent fork the helper, or else start it anew. Return its exit code."""
+    request = json.dumps([function, asdict(job), arguments])
+    if python == sys.executable:
+        module = function.rpartition(".")[0]
+        exporter = module if module == exporter_of(job) else None
+        exit_code = warm_line.run_helper(request, exporter)
+        if exit_code is not None:
+            return exit_code
+    return subprocess.run(boot_command(python, __name__, "main", request)).returncode
+
+
+def _error_of(failure: Mapping[str, str], job: Job) -> Exception:
+    """Return the error for a worker to raise in place of the one that its helper described."""
+    reason = failure["reason"]
+    if failure.get("missing") == "package":
+        return Unavailable(f"{reason}, which converting this model needs; install it there")
+    if failure.get("missing") == "room":
+        return DiskFull(reason)
+    unexplained = OwnError if job.module else RuntimeError
+    return _ERRORS_BY_STATUS.get(failure["status"], unexplained)(reason)

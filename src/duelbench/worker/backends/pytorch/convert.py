@@ -7,5 +7,7 @@ from duelbench.protocol.job import Job
 
 
 def to_safetensors(job: Job, source: str, target: str) -> None:
+    """Write the weights in the file ``source`` to the file ``target``."""
     weights = torch.load(source, map_location="cpu", weights_only=True)
+    # Each gets memory of its own, since safetensors refuses tied weights.
     save_file({name: weight.contiguous().clone() for name, weight in weights.items()}, target)
