@@ -10,7 +10,6 @@ import probe
 import pytest
 import tiny_heads
 import warm
-from place import PRESETS
 from safetensors.numpy import load_file, save_file
 from tiny_heads import TEXTS
 from tiny_heads import job_for_int8 as job
@@ -32,7 +31,7 @@ SETUPS = {
 }
 LONGFORMER = probe.SMALL["llama"] | {"model_type": "longformer", "attention_window": 4}
 #: Weights beside the graph, as they are past 2 GB.
-AS_IF_LARGE = "import duelbench.worker.graphs.chain as graphs; graphs.MOST_INLINE_BYTES = 0"
+AS_IF_LARGE = "import duelbench.worker.graphs.files as files; files.MOST_INLINE_BYTES = 0"
 
 
 @pytest.fixture(scope="module")
@@ -87,17 +86,6 @@ def test_it_multiplies_in_int8_and_stays_near_the_floats(found, key):
     assert facts["int8_products"] == ("5 of 8" if key[1] == "fused static" else "8 of 8")
     assert outputs.output_error(*sides) > 1e-3 and outputs.output_cosine(*sides) > 0.9
     assert np.mean(np.equal(ours["answers"], theirs["answers"])) >= 0.8
-
-
-@pytest.mark.slow
-def test_a_subclass_changes_its_own_copy_of_the_graph_and_never_the_cached_one(home, found):
-    own = {"backend": "outside_ort.Quantized", "backend_path": str(PRESETS)}
-    changing = job(home, "graph", has_lossy_backend=True, modes={"none": "graph"}, **own)
-    outside = probe.ok(probe.run("ort", changing))
-    later = probe.ok(probe.run("ort", job(home, "graph", options=FUSED)))
-    assert "in int8" in outside["facts"]["engine_precision"]
-    assert later["facts"]["graph_cache"] == "partly warm"  # so it came from the same export
-    assert outputs.output_error(later["outputs"], found["torch", "float"][0]["outputs"]) < 1e-4
 
 
 @pytest.mark.slow
@@ -178,7 +166,8 @@ def test_weights_beside_the_graph_and_weights_of_7_bits_give_the_same_answers(
         assert answer["facts"]["int8_weight_bits"] == "7"
         assert ("maps weights" in " ".join(answer["notes"])) == (framework == "ort")
         assert outputs.output_cosine(answer["outputs"], found["torch", "float"][0]["outputs"]) > 0.9
-    assert len(list(tmp_path.glob("graphs/*/model.onnx.data"))) == 2
+    large = [file.parent.name for file in tmp_path.glob("graphs/*/model.onnx.data")]
+    assert sorted(name.split("-")[0] for name in large) == ["onnx", "ort_fused", "ort_fused_int8"]
 
 
 @pytest.mark.slow

@@ -1,19 +1,55 @@
 """Backends that build on ONNX Runtime's."""
 
+import os
 from pathlib import Path
 
 from duelbench.worker.backends.ort import OrtBackend, predict
+from duelbench.worker.graphs.passes import Pass
+
+
+def quantize(source, target):
+    """In place, as a careless pass might."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(source / "model.onnx", source / "model.onnx")
+    os.replace(source / "model.onnx", target / "model.onnx")
+    return {"quantized_by": "a pass"}
 
 
 class Quantized(OrtBackend):
-    """A user's, from before int8 was built in, which changes the graph where it lay then."""
+    def passes(self):
+        mine = Pass(name="mine", function=f"{__name__}.quantize", needs_tracing=True)
+        return [*super().passes(), mine]
+
+
+class ChangesItsCopy(OrtBackend):
+    """Written for a release that left a copy of the graph in ``job.scratch``."""
 
     def fetch(self):
-        from onnxruntime.quantization import quantize_dynamic
-
         super().fetch()
         graph = Path(self.job.scratch, "model.onnx")
+        if graph.is_file():
+            self.change(graph)
+
+
+class QuantizesItsCopy(ChangesItsCopy):
+    def change(self, graph):
+        from onnxruntime.quantization import quantize_dynamic
+
         quantize_dynamic(graph, graph)
+
+
+class RewritesItsCopy(ChangesItsCopy):
+    def change(self, graph):
+        graph.write_bytes(graph.read_bytes().replace(b"Relu", b"Tanh"))
+
+
+class OpensItsCopy(OrtBackend):
+    def load(self):
+        import onnxruntime
+
+        super().load()
+        self.session = onnxruntime.InferenceSession(Path(self.job.scratch, "model.onnx"))
 
 
 class Bound(OrtBackend):

@@ -1,193 +1,171 @@
-"""A model's exported graphs, and what engines make of them, from the cache."""
+"""Get the graph at the end of a chain of passes, and build only what the cache lacks."""
 
 import functools
-import hashlib
-import json
 import shutil
-import sys
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from duelbench.catalog import heads
 from duelbench.core.abilities import exporter_of
 from duelbench.core.inputs import Array, Inputs
 from duelbench.protocol.cache import Cache, Entry
+from duelbench.protocol.failures import Unavailable
 from duelbench.protocol.job import Job
-from duelbench.worker.backend import Unavailable
+from duelbench.worker.graphs import files, keys, running
+from duelbench.worker.graphs.files import Description
+from duelbench.worker.graphs.passes import Export, Pass
 from duelbench.worker.process import disks, helpers
 
 if TYPE_CHECKING:
     from duelbench.worker.checkpoint import Checkpoint
 
-ONNX, DESCRIPTION, PROBE = "model.onnx", "export.json", "probe.npz"
-#: One ONNX file holds less than 2 GiB. A larger model has its weights beside it.
-MOST_INLINE_BYTES = 1_900_000_000
-_EXPORTING = ("torch", "transformers", "onnx", "onnxscript", "onnx_ir", "numpy")
-#: Variables that begin so could change what those libraries write.
-_READ_BY_THEM = ("PYTHON", "TORCH", "PYTORCH", "TRANSFORMERS", "ONNX", "NNCF")
+#: Of a float graph's outputs against PyTorch's, relative to their size.
 _MOST_PROBE_ERROR = 1e-3
 
 
-class Export(NamedTuple):
-    dtype: str
-    is_traced: bool = False  # by PyTorch's older exporter
-    shape: str = ""  # BATCHxLENGTH, or empty for any. For a module, the file of its inputs.
-
-
 @dataclass(frozen=True)
-class Conversion:
-    """``function(job, source, target, calibration, settings)`` runs in a process of its own.
+class Graph:
+    """A chain's result. It stays in the cache until its entry is released."""
 
-    It is given two folders and the path of the calibration's inputs, and returns tags.
-    """
-
-    kind: str
-    function: str
-    libraries: tuple[str, ...]
-    settings: Mapping[str, Any] = field(default_factory=dict)
-
-
-class Graph(NamedTuple):
     entry: Entry
-    description: dict[str, Any]
-    facts: dict[str, str]
+    description: Description
+    #: The tag ``graph_cache``.
+    cache_state: str
 
     @property
-    def files(self) -> list[Path]:
-        """Those that an engine reads."""
-        return _graph_files(self.entry.folder)
+    def facts(self) -> dict[str, str]:
+        of_cache = {"graph_cache": self.cache_state, "graph_id": self.entry.folder.name}
+        return self.description.facts | of_cache
+
+    @property
+    def is_traced(self) -> bool:
+        """Whether PyTorch's older exporter wrote it."""
+        return self.facts["onnx_exporter"] == files.TRACING_EXPORTER
+
+    @property
+    def model_bytes(self) -> int:
+        return sum(file.stat().st_size for file in files.graph_files(self.entry.folder))
 
     def copy_to(self, folder: Path) -> None:
-        """Raises unless the copies hold what was built. The cache itself checks only sizes."""
-        copies = [Path(shutil.copyfile(path, folder / path.name)) for path in self.files]
-        if _digest(copies)[:16] != self.facts["graph_digest"]:
+        """Copy its files, and raise if they have changed. The cache itself checks only sizes."""
+        originals = files.graph_files(self.entry.folder)
+        copies = [Path(shutil.copyfile(file, folder / file.name)) for file in originals]
+        if files.graph_digest(copies) != self.facts["graph_digest"]:
             raise Unavailable(
                 f"the cached graph is damaged; delete {self.entry.folder} to have it built again"
             )
 
-    @property
-    def model_bytes(self) -> int:
-        return sum(file.stat().st_size for file in self.files)
+
+@dataclass(frozen=True, kw_only=True)
+class _Link:
+    """One pass in a chain, with the place of its result."""
+
+    cache: Cache
+    kind: str  # begins the name of the result's folder
+    key: keys.Key
+    #: Fills an empty folder with the result, and gets the previous link's only if it is called.
+    build: Callable[[Path], None]
 
 
 class Graphs:
-    def __init__(self, job: Job, home: str, key: Callable[[], Any]) -> None:
-        """``key`` tells what the exporter would read."""
-        self._job, self._key = job, functools.cache(key)
+    """The graphs of one job's model."""
+
+    def __init__(self, job: Job, home: str, key_of_model: Callable[[], keys.Key]) -> None:
+        """Keep them in the cache at ``home``. ``key_of_model`` tells what an export would read."""
+        self._job = job
         self._cache = Cache(home, job.cache_limit)
+        self._key_of_model = functools.cache(key_of_model)
+        self._were_built: list[bool] = []  # of each result that the latest ``get`` needed
 
-    def get(self, export: Export, how: Conversion | None, calibration: Inputs | None) -> Graph:
-        job, key = self._job, {"model": self._key(), "export": export}
-        entries: list[Entry] = []
+    def get(
+        self, export: Export, passes: Sequence[Pass] | None, calibration: Inputs | None
+    ) -> Graph:
+        """Return what the passes make of the export, one after another."""
+        passes = passes or []
+        link = self._link_of_export(export)
+        for count, step in enumerate(passes, start=1):
+            link = self._link_of_pass(step, link, _kind_of(passes[:count]), calibration)
+        self._were_built = []
+        entry = self._result_of(link)
+        return Graph(entry, Description.read(entry.folder), _cache_state(self._were_built))
 
-        def exported() -> Entry:
-            @disks.naming_a_full_one(job)
-            def write(target: Path) -> None:
-                python, function = helpers.python_with_pytorch(job), f"{exporter_of(job)}.to_onnx"
-                helpers.call(python, function, job, str(target), *export)
-                _describe(target, json.loads((target / DESCRIPTION).read_text()))
+    def _result_of(self, link: _Link) -> Entry:
+        build = disks.naming_a_full_one(self._job)(link.build)
+        entry = link.cache.entry(link.kind, link.key, build)
+        self._were_built.append(entry.was_built)
+        return entry
 
-            entries.append(self._cache.entry("onnx", key, write))
-            return entries[-1]
+    def _link_of_export(self, export: Export) -> _Link:
+        job = self._job
 
-        @disks.naming_a_full_one(job)
-        def convert(target: Path) -> None:
-            assert how
-            source, rows = exported(), Path(job.scratch, "calibration.npz")
-            description = json.loads((source.folder / DESCRIPTION).read_text())
-            if calibration:
-                calibration.save(rows)
-            if description["only_per_shape"]:
-                description["has_graph"] = False
-            else:
-                paths = map(str, (source.folder, target, rows))
-                told = helpers.call(sys.executable, how.function, job, *paths, how.settings)
-                description["facts"] |= told
-            _describe(target, description)
-            source.release()
+        def build(target: Path) -> None:
+            function = f"{exporter_of(job)}.to_onnx"
+            arguments = str(target), export.dtype, export.is_traced, export.shape
+            helpers.call(helpers.python_with_pytorch(job), function, job, *arguments)
 
-        if how:
-            versions = helpers.versions_of(job, how.libraries)
-            more = {"how": vars(how), "with": versions, "on": calibration and calibration.digest}
-            entries.append(self._cache.entry(how.kind, key | more, convert))
-        else:
-            exported()
-        built, entry = [one.was_built for one in entries], entries[-1]
-        description = json.loads((entry.folder / DESCRIPTION).read_text())
-        state = "cold" if all(built) else "partly warm" if any(built) else "warm"
-        own = {"graph_cache": state, "graph_id": entry.folder.name}
-        return Graph(entry, description, description["facts"] | own)
+        key = {"model": self._key_of_model(), "export": asdict(export)}
+        return _Link(cache=self._cache, kind="onnx", key=key, build=build)
 
+    def _link_of_pass(
+        self, step: Pass, previous: _Link, kind: str, calibration: Inputs | None
+    ) -> _Link:
+        job = self._job
+        if not step.takes_calibration:
+            calibration = None
+        elif calibration is None:
+            raise Unavailable(
+                f"the pass {step.name} takes calibration rows, but dtype={job.dtype} has none"
+            )
 
-def _graph_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.suffix not in (".json", ".npz"))
+        def build(target: Path) -> None:
+            source = self._result_of(previous)
+            try:
+                running.apply(job, step, source.folder, target, calibration)
+            finally:
+                source.release()
 
-
-def _describe(folder: Path, description: dict[str, Any]) -> None:
-    """Write a new graph's description, with the hash of its files among the tags."""
-    description["facts"]["graph_digest"] = _digest(_graph_files(folder))[:16]
-    (folder / DESCRIPTION).write_text(json.dumps(description))
+        # What is made from a graph that is not kept is not kept either.
+        cache = previous.cache if step.is_cached else Cache(job.scratch, job.cache_limit)
+        key = keys.key_of_pass(job, step, previous.key, calibration)
+        return _Link(cache=cache, kind=kind, key=key, build=build)
 
 
 def graphs_of(checkpoint: "Checkpoint") -> Graphs:
-    # No key could cover a checkpoint's own Python, which may import anything.
+    """Return a checkpoint's graphs, which are kept in ``cache_dir`` where that is safe."""
     job = checkpoint.job
+    # No key could cover a checkpoint's own Python, which may import anything.
     home = job.cache_dir if job.cache_dir and not job.trust_remote_code else job.scratch
-    return Graphs(job, home, functools.partial(_key_of, checkpoint))
+    return Graphs(job, home, functools.partial(keys.key_of_checkpoint, checkpoint))
 
 
-def _key_of(checkpoint: "Checkpoint") -> dict[str, Any]:
-    job, python = checkpoint.job, helpers.python_with_pytorch(checkpoint.job)
-    return {
-        "files": checkpoint.files.facts.get("model_commit") or _digest(_files_of(checkpoint)),
-        "model": [job.config, job.weights, job.seed, job.task, checkpoint.head.unpooled_tokens],
-        "variables": {n: v for n, v in job.env.items() if n.startswith(_READ_BY_THEM)},
-        "libraries": helpers.versions_of(job, _EXPORTING)
-        if python == sys.executable
-        else helpers.call(python, f"{helpers.__name__}.versions_of", job, _EXPORTING),
-        "duelbench": _digest(
-            [Path(heads.__file__), *sorted(Path(__file__).parents[1].rglob("*.py"))]
-        ),
-    }
+def _kind_of(passes: Sequence[Pass]) -> str:
+    """Join their names, with each word once, as in ``ort_fused_int8``."""
+    words = [word for step in passes for word in step.name.split("_")]
+    return "_".join(dict.fromkeys(words))
 
 
-def _files_of(checkpoint: "Checkpoint") -> list[Path]:
-    """Of a folder, by what they hold: training may write new weights under the same name."""
-    if (job := checkpoint.job).config:
-        return []
-    folder, steps = Path(str(job.source)), checkpoint.head.steps
-    settings = (path for level in ("*", "[0-9]_*/*") for path in folder.glob(f"{level}.json"))
-    weights = checkpoint.weight_files() if job.weights == "pretrained" else []
-    return [*sorted(settings), *weights, *(step.weights for step in steps if step.weights)]
+def _cache_state(were_built: Sequence[bool]) -> str:
+    if all(were_built):
+        return "cold"
+    return "partly warm" if any(were_built) else "warm"
 
 
-def _digest(files: Iterable[Path]) -> str:
-    found = hashlib.sha256()
-    for path in files:
-        with path.open("rb") as file:
-            found.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
-    return found.hexdigest()
+def check_probe(outputs: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
+    """Raise unless a float graph's outputs for the probe are PyTorch's.
 
-
-def save_probe(folder: Path, feed: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
-    """PyTorch's answer to inputs that the exporter did not see."""
-    Inputs((feed, outputs), 1).save(folder / PROBE)
-
-
-def probe_in(folder: Path) -> tuple[Mapping[str, Array], Mapping[str, Array]]:
-    feed, outputs = Inputs.load(str(folder / PROBE)).batches
-    return feed, outputs
-
-
-def check_probe(found: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
-    """Before quantising. Afterwards, a graph that is a little wrong would pass for a lossy one."""
+    Call it before quantising. Afterwards, a slightly wrong graph would pass for a lossy one.
+    """
     for name, array in expected.items():
-        gap = np.linalg.norm(found[name] - array) if found[name].shape == array.shape else np.inf
-        if not gap <= _MOST_PROBE_ERROR * np.linalg.norm(array):
+        if not _is_close(outputs[name], array):
             raise RuntimeError(
                 f"the float graph's {name} is not PyTorch's, so it was not quantised"
             )
+
+
+def _is_close(array: Array, expected: Array) -> bool:
+    if array.shape != expected.shape:
+        return False
+    return bool(np.linalg.norm(array - expected) <= _MOST_PROBE_ERROR * np.linalg.norm(expected))

@@ -1,96 +1,120 @@
 """What the engines have in common that run a graph exported from PyTorch."""
 
-import shutil
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from duelbench.catalog.frameworks import BUILT_IN_PREFIX
+from duelbench.catalog.frameworks import Declaration
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Backend, Unsupported
 from duelbench.worker.batched import Batch, arguments_in
-from duelbench.worker.graphs.chain import Conversion, Export, Graph
-from duelbench.worker.process.serve import is_unexplained
+from duelbench.worker.graphs.chain import Graph
+from duelbench.worker.graphs.passes import Export, Pass
+from duelbench.worker.process.errors import is_unexplained
+
+#: An engine's own message may list a whole graph.
+_MOST_CHARACTERS_OF_A_CAUSE = 300
 
 
 def feed_of(names: Iterable[str], batch: Batch) -> Batch:
-    """For a graph with these inputs. An export drops one that its model ignores."""
-    given = dict(arguments_in(batch))
-    if (ids := batch.get("input_ids")) is not None:
-        given = {"ids": ids, "token_type_ids": np.zeros_like(ids)} | given
-    return {name: given[name] for name in names}
+    """Return the arrays for a graph with these inputs. An export drops those that it ignores."""
+    arrays = dict(arguments_in(batch))
+    if "input_ids" in batch:
+        ids = batch["input_ids"]
+        arrays = {"ids": ids, "token_type_ids": np.zeros_like(ids)} | arrays
+    return {name: arrays[name] for name in names}
 
 
 class Engine(Backend):
-    """Holds one graph at a time. A subclass says where graphs come from."""
+    """A backend that holds one graph at a time.
 
+    An engine's class says which passes make the graph, and how to open it. A second base class,
+    for a checkpoint or for a user's module, says when a graph is needed.
+    """
+
+    #: What messages call the engine.
     engine: str
-    #: By which its own errors are known.
+    #: What it can do, which holds for a user's subclass too.
+    declaration: Declaration
+    #: Words by which its own errors are known.
     error_signs: tuple[str, ...]
-    #: What messages call the model, and what fusions look for: its type and its kind.
+    #: The name of the graph's file that it opens.
+    graph_file: str
+    #: What messages call the model. For a checkpoint, it is the type that fusions look for.
     subject: str
+    #: Fusions also look whether the model is an encoder or a decoder.
     kind = "encoder"
+    #: Each shape of the inputs gets a graph of its own.
     is_per_shape = False
-    #: The description of the present graph.
-    export: dict[str, Any]
-    graph_folder: Path
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.folder = Path(job.scratch)
         self.graph: Graph | None = None
-        #: A user's subclass, which may change the graph, and so gets a copy in ``folder``.
-        self.is_outside = not type(self).__module__.startswith(BUILT_IN_PREFIX)
         self._is_open = False
-        self._observed: dict[str, str] = {}  # of the open graph
+        self._observed: dict[str, str] = {}  # the tags of the open graph
+
+    @property
+    @abstractmethod
+    def export_dtype(self) -> str:
+        """The float type in which PyTorch exports the model."""
 
     @abstractmethod
-    def wanted_export(self) -> Export: ...
+    def passes(self) -> list[Pass]:
+        """Return the passes that turn the export into the graph that is timed, in their order.
+
+        A subclass extends this list to change the graph.
+        """
 
     @abstractmethod
-    def conversion(self) -> Conversion | None:
-        """What turns the export into the files that ``_open`` takes."""
-
-    @abstractmethod
-    def _open(self, folder: Path) -> None:
-        """In place of any graph that is open."""
+    def _open(self, file: Path) -> None:
+        """Open this graph, in place of any that is open."""
 
     @abstractmethod
     def profile(self, batch: Batch) -> dict[str, str]:
-        """Tags from the engine's account of one call. Comes once for each graph."""
+        """Return tags from the engine's account of one call. Comes once for each graph."""
+
+    def _export_for(self, passes: Sequence[Pass]) -> Export:
+        """Return the export to try first."""
+        return Export(self.export_dtype, is_traced=any(step.needs_tracing for step in passes))
 
     def _is_of_the_engine(self, error: Exception) -> bool:
+        """Return whether the engine itself raised the error, for no cause that is known."""
         return is_unexplained(error, self) and any(sign in str(error) for sign in self.error_signs)
 
     def _cannot_run(self, error: Exception) -> Unsupported:
+        """Return the refusal for an error of the engine that no other export would cure."""
         lines = str(error).rpartition(" : ")[2].splitlines()
-        cause = " ".join(line.strip() for line in lines if " src/" not in line).strip()[:300]
-        even = ", even one for this very shape" * self.is_per_shape
-        what = f"PyTorch's export of {self.subject}{even}"
-        return Unsupported(f"{self.engine} cannot run {what} ({cause})")
+        without_places = " ".join(line.strip() for line in lines if " src/" not in line)
+        cause = without_places.strip()[:_MOST_CHARACTERS_OF_A_CAUSE]
+        export = f"PyTorch's export of {self.subject}"
+        if self.is_per_shape:
+            export += ", even one for this very shape"
+        return Unsupported(f"{self.engine} cannot run {export} ({cause})")
 
     def _take(self, graph: Graph) -> None:
+        """Hold this graph in place of the last, without opening it yet."""
         if self.graph:
             self.graph.entry.release()
-        self.graph, self.export = graph, graph.description
-        self.graph_folder, self.notes = graph.entry.folder, list(self.export["notes"])
-        if self.is_outside:
-            self.graph_folder = shutil.copytree(self.graph_folder, self.folder, dirs_exist_ok=True)
-        self._is_open, self._observed = False, {}
+        self.graph = graph
+        self.notes = list(graph.description.notes)
+        self._is_open = False
+        self._observed = {}
 
     def _open_graph(self) -> None:
-        self._open(self.graph_folder)
+        assert self.graph
+        file = self.graph.entry.folder / self.graph_file
+        if not file.exists():
+            raise RuntimeError(f"the last pass wrote no {file.name}, which {self.engine} opens")
+        self._open(file)
         self._is_open = True
 
     def is_as_loaded(self) -> bool:
         return not self.is_per_shape
 
     def facts(self) -> dict[str, str]:
-        return dict(self.graph.facts) if self.graph else {}
+        return self.graph.facts if self.graph else {}
 
     def model_bytes(self) -> int | None:
-        """Unknown for a subclass, which may run any file that it made."""
-        return self.graph.model_bytes if self.graph and not self.is_outside else None
+        return self.graph.model_bytes if self.graph else None

@@ -4,8 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from duelbench.catalog.precisions import Quantization
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Unsupported
+
+#: A cell gets a note if less than this share of its products ran in integers.
+_LOW_SHARE = 0.5
 
 
 class Product(NamedTuple):
@@ -22,34 +26,53 @@ def dtypes_of(products: Sequence[Product]) -> list[str]:
 
 
 def facts_of(products: Sequence[Product], job: Job) -> dict[str, str]:
-    kernels = Counter((product.kernel, product.dtype) for product in products).most_common()
-    facts = {
-        "compute_dtype": "+".join(dtypes_of(products)),
-        "engine_precision": ", ".join(f"{n} {name} in {dtype}" for (name, dtype), n in kernels),
-    }
-    if job.precision.is_lossy:
-        in_int8 = [one.dtype == "int8" for one in products for _ in range(one.layers)]
-        facts["int8_share"] = f"{sum(in_int8) / max(len(in_int8), 1):.3g}"
-        facts["int8_products"] = f"{sum(in_int8)} of {len(in_int8)}"
+    """Return the tags that say which kernels multiplied, and how many layers were quantised."""
+    kernels = Counter((product.kernel, product.dtype) for product in products)
+    counted = [f"{count} {name} in {dtype}" for (name, dtype), count in kernels.most_common()]
+    facts = {"compute_dtype": "+".join(dtypes_of(products)), "engine_precision": ", ".join(counted)}
+    if quantization := job.precision.quantization:
+        layers = sum(product.layers for product in products)
+        quantized = sum(
+            product.layers for product in products if product.dtype == quantization.integer_dtype
+        )
+        facts[quantization.share_tag] = f"{quantized / max(layers, 1):.3g}"
+        facts[_products_tag(quantization)] = f"{quantized} of {layers}"
     return facts
 
 
 def lacks(products: Sequence[Product], job: Job) -> bool:
-    """Whether none is in the job's dtype. Only a user's module in float32 may have none at all."""
-    may_have_none = job.module and job.dtype == "float32"
-    return job.dtype not in dtypes_of(products) and (bool(products) or not may_have_none)
+    """Return whether no product is in the job's dtype, although one should be.
+
+    Only a user's module in float32 may have no product at all.
+    """
+    if not products and job.module and job.precision.is_full:
+        return False
+    return job.dtype not in dtypes_of(products)
 
 
 def check_has_int8(facts: dict[str, str], job: Job) -> None:
-    """For a user's module, which need have no layer that int8 applies to."""
-    if job.precision.is_lossy and not float(facts["int8_share"]):
-        cure = "; convolutions need dtype=int8_static" * (job.dtype == "int8")
-        raise Unsupported(f"{job.framework} ran no layer of {job.module} in int8{cure}")
+    """Refuse a user's module that has no layer to which the job's quantisation applies."""
+    quantization = job.precision.quantization
+    if quantization and float(facts[quantization.share_tag]) == 0:
+        fault = f"{job.framework} ran no layer of {job.module} in {quantization.integer_dtype}"
+        raise Unsupported(_with_cure(fault, quantization))
 
 
 def notes_on(facts: dict[str, str], job: Job) -> list[str]:
-    if not 0 < float(facts.get("int8_share", 1)) < 0.5:
+    """Return a note if quantisation reached only a small share of the layers."""
+    quantization = job.precision.quantization
+    if not quantization or not 0 < float(facts.get(quantization.share_tag, 1)) < _LOW_SHARE:
         return []
-    cure = "; convolutions need dtype=int8_static" * (job.dtype == "int8")
-    share = f"{facts['int8_products']} products with weights"
-    return [f"{job.framework or 'the engine'} ran only {share} in int8{cure}"]
+    products = f"{facts[_products_tag(quantization)]} products with weights"
+    note = f"{job.framework or 'the engine'} ran only {products} in {quantization.integer_dtype}"
+    return [_with_cure(note, quantization)]
+
+
+def _products_tag(quantization: Quantization) -> str:
+    return f"{quantization.integer_dtype}_products"
+
+
+def _with_cure(message: str, quantization: Quantization) -> str:
+    if quantization.cure_for_low_share:
+        return f"{message}; {quantization.cure_for_low_share}"
+    return message

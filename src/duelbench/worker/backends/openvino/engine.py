@@ -1,104 +1,138 @@
 """A model compiled by OpenVINO, and its own account of what it runs."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import openvino as ov
 
-from duelbench.portable.processor import safe_weight_bits
+from duelbench.catalog.frameworks import BUILT_IN
+from duelbench.catalog.precisions import FLOAT32
 from duelbench.worker.backend import Unsupported
 from duelbench.worker.backends.openvino import convert
+from duelbench.worker.backends.openvino.passes import CONVERTING, QUANTIZING
 from duelbench.worker.batched import Batch
 from duelbench.worker.graphs import precision
-from duelbench.worker.graphs.chain import Conversion, Export
 from duelbench.worker.graphs.engine import Engine
+from duelbench.worker.graphs.passes import Pass
 
-#: Of each input.
+#: The shape of each of a graph's inputs.
 Shapes = list[list[int]]
 
-#: Left to itself, it computes in bfloat16 wherever it can. Around int8, too.
-_HINTS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16", "int8_static": "f32"}
+#: OpenVINO's name for each float type.
+_HINTS = {"float32": "f32", "bfloat16": "bf16", "float16": "f16"}
+#: Our name for each type that its kernels compute in.
 _DTYPES = {"f32": "float32", "bf16": "bfloat16", "f16": "float16", "u8": "int8", "i8": "int8"}
-_WITH_WEIGHTS = ("FullyConnected", "Convolution", "Deconvolution")
-_OTHER_PRODUCTS = ("MatMul", "ScaledDotProductAttention")
+_NARROW_FLOATS = {"bf16", "f16"}
+_PRODUCTS_WITH_WEIGHTS = ("FullyConnected", "Convolution", "Deconvolution")
+_PRODUCTS_OF_ACTIVATIONS = ("MatMul", "ScaledDotProductAttention")
 _OUT_OF_MEMORY = ("Failed to allocate", "bad_alloc", "Cannot allocate")
 
 
+class _Kernel(NamedTuple):
+    """One step of a compiled model, in OpenVINO's words."""
+
+    name: str
+    dtype: str
+
+
 class OpenVinoEngine(Engine):
-    engine, error_signs = "OpenVINO", ("Exception from src/", "failed at src/")
+    """The half of OpenVINO's backends that compiles a graph."""
+
+    engine = "OpenVINO"
+    declaration = BUILT_IN["openvino"]
+    error_signs = ("Exception from src/", "failed at src/")
+    graph_file = convert.MODEL
     compiled: Any = None
 
-    def wanted_export(self) -> Export:
-        """It lowers the precision itself, as it compiles."""
-        return Export("float32")
+    @property
+    def export_dtype(self) -> str:
+        """Always float32, since OpenVINO lowers the precision itself, as it compiles."""
+        return FLOAT32.name
 
-    def conversion(self) -> Conversion:
-        bits = safe_weight_bits() if self.job.precision.needs_calibration else None
-        kind = "openvino_int8_static" if bits else "openvino"
-        libraries = ("openvino", "nncf") if bits else ("openvino",)
-        return Conversion(kind, f"{convert.__name__}.main", libraries, {"weight_bits": bits})
+    def passes(self) -> list[Pass]:
+        passes = [CONVERTING]
+        if self.job.precision.is_lossy:
+            if self.job.precision not in QUANTIZING:
+                raise Unsupported(f"OpenVINO has no dtype={self.job.dtype}")
+            passes += [declare() for declare in QUANTIZING[self.job.precision]]
+        return passes
 
-    def _open(self, folder: Path) -> None:
-        self._file = folder / convert.MODEL
+    def _open(self, file: Path) -> None:
+        self._file = file
         self._compile(None)
 
     def _compile(self, shapes: Shapes | None) -> None:
-        job, core, self.compiled = self.job, ov.Core(), None
+        """Compile the graph for inputs of these shapes, or of any, in place of the last."""
+        job = self.job
+        self.compiled = None  # so that two are never in memory at once
+        core = ov.Core()
         core.set_property({"ENABLE_MMAP": False})  # mapped weights count only where they were read
-        model, self._shapes = core.read_model(self._file), shapes
+        model = core.read_model(self._file)
+        self._shapes = shapes
         if shapes:
             model.reshape(dict(enumerate(shapes)))
+        # Left to itself, it computes in bfloat16 wherever it can, even between layers in int8.
+        hint = _HINTS[job.precision.float_dtype]
         self._settings = {
-            "INFERENCE_PRECISION_HINT": _HINTS[job.dtype],
+            "INFERENCE_PRECISION_HINT": hint,
             "PERFORMANCE_HINT": job.options.get("performance_hint", "latency").upper(),
             "INFERENCE_NUM_THREADS": job.threads,
             "ENABLE_HYPER_THREADING": True,  # which ``threads`` counts
             "ENABLE_CPU_PINNING": False,  # no other framework is pinned
         }
         self.compiled = core.compile_model(model, "CPU", self._settings)
-        if (hint := self._hint) != _HINTS[job.dtype]:
+        if self._precision_hint != hint:
             raise Unsupported(
-                f"OpenVINO has no {job.dtype} on this processor, and would use {hint}"
+                f"OpenVINO has no {job.dtype} on this processor, "
+                f"and would use {self._precision_hint}"
             )
-        if (threads := self.compiled.get_property("INFERENCE_NUM_THREADS")) != job.threads:
+        threads = self.compiled.get_property("INFERENCE_NUM_THREADS")
+        if threads != job.threads:
             raise Unsupported(f"OpenVINO would use {threads} threads, not threads={job.threads}")
 
     @property
-    def _hint(self) -> str:
+    def _precision_hint(self) -> str:
+        """The float type that the compiled model really took."""
         return str(self.compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name())
 
     @property
+    def _performance_hint(self) -> str:
+        """The value of ``options.performance_hint`` that the compiled model really took."""
+        return str(self.compiled.get_property("PERFORMANCE_HINT")).rpartition(".")[2].lower()
+
+    @property
     def _streams(self) -> int:
-        is_split = "THROUGHPUT" in str(self.compiled.get_property("PERFORMANCE_HINT"))
-        wanted = self.compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
-        return int(wanted) if is_split and not self.is_per_shape else 1
+        """How many requests share a batch's rows. A graph of one shape takes only whole batches."""
+        if self._performance_hint != "throughput" or self.is_per_shape:
+            return 1
+        return int(self.compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS"))
 
     def profile(self, batch: Batch) -> dict[str, str]:
-        layers = [op.get_rt_info() for op in self.compiled.get_runtime_model().get_ordered_ops()]
-        ran = [(x["layerType"].astype(str), x["runtimePrecision"].astype(str)) for x in layers]
-        products = [
-            precision.Product(kernel, _DTYPES.get(dtype, dtype), int(kernel in _WITH_WEIGHTS))
-            for kernel, dtype in ran
-            if kernel in (*_WITH_WEIGHTS, *_OTHER_PRODUCTS)
-        ]
-        job, seen = self.job, precision.dtypes_of(products)
-        if not job.precision.needs_calibration and precision.lacks(products, job):
-            raise Unsupported(
-                f"OpenVINO would multiply in {', '.join(seen) or 'nothing'}, not in {job.dtype}"
-            )
-        if self._hint == "f32" and (lower := {dtype for _, dtype in ran} & {"bf16", "f16"}):
+        """Return tags on the kernels of the compiled model, which tells them without a call."""
+        job = self.job
+        kernels = self._kernels()
+        products = _products_among(kernels)
+        if not job.precision.is_lossy and precision.lacks(products, job):
+            dtypes = ", ".join(precision.dtypes_of(products)) or "nothing"
+            raise Unsupported(f"OpenVINO would multiply in {dtypes}, not in {job.dtype}")
+        narrow_floats = {kernel.dtype for kernel in kernels} & _NARROW_FLOATS
+        if self._precision_hint == "f32" and narrow_floats:
             raise RuntimeError(
-                f"dtype={job.dtype}, but OpenVINO computes some layers in {min(lower)}"
+                f"dtype={job.dtype}, but OpenVINO computes some layers in {min(narrow_floats)}"
             )
-        facts, hint = (
-            precision.facts_of(products, job),
-            self.compiled.get_property("PERFORMANCE_HINT"),
-        )
+        facts = precision.facts_of(products, job)
         return facts | {
-            "engine_precision": f"{facts['engine_precision']}; hint {self._hint}",
-            "performance_hint": str(hint).rpartition(".")[2].lower(),
+            "engine_precision": f"{facts['engine_precision']}; hint {self._precision_hint}",
+            "performance_hint": self._performance_hint,
             "streams": str(self._streams),
         }
+
+    def _kernels(self) -> list[_Kernel]:
+        records = [op.get_rt_info() for op in self.compiled.get_runtime_model().get_ordered_ops()]
+        return [
+            _Kernel(record["layerType"].astype(str), record["runtimePrecision"].astype(str))
+            for record in records
+        ]
 
     def facts(self) -> dict[str, str]:
         return super().facts() | {"version.openvino": ov.__version__.partition("-")[0]}
@@ -107,5 +141,17 @@ class OpenVinoEngine(Engine):
         self.compiled.release_memory()
 
     def explain(self, error: Exception) -> Exception:
-        is_oom = any(sign in str(error) for sign in _OUT_OF_MEMORY)
-        return MemoryError(str(error).strip().splitlines()[-1]) if is_oom else error
+        if any(sign in str(error) for sign in _OUT_OF_MEMORY):
+            return MemoryError(str(error).strip().splitlines()[-1])
+        return super().explain(error)
+
+
+def _products_among(kernels: list[_Kernel]) -> list[precision.Product]:
+    products = []
+    for kernel in kernels:
+        dtype = _DTYPES.get(kernel.dtype, kernel.dtype)
+        if kernel.name in _PRODUCTS_WITH_WEIGHTS:
+            products.append(precision.Product(kernel.name, dtype, layers=1))
+        elif kernel.name in _PRODUCTS_OF_ACTIVATIONS:
+            products.append(precision.Product(kernel.name, dtype, layers=0))
+    return products

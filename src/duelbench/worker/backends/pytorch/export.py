@@ -1,8 +1,7 @@
-"""A PyTorch model as an ONNX graph."""
+"""A checkpoint's PyTorch model as an ONNX graph."""
 
 import contextlib
 import importlib
-import json
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,30 +18,38 @@ from duelbench.worker.backends.pytorch.backend import TorchBackend
 from duelbench.worker.backends.pytorch.predict import Headed, in_dtype_of
 from duelbench.worker.backends.pytorch.programs import Headless
 from duelbench.worker.backends.pytorch.runtime import array_of
-from duelbench.worker.graphs import chain
+from duelbench.worker.graphs.files import Description, Probe
 from duelbench.worker.inputs import media_inputs
-from duelbench.worker.process.serve import is_unexplained
+from duelbench.worker.process.errors import is_unexplained
 
-#: The lengths of the example, of the probe, and of the search for a loop.
-_SHORT, _PROBED, _LONGER = 7, 11, 67
+#: An example for a graph of any shape has no size of 1, which an exporter may take for a constant.
+_EXAMPLE_ROWS = 2
+_EXAMPLE_LENGTH = 7
+_PROBE_LENGTH = 11
+#: A model that does more steps at this length than at the example's has a loop over its tokens.
+_LONGER_LENGTH = 67
+#: The tags of PyTorch's backend that also hold for its graph.
+_INHERITED_FACTS = ("version.torch", "parameters", "model_class")
 
 Tensors = dict[str, torch.Tensor]
 
 
 class _Exported(Headless):
     def forward(self, ids: torch.Tensor) -> Tensors:
-        """In float32, because NumPy has no bfloat16 to receive them in."""
+        """Return the outputs in float32, because NumPy has no bfloat16 to receive them in."""
         return {name: tensor.float() for name, tensor in super().forward(ids).items()}
 
 
 class _ExportedWithHead(Headed):
     def forward(self, *tensors: torch.Tensor) -> Tensors:
-        found = super().forward(*(in_dtype_of(self.model, tensor) for tensor in tensors))
-        return {name: tensor.float() for name, tensor in found.items()}
+        """Take and return floats in float32, because NumPy has no bfloat16."""
+        outputs = super().forward(*(in_dtype_of(self.model, tensor) for tensor in tensors))
+        return {name: tensor.float() for name, tensor in outputs.items()}
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Subject(onnx_file.Subject):
+    #: Other inputs than the example, on which a later pass checks the graph.
     probe: Tensors
 
 
@@ -54,152 +61,183 @@ def import_ahead() -> None:
 
 
 def to_onnx(job: Job, folder: str, dtype: str, is_traced: bool, shape: str) -> None:
-    """The graph for the ``shape`` BATCHxLENGTH, or else for any, with its probe and description.
+    """Write the graph for the ``shape`` BATCHxLENGTH, or for any, with its probe and description.
 
     A graph for any shape comes from one small input. Where that cannot speak for others, the
     description says ``only_per_shape``, and there may be no graph.
     """
-    backend = TorchBackend(onnx_file.plain(job, dtype))
+    backend = TorchBackend(onnx_file.eager_job(job, dtype))
     try:
+        _load(backend)
         _export(backend, Path(folder), is_traced, shape)
     except Exception as error:
         raise backend.explain(error)  # noqa: B904
 
 
-def _export(backend: TorchBackend, folder: Path, is_traced: bool, shape: str) -> None:
-    checkpoint = backend.checkpoint
-    if hasattr(checkpoint.config, "onnx_export"):
-        checkpoint.config.onnx_export = True  # Longformer's. Without it, the graph is a little off.
+def _load(backend: TorchBackend) -> None:
+    config = backend.checkpoint.config
+    if hasattr(config, "onnx_export"):
+        config.onnx_export = True  # Longformer's. Without it, the graph is a little off.
     backend.fetch()
     backend.load()
-    structure, exporter, is_fixed = watching.structure_of(backend.model), "", False
+
+
+def _export(backend: TorchBackend, folder: Path, is_traced: bool, shape: str) -> None:
+    checkpoint = backend.checkpoint
+    structure_as_loaded = watching.structure_of(backend.model)
+    exporter = None
+    fits_one_shape = False
     try:
-        subject = _on_ids(backend, shape) if checkpoint.takes_bare_ids else _with_head(backend)
-        is_fixed = not shape and checkpoint.medium == TEXT and _has_loop(backend)
-        is_fixed |= not shape and watching.structure_of(backend.model) != structure
-        found = subject.module(*subject.probe.values())
-        feed = {name: tensor.numpy() for name, tensor in subject.probe.items()}
-        chain.save_probe(folder, feed, {name: array_of(found[name]) for name in found})
-        is_traced = is_traced or is_fixed or not subject.axes
+        if checkpoint.takes_bare_ids:
+            subject = _subject_on_ids(backend, shape)
+        else:
+            subject = _subject_with_head(backend)
+        if not shape:
+            has_loop = checkpoint.medium == TEXT and _has_loop_over_tokens(backend)
+            has_changed_itself = watching.structure_of(backend.model) != structure_as_loaded
+            fits_one_shape = has_loop or has_changed_itself
+        _probe_of(subject).write(folder)
+        is_traced = is_traced or fits_one_shape or not subject.axes
         with quirks.exportable_masks():
             exporter = onnx_file.write(backend, subject, folder, is_traced)
     except Exception as error:
         if not is_unexplained(error, backend):
             raise
         traceback.print_exc()
+        # Only token ids can go on to a graph for each shape.
         if shape or not checkpoint.takes_bare_ids:
-            failure = str(error).strip().partition("\n")[0]
-            kind = checkpoint.model_type
-            raise Unsupported(f"PyTorch cannot export {kind} to ONNX: {failure}") from None
+            raise onnx_file.cannot_export(checkpoint.model_type, error) from None
     facts = backend.facts()
-    description = {
-        "facts": {key: facts[key] for key in ("version.torch", "parameters", "model_class")}
-        | {"onnx_exporter": exporter or "none"},
-        "notes": backend.notes,
-        "has_graph": bool(exporter),
-        "only_per_shape": is_fixed or not exporter,
-    }
-    (folder / chain.DESCRIPTION).write_text(json.dumps(description))
+    inherited_facts = {name: facts[name] for name in _INHERITED_FACTS}
+    description = Description(
+        facts=inherited_facts | {"onnx_exporter": exporter or "none"},
+        notes=backend.notes,
+        has_graph=exporter is not None,
+        only_per_shape=fits_one_shape or exporter is None,
+    )
+    description.write(folder)
 
 
-def _ids(backend: TorchBackend, batch: int, seq_len: int, is_check: bool = False) -> torch.Tensor:
-    sizes = backend.architecture()
-    length = min(seq_len, sizes.longest or seq_len)
-    workload = Workload(batch=batch, seq_len=length, seed=backend.job.seed)
-    return torch.from_numpy(
-        random_ids(workload, sizes.vocab_size, sizes.pad_id, is_check).token_ids
+def _probe_of(subject: _Subject) -> Probe:
+    outputs = subject.module(*subject.probe.values())
+    return Probe(
+        feed={name: tensor.numpy() for name, tensor in subject.probe.items()},
+        outputs={name: array_of(tensor) for name, tensor in outputs.items()},
     )
 
 
-def _row_ids(backend: TorchBackend, length: int) -> torch.Tensor:
-    """Two rows with one end mark each, which is where BART's head reads them."""
-    ids = _ids(backend, 2, length)
-    if isinstance(end := getattr(backend.checkpoint.config, "eos_token_id", None), int):
-        ids[ids == end] -= 1
-        ids[0, -1] = ids[1, -2] = end
-    return ids
+def _has_loop_over_tokens(backend: TorchBackend) -> bool:
+    """Return whether the steps of a call depend on the length of its input.
 
+    The graph of such a model may run at another length, skip part of the work, and be nearly right.
+    """
 
-def _has_loop(backend: TorchBackend) -> bool:
-    """Such a graph may run at another length, skip part of the work, and be nearly right."""
-    lengths = _SHORT, _LONGER
-    short, long = (backend.checkpoint.inputs(_ids(backend, 2, n)) for n in lengths)
-    if backend.job.task == "predict":
-        short, long = ({"input_ids": _row_ids(backend, n)} for n in lengths)
+    def arguments(length: int) -> Tensors:
+        if backend.job.task_kind.predicts:
+            return {"input_ids": _ids_with_end_marks(backend, length)}
+        return backend.checkpoint.inputs(_random_ids(backend, _EXAMPLE_ROWS, length))
+
+    short, long = arguments(_EXAMPLE_LENGTH), arguments(_LONGER_LENGTH)
     return watching.depends_on_length(backend.model, short, long)
 
 
-def _on_ids(backend: TorchBackend, shape: str) -> _Subject:
+def _subject_on_ids(backend: TorchBackend, shape: str) -> _Subject:
+    """Return the model without a head, for a graph that takes nothing but token ids."""
     checkpoint = backend.checkpoint
-    # No size of 1 for any shape, since an exporter may take that for a constant.
-    batch, seq_len = map(int, shape.split("x")) if shape else (2, _SHORT)
-    ids, other = (_ids(backend, batch, seq_len, is_check) for is_check in (False, True))
+    batch, seq_len = map(int, shape.split("x")) if shape else (_EXAMPLE_ROWS, _EXAMPLE_LENGTH)
+    ids = _random_ids(backend, batch, seq_len)
+    other_ids = _random_ids(backend, batch, seq_len, is_check=True)
     module = _Exported(backend.model, checkpoint).eval()
     try:
-        names = list(module(ids))
+        outputs = list(module(ids))
     except Exception as error:
         raise checkpoint.explain_first_call(error, backend.model.forward)  # noqa: B904
-    if watching.depends_on_ids(backend.model, checkpoint.inputs(ids), checkpoint.inputs(other)):
+    if watching.depends_on_ids(backend.model, checkpoint.inputs(ids), checkpoint.inputs(other_ids)):
         raise Unsupported(
             f"an ONNX export of {checkpoint.model_type} would hold for one input only: "
             f"{watching.FIXED_ROUTING}"
         )
-    axes = {
-        name: {0: "batch"} if name == "pooler_output" else {0: "batch", 1: "length"}
-        for name in ("ids", *names)
-    }
-    probe = other if shape else _ids(backend, 1, _PROBED)
-    return _Subject(
-        module,
-        {"ids": ids},
-        names,
-        None if shape else axes,
-        is_variadic=False,
-        probe={"ids": probe},
-    )
+    if shape:
+        axes = None
+        probe = other_ids
+    else:
+        axes = {
+            name: {0: "batch"} if name == "pooler_output" else {0: "batch", 1: "length"}
+            for name in ("ids", *outputs)
+        }
+        probe = _random_ids(backend, 1, _PROBE_LENGTH)
+    return _Subject(module, {"ids": ids}, outputs, axes, is_variadic=False, probe={"ids": probe})
+
+
+def _subject_with_head(backend: TorchBackend) -> _Subject:
+    """Return the model with the task's head, for a graph that takes whole batches."""
+    checkpoint = backend.checkpoint
+    if checkpoint.medium == TEXT:
+        has_token_types = _has_token_types(backend)
+        example = _batch_of_texts(backend, _EXAMPLE_LENGTH, has_token_types)
+        other_batch = _batch_of_texts(backend, _PROBE_LENGTH, has_token_types)
+    else:
+        example = _batch_of_media(backend, is_probe=False)
+        other_batch = _batch_of_media(backend, is_probe=True)
+    module = _ExportedWithHead(backend.model, checkpoint.head, list(example))
+    outputs = module(*example.values())
+    input_axes = {0: "batch", 1: "length"} if checkpoint.has_lengths else {0: "batch"}
+    axes = dict.fromkeys(example, input_axes)
+    for name, tensor in outputs.items():
+        is_per_step = checkpoint.has_lengths and tensor.ndim > 2
+        is_sequence = checkpoint.head.kind.is_per_token or is_per_step
+        axes[name] = {0: "batch", 1: "steps"} if is_sequence else {0: "batch"}
+    padded_row = {name: tensor[1:].contiguous() for name, tensor in other_batch.items()}
+    return _Subject(module, example, list(outputs), axes, probe=padded_row)
+
+
+def _random_ids(
+    backend: TorchBackend, batch: int, seq_len: int, is_check: bool = False
+) -> torch.Tensor:
+    """Return seeded token ids of this shape, or shorter if the model takes no such length."""
+    sizes = backend.architecture()
+    length = min(seq_len, sizes.longest or seq_len)
+    workload = Workload(batch=batch, seq_len=length, seed=backend.job.seed)
+    inputs = random_ids(workload, sizes.vocab_size, sizes.pad_id, is_check)
+    return torch.from_numpy(inputs.token_ids)
+
+
+def _ids_with_end_marks(backend: TorchBackend, length: int) -> torch.Tensor:
+    """Return two rows with one end mark each, which is where BART's head reads them."""
+    ids = _random_ids(backend, _EXAMPLE_ROWS, length)
+    end_mark = getattr(backend.checkpoint.config, "eos_token_id", None)
+    if isinstance(end_mark, int):
+        ids[ids == end_mark] -= 1
+        ids[0, -1] = end_mark
+        ids[1, -2] = end_mark  # the last position of this row is padding
+    return ids
 
 
 def _has_token_types(backend: TorchBackend) -> bool:
+    if backend.job.config:  # a preset, which has no tokeniser
+        return False
     with contextlib.suppress(Unavailable):  # random ids need no tokeniser
-        if not backend.job.config:
-            return "token_type_ids" in backend.checkpoint.tokenizer("a", "b")
+        return "token_type_ids" in backend.checkpoint.tokenizer("a", "b")
     return False
 
 
-def _texts(backend: TorchBackend, length: int, has_types: bool) -> Tensors:
-    ids = _row_ids(backend, length)
-    # With some padding, or the export may take the way on which the mask is left out.
-    example = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
-    example["attention_mask"][1, -1] = 0
-    if has_types:
-        example["token_type_ids"] = torch.zeros_like(ids)
-    return example
+def _batch_of_texts(backend: TorchBackend, length: int, has_token_types: bool) -> Tensors:
+    """Return two rows. The second is padded, or the export may leave the mask out."""
+    ids = _ids_with_end_marks(backend, length)
+    batch = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    batch["attention_mask"][1, -1] = 0
+    if has_token_types:
+        batch["token_type_ids"] = torch.zeros_like(ids)
+    return batch
 
 
-def _recordings(backend: TorchBackend, is_probe: bool) -> Tensors:
-    arrays, _ = media_inputs.seeded(backend.checkpoint, 2, is_probe)
-    example = {name: torch.from_numpy(array) for name, array in arrays.items()}
+def _batch_of_media(backend: TorchBackend, is_probe: bool) -> Tensors:
+    """Return two images or clips. The probe's clips are shorter, and a second clip is padded."""
+    arrays, _ = media_inputs.seeded(backend.checkpoint, _EXAMPLE_ROWS, is_probe)
+    batch = {name: torch.from_numpy(array) for name, array in arrays.items()}
     if is_probe and backend.checkpoint.has_lengths:
-        example = {name: tensor[:, : tensor.shape[1] * 2 // 3] for name, tensor in example.items()}
-    if "attention_mask" in example:
-        example["attention_mask"][1, example["attention_mask"].shape[1] // 2 :] = 0
-    return example
-
-
-def _with_head(backend: TorchBackend) -> _Subject:
-    checkpoint = backend.checkpoint
-    if checkpoint.medium == TEXT:
-        has_types = _has_token_types(backend)
-        example, other = (_texts(backend, length, has_types) for length in (_SHORT, _PROBED))
-    else:
-        example, other = _recordings(backend, False), _recordings(backend, True)
-    module = _ExportedWithHead(backend.model, checkpoint.head, [*example])
-    outputs = module(*example.values())
-    free = {0: "batch", 1: "length"} if checkpoint.has_lengths else {0: "batch"}
-    axes = dict.fromkeys(example, free)
-    for name, tensor in outputs.items():
-        is_sequence = checkpoint.head.kind.is_per_token
-        is_sequence |= checkpoint.has_lengths and tensor.ndim > 2
-        axes[name] = {0: "batch", 1: "steps"} if is_sequence else {0: "batch"}
-    padded_row = {name: tensor[1:].contiguous() for name, tensor in other.items()}
-    return _Subject(module, example, [*outputs], axes, probe=padded_row)
+        batch = {name: tensor[:, : tensor.shape[1] * 2 // 3] for name, tensor in batch.items()}
+    if "attention_mask" in batch:
+        mask = batch["attention_mask"]
+        mask[1, mask.shape[1] // 2 :] = 0
+    return batch

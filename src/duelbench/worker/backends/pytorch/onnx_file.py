@@ -10,9 +10,10 @@ from typing import Any
 import torch
 
 from duelbench.protocol.job import Job
+from duelbench.worker.backend import Unsupported
 from duelbench.worker.backends.pytorch.runtime import TorchRuntime
-from duelbench.worker.graphs import chain
-from duelbench.worker.process.serve import is_unexplained
+from duelbench.worker.graphs import files
+from duelbench.worker.process.errors import is_unexplained
 
 #: What the current exporter imports only once it runs. Not every release has each of them.
 _IMPORTED_LATE = (
@@ -22,10 +23,14 @@ _IMPORTED_LATE = (
     "torch.export._trace",
     "torch.onnx._internal.exporter._compat",
 )
+#: The first that has layer normalisation as one operator.
+_OPSET_OF_A_TRACE = 17
 
 
 @dataclass(frozen=True)
 class Subject:
+    """A module to export, with the inputs that the exporter runs it on."""
+
     module: Any
     example: dict[str, torch.Tensor]
     outputs: list[str]
@@ -36,42 +41,82 @@ class Subject:
 
 
 def import_exporter() -> None:
+    """Import the parts of the current exporter that it would import during an export."""
     for name in _IMPORTED_LATE:
         with contextlib.suppress(ModuleNotFoundError):
             importlib.import_module(name)
 
 
-def plain(job: Job, dtype: str) -> Job:
-    """The job of the model that is exported."""
+def eager_job(job: Job, dtype: str) -> Job:
+    """Return the job that builds the model to export: on the CPU, and without any option."""
     return replace(job, device="cpu", mode="eager", dtype=dtype, options={}, autograd=False)
 
 
 def write(backend: TorchRuntime, subject: Subject, folder: Path, is_traced: bool) -> str:
-    """The name of the exporter that did it."""
-    given, file = (subject.module, tuple(subject.example.values())), str(folder / chain.ONNX)
-    names = {"input_names": list(subject.example), "output_names": subject.outputs}
+    """Write the graph into the folder, and return the name of the exporter that did it.
+
+    The older exporter takes over if the current one fails, is not installed, or ``is_traced``.
+    """
+    file = folder / files.ONNX
     if not is_traced and importlib.util.find_spec("onnxscript"):
-        free = subject.axes and tuple(subject.axes[name] for name in subject.example)
-        shapes = (free,) if free and subject.is_variadic else free
         try:
-            program = torch.onnx.export(
-                *given, **names, dynamic_shapes=shapes, dynamo=True, verbose=False
-            )
-            _rename_namesakes(program.model.graph, subject.outputs)
-            program.save(file, external_data=backend.model_bytes() > chain.MOST_INLINE_BYTES)
-            return "dynamo"
+            _write_with_current_exporter(subject, file, backend.model_bytes())
+            return files.CURRENT_EXPORTER
         except Exception as error:
             if not is_unexplained(error, backend):
                 raise
             traceback.print_exc()
-    torch.onnx.export(
-        *given, file, **names, dynamic_axes=subject.axes, opset_version=17, dynamo=False
+    _write_by_tracing(subject, file)
+    return files.TRACING_EXPORTER
+
+
+def cannot_export(model: str, error: Exception) -> Unsupported:
+    """Return the refusal for a model on which the last exporter to try has failed."""
+    first_line = str(error).strip().partition("\n")[0]
+    return Unsupported(f"PyTorch cannot export {model} to ONNX: {first_line}")
+
+
+def _write_with_current_exporter(subject: Subject, file: Path, model_bytes: int) -> None:
+    program = torch.onnx.export(
+        subject.module,
+        tuple(subject.example.values()),
+        input_names=list(subject.example),
+        output_names=subject.outputs,
+        dynamic_shapes=_dynamic_shapes_of(subject),
+        dynamo=True,
+        verbose=False,
     )
-    return "torchscript"
+    _rename_namesakes(program.model.graph, subject.outputs)
+    program.save(str(file), external_data=model_bytes > files.MOST_INLINE_BYTES)
+
+
+def _write_by_tracing(subject: Subject, file: Path) -> None:
+    torch.onnx.export(
+        subject.module,
+        tuple(subject.example.values()),
+        str(file),
+        input_names=list(subject.example),
+        output_names=subject.outputs,
+        dynamic_axes=subject.axes,
+        opset_version=_OPSET_OF_A_TRACE,
+        dynamo=False,
+    )
+
+
+def _dynamic_shapes_of(subject: Subject) -> Any:
+    """Return the inputs' free axes, nested as the arguments of ``forward`` are."""
+    if not subject.axes:
+        return None
+    axes = tuple(subject.axes[name] for name in subject.example)
+    return (axes,) if subject.is_variadic else axes
 
 
 def _rename_namesakes(graph: Any, outputs: list[str]) -> None:
-    """It names tensors after operators, so an output called ``embedding`` would be there twice."""
-    for value in (value for node in graph for value in node.outputs):
-        if value.name in outputs and not value.is_graph_output():
-            value.name = f"inner_{value.name}"
+    """Rename each inner tensor that has the name of an output.
+
+    The exporter names tensors after operators, so an output ``embedding`` would be there twice.
+    """
+    for node in graph:
+        for value in node.outputs:
+            if value.name in outputs and not value.is_graph_output():
+                value.name = f"inner_{value.name}"
