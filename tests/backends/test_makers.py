@@ -212,7 +212,7 @@ def test_any_other_answer_differs_and_is_never_quoted(ours, theirs):
 def test_every_head_that_can_be_handed_over_has_the_code_that_it_names():
     from place import ROOT
 
-    source = (ROOT / "src/duelbench/worker/models/makers.py").read_text()
+    source = (ROOT / "src/duelbench/worker/models/makers_loaders.py").read_text()
     for kind in (kind for kind in HEADS.values() if kind.prints):
         assert f"\ndef {kind.makers}(" in source and kind.judged_by in kind.prints
         assert kind.code.answer and kind.code.decide

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Unavailable
-from duelbench.worker.usercode import loaded
+from duelbench.worker.usercode import opened_files
 from duelbench.worker.usercode.importing import installed_from, is_library
 
 #: A folder with one of these is an environment or a sweep, and holds none of the user's files.
@@ -53,7 +53,7 @@ class Borrowing:
     def __init__(self, job: Job) -> None:
         self._job, self._tree = job, Path(job.tree or str(job.module_dir))
         # The working tree's worker listens too, so that both sides are slowed alike.
-        self._by_python = loaded.OpenedByPython() if job.git_ref else None
+        self._by_python = opened_files.OpenedByPython() if job.git_ref else None
         self._shared: set[str] = set()
         self._read_by_anyone: set[str] = set()
         self._opened_by_anyone: set[str] = set()  # and written, or still open
@@ -69,7 +69,7 @@ class Borrowing:
         self._of_others |= {self._checkout.parent, Path(sys.executable).resolve()}
         #: The tree, and what its links lead to, each with its path within the tree.
         self._roots = {self._tree: Path()}
-        self._by_anyone = loaded.OpenedByAnyone(self._explore())
+        self._by_anyone = opened_files.OpenedByAnyone(self._explore())
         self._installed = {
             os.path.realpath(str(file.locate())): package.name
             for package, _is_editable in installed_from(self._tree)
@@ -100,9 +100,11 @@ class Borrowing:
         """Raise ``Unavailable`` if something was used that cannot stand for the commit."""
         if not (self._job.checkout and self._by_python):
             return
-        mapped = loaded.mapped_files()
+        mapped = opened_files.mapped_files()
         surely_ours = mapped.keys() | self._by_python.take()
-        programs = {path for path in self._opened_by_anyone if loaded.is_machine_code(Path(path))}
+        programs = {
+            path for path in self._opened_by_anyone if opened_files.is_machine_code(Path(path))
+        }
         for path in sorted((surely_ours | self._read_by_anyone | programs) - self._has_passed):
             self._check_file(Path(path), mapped.get(path, False), path in surely_ours)
         self._by_python.take()  # what the check itself has read
@@ -121,7 +123,7 @@ class Borrowing:
         is_tracked = own.is_file() and own.resolve().is_relative_to(self._checkout)
         if is_tracked and file.is_file() and filecmp.cmp(own, file, shallow=False):
             self._has_passed.add(str(file))
-        elif is_running or loaded.is_machine_code(file):
+        elif is_running or opened_files.is_machine_code(file):
             raise Unavailable(_MACHINE_CODE.format(name=name, **words))
         elif own.resolve() == file or (is_surely_ours and not is_tracked):
             self._shared.add(str(name))
