@@ -9,7 +9,6 @@ import tiny_media
 import tiny_odd
 from tiny_odd import LIMIT, TEXTS
 
-from duelbench.catalog.heads import HEADS
 from duelbench.config.planning import plan_sweep
 from duelbench.measure.checks import makers
 from duelbench.measure.checks.verifying import difference
@@ -207,13 +206,3 @@ def test_a_rerun_says_when_the_weights_have_changed(here):
 def test_any_other_answer_differs_and_is_never_quoted(ours, theirs):
     assert "secret" not in difference(ours, theirs, 1e-3)
     assert difference(theirs | {"more": 1}, theirs, 1e-3) is None
-
-
-def test_every_head_that_can_be_handed_over_has_the_code_that_it_names():
-    from place import ROOT
-
-    source = (ROOT / "src/duelbench/worker/models/makers_loaders.py").read_text()
-    for kind in (kind for kind in HEADS.values() if kind.prints):
-        assert f"\ndef {kind.makers}(" in source and kind.judged_by in kind.prints
-        assert kind.code.answer and kind.code.decide
-        assert hasattr(kind.code, "tokenise") == kind.is_per_token

@@ -10,4 +10,9 @@ class Unavailable(Exception):
 
 
 class OwnError(RuntimeError):
-    """Of the user's own code. The message is the whole reason, and may hold a traceback."""
+    """An error in the user's own code. The message is the whole reason, with any traceback."""
+
+
+def first_line_of(error: BaseException) -> str:
+    """Return the first line of an error's message, to quote in a reason."""
+    return str(error).strip().partition("\n")[0]

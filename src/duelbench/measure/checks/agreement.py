@@ -1,12 +1,16 @@
-"""How far a setup's answers on the user's rows are those of the reference."""
+"""How far a setup's answers on the user's rows are those of the reference, or the true labels.
 
-import operator
+Throughout, ``answers`` are the setup's and ``expected`` the reference's. The reference itself is
+judged by giving the very same list for both.
+"""
+
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from duelbench.catalog.heads import CLASSIFIER, EMBEDDER, HEADS, Comparison, HeadKind
+from duelbench.catalog.heads import HEADS, Comparison, HeadKind
+from duelbench.core.inputs import Array
 from duelbench.core.results import Estimate
 from duelbench.data.rows import Row
 from duelbench.measure.workers.process import Failure
@@ -20,151 +24,219 @@ _NEIGHBOURS = 10
 #: With fewer rows, every other row is a neighbour of each.
 FEWEST_FOR_NEIGHBOURS = _NEIGHBOURS + 2
 #: Two cosines that are closer than this have no order in float32.
-_ROUNDING = 1e-6
-_MOST_LISTED = 50
+_COSINE_ROUNDING = 1e-6
+_MOST_ROWS_LISTED = 50
+_MOST_LABELS_LISTED = 10
+#: The reference's agreement with itself is certain, however few the rows are.
+_CERTAINLY_ALL = Estimate(1.0, 1.0, 1.0)
 
 
-def _same(ours: Answers, theirs: Answers) -> Estimate:
-    return shares.exact_share(sum(a == b for a, b in zip(ours, theirs, strict=True)), len(ours))
+def agreement_of(
+    head: str, rows: Sequence[Row], answers: Answers, expected: Answers, pieces: Sequence[str] = ()
+) -> dict[str, Any]:
+    """Return the agreement of a setup's answers, by the names of ``Readings``.
+
+    ``pieces`` spell the ids of a transcript.
+    """
+    kind = HEADS[head]
+    is_reference = answers is expected
+    if kind.is_transcript:
+        answers = [words_of(ids, pieces) for ids in answers]
+        expected = [words_of(ids, pieces) for ids in expected]
+    readings = {"agreement_measure": kind.measure} | _figures(kind, answers, expected, is_reference)
+    if kind.comparison.is_discrete:
+        readings["differing_rows"] = _list_differing_rows(rows, answers, expected)
+    return readings
 
 
-def _pooled(rows: Sequence[tuple[int, int]]) -> Estimate | None:
-    hits, counts = np.array(rows, float).T
-    return shares.pooled_share(hits, counts) if counts.any() else None
+def agreement_of_printed(kind: HeadKind, answers: Answers, expected: Answers) -> dict[str, Any]:
+    """Return the figures of agreement for answers in the form that a handed-over script prints."""
+
+    def judged_part(printed: dict[str, Any]) -> Any:
+        value = printed.get(kind.judged_by, "")
+        if kind.comparison is Comparison.ENTITIES:
+            return [[entity.get("start"), entity.get("end"), entity["label"]] for entity in value]
+        return value.split() if kind.is_transcript else value
+
+    judged_answers = [judged_part(printed) for printed in answers]
+    judged_expected = [judged_part(printed) for printed in expected]
+    return _figures(kind, judged_answers, judged_expected, is_reference=False)
 
 
-def _entity_f1(ours: Answers, theirs: Answers) -> Estimate | None:
-    pairs = zip(ours, theirs, strict=True)
-    return _pooled([(2 * sum(entity in b for entity in a), len(a) + len(b)) for a, b in pairs])
+def _figures(
+    kind: HeadKind, answers: Answers, expected: Answers, is_reference: bool
+) -> dict[str, Any]:
+    """Return each figure with its interval. There is none where the reference answered nothing."""
+    estimates = {"agreement": _ESTIMATORS[kind.comparison](answers, expected)}
+    if kind.is_embedding:
+        estimates["neighbour_overlap"] = _neighbour_overlap(answers, expected)
+    figures: dict[str, Any] = {"agreement_rows": len(answers)}
+    for name, estimate in estimates.items():
+        if estimate:
+            figures |= _as_readings(name, _CERTAINLY_ALL if is_reference else estimate)
+    return figures
 
 
-def _positions(ours: Answers, theirs: Answers) -> Estimate | None:
-    pairs = zip(ours, theirs, strict=True)
-    return _pooled([(sum(map(operator.eq, a, b)), len(b)) for a, b in pairs])
+def _as_readings(name: str, estimate: Estimate) -> dict[str, float | None]:
+    return {name: estimate.value, f"{name}_low": estimate.low, f"{name}_high": estimate.high}
 
 
-def _words(ours: Answers, theirs: Answers) -> Estimate | None:
-    from rapidfuzz.distance import Levenshtein  # which benchmarks/gpu_check.py does without
+def _list_differing_rows(rows: Sequence[Row], answers: Answers, expected: Answers) -> str:
+    compared = zip(rows, answers, expected, strict=True)
+    numbers = [row.number for row, answer, wanted in compared if answer != wanted]
+    listed = ", ".join(map(str, numbers[:_MOST_ROWS_LISTED]))
+    if len(numbers) > _MOST_ROWS_LISTED:
+        listed += f" and {len(numbers) - _MOST_ROWS_LISTED} more"
+    return listed
 
-    pairs = zip(ours, theirs, strict=True)
-    return _pooled([(len(b) - Levenshtein.distance(a, b), len(b)) for a, b in pairs])
+
+# One estimator for each comparison
 
 
-def _directions(embeddings: Answers) -> Any:
+def _count_equal(values: Sequence[Any], expected: Sequence[Any]) -> int:
+    """Count the places at which both hold the same value, as far as the shorter one goes."""
+    return sum(value == wanted for value, wanted in zip(values, expected, strict=False))
+
+
+def _share_of_equal_rows(answers: Answers, expected: Answers) -> Estimate:
+    equal_rows = sum(answer == wanted for answer, wanted in zip(answers, expected, strict=True))
+    return shares.exact_share(equal_rows, len(answers))
+
+
+def _pooled_share(hits: Sequence[int], counts: Sequence[int]) -> Estimate | None:
+    """Return all rows' hits as a share of their counts, or None if nothing was counted."""
+    if not any(counts):
+        return None
+    return shares.pooled_share(np.array(hits, float), np.array(counts, float))
+
+
+def _entity_f1(answers: Answers, expected: Answers) -> Estimate | None:
+    """Return twice the entities that both found, over the sum of those that each found."""
+    hits, counts = [], []
+    for entities, expected_entities in zip(answers, expected, strict=True):
+        hits.append(2 * sum(entity in expected_entities for entity in entities))
+        counts.append(len(entities) + len(expected_entities))
+    return _pooled_share(hits, counts)
+
+
+def _share_of_equal_positions(answers: Answers, expected: Answers) -> Estimate | None:
+    hits = [_count_equal(ids, wanted) for ids, wanted in zip(answers, expected, strict=True)]
+    return _pooled_share(hits, [len(ids) for ids in expected])
+
+
+def _one_minus_word_error_rate(answers: Answers, expected: Answers) -> Estimate | None:
+    # Imported here, since benchmarks/gpu_check.py does without it.
+    from rapidfuzz.distance import Levenshtein
+
+    hits = [
+        len(expected_words) - Levenshtein.distance(words, expected_words)
+        for words, expected_words in zip(answers, expected, strict=True)
+    ]
+    return _pooled_share(hits, [len(words) for words in expected])
+
+
+def _unit_vectors(embeddings: Answers) -> Array:
     vectors = np.array(embeddings, float)
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-30)
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return np.asarray(vectors / np.maximum(lengths, 1e-30))  # a vector of zeros stays one
 
 
-def _cosine(ours: Answers, theirs: Answers) -> Estimate:
-    cosines = np.minimum((_directions(ours) * _directions(theirs)).sum(axis=1), 1)
+def _mean_cosine(answers: Answers, expected: Answers) -> Estimate:
+    products = (_unit_vectors(answers) * _unit_vectors(expected)).sum(axis=1)
+    cosines = np.minimum(products, 1)  # which rounding can pass
     return shares.resampled_likeness(lambda rows: float(cosines[rows].mean()), len(cosines))
 
 
-def _neighbour_overlap(ours: Answers, theirs: Answers) -> Estimate | None:
-    """A neighbour that the reference rates as high as its tenth counts: rows may be twins."""
-    if len(ours) < FEWEST_FOR_NEIGHBOURS:
-        return None
-    own, expected = (unit @ unit.T for unit in map(_directions, (ours, theirs)))
-    for likeness in (own, expected):
-        np.fill_diagonal(likeness, -np.inf)
-    found = np.take_along_axis(expected, np.argsort(-own)[:, :_NEIGHBOURS], axis=1)
-    kept = (found >= np.sort(expected)[:, [-_NEIGHBOURS]] - _ROUNDING).sum(axis=1)
-    return shares.pooled_share(kept.astype(float), np.full(len(kept), float(_NEIGHBOURS)))
-
-
-def _rank_correlation(ours: Answers, theirs: Answers) -> Estimate | None:
+def _rank_correlation(answers: Answers, expected: Answers) -> Estimate | None:
+    """Return Spearman's correlation, or None if the reference gives all rows the same score."""
     from scipy import stats  # slow to import, and no other sweep needs it
 
-    scores = np.array([ours, theirs], float)
+    both_scores = np.array([answers, expected], float)
+    if not np.ptp(both_scores[1]):
+        return None
 
     def spearman(rows: Any) -> float:
-        has_order = np.ptp(scores[:, rows], axis=1).all()
-        return float(np.corrcoef(stats.rankdata(scores[:, rows], axis=1))[0, 1]) if has_order else 0
+        scores = both_scores[:, rows]
+        both_have_an_order = np.ptp(scores, axis=1).all()
+        if not both_have_an_order:
+            return 0
+        return float(np.corrcoef(stats.rankdata(scores, axis=1))[0, 1])
 
-    return shares.resampled_likeness(spearman, len(ours)) if np.ptp(scores[1]) else None
+    return shares.resampled_likeness(spearman, len(answers))
 
 
 _ESTIMATORS: dict[Comparison, Callable[[Answers, Answers], Estimate | None]] = {
-    Comparison.EQUALITY: _same,
+    Comparison.EQUALITY: _share_of_equal_rows,
     Comparison.ENTITIES: _entity_f1,
-    Comparison.POSITIONS: _positions,
-    Comparison.WORDS: _words,
-    Comparison.COSINE: _cosine,
+    Comparison.POSITIONS: _share_of_equal_positions,
+    Comparison.WORDS: _one_minus_word_error_rate,
+    Comparison.COSINE: _mean_cosine,
     Comparison.RANKS: _rank_correlation,
 }
 
 
-def _named(name: str, estimate: Estimate) -> dict[str, float | None]:
-    return dict(zip((name, f"{name}_low", f"{name}_high"), estimate, strict=True))
+def _cosines_between_rows(embeddings: Answers) -> Array:
+    """Return the cosine of every row with every other. No row is its own neighbour."""
+    vectors = _unit_vectors(embeddings)
+    cosines = vectors @ vectors.T
+    np.fill_diagonal(cosines, -np.inf)
+    return cosines
 
 
-def _figures(kind: HeadKind, ours: Answers, theirs: Answers) -> dict[str, Any]:
-    """There is no figure where the reference answered nothing."""
-    estimates = {"agreement": _ESTIMATORS[kind.comparison](ours, theirs)}
-    if kind is EMBEDDER:
-        estimates["neighbour_overlap"] = _neighbour_overlap(ours, theirs)
-    found: dict[str, Any] = {"agreement_rows": len(ours)}
-    for name, estimate in estimates.items():
-        if estimate:
-            found |= _named(name, Estimate(1.0, 1.0, 1.0) if ours is theirs else estimate)
-    return found
+def _neighbour_overlap(answers: Answers, expected: Answers) -> Estimate | None:
+    """Return the share of each row's ten nearest neighbours that are so for the reference too.
+
+    Any neighbour counts that the reference rates as high as its tenth, since rows may be copies.
+    """
+    if len(answers) < FEWEST_FOR_NEIGHBOURS:
+        return None
+    neighbours = np.argsort(-_cosines_between_rows(answers))[:, :_NEIGHBOURS]
+    expected_cosines = _cosines_between_rows(expected)
+    least_cosines = np.sort(expected_cosines)[:, [-_NEIGHBOURS]] - _COSINE_ROUNDING
+    is_kept = np.take_along_axis(expected_cosines, neighbours, axis=1) >= least_cosines
+    return _pooled_share(is_kept.sum(axis=1).tolist(), [_NEIGHBOURS] * len(answers))
 
 
-def agreement_of(
-    head: str, rows: Sequence[Row], ours: Answers, theirs: Answers, pieces: Sequence[str] = ()
-) -> dict[str, Any]:
-    """By the names of ``Readings``. ``pieces`` spell the ids of a transcript."""
-    kind = HEADS[head]
-    if kind.comparison is Comparison.WORDS:
-        is_own = ours is theirs
-        theirs = [words_of(answer, pieces) for answer in theirs]
-        ours = theirs if is_own else [words_of(answer, pieces) for answer in ours]
-    found = {"agreement_measure": kind.measure} | _figures(kind, ours, theirs)
-    if kind.comparison.is_discrete:
-        differing = [row.number for row, a, b in zip(rows, ours, theirs, strict=True) if a != b]
-        more = len(differing) - _MOST_LISTED
-        listed = ", ".join(map(str, differing[:_MOST_LISTED]))
-        found["differing_rows"] = listed + f" and {more} more" * (more > 0)
-    return found
-
-
-def agreement_of_printed(kind: HeadKind, ours: Answers, theirs: Answers) -> dict[str, Any]:
-    """The same figures, for answers in the form that a handed-over script prints."""
-
-    def judged(answer: dict[str, Any]) -> Any:
-        value = answer.get(kind.judged_by, "")
-        if kind.comparison is Comparison.ENTITIES:
-            return [[one.get("start"), one.get("end"), one["label"]] for one in value]
-        return value.split() if kind.comparison is Comparison.WORDS else value
-
-    return _figures(kind, list(map(judged, ours)), list(map(judged, theirs)))
+# Against the true labels
 
 
 def classes_of(rows: Sequence[Row], head: str, names: Sequence[str]) -> list[int]:
-    """Each row's label as the model's class: by its name in any case, or else its number."""
-    if head != CLASSIFIER.name:
+    """Return the class that each row's label stands for: by its name in any case, or its number."""
+    if not HEADS[head].has_accuracy:
         raise Failure("unsupported", f"labels need a classifier, and this is a model for: {head}")
     by_name = {name.casefold(): number for number, name in enumerate(names)}
-    by_number = {form: n for n in range(len(names)) for form in (f"{n}", f"{n}.0")}
+    by_number = {
+        text: number for number in range(len(names)) for text in (f"{number}", f"{number}.0")
+    }
     labels = [str(row.label).casefold() for row in rows]
-    # Never a mixture: a model's classes may be named 1 to 5, and are numbered 0 to 4.
-    known = by_name if any(label in by_name for label in labels) else by_number
+    # The two are never mixed: a model's classes may be named 1 to 5, and are numbered 0 to 4.
+    classes = by_name if any(label in by_name for label in labels) else by_number
     for row, label in zip(rows, labels, strict=True):
-        if label not in known:
-            listed = ", ".join(names[:10]) + ", ..." * (len(names) > 10)
-            raise Failure(
-                "error",
-                f"the label of row {row.number} is none of the model's. Label all rows with its "
-                f"names ({listed}), or all with their numbers, from 0 to {len(names) - 1}",
-            )
-    return [known[label] for label in labels]
+        if label not in classes:
+            raise Failure("error", _unknown_label(row, names))
+    return [classes[label] for label in labels]
 
 
-def accuracy_of(classes: Sequence[int], ours: Answers, theirs: Answers | None) -> dict[str, Any]:
-    right = np.equal(ours, classes)
-    found = _named("accuracy", shares.exact_share(int(right.sum()), len(classes)))
-    if theirs is not None and theirs is not ours:
-        was_right = np.equal(theirs, classes)
-        gained, lost = int((right & ~was_right).sum()), int((was_right & ~right).sum())
-        found |= _named("accuracy_change", shares.paired_change(gained, lost, len(classes)))
-    return found
+def _unknown_label(row: Row, names: Sequence[str]) -> str:
+    listed = ", ".join(names[:_MOST_LABELS_LISTED])
+    if len(names) > _MOST_LABELS_LISTED:
+        listed += ", ..."
+    return (
+        f"the label of row {row.number} is none of the model's. Label all rows with its "
+        f"names ({listed}), or all with their numbers, from 0 to {len(names) - 1}"
+    )
+
+
+def accuracy_of(
+    classes: Sequence[int], answers: Answers, expected: Answers | None
+) -> dict[str, Any]:
+    """Return a setup's accuracy, and its change from the reference's, as in ``Readings``."""
+    is_right = np.equal(answers, classes)
+    readings = _as_readings("accuracy", shares.exact_share(int(is_right.sum()), len(classes)))
+    if expected is None or expected is answers:
+        return readings
+    was_right = np.equal(expected, classes)
+    gained = int((is_right & ~was_right).sum())
+    lost = int((was_right & ~is_right).sum())
+    change = shares.paired_change(gained, lost, len(classes))
+    return readings | _as_readings("accuracy_change", change)

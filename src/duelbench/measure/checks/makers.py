@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,55 +15,67 @@ from duelbench.protocol.replies import MakersAnswer, MakersAnswered
 #: A row, with the ``seq_len`` to cut it at or None for the makers' own limit.
 Question = tuple[tuple[str, ...], int | None]
 
-_INSTALL = "in duelbench's checkout run: pip install '.[torch]'"
+_INSTALL_CURE = "in duelbench's checkout run: pip install '.[torch]'"
 
 
 class NoMakers(Exception):
-    """No outside code answered. ``is_curable`` if it exists, and only could not run here."""
+    """No outside code answered. That is curable if such code exists, but could not run here."""
 
     def __init__(self, reason: str, is_curable: bool = False) -> None:
         super().__init__(reason)
-        self.reason, self.is_curable = reason, is_curable
+        self.reason = reason
+        self.is_curable = is_curable
+
+
+@dataclass
+class _Remembered:
+    """What one model's makers' code has said so far."""
+
+    code_name: str = ""
+    answers: dict[Question, MakersAnswer] = field(default_factory=dict)
+    refusal: NoMakers | None = None
 
 
 class Makers:
-    """Remembers every answer, so that one process serves all races of a model."""
+    """Asks the makers' code. It remembers every answer, so one process serves a model's races."""
 
     def __init__(self, limits: Limits, scratch: Path) -> None:
-        self._limits, self._scratch = limits, scratch
-        # Each by the model. The name is that of its outside code.
-        self._names: dict[str, str] = {}
-        self._answers: dict[str, dict[Question, MakersAnswer]] = {}
-        self._refusals: dict[str, NoMakers] = {}
+        self._limits = limits
+        self._scratch = scratch
+        self._by_model: dict[str, _Remembered] = {}
 
     def answers(self, cell: Cell, questions: Sequence[Question]) -> tuple[str, list[MakersAnswer]]:
-        """Return the name of the outside code, and its answers. Raises ``NoMakers``."""
+        """Return the name of the outside code, and its answers, or raise ``NoMakers``."""
         workload = cell.workload
         model = repr((workload.source, workload.revision, workload.prompt, python_of(cell.setup)))
-        known = self._answers.setdefault(model, {})
-        new = [question for question in dict.fromkeys(questions) if question not in known]
-        if new and model not in self._refusals:
+        remembered = self._by_model.setdefault(model, _Remembered())
+        if remembered.refusal:
+            raise remembered.refusal
+        distinct = dict.fromkeys(questions)
+        unanswered = [question for question in distinct if question not in remembered.answers]
+        if unanswered:
             try:
-                reply = self._ask(cell, new)
-                self._names[model] = reply["name"]
-                known.update(zip(new, reply["answers"], strict=True))
+                reply = self._ask(cell, unanswered)
             except NoMakers as refusal:
-                self._refusals[model] = refusal
-        if model in self._refusals:
-            raise self._refusals[model]
-        return self._names[model], [known[question] for question in questions]
+                remembered.refusal = refusal
+                raise
+            remembered.code_name = reply["name"]
+            remembered.answers.update(zip(unanswered, reply["answers"], strict=True))
+        return remembered.code_name, [remembered.answers[question] for question in questions]
 
     def _ask(self, cell: Cell, questions: Sequence[Question]) -> MakersAnswered:
-        """In the setup's environment, or if that lacks the code, in duelbench's own."""
+        """Ask in the setup's environment, and if no answer comes there, in duelbench's own."""
         for python in dict.fromkeys([python_of(cell.setup), sys.executable]):
             reply = self._reply_from(python, cell, questions)
-            if "status" not in reply:
+            has_failed = "status" in reply
+            if not has_failed:
                 return MakersAnswered(name=reply["name"], answers=reply["answers"])
         if reply.get("missing") == "package":
-            raise NoMakers(f"{reply['reason']}; {_INSTALL}", is_curable=True)
+            raise NoMakers(f"{reply['reason']}; {_INSTALL_CURE}", is_curable=True)
         raise NoMakers(reply["reason"], is_curable=reply["status"] != "unsupported")
 
     def _reply_from(self, python: str, cell: Cell, questions: Sequence[Question]) -> dict[str, Any]:
+        """Start a process, and return its reply, or the status and the reason of its failure."""
         job = Job.of(
             cell.workload, cell.setup, threads=threads_of(cell.setup), scratch=str(self._scratch)
         )

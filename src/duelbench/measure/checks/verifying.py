@@ -5,16 +5,16 @@ of their agreement. Only outside code can show it.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from duelbench.catalog.heads import HEADS
-from duelbench.catalog.media import MAIN_INPUTS
+from duelbench.catalog.heads import HEADS, HeadKind
+from duelbench.catalog.media import MAIN_INPUTS, TEXT
 from duelbench.core.cells import Cell
-from duelbench.core.inputs import Inputs, fingerprint_of
+from duelbench.core.inputs import Array, Inputs, fingerprint_of
 from duelbench.core.results import UNVERIFIED
 from duelbench.measure.checks import agreement
 from duelbench.measure.checks.makers import Makers, NoMakers, Question
@@ -30,17 +30,18 @@ _PADDING_CURE = "use batch=1 padding=longest"
 
 @dataclass(frozen=True)
 class Truth:
-    """What the outside code answers for a feed's sample."""
+    """What the makers' code answers for a feed's sample."""
 
-    name: str = UNVERIFIED
+    name: str = UNVERIFIED  # of that code
     answers: Sequence[MakersAnswer] = ()
     #: Why there are no answers, if there are none.
     lack: NoMakers | None = None
-    #: By the names of ``Readings``: how far its answers for cut rows are those for whole ones.
+    #: How far its answers for cut rows are those for whole ones, by the names of ``Readings``.
     of_the_cut: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def remark(self) -> str:
+        """What to tell the user if the answers were not verified. Otherwise it is empty."""
         return f"no outside code checked the answers: {self.lack.reason}" if self.lack else ""
 
 
@@ -49,93 +50,133 @@ class PaddingMismatch(Failure):
 
 
 def truth_for(cell: Cell, feed: Feed, makers: Makers, rows: int | None = None) -> Truth:
-    """Ask about the first ``rows`` of the sample, or all. The process has ended on return."""
+    """Ask the makers' code about the first ``rows`` of the feed's sample, or about all.
+
+    Its process has ended by the time this returns.
+    """
     assert feed.encoded
-    workload, kind, recut = cell.workload, HEADS[feed.encoded["head"]], feed.encoded["recut"]
-    if workload.task != "predict":
+    workload = cell.workload
+    if not workload.task_kind.predicts:
         return Truth(lack=NoMakers(f"there is such a check for task=predict, not {workload.task}"))
     if workload.weights != "pretrained":
         return Truth(lack=NoMakers("the weights are random"))
 
-    def questions(asked: Sequence[Sequence[str]], seq_len: int | None) -> list[Question]:
-        return [(tuple(row), seq_len) for row in asked]
-
-    sample = questions(feed.encoded["sample"][:rows], workload.seq_len)
-    cut, whole = questions(recut, workload.seq_len), questions(recut, None)
+    sample = _questions(feed.encoded["sample"][:rows], workload.seq_len)
+    cut = _questions(feed.encoded["recut"], workload.seq_len)
+    whole = _questions(feed.encoded["recut"], None)
     try:
         name, answers = makers.answers(cell, [*sample, *cut, *whole])
     except NoMakers as lack:
         return Truth(lack=lack)
-    if not recut:
+    if not cut:
         return Truth(name, answers)
-    others = [one["answer"] for one in answers[len(sample) :]]
-    found = agreement.agreement_of_printed(kind, others[: len(cut)], others[len(cut) :])
-    of_the_cut = {f"cut_{figure}": value for figure, value in found.items()}
-    return Truth(name, answers[: len(sample)], of_the_cut=of_the_cut)
+    first_cut = len(sample)
+    first_whole = first_cut + len(cut)
+    kind = HEADS[feed.encoded["head"]]
+    of_the_cut = _agreement_of_cut(kind, answers[first_cut:first_whole], answers[first_whole:])
+    return Truth(name, answers[:first_cut], of_the_cut=of_the_cut)
+
+
+def _questions(rows: Sequence[Sequence[str]], seq_len: int | None) -> list[Question]:
+    return [(tuple(row), seq_len) for row in rows]
+
+
+def _agreement_of_cut(
+    kind: HeadKind, for_cut_rows: Sequence[MakersAnswer], for_whole_rows: Sequence[MakersAnswer]
+) -> dict[str, Any]:
+    figures = agreement.agreement_of_printed(
+        kind,
+        [reply["answer"] for reply in for_cut_rows],
+        [reply["answer"] for reply in for_whole_rows],
+    )
+    return {f"cut_{name}": value for name, value in figures.items()}
 
 
 def verify(worker: Worker, feed: Feed, truth: Truth) -> None:
-    """Raise a ``mismatch`` that names its cause. ``worker`` is prepared, and in float32."""
+    """Raise a ``mismatch`` that names its cause, unless the worker gives the makers' answers.
+
+    ``worker`` is prepared, and in float32.
+    """
     assert feed.encoded
     if truth.lack:
         return
-    alone = Inputs.load(str(feed.files.sample_alone)).batches
+    single_row_batches = Inputs.load(str(feed.files.sample_alone)).batches
     # The sample may end with rows that the makers were not asked about.
-    compared = zip(feed.printed_by(worker), alone, truth.answers, strict=False)
-    for place, (ours, batch, theirs) in enumerate(compared):
-        name = next(name for name in MAIN_INPUTS if name in batch)
-        other_inputs = _input_difference(name, batch[name], theirs["inputs"])
-        other_answer = difference(ours, theirs["answer"], TOLERANCE)
+    compared = zip(feed.printed_by(worker), single_row_batches, truth.answers, strict=False)
+    for place, (answer, batch, expected) in enumerate(compared):
+        main_input = next(name for name in MAIN_INPUTS if name in batch)
+        is_text = MAIN_INPUTS[main_input] == TEXT
+        input_difference = _input_difference(batch[main_input], expected["inputs"], is_text)
+        answer_difference = difference(answer, expected["answer"], TOLERANCE)
         row = feed.name_of_sampled(place)
         # Other tokens are a fault even where the answer survives them.
-        if other_inputs and (other_answer or name == "input_ids"):
-            raise Failure("mismatch", f"{truth.name} prepares {row} otherwise: {other_inputs}")
-        if not other_answer:
+        if input_difference and (answer_difference or is_text):
+            raise Failure("mismatch", f"{truth.name} prepares {row} otherwise: {input_difference}")
+        if not answer_difference:
             continue
-        said = f"its answer for {row} is not that of {truth.name} ({other_answer})"
-        by_itself = worker.printed(feed.files.sample_alone, feed.encoded["classes"])[place]
-        if not difference(by_itself, theirs["answer"], TOLERANCE):
+        finding = f"its answer for {row} is not that of {truth.name} ({answer_difference})"
+        unpadded_answer = worker.printed(feed.files.sample_alone, feed.encoded["classes"])[place]
+        if not difference(unpadded_answer, expected["answer"], TOLERANCE):
             cause = "It is right alone, so padding changes this model's answers"
-            raise PaddingMismatch("mismatch", f"{said}. {cause}; {_PADDING_CURE}")
-        raise Failure("mismatch", f"{said}. The inputs are the same, so the model or head differs")
+            raise PaddingMismatch("mismatch", f"{finding}. {cause}; {_PADDING_CURE}")
+        cause = "The inputs are the same, so the model or head differs"
+        raise Failure("mismatch", f"{finding}. {cause}")
 
 
-def _input_difference(name: str, lines: Any, theirs: Sequence[Sequence[float]]) -> str | None:
-    """``lines`` are one row's windows, which the makers' code gives its model one by one."""
-    ours = [fingerprint_of(line) for line in lines]
-    if not theirs:  # it did not take the row
+def _input_difference(
+    lines: Array, expected: Sequence[Sequence[float]], is_text: bool
+) -> str | None:
+    """Say how a row's input differs from what the makers' code gave its model, or return None.
+
+    ``lines`` are the row's windows. That code gives them to its model one by one, and ``expected``
+    holds the fingerprint of each.
+    """
+    if not expected:  # it did not take the row
         return None
-    if name != "input_ids":
-        is_same = np.allclose(ours, theirs, atol=TOLERANCE)
+    windows = [fingerprint_of(line) for line in lines]
+    if not is_text:
+        is_same = np.allclose(windows, expected, atol=TOLERANCE)
         return None if is_same else "its processor makes other values of the file"
-    if len(ours) != len(theirs):
-        return f"it reads it in {len(theirs)} windows, and duelbench in {len(ours)}"
-    if len(ours[0]) != len(theirs[0]):
-        return f"it makes {len(theirs[0])} tokens of it, and duelbench {len(ours[0])}"
-    # The last of several windows is padded here, and not there.
-    is_same = all(own[: len(other)] == other for own, other in zip(ours, theirs, strict=True))
-    return None if is_same else "it makes other tokens of it"
+    if len(windows) != len(expected):
+        return f"it reads it in {len(expected)} windows, and duelbench in {len(windows)}"
+    if len(windows[0]) != len(expected[0]):
+        return f"it makes {len(expected[0])} tokens of it, and duelbench {len(windows[0])}"
+    for ids, expected_ids in zip(windows, expected, strict=True):
+        # duelbench pads the last of several windows, and the makers' code does not.
+        if ids[: len(expected_ids)] != expected_ids:
+            return "it makes other tokens of it"
+    return None
 
 
-def difference(ours: Any, theirs: Any, tolerance: float, name: str = "answer") -> str | None:
+def difference(answer: Any, expected: Any, tolerance: float, name: str = "answer") -> str | None:
     """Say how two answers differ, or return None. It never quotes them, as they may quote a row.
 
-    Only the fields of ``theirs`` count.
+    Only the fields of ``expected`` count. ``name`` is what the words call the compared value.
     """
-    if isinstance(theirs, dict):
-        own = ours if isinstance(ours, dict) else {}
-        found = (difference(own.get(key), value, tolerance, key) for key, value in theirs.items())
-        return next(filter(None, found), None)
-    if isinstance(theirs, list):
-        if not isinstance(ours, list) or len(ours) != len(theirs):
-            count = len(ours) if isinstance(ours, list) else 0
-            return f"{name} has a length of {count}, not {len(theirs)}"
-        if theirs and isinstance(theirs[0], float):
-            gap = math.dist(ours, theirs) / max(math.hypot(*theirs), 1e-30)
-            return None if gap <= tolerance else f"{name} is {gap:.1%} off"
-        found = (difference(a, b, tolerance, name) for a, b in zip(ours, theirs, strict=True))
-        return next(filter(None, found), None)
-    if isinstance(theirs, float) and isinstance(ours, float | int):
-        is_close = math.isclose(ours, theirs, rel_tol=tolerance, abs_tol=tolerance)
-        return None if is_close else f"{name} is {ours:.4g}, not {theirs:.4g}"
-    return None if ours == theirs else f"{name} differs"
+    if isinstance(expected, dict):
+        fields = answer if isinstance(answer, dict) else {}
+        return _first_of(
+            difference(fields.get(key), value, tolerance, key) for key, value in expected.items()
+        )
+    if isinstance(expected, list):
+        return _list_difference(answer, expected, tolerance, name)
+    if isinstance(expected, float) and isinstance(answer, float | int):
+        is_close = math.isclose(answer, expected, rel_tol=tolerance, abs_tol=tolerance)
+        return None if is_close else f"{name} is {answer:.4g}, not {expected:.4g}"
+    return None if answer == expected else f"{name} differs"
+
+
+def _list_difference(values: Any, expected: list[Any], tolerance: float, name: str) -> str | None:
+    if not isinstance(values, list) or len(values) != len(expected):
+        length = len(values) if isinstance(values, list) else 0
+        return f"{name} has a length of {length}, not {len(expected)}"
+    is_vector = bool(expected) and isinstance(expected[0], float)
+    if is_vector:
+        relative_error = math.dist(values, expected) / max(math.hypot(*expected), 1e-30)
+        return None if relative_error <= tolerance else f"{name} is {relative_error:.1%} off"
+    pairs = zip(values, expected, strict=True)
+    return _first_of(difference(value, wanted, tolerance, name) for value, wanted in pairs)
+
+
+def _first_of(differences: Iterable[str | None]) -> str | None:
+    return next((words for words in differences if words), None)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from duelbench.catalog import heads
+from duelbench.catalog.heads import Pairs
 from duelbench.portable.rows import SCORED
 from duelbench.portable.texts import (
     Padding,
@@ -18,52 +18,61 @@ from duelbench.portable.texts import (
 from duelbench.worker.backend import Array, Unsupported
 from duelbench.worker.checkpoint import Checkpoint
 
+#: So many of a row's words are masked if it brings no masks, as in BERT's pretraining.
 _MASKED_SHARE = 0.15
-#: The window in which transformers' pipeline reads a question and its context.
-_QUESTION_WINDOW = 384
 #: A tokeniser without a limit names a number far above this.
-_NO_LIMIT = 10**9
-#: A row of so many characters takes a tokeniser a good part of a second, and each is tokenised
-#: several times. Rows that stay as long when their unread ends are dropped have a limit together.
-_HUGE_ROW, _MOST_IN_HUGE_ROWS = 100_000, 5_000_000
+_NO_LIMIT_TOKENS = 10**9
+#: A row of this size takes a tokeniser a good part of a second, and is tokenised several times.
+_HUGE_ROW_CHARACTERS = 100_000
+#: The limit for all rows together that are still huge when their unread ends are dropped.
+_MOST_CHARACTERS_IN_HUGE_ROWS = 5_000_000
 
 
 def own_limit(checkpoint: Checkpoint, new_tokens: int | None = None) -> int | None:
     """Return the most tokens that the model's makers let a row keep, or None for any number."""
-    stated = checkpoint.head.token_limit or checkpoint.tokenizer.model_max_length
-    limits = [stated, checkpoint.architecture().longest]
-    if checkpoint.head.kind is heads.QUESTIONS:
-        limits.append(_QUESTION_WINDOW)
-    limit = min((int(one) for one in limits if one and one < _NO_LIMIT), default=None)
-    if limit and new_tokens and checkpoint.kind == "decoder":
-        return limit - new_tokens
-    return limit
+    head = checkpoint.head
+    limits = [
+        head.token_limit or checkpoint.tokenizer.model_max_length,
+        checkpoint.architecture().longest,
+        head.kind.window_tokens,
+    ]
+    true_limits = [int(limit) for limit in limits if limit and limit < _NO_LIMIT_TOKENS]
+    if not true_limits:
+        return None
+    if new_tokens and checkpoint.kind == "decoder":  # whose new tokens follow the row's
+        return min(true_limits) - new_tokens
+    return min(true_limits)
 
 
 def padding_of(checkpoint: Checkpoint) -> Padding:
-    tokenizer, of_the_model = checkpoint.tokenizer, checkpoint.architecture().pad_id
-    wanted = [tokenizer.pad_token_id, of_the_model, tokenizer.eos_token_id, 0]
+    """Return with which token, and on which side, the model's rows are padded."""
+    tokenizer = checkpoint.tokenizer
+    config_pad_id = checkpoint.architecture().pad_id
+    preferred_ids = [tokenizer.pad_token_id, config_pad_id, tokenizer.eos_token_id, 0]
     if checkpoint.finds_last_token_by_pad_id:
-        wanted.insert(0, of_the_model)
-    token_id = next(one for one in wanted if one is not None)
-    return Padding(token_id, checkpoint.pads_on_the_left)
+        preferred_ids.insert(0, config_pad_id)
+    pad_id = next(token_id for token_id in preferred_ids if token_id is not None)
+    return Padding(pad_id, checkpoint.pads_on_the_left)
 
 
 def with_a_mask(checkpoint: Checkpoint, row: Sequence[str]) -> list[str]:
-    """Give a model of masked words something to fill in, where the text has no mask."""
-    if checkpoint.head.kind is heads.MASKED_WORDS:
-        mask = checkpoint.tokenizer.mask_token
-        return [text if mask in text else f"{mask} {text}" for text in row]
-    return list(row)
+    """Give a head that fills in masks something to fill in, where the text has no mask."""
+    if not checkpoint.head.kind.fills_masks:
+        return list(row)
+    mask = checkpoint.tokenizer.mask_token
+    return [text if mask in text else f"{mask} {text}" for text in row]
 
 
-def as_far_as_read(checkpoint: Checkpoint, row: Sequence[str], limit: int | None) -> list[str]:
-    """Return the row without what a cut at ``limit`` leaves unread. A context is never cut."""
-    is_cut = checkpoint.head.kind is not heads.QUESTIONS
-    return without_unread_ends(checkpoint.tokenizer, row, limit if is_cut else None)
+def _as_far_as_read(checkpoint: Checkpoint, row: Sequence[str], limit: int | None) -> list[str]:
+    """Return the row without what a cut at ``limit`` leaves unread."""
+    if checkpoint.head.kind.reads_in_windows:  # and so reads all of it
+        return list(row)
+    return without_unread_ends(checkpoint.tokenizer, row, limit)
 
 
 class Texts:
+    """The user's rows of text. A row's *place* is its index among them."""
+
     def __init__(
         self,
         checkpoint: Checkpoint,
@@ -71,117 +80,154 @@ class Texts:
         seq_len: int | None,
         new_tokens: int | None,
     ) -> None:
-        """Without ``seq_len``, rows are cut only at the model's own limit."""
-        self._checkpoint, self._kind, self._rows = checkpoint, checkpoint.head.kind, rows
+        """Tokenise each row to measure it. Without ``seq_len``, only the model's limit cuts it."""
+        self._checkpoint = checkpoint
+        self._head_kind = checkpoint.head.kind
+        self._rows = rows
         self._prompt = checkpoint.head.prompt_for(checkpoint.job.prompt)
-        self._padding, self.classes = padding_of(checkpoint), checkpoint.classes
-        own = own_limit(checkpoint, new_tokens)
-        self.limit = own if seq_len is None else seq_len
-        self._check(is_pair=len(rows[0]) == 2)
-        self._check_size()
-        self.lengths: list[int] = []  # of each row's longest window
-        self._tokens: list[int] = []  # in all its windows
-        #: The places of the rows that ``seq_len`` makes other than the model's own limit would.
+        self._padding = padding_of(checkpoint)
+        self._seq_len = seq_len
+        self._own_limit = own_limit(checkpoint, new_tokens)
+        self._limit = self._own_limit if seq_len is None else seq_len
+        self._refuse_what_the_head_cannot_take(is_pair=len(rows[0]) == 2)
+        self._refuse_huge_rows()
+
+        self.classes = checkpoint.classes
+        #: For each row, the tokens in its longest window.
+        self.lengths: list[int] = []
+        #: The places of the rows that ``seq_len`` cuts otherwise than the model's own limit would.
         self.recut: list[int] = []
-        self._cut = self._windowed = 0
+        self._token_counts: list[int] = []  # for each row, in all its windows
+        self._cut_rows = 0
+        self._windowed_rows = 0
         for place in range(len(rows)):
-            row = self._tokenised(place)
-            self.lengths.append(row.length)
-            self._tokens.append(sum(len(window["input_ids"]) for window in row.windows))
-            self._cut += row.is_cut
-            self._windowed += len(row.windows) > 1
-            if seq_len and seq_len != own and row.whole_length > min(seq_len, own or seq_len):
-                self.recut.append(place)
+            self._measure(place)
         self.longest = seq_len or max(self.lengths)
-        self.has_one_line_for_each_row = not self._windowed
-        self.notes = self._notes(seq_len, own)
-        self._farthest = max(own, seq_len or 0) if own else None
+        self.has_one_line_for_each_row = not self._windowed_rows
+        self.notes = self._notes()
+
+    def preprocess(self, places: Sequence[int], least_length: int) -> dict[str, Array]:
+        """Tokenise and pad these rows, as a deployment does for each batch."""
+        padding = self._padding._replace(least_length=least_length)
+        return batch_of_texts([self._tokenise(place) for place in places], padding)
+
+    def batch(self, places: Sequence[int], least_length: int) -> dict[str, Array]:
+        """Return these rows as the batch that every setup is given."""
+        batch = self.preprocess(places, least_length)
+        if self._head_kind.fills_masks:
+            for line, place in enumerate(places):
+                if not batch[SCORED][line].any():
+                    self._mask_some_words(batch["input_ids"][line], batch[SCORED][line], place)
+        return batch
+
+    def readings(self, places: Sequence[int], batches: Sequence[Any]) -> dict[str, float]:
+        """Return figures by the names of ``Readings``, given the timed rows and their batches."""
+        tokens = sum(self._token_counts[place] for place in places)
+        positions = sum(batch["input_ids"].size for batch in batches)
+        readings = {
+            "timed_tokens": tokens,
+            "padding_share": 1 - tokens / positions,
+            "cut_rows": self._cut_rows,
+        }
+        if self.recut:
+            readings["recut_rows"] = len(self.recut)
+        return readings
 
     def recut_row(self, place: int) -> list[str]:
         """Return as much of the row as is read with ``seq_len`` or without it."""
+        higher_limit = max(self._own_limit, self._seq_len or 0) if self._own_limit else None
         row = with_a_mask(self._checkpoint, self._rows[place])
-        return as_far_as_read(self._checkpoint, row, self._farthest)
+        return _as_far_as_read(self._checkpoint, row, higher_limit)
 
-    def _check(self, is_pair: bool) -> None:
-        kind, tokenizer = self._kind, self._checkpoint.tokenizer
-        if is_pair and kind.pairs is heads.Pairs.NEVER:
+    def _refuse_what_the_head_cannot_take(self, is_pair: bool) -> None:
+        kind = self._head_kind
+        tokenizer = self._checkpoint.tokenizer
+        if is_pair and kind.pairs is Pairs.NEVER:
             raise Unsupported(f"this {kind.name} takes one text, not a pair; name one in columns")
-        if not is_pair and kind.pairs is heads.Pairs.REQUIRED:
-            raise Unsupported(f"{kind.name} takes a pair; add columns=[QUESTION,CONTEXT]")
-        if kind is heads.QUESTIONS and not tokenizer.is_fast:
+        if not is_pair and kind.pairs is Pairs.REQUIRED:
+            columns = ",".join(kind.pair_names).upper()
+            raise Unsupported(f"{kind.name} takes a pair; add columns=[{columns}]")
+        if kind.needs_token_offsets and not tokenizer.is_fast:
             raise Unsupported("its tokeniser is written in Python, and cannot place an answer")
-        if kind is heads.TAGGER and self._prompt:
-            raise Unsupported("a token classifier would tag the prompt too; leave prompt out")
-        marks = tokenizer.num_special_tokens_to_add(is_pair)
-        if self.limit is not None and self.limit <= marks:
+        if self._prompt and not kind.takes_prompt:
+            raise Unsupported(f"{kind.why_no_prompt}; leave prompt out")
+        special_tokens = tokenizer.num_special_tokens_to_add(is_pair)
+        if self._limit is not None and self._limit <= special_tokens:
             raise Unsupported(
-                f"a limit of {self.limit} tokens leaves no room beside {marks} special tokens; "
-                "raise seq_len, or lower new_tokens"
+                f"a limit of {self._limit} tokens leaves no room beside {special_tokens} special "
+                "tokens; raise seq_len, or lower new_tokens"
             )
 
-    def _check_size(self) -> None:
-        characters = 0
+    def _refuse_huge_rows(self) -> None:
+        characters_in_huge_rows = 0
         for row in self._rows:
-            if sum(map(len, row)) > _HUGE_ROW:
-                size = sum(map(len, as_far_as_read(self._checkpoint, row, self.limit)))
-                characters += size if size > _HUGE_ROW else 0
-            if characters > _MOST_IN_HUGE_ROWS:
+            if sum(map(len, row)) <= _HUGE_ROW_CHARACTERS:
+                continue
+            read_characters = sum(map(len, _as_far_as_read(self._checkpoint, row, self._limit)))
+            if read_characters > _HUGE_ROW_CHARACTERS:
+                characters_in_huge_rows += read_characters
+            if characters_in_huge_rows > _MOST_CHARACTERS_IN_HUGE_ROWS:
                 raise Unsupported(
-                    f"rows of over {_HUGE_ROW:,} characters have to be tokenised whole here, and "
-                    f"may have {_MOST_IN_HUGE_ROWS:,} together; split them, or give fewer"
+                    f"rows of over {_HUGE_ROW_CHARACTERS:,} characters have to be tokenised whole "
+                    f"here, and may have {_MOST_CHARACTERS_IN_HUGE_ROWS:,} together; split them, "
+                    "or give fewer"
                 )
 
-    def _notes(self, seq_len: int | None, own: int | None) -> list[str]:
-        limit = f"seq_len={seq_len}" if seq_len else f"the model's limit of {own} tokens"
-        rows, notes = f"{len(self._rows):,} rows", []
-        if self._cut:
-            notes.append(f"{limit} cut {self._cut:,} of {rows}")
-        if self._windowed:
-            notes.append(f"{self._windowed:,} of {rows} are read in windows of {self.limit} tokens")
-        if seq_len and own and seq_len > own and self.recut:
-            notes.append(f"{limit} lets {len(self.recut):,} of {rows} pass the model's own {own}")
+    def _measure(self, place: int) -> None:
+        row = self._tokenise(place)
+        self.lengths.append(row.length)
+        self._token_counts.append(sum(len(window["input_ids"]) for window in row.windows))
+        if row.is_cut:
+            self._cut_rows += 1
+        if len(row.windows) > 1:
+            self._windowed_rows += 1
+        if self._is_recut(row):
+            self.recut.append(place)
+
+    def _is_recut(self, row: Tokenised) -> bool:
+        """Return whether ``seq_len`` is not the model's limit, and the row passes the lower one."""
+        if not self._seq_len or self._seq_len == self._own_limit:
+            return False
+        return row.whole_length > min(self._seq_len, self._own_limit or self._seq_len)
+
+    def _notes(self) -> list[str]:
+        seq_len, model_limit = self._seq_len, self._own_limit
+        limit = f"seq_len={seq_len}" if seq_len else f"the model's limit of {model_limit} tokens"
+        of_all_rows = f"of {len(self._rows):,} rows"
+        notes = []
+        if self._cut_rows:
+            notes.append(f"{limit} cut {self._cut_rows:,} {of_all_rows}")
+        if self._windowed_rows:
+            notes.append(
+                f"{self._windowed_rows:,} {of_all_rows} are read in windows of {self._limit} tokens"
+            )
+        if seq_len and model_limit and seq_len > model_limit and self.recut:
+            notes.append(
+                f"{limit} lets {len(self.recut):,} {of_all_rows} pass the model's own {model_limit}"
+            )
         return notes
 
-    def _tokenised(self, place: int) -> Tokenised:
-        head, tokenizer = self._checkpoint.head, self._checkpoint.tokenizer
-        texts = with_prompt(self._rows[place], self._prompt, head.lowers)
-        if self._kind is heads.GENERATION:
-            return tokenise_plainly(tokenizer, texts, self.limit, return_token_type_ids=False)
-        tokenise = self._kind.code.tokenise if self._kind.is_per_token else tokenise_plainly
+    def _tokenise(self, place: int) -> Tokenised:
+        tokenizer = self._checkpoint.tokenizer
+        texts = with_prompt(self._rows[place], self._prompt, self._checkpoint.head.lowers)
+        if self._checkpoint.job.task_kind.generates:
+            return tokenise_plainly(tokenizer, texts, self._limit, return_token_type_ids=False)
+        kind = self._head_kind
+        tokenise = kind.code.tokenise if kind.is_per_token else tokenise_plainly
         try:
-            tokenised: Tokenised = tokenise(tokenizer, texts, self.limit)
+            tokenised: Tokenised = tokenise(tokenizer, texts, self._limit)
         except ValueError as error:
             raise Unsupported(f"a row cannot be read: {error}") from None
         return tokenised
 
-    def preprocess(self, places: Sequence[int], least_length: int) -> dict[str, Array]:
-        """What a deployment does for each batch."""
-        padding = self._padding._replace(least_length=least_length)
-        return batch_of_texts([self._tokenised(place) for place in places], padding)
-
-    def batch(self, places: Sequence[int], least_length: int) -> dict[str, Array]:
-        batch = self.preprocess(places, least_length)
-        if self._kind is heads.MASKED_WORDS:
-            for line, place in enumerate(places):
-                if not batch[SCORED][line].any():
-                    self._mask(batch["input_ids"][line], batch[SCORED][line], place)
-        return batch
-
-    def _mask(self, ids: Array, scored: Array, place: int) -> None:
-        """Mask some words of a row that brings no masks of its own, alike in any batch."""
-        tokenizer, own_ids = self._checkpoint.tokenizer, ids[: self.lengths[place]]
-        marks = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
-        words = np.flatnonzero(~np.isin(own_ids, list(marks)))
-        order = np.random.default_rng([self._checkpoint.job.seed, place]).permutation(words)
-        chosen = order[: max(1, round(_MASKED_SHARE * len(words)))]
-        ids[chosen], scored[chosen] = tokenizer.mask_token_id, True
-
-    def readings(self, places: Sequence[int], batches: Sequence[Any]) -> dict[str, float]:
-        tokens = sum(self._tokens[place] for place in places)
-        positions = sum(batch["input_ids"].size for batch in batches)
-        found = {
-            "timed_tokens": tokens,
-            "padding_share": 1 - tokens / positions,
-            "cut_rows": self._cut,
-        }
-        return found | ({"recut_rows": len(self.recut)} if self.recut else {})
+    def _mask_some_words(self, ids: Array, scored: Array, place: int) -> None:
+        """Mask words in the line of a row that brings no masks, the same words in any batch."""
+        tokenizer = self._checkpoint.tokenizer
+        unpadded_ids = ids[: self.lengths[place]]
+        mark_ids = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+        word_positions = np.flatnonzero(~np.isin(unpadded_ids, list(mark_ids)))
+        generator = np.random.default_rng([self._checkpoint.job.seed, place])
+        count = max(1, round(_MASKED_SHARE * len(word_positions)))
+        masked_positions = generator.permutation(word_positions)[:count]
+        ids[masked_positions] = tokenizer.mask_token_id
+        scored[masked_positions] = True

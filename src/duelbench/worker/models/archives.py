@@ -14,24 +14,31 @@ from duelbench.worker.process.helpers import with_pytorch
 #: Each tensor's archive and its key there, under today's name for it.
 Stored = dict[str, tuple[Any, str]]
 
+#: Parts of weights' names in older checkpoints, each with what PyTorch calls it today.
 _RENAMED = {
-    ".gamma": ".weight", ".beta": ".bias",
-    ".moving_mean": ".running_mean", ".moving_variance": ".running_var",
+    ".gamma": ".weight",
+    ".beta": ".bias",
+    ".moving_mean": ".running_mean",
+    ".moving_variance": ".running_var",
     ".weight_g": ".parametrizations.weight.original0",
     ".weight_v": ".parametrizations.weight.original1",
-}  # fmt: skip
+}
 
 
 def fetch(checkpoint: Checkpoint) -> list[Path]:
-    """As safetensors. Random weights have no files."""
+    """Return the files of the checkpoint's weights as safetensors. Random weights have none."""
     if checkpoint.job.weights == "random":
         return []
     return [as_safetensors(file, checkpoint.job) for file in checkpoint.weight_files()]
 
 
 def as_safetensors(file: Path, job: Job) -> Path:
-    """A ``.bin`` is a pickle that only PyTorch reads, so another process converts it."""
-    if (converted := safetensors_of(file, job)) != file:
+    """Return a safetensors file with the weights of this one.
+
+    A ``.bin`` is a pickle that only PyTorch reads, so another process converts it.
+    """
+    converted = safetensors_of(file, job)
+    if converted != file:
         with_pytorch("convert.to_safetensors", job, str(file), str(converted))
     return converted
 
@@ -44,7 +51,7 @@ def safetensors_of(file: Path, job: Job) -> Path:
 
 
 def present_name(name: str, prefix: str) -> str:
-    """As today's PyTorch has it, less the base model's prefix."""
+    """Return the name that today's PyTorch has for a weight, less the base model's prefix."""
     for old, new in _RENAMED.items():
         name = name.replace(old, new)
     return name.removeprefix(prefix)
@@ -52,6 +59,7 @@ def present_name(name: str, prefix: str) -> str:
 
 @contextlib.contextmanager
 def opened(files: list[Path], prefix: str) -> Iterator[Stored]:
+    """Open safetensors files, and yield where each of their tensors lies. None is read yet."""
     with contextlib.ExitStack() as stack:
         stored = {}
         for file in files:

@@ -8,50 +8,79 @@ import contextlib
 import functools
 import traceback
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import transformers
 
 from duelbench.catalog.media import MAIN_INPUTS
 from duelbench.core.inputs import fingerprint_of
+from duelbench.protocol.failures import first_line_of
 from duelbench.protocol.job import Job
 from duelbench.protocol.replies import MakersAnswer, MakersAnswered
 from duelbench.worker.backend import Unavailable, Unsupported
 from duelbench.worker.backends.pytorch import quirks
 from duelbench.worker.checkpoint import Checkpoint
-from duelbench.worker.models import makers_loaders
-from duelbench.worker.models.makers_loaders import Row
+from duelbench.worker.models.makers_loaders import LOADERS, MakersCode, Row
+
+#: A row, with the ``seq_len`` to cut it at, or None for the makers' own limit.
+Question = tuple[Row, int | None]
+
+_MOST_QUOTED_CHARACTERS = 200
 
 
-def answers_of(job: Job, questions: Sequence[tuple[Row, int | None]]) -> MakersAnswered:
-    """Each question is a row, with the ``seq_len`` to cut it at or None for the makers' own."""
+class _ModelCall(NamedTuple):
+    main_input: Any
+    outputs: Any
+
+
+def answers_of(job: Job, questions: Sequence[Question]) -> MakersAnswered:
+    """Load the makers' code for the job's model, and return its answer to each question."""
     checkpoint = Checkpoint(job)
     if not checkpoint.quantization:
         quirks.import_without_torchao()
     transformers.logging.set_verbosity_error()
+    load = LOADERS[checkpoint.head.kind]
     with _explaining_failures(checkpoint, quotes_error=True):
-        outside = getattr(makers_loaders, checkpoint.head.kind.makers)(checkpoint)
-    with _explaining_failures(checkpoint, quotes_error=False):  # since that may quote a row
-        calls, answers = _watch(outside.model), list[MakersAnswer]()
-        # A tokeniser may name no limit, and users then have to give the model's.
-        usual = outside.tokenizer and outside.tokenizer.model_max_length
-        usual = usual and min(usual, checkpoint.architecture().longest or usual)
-        for row, seq_len in questions:
-            if usual:
-                outside.tokenizer.model_max_length = seq_len or usual
-            calls.clear()
-            answer = outside.answer(row, seq_len)
-            if "logit" in checkpoint.head.kind.prints:
-                answer["logit"] = calls[-1][1].logits.item()
-            inputs = [fingerprint_of(given.numpy()) for given, _ in calls]
-            answers.append({"answer": answer, "inputs": inputs})
-    return {"name": outside.name, "answers": answers}
+        code = load(checkpoint)
+    # An error in answering may quote a row, which no reason may hold.
+    with _explaining_failures(checkpoint, quotes_error=False):
+        return {"name": code.name, "answers": _ask(code, checkpoint, questions)}
+
+
+def _ask(
+    code: MakersCode, checkpoint: Checkpoint, questions: Sequence[Question]
+) -> list[MakersAnswer]:
+    calls = _record_calls(code.model)
+    usual_limit = _usual_token_limit(code, checkpoint)
+    answers: list[MakersAnswer] = []
+    for row, seq_len in questions:
+        if usual_limit:
+            code.tokenizer.model_max_length = seq_len or usual_limit
+        calls.clear()
+        answer = code.answer(row, seq_len)
+        if code.read_outputs:
+            answer |= code.read_outputs(calls[-1].outputs)
+        inputs = [fingerprint_of(call.main_input.numpy()) for call in calls]
+        answers.append({"answer": answer, "inputs": inputs})
+    return answers
+
+
+def _usual_token_limit(code: MakersCode, checkpoint: Checkpoint) -> int | None:
+    """Return where users cut a text, or None for images and audio.
+
+    A tokeniser may name no true limit, and users then have to give the model's.
+    """
+    if not (code.tokenizer and code.tokenizer.model_max_length):
+        return None
+    tokenizer_limit: int = code.tokenizer.model_max_length
+    return min(tokenizer_limit, checkpoint.architecture().longest or tokenizer_limit)
 
 
 @contextlib.contextmanager
 def _explaining_failures(checkpoint: Checkpoint, quotes_error: bool) -> Iterator[None]:
-    """A pipeline that cannot run a checkpoint is not what its users run, so it is ``Unsupported``.
+    """Turn a failure of the makers' code into ``Unsupported`` or ``Unavailable``.
 
+    A pipeline that cannot run a checkpoint is not what its users run, so that is ``Unsupported``.
     sentence-transformers is what they run. If it fails, the checkpoint may well have a setting of
     a later release, which duelbench would miss too. That is ``Unavailable``.
     """
@@ -60,26 +89,27 @@ def _explaining_failures(checkpoint: Checkpoint, quotes_error: bool) -> Iterator
     except (ModuleNotFoundError, MemoryError, Unsupported):
         raise
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        cause = f"{type(error).__name__} in {place.name}"
+        innermost_frame = traceback.extract_tb(error.__traceback__)[-1]
+        cause = f"{type(error).__name__} in {innermost_frame.name}"
         if quotes_error:
-            cause += ": " + str(error).strip().partition("\n")[0][:200]
-        if checkpoint.head.poolings or checkpoint.head.is_cross_encoder:
+            cause += ": " + first_line_of(error)[:_MOST_QUOTED_CHARACTERS]
+        if checkpoint.head.is_from_sentence_transformers:
             cure = "install the release that saved it"
             raise Unavailable(f"sentence-transformers fails on it ({cause}); {cure}") from None
         raise Unsupported(f"transformers' pipeline fails on it ({cause})") from None
 
 
-def _watch(model: Any) -> list[tuple[Any, Any]]:
-    """Return a list that gets the main input and the outputs of each call of the model."""
-    calls, forward = [], model.forward
+def _record_calls(model: Any) -> list[_ModelCall]:
+    """Return a list to which each later call of the model is added."""
+    calls = []
+    forward = model.forward
 
     @functools.wraps(forward)
-    def watched(*given: Any, **named: Any) -> Any:
-        outputs = forward(*given, **named)
-        main_inputs = [*given, *(named[name] for name in MAIN_INPUTS if name in named)]
-        calls.append((main_inputs[0], outputs))
+    def recording_forward(*positional: Any, **named: Any) -> Any:
+        outputs = forward(*positional, **named)
+        main_inputs = [*positional, *(named[name] for name in MAIN_INPUTS if name in named)]
+        calls.append(_ModelCall(main_inputs[0], outputs))
         return outputs
 
-    model.forward = watched
+    model.forward = recording_forward
     return calls

@@ -1,36 +1,57 @@
-"""Load the code that each head's users run today."""
+"""For each head, load the code that its users run today: a pipeline, or sentence-transformers.
+
+Nothing here may use the tokenising or decoding of ``duelbench.portable``, which it is there to
+check.
+"""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 import transformers
 
-from duelbench.catalog.media import AUDIO, IMAGES
+from duelbench.catalog import heads
+from duelbench.catalog.heads import HeadKind
+from duelbench.catalog.media import AUDIO, IMAGES, TEXT
 from duelbench.worker.backend import Unsupported
 from duelbench.worker.checkpoint import Checkpoint
 
 #: A text, a pair of texts, or the path of a file.
 Row = Sequence[str]
-#: With those fields of ``predict.py``'s answer that the outside code has too.
+#: Those fields of ``predict.py``'s answer that the makers' code has too.
 Answer = dict[str, Any]
+#: Answers one row, given the ``seq_len`` that was typed. The tokeniser already cuts there.
+AnswerFunction = Callable[[Row, int | None], Answer]
+
+_CLASSIFICATION_PIPELINES = {
+    TEXT: "text-classification",
+    IMAGES: "image-classification",
+    AUDIO: "audio-classification",
+}
 
 
 @dataclass(frozen=True)
-class Outside:
+class MakersCode:
+    """A checkpoint, loaded as its users load it."""
+
     name: str  # the value of the tag ``verified_against``
     model: Any  # transformers' model within it
     tokenizer: Any  # None for images and audio
-    #: Gets a row, and the ``seq_len`` that was typed.
-    answer: Callable[[Row, int | None], Answer]
+    answer: AnswerFunction
+    #: Returns the fields of an answer that the code does not show, given its model's outputs.
+    read_outputs: Callable[[Any], Answer] | None = None
 
 
-def _pipeline(checkpoint: Checkpoint, task: str) -> Any:
-    if task not in transformers.pipelines.get_supported_tasks():
-        raise Unsupported(f"transformers {transformers.__version__} has no {task} pipeline")
+# What the loaders share
+
+
+def _load_pipeline(checkpoint: Checkpoint, pipeline_name: str) -> Any:
+    if pipeline_name not in transformers.pipelines.get_supported_tasks():
+        version = transformers.__version__
+        raise Unsupported(f"transformers {version} has no {pipeline_name} pipeline")
     return transformers.pipeline(
-        task,
+        pipeline_name,
         checkpoint.job.source,
         revision=checkpoint.files.revision,
         trust_remote_code=checkpoint.job.trust_remote_code,
@@ -39,152 +60,193 @@ def _pipeline(checkpoint: Checkpoint, task: str) -> Any:
     )
 
 
-def _through(pipeline: Any, answer: Callable[[Row, int | None], Answer]) -> Outside:
+def _pipeline_code(pipeline: Any, answer: AnswerFunction) -> MakersCode:
     takes_text = pipeline.model.main_input_name == "input_ids"
     tokenizer = pipeline.tokenizer if takes_text else None
-    return Outside(f'pipeline("{pipeline.task}")', pipeline.model, tokenizer, answer)
+    return MakersCode(f'pipeline("{pipeline.task}")', pipeline.model, tokenizer, answer)
 
 
-def _prompted(checkpoint: Checkpoint, text: str) -> str:
-    """A pipeline knows no prompts, so its user puts one before the text."""
+def _with_prompt(checkpoint: Checkpoint, text: str) -> str:
+    """Put the prompt before a text, as a user has to for a pipeline, which knows no prompts."""
     return checkpoint.head.prompt_for(checkpoint.job.prompt) + text
 
 
-def _heard(pipeline: Any, row: Row) -> Any:
-    """The pipeline itself would need ffmpeg to read a file."""
+def _waveform_of(row: Row, pipeline: Any) -> Any:
+    """Read a row's clip. The pipeline itself would need ffmpeg for that."""
     from duelbench.portable.clips import read_clip
 
     return read_clip(row[0], pipeline.feature_extractor.sampling_rate)
 
 
-def _classifying(
-    checkpoint: Checkpoint, shaped: Callable[[list[Answer]], Answer], **options: Any
-) -> Outside:
-    """``shaped`` gets every label with its score, the best first."""
-    medium = {IMAGES: "image", AUDIO: "audio"}.get(checkpoint.medium, "text")
-    pipeline = _pipeline(checkpoint, f"{medium}-classification")
-    options["top_k"] = pipeline.model.config.num_labels
+def _load_classification(
+    checkpoint: Checkpoint,
+    answer_from: Callable[[list[Answer]], Answer],
+    audio_activation: str | None = None,
+) -> MakersCode:
+    """Load the classification pipeline of the checkpoint's medium.
+
+    ``answer_from`` gets every label with its score, the best first. The pipeline for audio applies
+    a softmax whatever the config says, unless it is given ``audio_activation``.
+    """
+    medium = checkpoint.medium
+    pipeline = _load_pipeline(checkpoint, _CLASSIFICATION_PIPELINES[medium])
+    options = {"top_k": pipeline.model.config.num_labels}
+    if medium == AUDIO and audio_activation:
+        options["function_to_apply"] = audio_activation
 
     def answer(row: Row, _seq_len: int | None) -> Answer:
-        if medium == "image":
-            return shaped(pipeline(row[0], **options))
-        if medium == "audio":
-            return shaped(pipeline(_heard(pipeline, row), **options))
-        texts = {"text": _prompted(checkpoint, row[0]), "text_pair": row[1] if row[1:] else None}
-        return shaped(pipeline(texts, truncation=True, **options))
+        if medium == IMAGES:
+            return answer_from(pipeline(row[0], **options))
+        if medium == AUDIO:
+            return answer_from(pipeline(_waveform_of(row, pipeline), **options))
+        second_text = row[1] if len(row) > 1 else None
+        texts = {"text": _with_prompt(checkpoint, row[0]), "text_pair": second_text}
+        return answer_from(pipeline(texts, truncation=True, **options))
 
-    return _through(pipeline, answer)
+    return _pipeline_code(pipeline, answer)
 
 
-def _sentence_model(checkpoint: Checkpoint, class_name: str) -> tuple[Any, dict[str, str]]:
-    """Also the arguments that choose the prompt. Without any, it takes its own default."""
+def _best_label(scored_labels: list[Answer]) -> Answer:
+    return scored_labels[0]
+
+
+def _load_sentence_model(checkpoint: Checkpoint, class_name: str) -> Any:
     import sentence_transformers
 
-    job = checkpoint.job
-    model = getattr(sentence_transformers, class_name)(
-        job.source,
+    return getattr(sentence_transformers, class_name)(
+        checkpoint.job.source,
         revision=checkpoint.files.revision,
-        trust_remote_code=job.trust_remote_code,
+        trust_remote_code=checkpoint.job.trust_remote_code,
         device="cpu",
         model_kwargs={"dtype": torch.float32},
     ).float()
-    if job.prompt is None:
-        return model, {}
-    return model, {"prompt_name" if job.prompt in model.prompts else "prompt": job.prompt}
 
 
-# The functions below are named in ``catalog/heads.py``.
+def _prompt_arguments(checkpoint: Checkpoint, sentence_model: Any) -> dict[str, str]:
+    """Return the arguments that choose the prompt. Without any, the model takes its default."""
+    prompt = checkpoint.job.prompt
+    if prompt is None:
+        return {}
+    return {"prompt_name": prompt} if prompt in sentence_model.prompts else {"prompt": prompt}
 
 
-def classifier(checkpoint: Checkpoint) -> Outside:
-    return _classifying(checkpoint, lambda scored: scored[0])
+# The loaders
 
 
-def multi_label(checkpoint: Checkpoint) -> Outside:
-    def above_one_half(scored: list[Answer]) -> Answer:
-        chosen = [one for one in scored if one["score"] > 0.5]
-        chosen.sort(key=lambda one: checkpoint.classes.index(one["label"]))
-        return {"labels": [o["label"] for o in chosen], "scores": [o["score"] for o in chosen]}
-
-    # The pipeline for audio applies a softmax unless it is told otherwise.
-    told = {"function_to_apply": "sigmoid"} if checkpoint.medium == AUDIO else {}
-    return _classifying(checkpoint, above_one_half, **told)
+def _load_classifier(checkpoint: Checkpoint) -> MakersCode:
+    return _load_classification(checkpoint, _best_label)
 
 
-def scorer(checkpoint: Checkpoint) -> Outside:
-    if not checkpoint.head.is_cross_encoder:
-        is_audio = checkpoint.medium == AUDIO
-        told = {"function_to_apply": checkpoint.head.activation} if is_audio else {}
-        return _classifying(checkpoint, lambda scored: scored[0], **told)
-    model, prompt = _sentence_model(checkpoint, "CrossEncoder")
+def _load_multi_label(checkpoint: Checkpoint) -> MakersCode:
+    def labels_above_one_half(scored_labels: list[Answer]) -> Answer:
+        chosen = [scored for scored in scored_labels if scored["score"] > 0.5]
+        chosen.sort(key=lambda scored: checkpoint.classes.index(scored["label"]))
+        return {
+            "labels": [scored["label"] for scored in chosen],
+            "scores": [scored["score"] for scored in chosen],
+        }
+
+    return _load_classification(checkpoint, labels_above_one_half, audio_activation="sigmoid")
+
+
+def _load_scorer(checkpoint: Checkpoint) -> MakersCode:
+    head = checkpoint.head
+    if head.is_cross_encoder:
+        code = _load_cross_encoder(checkpoint)
+    else:
+        code = _load_classification(checkpoint, _best_label, audio_activation=head.activation)
+    return replace(code, read_outputs=lambda outputs: {"logit": outputs.logits.item()})
+
+
+def _load_cross_encoder(checkpoint: Checkpoint) -> MakersCode:
+    model = _load_sentence_model(checkpoint, "CrossEncoder")
+    prompt_arguments = _prompt_arguments(checkpoint, model)
 
     def answer(row: Row, _seq_len: int | None) -> Answer:
         if len(row) < 2:
             raise Unsupported("CrossEncoder.predict takes only pairs")
-        return {"score": float(model.predict([tuple(row)], **prompt)[0])}
+        return {"score": float(model.predict([tuple(row)], **prompt_arguments)[0])}
 
-    return Outside("CrossEncoder.predict", model.transformers_model, model.tokenizer, answer)
-
-
-def embedder(checkpoint: Checkpoint) -> Outside:
-    model, prompt = _sentence_model(checkpoint, "SentenceTransformer")
-
-    def answer(row: Row, _seq_len: int | None) -> Answer:
-        return {"embedding": model.encode(row[0], **prompt).tolist()}
-
-    return Outside("SentenceTransformer.encode", model.transformers_model, model.tokenizer, answer)
+    return MakersCode("CrossEncoder.predict", model.transformers_model, model.tokenizer, answer)
 
 
-def tagger(checkpoint: Checkpoint) -> Outside:
-    pipeline = _pipeline(checkpoint, "token-classification")
+def _load_embedder(checkpoint: Checkpoint) -> MakersCode:
+    model = _load_sentence_model(checkpoint, "SentenceTransformer")
+    prompt_arguments = _prompt_arguments(checkpoint, model)
 
     def answer(row: Row, _seq_len: int | None) -> Answer:
+        return {"embedding": model.encode(row[0], **prompt_arguments).tolist()}
+
+    name = "SentenceTransformer.encode"
+    return MakersCode(name, model.transformers_model, model.tokenizer, answer)
+
+
+def _load_tagger(checkpoint: Checkpoint) -> MakersCode:
+    pipeline = _load_pipeline(checkpoint, "token-classification")
+
+    def answer(row: Row, _seq_len: int | None) -> Answer:
+        text = row[0]
         entities = []
-        for found in pipeline(row[0], aggregation_strategy="simple"):
-            entity = {"label": found["entity_group"], "score": float(found["score"])}
-            if (start := found["start"]) is not None:
-                end = found["end"]
-                entity |= {"text": row[0][start:end], "start": int(start), "end": int(end)}
+        for group in pipeline(text, aggregation_strategy="simple"):
+            entity = {"label": group["entity_group"], "score": float(group["score"])}
+            if group["start"] is not None:  # a tokeniser that is written in Python gives none
+                start, end = int(group["start"]), int(group["end"])
+                entity |= {"text": text[start:end], "start": start, "end": end}
             entities.append(entity)
         return {"entities": entities}
 
-    return _through(pipeline, answer)
+    return _pipeline_code(pipeline, answer)
 
 
-def questions(checkpoint: Checkpoint) -> Outside:
-    pipeline = _pipeline(checkpoint, "question-answering")
+def _load_questions(checkpoint: Checkpoint) -> MakersCode:
+    pipeline = _load_pipeline(checkpoint, "question-answering")
 
     def answer(row: Row, seq_len: int | None) -> Answer:
-        if not all(row):  # which the pipeline refuses
+        if not all(row):  # the pipeline refuses an empty question or context
             return {}
-        question = _prompted(checkpoint, row[0])
-        found = pipeline(question=question, context=row[1], max_seq_len=seq_len)
-        return {"text": found.pop("answer"), **found}
+        question = _with_prompt(checkpoint, row[0])
+        span = pipeline(question=question, context=row[1], max_seq_len=seq_len)
+        return {"text": span.pop("answer"), **span}
 
-    return _through(pipeline, answer)
+    return _pipeline_code(pipeline, answer)
 
 
-def masked_words(checkpoint: Checkpoint) -> Outside:
-    pipeline = _pipeline(checkpoint, "fill-mask")
+def _load_masked_words(checkpoint: Checkpoint) -> MakersCode:
+    pipeline = _load_pipeline(checkpoint, "fill-mask")
 
     def answer(row: Row, _seq_len: int | None) -> Answer:
-        text = _prompted(checkpoint, row[0])
+        text = _with_prompt(checkpoint, row[0])
         try:
-            found = pipeline(text, top_k=1, tokenizer_kwargs={"truncation": True})
+            guesses = pipeline(text, top_k=1, tokenizer_kwargs={"truncation": True})
         except transformers.pipelines.PipelineException:  # its only mask was cut off
             return {"token_ids": []}
-        for_each_mask = found if isinstance(found[0], list) else [found]
-        return {"token_ids": [best["token"] for (best,) in for_each_mask]}
+        has_several_masks = isinstance(guesses[0], list)
+        guesses_by_mask = guesses if has_several_masks else [guesses]
+        return {"token_ids": [best["token"] for (best,) in guesses_by_mask]}
 
-    return _through(pipeline, answer)
+    return _pipeline_code(pipeline, answer)
 
 
-def speech(checkpoint: Checkpoint) -> Outside:
-    pipeline = _pipeline(checkpoint, "automatic-speech-recognition")
+def _load_speech(checkpoint: Checkpoint) -> MakersCode:
+    pipeline = _load_pipeline(checkpoint, "automatic-speech-recognition")
     if pipeline.type != "ctc":
         raise Unsupported("its pipeline decodes with a language model, and duelbench greedily")
 
     def answer(row: Row, _seq_len: int | None) -> Answer:
-        return {"text": " ".join(pipeline(_heard(pipeline, row))["text"].split())}
+        transcript = pipeline(_waveform_of(row, pipeline))["text"]
+        return {"text": " ".join(transcript.split())}
 
-    return _through(pipeline, answer)
+    return _pipeline_code(pipeline, answer)
+
+
+#: Every head that a checkpoint can be saved with has a loader.
+LOADERS: dict[HeadKind, Callable[[Checkpoint], MakersCode]] = {
+    heads.SCORER: _load_scorer,
+    heads.MULTI_LABEL: _load_multi_label,
+    heads.CLASSIFIER: _load_classifier,
+    heads.EMBEDDER: _load_embedder,
+    heads.TAGGER: _load_tagger,
+    heads.QUESTIONS: _load_questions,
+    heads.MASKED_WORDS: _load_masked_words,
+    heads.SPEECH: _load_speech,
+}

@@ -11,11 +11,15 @@ from duelbench.worker.checkpoint import Checkpoint
 
 
 def survey(job: Job, packages: Sequence[str]) -> Surveyed:
-    """It also downloads the weights, so that no time limit has to cover that."""
+    """Return the checkpoint's head, and which of these packages this environment lacks.
+
+    Download the weights too, so that no time limit has to cover that.
+    """
     checkpoint = Checkpoint(job)
-    head, started = checkpoint.head, perf_counter()
+    head = checkpoint.head
+    started_s = perf_counter()
     checkpoint.weight_files()
-    download_s = perf_counter() - started
+    download_s = perf_counter() - started_s
     return {
         "head": head.kind.name,
         "needs_pairs": head.kind.pairs is Pairs.REQUIRED or head.is_cross_encoder,

@@ -4,44 +4,60 @@ from typing import Any
 
 import transformers
 
+from duelbench.protocol.failures import first_line_of
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Unavailable
 from duelbench.worker.models.model_files import ModelFiles
 
+#: A byte-level tokeniser, such as Whisper's, writes a space as this character.
+_BYTE_LEVEL_SPACE = "Ġ"
+
 
 def load_tokenizer(job: Job, files: ModelFiles) -> Any:
-    lacks = f"{job.source} has no tokeniser that loads; save it there with save_pretrained"
+    """Return the checkpoint's tokeniser, or raise ``Unavailable`` if it has none."""
+    refusal = f"{job.source} has no tokeniser that loads; save it there with save_pretrained"
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             job.source, revision=files.revision, trust_remote_code=job.trust_remote_code
         )
     except (OSError, TypeError, ValueError, ImportError) as error:
-        raise Unavailable(f"{lacks} ({str(error).strip().partition(chr(10))[0]})") from error
+        raise Unavailable(f"{refusal} ({first_line_of(error)})") from error
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # transformers 5 makes up an empty one
-        raise Unavailable(lacks)
+        raise Unavailable(refusal)
     return tokenizer
 
 
 def id_that_ends_no_text(tokenizer: Any) -> int | None:
     """Return a special token that the tokeniser does not add, its padding token if possible."""
-    added = {*tokenizer("a")["input_ids"], *tokenizer("a", "b")["input_ids"]}
-    wanted = (tokenizer.pad_token_id, tokenizer.eos_token_id, *tokenizer.all_special_ids)
-    return next((one for one in wanted if one is not None and one not in added), None)
+    added_ids = {*tokenizer("a")["input_ids"], *tokenizer("a", "b")["input_ids"]}
+    for token_id in (tokenizer.pad_token_id, tokenizer.eos_token_id, *tokenizer.all_special_ids):
+        if token_id is not None and token_id not in added_ids:
+            return int(token_id)
+    return None
 
 
 def prompt_tokens(tokenizer: Any, prompt: str) -> int:
     """Count the tokens with which a prompted text begins: any start mark, and the prompt."""
     ids = tokenizer(prompt)["input_ids"]
-    return len(ids) - (ids[-1] in tokenizer.all_special_ids)
+    has_end_mark = ids[-1] in tokenizer.all_special_ids
+    return len(ids) - 1 if has_end_mark else len(ids)
 
 
 def pieces_of(tokenizer: Any) -> list[str]:
-    """Each id's part of a transcript, with a space wherever a word begins or ends."""
-    space = getattr(tokenizer, "word_delimiter_token", None) or "Ġ"
-    silent = set(tokenizer.all_special_tokens) - {space}
-    if hasattr(tokenizer, "word_delimiter_token"):  # CTC's spells out every token but the blank
-        silent = {tokenizer.pad_token}
-    pieces = tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
-    spelled = ["" if one in silent else (one or "").replace(space, " ") for one in pieces]
+    """Return each id's part of a transcript, with a space wherever a word begins or ends."""
+    space = getattr(tokenizer, "word_delimiter_token", None) or _BYTE_LEVEL_SPACE
+    is_for_ctc = hasattr(tokenizer, "word_delimiter_token")
+    if is_for_ctc:  # which spells out every token but the blank
+        silent_tokens = {tokenizer.pad_token}
+    else:
+        silent_tokens = set(tokenizer.all_special_tokens) - {space}
     lowers = getattr(tokenizer, "do_lower_case", False)
-    return [piece.lower() for piece in spelled] if lowers else spelled
+
+    def piece_of(token: str | None) -> str:
+        if not token or token in silent_tokens:
+            return ""
+        piece = token.replace(space, " ")
+        return piece.lower() if lowers else piece
+
+    tokens = tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))
+    return [piece_of(token) for token in tokens]

@@ -4,5 +4,6 @@ LEARNING_RATE = 5e-5
 BETAS = (0.9, 0.999)
 EPSILON = 1e-8
 WEIGHT_DECAY = 0.01
-#: float16 only. Low enough that no early step overflows: a skipped update would look fast.
+#: For a precision that scales its loss. It is low enough that no early step overflows, since a
+#: skipped update would look fast.
 LOSS_SCALE = 128.0
