@@ -22,7 +22,7 @@ def words(count, seed=0):
     return " ".join(random.Random(seed).choices(WORDS, k=count))
 
 
-portable.VERY_LONG = 1000  # so that short rows try the same code
+portable.VERY_LONG_CHARACTERS = 1000  # so that short rows try the same code
 LONG = words(2500)
 ROWS = {
     "alone": [LONG],

@@ -6,6 +6,7 @@ from duelbench.portable.rows import Decoding, Row
 
 
 def decide(row: Row, decoding: Decoding) -> list[float]:
+    """Return the row's vector."""
     return list(row["embedding"][0].tolist())
 
 

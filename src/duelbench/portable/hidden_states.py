@@ -4,9 +4,12 @@ import numpy as np
 
 from duelbench.portable.rows import Decoding, Row
 
-_STATES = 2048  # of the many that an image or a clip has
+#: An image or a clip has too many values to compare them all.
+_SAMPLED_VALUES = 2048
 
 
 def decide(row: Row, decoding: Decoding) -> list[float]:
+    """Return a sample of the last hidden states, from the same places in every setup."""
     values = row["last_hidden_state"].reshape(-1)
-    return list(values[np.random.default_rng(0).integers(0, values.size, _STATES)].tolist())
+    places = np.random.default_rng(0).integers(0, values.size, _SAMPLED_VALUES)
+    return list(values[places].tolist())

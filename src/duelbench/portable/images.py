@@ -21,7 +21,7 @@ class TooLarge(ValueError):
 
 
 def opened_image(file: str | Path) -> Image.Image:
-    """Open it without reading its pixels, and refuse it if they would fill the memory.
+    """Open an image without reading its pixels, and refuse it if they would fill the memory.
 
     Decoding it at a smaller size would change the model's answers.
     """
@@ -46,11 +46,13 @@ def opened_image(file: str | Path) -> Image.Image:
 
 
 def read_image(file: str | Path, is_grey: bool) -> Array:
-    """Return its pixels with the channels last, turned upright as the camera noted."""
+    """Return a file's pixels with the channels last, turned upright as the camera noted."""
     mode = "L" if is_grey else "RGB"
     with opened_image(file) as image:
         ImageOps.exif_transpose(image, in_place=True)
-        return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+        # Converting copies all pixels, even to the mode that the image already has.
+        converted = image if image.mode == mode else image.convert(mode)
+        return np.atleast_3d(np.asarray(converted))
 
 
 def processed_image(processor: Any, pixels: Array) -> dict[str, Array]:
@@ -63,4 +65,5 @@ def processed_image(processor: Any, pixels: Array) -> dict[str, Array]:
 
 
 def batch_of_images(processed: Sequence[dict[str, Array]]) -> dict[str, Array]:
-    return {name: np.concatenate([one[name] for one in processed]) for name in processed[0]}
+    """Join batches of one image each."""
+    return {name: np.concatenate([image[name] for image in processed]) for name in processed[0]}

@@ -5,15 +5,21 @@ import platform
 import re
 from pathlib import Path
 
-#: Values of oneDNN's cap on instructions that leave no VNNI. OpenVINO and PyTorch obey it.
+#: The variables that cap the instructions of oneDNN. OpenVINO and PyTorch obey them.
+CAP_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")
+#: Their values that leave no VNNI.
 CAPS_WITHOUT_VNNI = ("SSE41", "AVX", "AVX2", "AVX512_CORE")
 
 
 def safe_weight_bits() -> int:
-    """Without VNNI, x86 adds pairs of products in 16 bits, which weights of 8 bits overflow."""
+    """Return how many bits an integer weight may have on this machine: 8, or only 7.
+
+    Without VNNI, x86 adds pairs of products in 16 bits, which weights of 8 bits overflow.
+    """
     if platform.machine().lower() not in ("x86_64", "amd64"):
         return 8
-    flags = "".join(file.read_text() for file in Path("/proc").glob("cpuinfo"))
-    caps = {os.environ.get(f"{name}_MAX_CPU_ISA", "").upper() for name in ("ONEDNN", "DNNL")}
-    has_vnni = re.search(r"\bavx(512)?_vnni\b", flags) and caps.isdisjoint(CAPS_WITHOUT_VNNI)
-    return 8 if has_vnni else 7
+    cpuinfo = Path("/proc/cpuinfo")
+    flags = cpuinfo.read_text() if cpuinfo.exists() else ""
+    has_vnni = re.search(r"\bavx(512)?_vnni\b", flags) is not None
+    is_capped = any(os.environ.get(name, "").upper() in CAPS_WITHOUT_VNNI for name in CAP_VARIABLES)
+    return 8 if has_vnni and not is_capped else 7
