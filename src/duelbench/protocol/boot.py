@@ -14,11 +14,15 @@ import signal
 import sys
 from pathlib import Path
 
+#: The option of Linux's prctl that names the signal to get when the parent ends.
 _PR_SET_PDEATHSIG = 1
 
 
 def die_with(parent_pid: int) -> None:
-    """A paused process cannot notice that its parent is gone, so the kernel has to end it."""
+    """Have this process end when its parent does, or at once if that is gone already.
+
+    A paused process cannot notice that its parent is gone, so the kernel has to end it.
+    """
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         # When memory runs out, the kernel should pick this process over the user's programs.
@@ -29,18 +33,20 @@ def die_with(parent_pid: int) -> None:
 
 
 def _load_package() -> None:
+    """Import duelbench from where this file lies, and take this folder off ``sys.path``."""
     here = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
     spec = importlib.util.spec_from_file_location("duelbench", here.parent / "__init__.py")
     assert spec is not None and spec.loader is not None
-    package = sys.modules["duelbench"] = importlib.util.module_from_spec(spec)
+    package = importlib.util.module_from_spec(spec)
+    sys.modules["duelbench"] = package
     spec.loader.exec_module(package)
 
 
 if __name__ == "__main__":
-    parent, module, function, *arguments = sys.argv[1:]
-    die_with(int(parent) or os.getppid())
+    parent_pid, module, function, *arguments = sys.argv[1:]
+    die_with(int(parent_pid) or os.getppid())  # 0 stands for whichever process started this one
     faulthandler.enable()
-    faulthandler.register(signal.SIGUSR1)
+    faulthandler.register(signal.SIGUSR1)  # which then prints where a hung worker is
     _load_package()
     getattr(importlib.import_module(module), function)(*arguments)

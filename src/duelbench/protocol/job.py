@@ -16,17 +16,19 @@ class Job(Model, Setup):
     scratch: str
     weights: str = field(default="random", kw_only=True)
     threads: int = field(default=1, kw_only=True)
-    #: Converts weights for a worker whose own environment has no PyTorch.
+    #: The interpreter that converts weights for a worker whose own environment has no PyTorch.
     driver_python: str = field(default=sys.executable, kw_only=True)
-    #: Without one, graphs last as long as ``scratch``.
+    #: Where exported graphs are kept. Without one, they last only as long as ``scratch``.
     cache_dir: str | None = field(default=None, kw_only=True)
     cache_limit: int | None = field(default=None, kw_only=True)
-    #: Of a module: the root of its repository, or its own folder; and where its commit lies.
+    #: For a module: the root of its repository, or without one, its own folder.
     tree: str | None = field(default=None, kw_only=True)
+    #: For a module at a commit: the folder that holds that commit's files.
     checkout: str | None = field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, model: Model, setup: Setup, **resolved: Any) -> "Job":
+        """Return the job for a model on a setup. ``resolved`` adds fields, or replaces them."""
         values = {key.name: getattr(model, key.name) for key in fields(Model)}
         values |= {key.name: getattr(setup, key.name) for key in fields(Setup)}
-        return cls(**values | resolved)
+        return cls(**(values | resolved))

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
-#: Left to itself, transformers has the Hub open a pull request on any repository that lacks
-#: safetensors.
 _SWITCHES = {
+    # Left to itself, transformers has the Hub open a pull request on any repository that lacks
+    # safetensors.
     "DISABLE_SAFETENSORS_CONVERSION": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "OPENVINO_TELEMETRY_OPTOUT": "1",
@@ -13,5 +13,5 @@ _SWITCHES = {
 
 
 def switches(but: Collection[str] = ()) -> dict[str, str]:
-    """Return them with their values, less those that the user has set with ``env.NAME``."""
+    """Return the variables with their values, but for those that the user set as ``env.NAME``."""
     return {name: value for name, value in _SWITCHES.items() if name not in but}

@@ -13,15 +13,22 @@ from pathlib import Path
 
 
 def current() -> int | None:
+    """Return the number of the core that this thread is on, or None outside Linux."""
     return int(_libc().sched_getcpu()) if sys.platform == "linux" else None
 
 
 def move_to(core: int | None) -> None:
-    """Without pinning it there. A thread that may not go, or would leave its memory, stays."""
-    if core is None or (here := current()) in (None, core):
+    """Move this thread to a core, without pinning it there.
+
+    It stays where it is if it may not use that core, or would leave the node of its memory.
+    """
+    if core is None:
+        return
+    current_core = current()
+    if current_core is None or current_core == core:
         return
     allowed = os.sched_getaffinity(0)
-    if core in allowed and _node_of(core) == _node_of(here):
+    if core in allowed and _node_of(core) == _node_of(current_core):
         with contextlib.suppress(OSError):  # a sandbox may forbid it
             os.sched_setaffinity(0, {core})
             os.sched_setaffinity(0, allowed)
@@ -34,4 +41,5 @@ def _libc() -> ctypes.CDLL:
 
 @functools.cache
 def _node_of(core: int) -> list[str]:
+    """Return the name of a core's memory node, in a list that is empty if Linux tells none."""
     return [link.name for link in Path(f"/sys/devices/system/cpu/cpu{core}").glob("node*")]

@@ -21,12 +21,17 @@ from duelbench.protocol.job import Job
 from duelbench.worker.backend import Backend
 
 _PAGE_TABLE = Path("/proc/self/pagemap")
+_PAGE_ENTRY_BYTES = 8
 
 
-def is_safe(kind: type[Backend], job: Job) -> bool:
-    """Neither threads nor CUDA survive a fork, and code that we do not know may start either."""
+def is_safe(backend_class: type[Backend], job: Job) -> bool:
+    """Return whether this process may fork workers for the job.
+
+    Neither threads nor CUDA survive a fork, and code that we do not know may start either. So the
+    class itself has to say ``can_fork``, and does not inherit that.
+    """
     return (
-        bool(vars(kind).get("can_fork"))
+        bool(vars(backend_class).get("can_fork"))
         and job.device == "cpu"
         and not job.trust_remote_code
         and sys.platform == "linux"
@@ -36,36 +41,47 @@ def is_safe(kind: type[Backend], job: Job) -> bool:
 
 
 def fork(replies: TextIO) -> bool:
-    """True in the child. In the parent it is false, and comes only once the child is gone."""
+    """Fork a worker. Return True in the child, and False in the parent once the child is gone."""
     gc.freeze()  # a collection in the child would copy every page that holds an object
-    parent, pages = os.getpid(), _resident_pages_of_files()
-    if child := os.fork():
-        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        # On a line of its own, even if the child died in the middle of one.
-        replies.write(f"\n{json.dumps({'exited': code})}\n")
+    parent_pid = os.getpid()
+    page_addresses = _resident_pages_of_files()
+    child_pid = os.fork()
+    if child_pid:
+        _, wait_status = os.waitpid(child_pid, 0)
+        report = json.dumps({"exited": os.waitstatus_to_exitcode(wait_status)})
+        # It gets a line of its own, even if the child died in the middle of one.
+        replies.write(f"\n{report}\n")
         replies.flush()
         return False
     os.setpgid(0, 0)
-    die_with(parent)
-    _touch(pages)
+    die_with(parent_pid)
+    _touch(page_addresses)
     return True
 
 
 def _resident_pages_of_files() -> Array:
-    """A child starts without them, so its peak would lack up to 500 MB of libraries."""
+    """Return the address of each page of a mapped file that is in this process's memory.
+
+    A child starts without them, so its peak would lack up to 500 MB of libraries.
+    """
     pages = []
     with _PAGE_TABLE.open("rb", buffering=0) as table:
         for line in Path("/proc/self/maps").read_bytes().splitlines():
-            span, rights, _, _, inode, *_ = line.split()
-            if rights.startswith(b"r") and int(inode):
+            span, rights, _offset, _device, inode, *_name = line.split()
+            is_readable_file = rights.startswith(b"r") and int(inode) != 0
+            if is_readable_file:
                 first, end = (int(address, 16) // mmap.PAGESIZE for address in span.split(b"-"))
-                entries = os.pread(table.fileno(), 8 * (end - first), 8 * first)
-                is_present = np.frombuffer(entries, np.int64) < 0  # the highest bit
+                size = _PAGE_ENTRY_BYTES * (end - first)
+                entries = os.pread(table.fileno(), size, _PAGE_ENTRY_BYTES * first)
+                # An entry's highest bit, which is its sign, says that the page is in memory.
+                is_present = np.frombuffer(entries, np.int64) < 0
                 pages.append(first + np.flatnonzero(is_present))
     return np.concatenate(pages) * mmap.PAGESIZE
 
 
 def _touch(addresses: Array) -> None:
-    start, size = int(addresses.min()), int(np.ptp(addresses)) + 1
+    """Read one byte at each address, which makes its page resident."""
+    start = int(addresses.min())
+    size = int(addresses.max()) - start + 1
     memory = memoryview((ctypes.c_ubyte * size).from_address(start))
     np.frombuffer(memory, np.uint8)[addresses - start].sum()

@@ -7,8 +7,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+#: While modules are imported, the collector waits for so many new objects. Python's usual is 700.
+_SELDOM_THRESHOLD = 100_000
+
 
 def _status_bytes(field: str) -> int | None:
+    """Return one of the sizes that Linux reports for this process, or None elsewhere."""
     if sys.platform != "linux":
         return None
     for line in Path("/proc/self/status").read_text().splitlines():
@@ -22,29 +26,36 @@ def resident_bytes() -> int | None:
 
 
 def peak_bytes() -> int | None:
+    """Return the most memory that was resident since the process began, or since a reset."""
     return _status_bytes("VmHWM")
 
 
 def trim() -> None:
     """Give freed memory back to the system."""
     gc.collect()
-    if sys.platform == "linux" and (malloc_trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        malloc_trim(0)
+    if sys.platform != "linux":
+        return
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "malloc_trim"):  # only glibc has it
+        libc.malloc_trim(0)
 
 
 @contextlib.contextmanager
 def collecting_seldom() -> Iterator[None]:
-    """For imports, a tenth of which is collecting. Timed calls get the usual collector."""
-    usual = gc.get_threshold()
-    gc.set_threshold(100_000)
+    """Collect garbage seldom meanwhile. It is for imports, a tenth of whose time is collecting.
+
+    Timed calls get the usual collector.
+    """
+    usual_thresholds = gc.get_threshold()
+    gc.set_threshold(_SELDOM_THRESHOLD)
     try:
         yield
     finally:
-        gc.set_threshold(*usual)
+        gc.set_threshold(*usual_thresholds)
 
 
 def reset_peak() -> bool:
-    """Whether the peak could be restarted; some sandboxes do not allow it."""
+    """Restart the peak, and return whether that worked. Some sandboxes do not allow it."""
     try:
         Path("/proc/self/clear_refs").write_text("5")
     except OSError:

@@ -3,45 +3,65 @@
 import json
 import os
 import traceback
-from typing import TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from duelbench.protocol import warm_line
 from duelbench.worker.process.errors import describe as describe
 from duelbench.worker.process.errors import is_unexplained as is_unexplained
 
+if TYPE_CHECKING:
+    from duelbench.worker.process.session import Session
+
 
 def serve(requests_fd: str, replies_fd: str, line_fd: str | None = None) -> None:
-    """Answer on descriptors of our own, because libraries print to stdout.
+    """Answer requests until the driver closes their pipe, and then end the process.
 
-    ``line_fd`` leads to the warm parent that forks this worker's helpers, if it has one.
+    Both pipes are descriptors of our own, because libraries print to stdout. ``line_fd`` leads to
+    the warm parent that forks this worker's helpers, if it has one.
     """
-    session = None
     if line_fd:
         warm_line.connect(int(line_fd))
     for descriptor in (requests_fd, replies_fd):
         os.set_inheritable(int(descriptor), False)
+    session = None
     with open(int(requests_fd)) as requests, open(int(replies_fd), "w") as replies:
-        for request in map(json.loads, requests):
+        for line in requests:
+            request = json.loads(line)
             try:
                 if session is None:
-                    # Imported here so that an environment without NumPy gets a proper answer.
-                    from duelbench.worker.process.session import Session
-
-                    session = Session()
-                if (do := request.pop("do")) != "fork":
-                    reply = getattr(session, do)(**request)
-                elif not (reply := _forked(replies)):
-                    continue
+                    session = _start_session()
+                action = request.pop("do")
+                if action != "fork":
+                    reply = getattr(session, action)(**request)
+                elif _fork(replies):
+                    reply = {"pid": os.getpid()}
+                else:
+                    continue  # this is the parent, which has already told how its child ended
             except Exception as error:
                 traceback.print_exc()
-                job = session.job if session else None
-                reply = describe(error, getattr(session, "backend", None), job)
+                reply = _reply_for(error, session)
             replies.write(json.dumps(reply) + "\n")
             replies.flush()
     os._exit(0)  # frameworks can hang in their exit handlers
 
 
-def _forked(replies: TextIO) -> dict[str, int] | None:
+# Both of these import only while a request is answered, so that an environment without NumPy gets
+# a proper reply.
+
+
+def _start_session() -> "Session":
+    from duelbench.worker.process.session import Session
+
+    return Session()
+
+
+def _fork(replies: TextIO) -> bool:
     from duelbench.worker.process import forking
 
-    return {"pid": os.getpid()} if forking.fork(replies) else None
+    return forking.fork(replies)
+
+
+def _reply_for(error: Exception, session: "Session | None") -> dict[str, Any]:
+    if session is None:
+        return describe(error, backend=None)
+    return describe(error, getattr(session, "backend", None), session.job)

@@ -5,6 +5,7 @@ import gc
 import hashlib
 import importlib
 import operator
+import os
 import random
 import re
 import sys
@@ -16,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from duelbench.errors import nearest
-from duelbench.protocol.failures import OwnError
+from duelbench.protocol.failures import OwnError, first_line_of
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Array, Unavailable, Unsupported
 from duelbench.worker.process import memory
@@ -24,115 +25,169 @@ from duelbench.worker.usercode.borrowing import Borrowing
 from duelbench.worker.usercode.importing import Sources, is_library
 
 #: Each library that has a global generator, and the function that seeds it.
-SEEDERS = {
+_SEEDERS = {
     "torch": "manual_seed",
     "tensorflow": "random.set_seed",
     "keras": "utils.set_random_seed",
     "tf_keras": "utils.set_random_seed",
 }
-_ALREADY_TOLD = (MemoryError, OwnError, Unavailable, Unsupported)
-_MOST_FRAMES = 6
-_PUBLIC = re.compile(r"[A-Za-z]\w*", re.ASCII)
+#: These errors already say what is wrong, so they pass as they are.
+_EXPLAINED_ERRORS = (MemoryError, OwnError, Unavailable, Unsupported)
+_MOST_FRAMES_SHOWN = 6
+_PUBLIC_PACKAGE_NAME = re.compile(r"[A-Za-z]\w*", re.ASCII)
+
+
+def seedable_libraries() -> list[str]:
+    """Return the names of the libraries with a global generator that are imported by now."""
+    return [name for name in _SEEDERS if sys.modules.get(name)]
 
 
 def seed_all(seed: int) -> None:
-    """Only what is imported, so that no worker gets a framework that it does not need."""
-    seed %= 2**32
+    """Seed Python, NumPy and each framework that is imported. It imports none for that."""
+    seed %= 2**32  # NumPy takes no larger one
     random.seed(seed)
     np.random.seed(seed)
-    for name in filter(sys.modules.get, SEEDERS):
-        operator.attrgetter(SEEDERS[name])(sys.modules[name])(seed)
+    for name in seedable_libraries():
+        seed_library = operator.attrgetter(_SEEDERS[name])(sys.modules[name])
+        seed_library(seed)
 
 
 class Code:
-    """One for a process, whose working folder and imports it takes over."""
+    """The user's code. A process has one, which takes over its working folder and its imports."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self._sources = job, Sources(job)
+        self._job = job
+        self._sources = Sources(job)
         self.borrowing = Borrowing(job)
         self._module: ModuleType | None = None
         self._imported_before = set(sys.modules)
         del sys.argv[1:]  # the code may parse them as it is imported
 
-    def function(self, named: str) -> Callable[..., Any]:
-        module, _, name = named.partition(":")
+    def function(self, reference: str) -> Callable[..., Any]:
+        """Import and return the function that ``MODULE:NAME`` refers to."""
+        module_name, _, name = reference.partition(":")
         seed_all(self._job.seed)
         with self.running(), memory.collecting_seldom():
-            found: Any = importlib.import_module(module)
-        self._module = found
-        gc.freeze()  # as after the framework's imports
-        for part in name.split("."):
-            if not hasattr(found, part):
-                known = [n for n, one in vars(found).items() if callable(one) and n[0] != "_"]
-                where = getattr(self._module, "__file__", None) or f"the folder {module}"
-                reason = f"{where} has no {name}. {nearest(part, known) if known else ''}"
-                raise OwnError(self._sources.shown(reason.strip()))
-            found = getattr(found, part)
-        is_model = hasattr(found, "state_dict") or hasattr(found, "get_weights")
-        if not callable(found) or (is_model and not isinstance(found, type)):
-            raise OwnError(f"{named} is a {type(found).__name__}. Name a function that returns it.")
-        return found  # type: ignore[no-any-return]
+            self._module = importlib.import_module(module_name)
+        gc.freeze()  # as after the framework's imports, so that no collection visits these objects
+        function = self._look_up(name, module_name)
+        is_model = hasattr(function, "state_dict") or hasattr(function, "get_weights")
+        is_built_model = is_model and not isinstance(function, type)
+        if not callable(function) or is_built_model:
+            raise OwnError(
+                f"{reference} is a {type(function).__name__}. Name a function that returns it."
+            )
+        return function  # type: ignore[no-any-return]
+
+    def _look_up(self, dotted_name: str, module_name: str) -> Any:
+        value: Any = self._module
+        for part in dotted_name.split("."):
+            if not hasattr(value, part):
+                where = getattr(self._module, "__file__", None) or f"the folder {module_name}"
+                functions = _public_functions_of(value)
+                advice = nearest(part, functions) if functions else ""
+                reason = f"{where} has no {dotted_name}. {advice}".strip()
+                raise OwnError(self._sources.with_git_names(reason))
+            value = getattr(value, part)
+        return value
 
     def built(self, build: Callable[[], Any]) -> Any:
+        """Seed every generator, call the user's function, and return what it built."""
         seed_all(self._job.seed)
         with self.running():
             return build()
 
     def facts(self) -> dict[str, str]:
-        """Once it is built: where the code came from, and the libraries that it brought in."""
+        """Return where the code came from, and the versions of the libraries that it imported.
+
+        Ask once the model is built. Raise ``Unavailable`` if it used what cannot stand for the
+        job's commit.
+        """
         assert self._module
-        new = sys.modules.keys() - self._imported_before - sys.stdlib_module_names
-        packages = {name: sys.modules[name] for name in sorted(new) if _PUBLIC.fullmatch(name)}
-        versions = {
-            f"version.{name}": version
-            for name, package in packages.items()
-            if is_library(getattr(package, "__file__", None) or "")
-            and isinstance(version := getattr(package, "__version__", None), str)
-        }
-        facts = self._sources.facts(self._module)
+        facts = self._library_versions() | self._sources.facts(self._module)
         self.borrowing.check()
-        return versions | facts
+        return facts
+
+    def _library_versions(self) -> dict[str, str]:
+        new_names = sys.modules.keys() - self._imported_before - sys.stdlib_module_names
+        packages = {
+            name: sys.modules[name]
+            for name in sorted(new_names)
+            if _PUBLIC_PACKAGE_NAME.fullmatch(name)
+        }
+        versions = {}
+        for name, package in packages.items():
+            if not is_library(getattr(package, "__file__", None) or ""):
+                continue
+            version = getattr(package, "__version__", None)
+            if isinstance(version, str):
+                versions[f"version.{name}"] = version
+        return versions
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
+        """Watch which files the user's code opens, and raise its errors as ``OwnError``."""
         try:
             with self.borrowing.watching():
                 yield
-        except _ALREADY_TOLD:
+        except _EXPLAINED_ERRORS:
             raise
         except (Exception, SystemExit) as error:
             self.borrowing.check()  # old code may well fail on a new library
-            raise self._told(error) from error
+            raise self._as_own_error(error) from error
 
     def blamed(self, error: Exception) -> Exception:
-        """For an error of a timed call, around which nothing may stand."""
-        is_told = isinstance(error, _ALREADY_TOLD)
-        return error if is_told or not _own_frames(error) else self._told(error)
+        """Return an ``OwnError`` if the error passed through the user's files, or else the error.
 
-    def _told(self, error: BaseException) -> OwnError:
-        """The error in one line, with its place, and then the frames of the user's files."""
-        frames = _own_frames(error)[-_MOST_FRAMES:]
-        said = "".join(traceback.format_exception_only(error)).rstrip()
-        message = str(error).strip().partition("\n")[0]
-        first = type(error).__name__ + (f": {message}" if message else "")
-        if isinstance(error, ModuleNotFoundError) and not frames:
-            first += f". It was looked for in {self._job.module_dir}, its src, and {sys.executable}"
-            first += f", as of {self._job.git_ref}" * bool(self._job.checkout)
-        elif frames:
-            first += f" ({frames[-1].filename.rpartition('/')[2]}, line {frames[-1].lineno})"
-        rest = ["\nTraceback (most recent call last):\n", *traceback.format_list(frames)]
-        whole = first + ("".join(rest) + said if frames or "\n" in said else "")
-        return OwnError(self._sources.shown(whole))
+        It is for a timed call, which cannot be within ``running`` since that would be timed too.
+        """
+        if isinstance(error, _EXPLAINED_ERRORS) or not _users_frames(error):
+            return error
+        return self._as_own_error(error)
+
+    def _as_own_error(self, error: BaseException) -> OwnError:
+        """Describe the error in one line, and add a traceback of the user's files if it helps."""
+        frames = _users_frames(error)[-_MOST_FRAMES_SHOWN:]
+        reason = self._headline(error, frames)
+        whole_message = "".join(traceback.format_exception_only(error)).rstrip()
+        if frames or "\n" in whole_message:
+            reason += "\nTraceback (most recent call last):\n"
+            reason += "".join(traceback.format_list(frames)) + whole_message
+        return OwnError(self._sources.with_git_names(reason))
+
+    def _headline(self, error: BaseException, frames: list[traceback.FrameSummary]) -> str:
+        """Return the error's type and first line, with its place in the user's files."""
+        headline = type(error).__name__
+        if message := first_line_of(error):
+            headline += f": {message}"
+        if frames:
+            headline += f" ({os.path.basename(frames[-1].filename)}, line {frames[-1].lineno})"
+        elif isinstance(error, ModuleNotFoundError):  # so the named module itself is missing
+            job = self._job
+            headline += f". It was looked for in {job.module_dir}, its src, and {sys.executable}"
+            if job.checkout:
+                headline += f", as of {job.git_ref}"
+        return headline
 
 
-def _own_frames(error: BaseException) -> list[traceback.FrameSummary]:
+def _public_functions_of(holder: object) -> list[str]:
+    members = vars(holder).items()
+    return [name for name, member in members if callable(member) and not name.startswith("_")]
+
+
+def _users_frames(error: BaseException) -> list[traceback.FrameSummary]:
+    """Return the frames of an error's traceback that are in the user's files."""
     frames = traceback.extract_tb(error.__traceback__)
-    return [one for one in frames if one.filename[:1] == "/" and not is_library(one.filename)]
+    return [
+        frame
+        for frame in frames
+        if os.path.isabs(frame.filename) and not is_library(frame.filename)
+    ]
 
 
 def weights_digest(weights: Iterable[Array]) -> str:
-    """Of their values in order, so that renaming a layer changes nothing."""
-    found = hashlib.sha256()
+    """Return a digest of the weights' values in order, which renaming a layer does not change."""
+    digest = hashlib.sha256()
     for array in weights:
-        found.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-    return found.hexdigest()[:16]
+        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()[:16]
