@@ -112,15 +112,20 @@ def verify(worker: Worker, feed: Feed, truth: Truth) -> None:
         # Other tokens are a fault even where the answer survives them.
         if input_difference and (answer_difference or is_text):
             raise Failure("mismatch", f"{truth.name} prepares {row} otherwise: {input_difference}")
-        if not answer_difference:
-            continue
-        finding = f"its answer for {row} is not that of {truth.name} ({answer_difference})"
-        unpadded_answer = worker.printed(feed.files.sample_alone, feed.encoded["classes"])[place]
-        if not difference(unpadded_answer, expected["answer"], TOLERANCE):
-            cause = "It is right alone, so padding changes this model's answers"
-            raise PaddingMismatch("mismatch", f"{finding}. {cause}; {_PADDING_CURE}")
-        cause = "The inputs are the same, so the model or head differs"
-        raise Failure("mismatch", f"{finding}. {cause}")
+        if answer_difference:
+            finding = f"its answer for {row} is not that of {truth.name} ({answer_difference})"
+            if _is_right_alone(worker, feed, place, expected):
+                cause = "It is right alone, so padding changes this model's answers"
+                raise PaddingMismatch("mismatch", f"{finding}. {cause}; {_PADDING_CURE}")
+            cause = "The inputs are the same, so the model or head differs"
+            raise Failure("mismatch", f"{finding}. {cause}")
+
+
+def _is_right_alone(worker: Worker, feed: Feed, place: int, expected: MakersAnswer) -> bool:
+    """Return whether a row of the sample gets the makers' answer in a batch of its own."""
+    assert feed.encoded
+    answer = worker.printed(feed.files.sample_alone, feed.encoded["classes"])[place]
+    return not difference(answer, expected["answer"], TOLERANCE)
 
 
 def _input_difference(

@@ -55,15 +55,14 @@ def read_config(job: Job, files: ModelFiles) -> tuple[Any, list[str]]:
 
 def quantization_of(config: Any) -> str | None:
     """Return the method by which a model's makers quantised it, or None if they did not."""
-    for part in _parts_of(config):
-        settings = getattr(part, "quantization_config", None)
-        if not settings:
-            continue
-        if not isinstance(settings, dict):
-            settings = vars(settings)
-        method = settings.get("quant_method") or f"{settings.get('bits', 'few')} bits"
-        return str(getattr(method, "value", method))  # it may be an enum's member
-    return None
+    quantized = [part for part in _parts_of(config) if getattr(part, "quantization_config", None)]
+    if not quantized:
+        return None
+    settings = quantized[0].quantization_config
+    if not isinstance(settings, dict):
+        settings = vars(settings)
+    method = settings.get("quant_method") or f"{settings.get('bits', 'few')} bits"
+    return str(getattr(method, "value", method))  # it may be an enum's member
 
 
 def _parts_of(config: Any) -> Iterator[Any]:
