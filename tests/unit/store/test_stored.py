@@ -10,6 +10,7 @@ from place import ROOT
 import duelbench
 from duelbench.config.planning import plan_sweep
 from duelbench.measure import stopping
+from duelbench.store.folder.cellfiles import digest_of
 
 
 @pytest.fixture
@@ -235,3 +236,23 @@ def test_format_10_opens_whole_and_reads_its_file_in_the_stored_encoding(here):
         assert "2.01x the speed of plain PyTorch (1.90 to 2.08)" in here("report", source).text
     again = here("rerun", run_id, f"data={folder}/reviews.csv", "--dry-run")
     assert "above the header: 'Café reviews, March'" in again.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["git_commit", "module", "twin_output_error", "xla_clusters"])
+def test_a_users_tag_whose_name_is_now_reserved_still_opens(here, old, name):
+    """Earlier releases allowed these in a sweep that had no module, or no such mode."""
+    plan = json.loads((old / "sweep.json").read_text())
+    for config in plan["cells"]:
+        config["mlflow"] = {"tags": {name: "mine"}}
+    (old / "sweep.json").write_text(json.dumps(plan))
+    for path in old.glob("results/*/*/result.json"):
+        stored, config = json.loads(path.read_text()), path.with_name("config.yaml")
+        config.write_text(f"{config.read_text()}mlflow:\n  tags:\n    {name}: mine\n")
+        stored["tags"][name] = "mine"
+        stored["files"][config.name] = digest_of(config.read_bytes())
+        path.write_text(json.dumps(stored))
+    assert set(duelbench.load_results(old)[name]) == {"mine"}
+    assert "0 of 4 cells to measure" in here("resume", old).err
+    assert "tf-graph" in here("report", "--filter", f"tags.{name} = 'mine'").out
+    assert f"mlflow.tags.{name}" in here("--dry-run", f"mlflow.tags.{name}=mine", code=2).err
