@@ -8,8 +8,8 @@ from duelbench.core.declare import params_under
 from duelbench.core.keys import SETUP_KEYS, WORKLOAD_KEYS
 from duelbench.core.results import Result
 
-#: The tags that tell one version of a model from another, with what each stands for.
-_VERSIONS = {
+#: The tags that tell one version of a model from another, with the part that each stands for.
+_VERSION_TAGS = {
     "module_digest": "code",
     "weights_digest": "weights",
     "settings_digest": "labels or settings",
@@ -19,35 +19,52 @@ _VERSIONS = {
 
 
 def beside_original(result: Result, originals: Mapping[str, Result]) -> Result:
-    if not (old := originals.get(result.rerun_of)):
+    """Return the result with its original's figures and what has changed, if it is a re-run.
+
+    ``originals`` are by the ids of their runs.
+    """
+    original = originals.get(result.rerun_of)
+    if not original:
         return result
-    was_ms, is_ms = (one.timing.latency_median_ms if one.timing else None for one in (old, result))
-    changes = [*equipment.changes([old], [result]), *_changed_params(old, result)]
-    changes += _changed_model(old, result)
+    changes = [
+        *equipment.changes([original], [result]),
+        *_changed_params(original, result),
+        *_changed_model(original, result),
+    ]
+    old_ms, new_ms = _median_ms(original), _median_ms(result)
     return replace(
         result,
-        original_status=old.status,
-        original_setup=old.setup,
-        original_median_ms=was_ms,
-        median_change_pct=(is_ms / was_ms - 1) * 100 if was_ms and is_ms else None,
+        original_status=original.status,
+        original_setup=original.setup,
+        original_median_ms=old_ms,
+        median_change_pct=(new_ms / old_ms - 1) * 100 if old_ms and new_ms else None,
         rerun_changes=tuple(dict.fromkeys(changes)),
     )
 
 
-def _changed_model(old: Result, new: Result) -> list[str]:
-    """A working tree may have been edited since, a folder saved again, or the Hub pushed to."""
-    if old.model != new.model:  # which the params tell
-        return []
-    return [
-        f"the {what} changed ({tag}: {old.facts[tag]} -> {new.facts[tag]})"
-        for tag, what in _VERSIONS.items()
-        if tag in old.facts and tag in new.facts and old.facts[tag] != new.facts[tag]
-    ]
+def _median_ms(result: Result) -> float | None:
+    return result.timing.latency_median_ms if result.timing else None
 
 
 def _changed_params(old: Result, new: Result) -> list[str]:
+    """Describe each param of the workload or the setup that differs."""
+    names = params_under((*WORKLOAD_KEYS, *SETUP_KEYS), {**old.params, **new.params})
     return [
-        f"{key}: {old.params.get(key, 'none')} -> {new.params.get(key, 'none')}"
-        for key in params_under((*WORKLOAD_KEYS, *SETUP_KEYS), {**old.params, **new.params})
-        if old.params.get(key) != new.params.get(key)
+        f"{name}: {old.params.get(name, 'none')} -> {new.params.get(name, 'none')}"
+        for name in names
+        if old.params.get(name) != new.params.get(name)
+    ]
+
+
+def _changed_model(old: Result, new: Result) -> list[str]:
+    """Describe each part of the model that changed while its name stayed the same.
+
+    A working tree may have been edited since, a folder saved again, or the Hub pushed to.
+    """
+    if old.model != new.model:  # the changed params say so already
+        return []
+    return [
+        f"the {part} changed ({tag}: {old.facts[tag]} -> {new.facts[tag]})"
+        for tag, part in _VERSION_TAGS.items()
+        if tag in old.facts and tag in new.facts and old.facts[tag] != new.facts[tag]
     ]
