@@ -12,8 +12,9 @@ from duelbench.core.decision import ID_TAG
 from duelbench.core.secrecy import without_password
 from duelbench.store.mlflow.connection import MlflowClient, talking_to
 from duelbench.store.mlflow.descriptions import as_text
-from duelbench.store.mlflow.outcomes import model_page
+from duelbench.store.mlflow.links import Links
 
+#: What a hand-over wrote. Whatever the user has put into the folder since stays out of the store.
 _HANDED_OVER = ("model", "predict.py", "README.md", "requirements.txt")
 #: The metrics of its run that the model gets too.
 _FIGURES = (
@@ -51,92 +52,103 @@ class Profile(NamedTuple):
 
 
 class Logged(NamedTuple):
+    """Where a logged model is."""
+
     uri: str
     link: str  # to its page; from the ``#`` on, unless the store is a server
-
-
-def _signature(interface: Interface) -> Any:
-    from mlflow.models import ModelSignature
-    from mlflow.types.schema import (
-        AnyType,
-        Array,
-        ColSpec,
-        DataType,
-        ParamSchema,
-        ParamSpec,
-        Schema,
-    )
-
-    def type_of(hint: Any) -> Any:
-        if get_origin(hint) is list:
-            return Array(type_of(*get_args(hint)))
-        plain = {str: DataType.string, float: DataType.double, int: DataType.long}
-        return plain.get(hint, AnyType())
-
-    is_text = interface.medium == TEXT
-    inputs = [ColSpec(DataType.string, "text") if is_text else ColSpec(DataType.binary, "file")]
-    if interface.takes_pairs:
-        inputs.append(ColSpec(DataType.string, "text_pair", required=interface.needs_pairs))
-    outputs = [ColSpec(type_of(hint), name) for name, hint in interface.prints.items()]
-    params = [ParamSpec(name, DataType.string, usual) for name, usual in interface.options.items()]
-    return ModelSignature(Schema(inputs), Schema(outputs), ParamSchema(params) if params else None)
 
 
 def log_model(
     client: MlflowClient, uri: str, run_id: str, serving: Serving, profile: Profile
 ) -> Logged:
-    """``run_id`` is the run that measured it."""
+    """Log the folder as a model that came from this run, which is the one that measured it."""
     with talking_to(uri), tempfile.TemporaryDirectory() as scratch:
         from mlflow.entities import LoggedModelOutput
 
         run = client.get_run(run_id)
-        experiment_id, tags = run.info.experiment_id, run.data.tags
-        model_id = client.create_logged_model(
-            experiment_id,
-            profile.name,
-            source_run_id=run_id,
-            tags={
-                "mlflow.note.content": "\n\n".join(map(as_text, profile.description)),
-                **{name: tags[name] for name in ("sweep", ID_TAG) if name in tags},
-            },
-            params=dict(profile.params),
-        ).model_id
-        client.log_model_artifacts(model_id, _saved(serving, run_id, model_id, Path(scratch)))
+        model_id = _create_model(client, run, profile)
+        client.log_model_artifacts(model_id, _save(serving, run_id, model_id, Path(scratch)))
         _add_figures(client, run, model_id)
         client.finalize_logged_model(model_id, "READY")
-        client.log_outputs(run_id, [LoggedModelOutput(model_id, 0)])
-    return Logged(f"models:/{model_id}", _server_of(uri) + model_page(experiment_id, model_id))
+        client.log_outputs(run_id, [LoggedModelOutput(model_id, step=0)])
+    page = Links(run.info.experiment_id).to_model(model_id)
+    return Logged(uri=f"models:/{model_id}", link=_server_of(uri) + page)
 
 
-def _saved(serving: Serving, run_id: str, model_id: str, scratch: Path) -> str:
+def _create_model(client: MlflowClient, run: Any, profile: Profile) -> str:
+    """Create a model without files, and return its id."""
+    tags = {"mlflow.note.content": "\n\n".join(map(as_text, profile.description))}
+    tags |= {name: run.data.tags[name] for name in ("sweep", ID_TAG) if name in run.data.tags}
+    model = client.create_logged_model(
+        run.info.experiment_id,
+        profile.name,
+        source_run_id=run.info.run_id,
+        tags=tags,
+        params=dict(profile.params),
+    )
+    return str(model.model_id)
+
+
+def _save(serving: Serving, run_id: str, model_id: str, scratch: Path) -> str:
     """Write the model in MLflow's own layout, and return where."""
     import mlflow.pyfunc
     from mlflow.models import Model
 
-    # A name of its own, since one program may load several models.
-    module = scratch / f"serve_{model_id.replace('-', '_')}.py"
-    module.write_text(serving.loader)
-    # Whatever the user has put into the folder meanwhile stays out of the store.
-    (ours := scratch / "deploy").mkdir()
+    # The module gets a name of its own, since one program may load several models.
+    loader = scratch / f"serve_{model_id.replace('-', '_')}.py"
+    loader.write_text(serving.loader)
+    handed_over = scratch / "deploy"
+    handed_over.mkdir()
     for name in _HANDED_OVER:
-        (ours / name).symlink_to(serving.folder / name)
+        (handed_over / name).symlink_to(serving.folder / name)
+    model_path = str(scratch / "model")
     with warnings.catch_warnings():
-        # It would run an example in this process, which imports no framework.
+        # MLflow would run an example in this process, which imports no framework.
         warnings.filterwarnings("ignore", ".*An input example was not provided")
         mlflow.pyfunc.save_model(
-            saved := str(scratch / "model"),
-            loader_module=module.stem,
-            data_path=str(ours),
-            code_paths=[str(module)],
-            signature=_signature(serving.interface),
+            model_path,
+            loader_module=loader.stem,
+            data_path=str(handed_over),
+            code_paths=[str(loader)],
+            signature=_signature_of(serving.interface),
             pip_requirements=[*serving.requirements, "pandas"],
             mlflow_model=Model(run_id=run_id, model_id=model_id),
         )
-    return saved
+    return model_path
+
+
+def _signature_of(interface: Interface) -> Any:
+    from mlflow.models import ModelSignature
+    from mlflow.types.schema import ColSpec, DataType, ParamSchema, ParamSpec, Schema
+
+    if interface.medium == TEXT:
+        inputs = [ColSpec(DataType.string, "text")]
+    else:
+        inputs = [ColSpec(DataType.binary, "file")]
+    if interface.takes_pairs:
+        inputs.append(ColSpec(DataType.string, "text_pair", required=interface.needs_pairs))
+    outputs = [ColSpec(_mlflow_type(hint), name) for name, hint in interface.prints.items()]
+    params = [
+        ParamSpec(name, DataType.string, default) for name, default in interface.options.items()
+    ]
+    return ModelSignature(Schema(inputs), Schema(outputs), ParamSchema(params) if params else None)
+
+
+def _mlflow_type(hint: Any) -> Any:
+    """Return MLflow's type for one of Python's."""
+    from mlflow.types.schema import AnyType, Array, DataType
+
+    if get_origin(hint) is list:
+        return Array(_mlflow_type(get_args(hint)[0]))
+    scalars = {str: DataType.string, float: DataType.double, int: DataType.long}
+    return scalars.get(hint, AnyType())
 
 
 def _add_figures(client: MlflowClient, run: Any, model_id: str) -> None:
-    """A model's metrics are logged through its run. With the same times, the run gains no point."""
+    """Give the model its run's main metrics.
+
+    A model's metrics are logged through its run. They keep their times, so the run gains no point.
+    """
     from mlflow.entities import Metric
 
     metrics = [
@@ -153,4 +165,5 @@ def _server_of(uri: str) -> str:
     address = urlsplit(without_password(uri))
     if address.scheme not in ("http", "https"):
         return ""
-    return f"{address.scheme}://{address.netloc.rpartition('@')[2]}{address.path.rstrip('/')}/"
+    host = address.netloc.rpartition("@")[2]
+    return f"{address.scheme}://{host}{address.path.rstrip('/')}/"

@@ -1,1 +1,1 @@
-"""MLflow's server as ``duelbench ui`` starts it, with the pages that it adds."""
+"""``duelbench ui``: the links to a sweep, and MLflow's server with the pages that we add."""

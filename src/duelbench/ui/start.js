@@ -9,7 +9,8 @@ function prepare(usualTable, heading) {
   showLinksOfTheSweep(heading);
 }
 
-function place(hash = location.hash) {
+// Return the parts of an address in MLflow's UI.
+function parsed(hash = location.hash) {
   const [path, search] = hash.split("?");
   const experiment = path.match(/^#\/experiments\/(\d+)/)?.[1];
   const query = new URLSearchParams(search);
@@ -22,14 +23,14 @@ function place(hash = location.hash) {
 // first. Once the view is applied it gets it back, since the user may have changed it.
 function keepViews() {
   const replace = history.replaceState.bind(history);
-  let whole = null;
+  let hashWithSearch = null;
   let isRestoring = false;
 
-  function strip() {
+  function stripSearch() {
     if (isRestoring) return;
-    const {path, query, sweepOfView} = place();
-    whole = sweepOfView && query.has("searchFilter") ? location.hash : null;
-    if (whole) {
+    const {path, query, sweepOfView} = parsed();
+    hashWithSearch = sweepOfView && query.has("searchFilter") ? location.hash : null;
+    if (hashWithSearch) {
       const kept = ["viewStateShareKey", "compareRunsMode", "workflowType"];
       const bare = new URLSearchParams([...query].filter(([name]) => kept.includes(name)));
       replace(history.state, "", `${path}?${bare}`);
@@ -46,46 +47,50 @@ function keepViews() {
 
   history.replaceState = (...given) => {
     replace(...given);
-    if (whole && place().query.has("searchFilter")) {
-      if (place().sweepOfView === place(whole).sweepOfView) setTimeout(restore, 0, whole);
-      whole = null;
+    if (hashWithSearch && parsed().query.has("searchFilter")) {
+      const isSameSweep = parsed().sweepOfView === parsed(hashWithSearch).sweepOfView;
+      if (isSameSweep) setTimeout(restore, 0, hashWithSearch);
+      hashWithSearch = null;
     }
   };
-  strip();
-  addEventListener("popstate", strip);
+  stripSearch();
+  addEventListener("popstate", stripSearch);
 }
 
 // Without a view, the list of runs has the user's own columns, or else these.
 function offerColumns(usualTable) {
-  const {experiment} = place();
-  const own = `MLflowLocalStorage-1.1-ExperimentPage-["${experiment}"]-ReactComponentState`;
-  if (experiment && !/(metrics|params)\.`/.test(localStorage[own] ?? "")) {
-    localStorage[own] = JSON.stringify({...JSON.parse(localStorage[own] ?? "{}"), ...usualTable});
+  const {experiment} = parsed();
+  if (!experiment) return;
+  const key = `MLflowLocalStorage-1.1-ExperimentPage-["${experiment}"]-ReactComponentState`;
+  const state = localStorage[key] ?? "{}";
+  const hasChosenColumns = /(metrics|params)\.`/.test(state);
+  if (!hasChosenColumns) {
+    localStorage[key] = JSON.stringify({...JSON.parse(state), ...usualTable});
   }
 }
 
 // The description is the whole experiment's. This begins it with the links of the sweep on show.
 function showLinksOfTheSweep(heading) {
   const line = document.createElement("p");
-  let shown;
+  let shownSweep;
 
   async function fill(experiment, sweep) {
     const answer = await fetch(`/duelbench/${sweep}/links/${experiment}`);
     const links = answer.ok ? await answer.json() : [];
-    if (sweep !== shown) return;
-    const parts = links.flatMap(([textContent, href], at) => [
-      at ? ", " : `Sweep ${sweep}: `,
+    if (sweep !== shownSweep) return;
+    const parts = links.flatMap(([textContent, href], index) => [
+      index > 0 ? ", " : `Sweep ${sweep}: `,
       Object.assign(document.createElement("a"), {textContent, href}),
     ]);
     line.replaceChildren(...parts);
   }
 
   function update() {
-    const {experiment, query, sweepOfView} = place();
+    const {experiment, query, sweepOfView} = parsed();
     const searched = query.get("searchFilter")?.match(/tags\.sweep = '([\w-]+)'/)?.[1];
-    const sweep = experiment && (searched ?? sweepOfView);
-    if (sweep !== shown) {
-      shown = sweep;
+    const sweep = experiment ? (searched ?? sweepOfView) : undefined;
+    if (sweep !== shownSweep) {
+      shownSweep = sweep;
       line.replaceChildren();
       if (sweep) fill(experiment, sweep);
     }
@@ -93,7 +98,8 @@ function showLinksOfTheSweep(heading) {
       line.remove();
     } else if (!line.isConnected) {
       const paragraphs = [...document.getElementsByTagName("p")];
-      paragraphs.find(one => one.textContent === heading)?.parentElement.prepend(line);
+      const headingLine = paragraphs.find(paragraph => paragraph.textContent === heading);
+      headingLine?.parentElement.prepend(line);
     }
   }
 

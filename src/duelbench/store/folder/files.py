@@ -8,25 +8,12 @@ from pathlib import Path
 
 from duelbench.errors import StoreError
 
+#: Ends the name of a file or folder that is still being written.
 PARTIAL = ".partial"
 
 
-def _write(path: Path, data: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def write_file(path: Path, text: str) -> None:
+    """Write or replace a text file in one step."""
     partial = path.with_name(f"{path.name}.{os.getpid()}{PARTIAL}")
     try:
         _write(partial, text.encode(errors="replace"))
@@ -39,19 +26,39 @@ def write_file(path: Path, text: str) -> None:
 
 
 def write_folder(folder: Path, files: Mapping[str, bytes]) -> None:
-    """``files`` by their relative paths. The folder appears with all of them, or not at all."""
+    """Write a new folder, which appears with all its files or not at all.
+
+    ``files`` are by their paths within it.
+    """
     partial = folder.with_name(folder.name + PARTIAL)
-    at = folder
+    being_written = folder  # for the error's message
     try:
         shutil.rmtree(partial, ignore_errors=True)
         for name, data in files.items():
-            at = folder / name
+            being_written = folder / name
             (partial / name).parent.mkdir(parents=True, exist_ok=True)
             _write(partial / name, data)
-        for inner in {(partial / name).parent for name in files} | {partial}:
-            _sync(inner)
+        for parent in {(partial / name).parent for name in files} | {partial}:
+            _sync(parent)
         partial.rename(folder)
         _sync(folder.parent)
     except OSError as error:
         shutil.rmtree(partial, ignore_errors=True)
-        raise StoreError.of("write", at, error) from None
+        raise StoreError.of("write", being_written, error) from None
+
+
+def _write(path: Path, data: bytes) -> None:
+    """Write a file, and wait until its content is on the disk."""
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _sync(folder: Path) -> None:
+    """Wait until the names in a folder are on the disk."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

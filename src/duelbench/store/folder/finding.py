@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from duelbench.core.decision import DECISION, STAGE_TAG
 from duelbench.errors import BadInput, Damaged
@@ -14,47 +15,81 @@ from duelbench.store import address, moving
 from duelbench.store.folder.cellfiles import decision_in
 from duelbench.store.folder.sweep_folder import PLAN, Sweep, open_sweep
 
-_USUAL, _DEEPEST = Path("multirun"), 3
-#: Holds one file for each sweep that lies elsewhere, with its path.
+#: Holds a signpost for each sweep that lies outside the usual folder: a file with its path.
 SIGNPOSTS = Path(".duelbench")
+
+_USUAL_FOLDER = Path("multirun")
+#: How far below the usual folder a sweep is looked for. A tune's stage is ``DATE/TIME/1-search``.
+_SEARCH_DEPTH = 3
+_STAGE_FOLDER = re.compile(r"(?P<number>\d+)-[a-z]+")
+
+
+class _Listing(NamedTuple):
+    """A sweep that was found. Of two, the later one is the greater."""
+
+    created: datetime
+    id: str  # empty if its plan is damaged
+    folder: Path
 
 
 def remember(sweep: Sweep) -> bool:
-    """Whether it can be found from here later on."""
-    is_inside = sweep.folder.is_relative_to(Path.cwd())
-    path = sweep.folder.relative_to(Path.cwd()) if is_inside else sweep.folder
-    if path.parts[:1] == _USUAL.parts and 1 < len(path.parts) <= 1 + _DEEPEST:
+    """Leave a signpost to the sweep if it needs one. Return whether it can be found from here."""
+    is_below_here = sweep.folder.is_relative_to(Path.cwd())
+    path = sweep.folder.relative_to(Path.cwd()) if is_below_here else sweep.folder
+    if _USUAL_FOLDER in path.parents[:_SEARCH_DEPTH]:
         return True
     try:
         SIGNPOSTS.mkdir(exist_ok=True)
-        (SIGNPOSTS / f"{sweep.id}.sweep").write_bytes(os.fsencode(path))
+        _signpost_of(sweep).write_bytes(os.fsencode(path))
     except OSError:
         return False
     return True
 
 
-def _plans() -> Iterator[Path]:
-    for depth in range(1, _DEEPEST + 1):
-        for folder in _USUAL.glob("*/" * depth):
-            yield folder / PLAN
+def _signpost_of(sweep: Sweep) -> Path:
+    return SIGNPOSTS / f"{sweep.id}.sweep"
+
+
+def _possible_folders() -> Iterator[Path]:
+    """Yield every folder that may hold a sweep which was started here."""
+    for depth in range(1, _SEARCH_DEPTH + 1):
+        yield from _USUAL_FOLDER.glob("*/" * depth)
     for signpost in SIGNPOSTS.glob("*.sweep"):
         with contextlib.suppress(OSError):
-            yield Path(os.fsdecode(signpost.read_bytes()), PLAN)
+            yield Path(os.fsdecode(signpost.read_bytes()))
 
 
-def sweeps_here() -> Iterator[tuple[datetime, str, Path]]:
-    """When each was created, its id and its folder."""
-    for path in filter(os.path.lexists, _plans()):
-        try:
-            plan = json.loads(path.read_bytes())
-            yield datetime.fromisoformat(plan["created"]).astimezone(), str(plan["id"]), path.parent
-        except (OSError, ValueError, LookupError, TypeError, RecursionError):
-            # A damaged plan still counts, or "the latest" would quietly be an older sweep.
-            yield datetime.fromtimestamp(path.lstat().st_mtime).astimezone(), "", path.parent
+def _sweeps_here() -> Iterator[_Listing]:
+    return (_listing_of(folder) for folder in _possible_folders() if os.path.lexists(folder / PLAN))
+
+
+def _listing_of(folder: Path) -> _Listing:
+    try:
+        plan = json.loads((folder / PLAN).read_bytes())
+        created = datetime.fromisoformat(plan["created"])
+        return _Listing(created.astimezone(), str(plan["id"]), folder)
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        # A damaged plan still counts, or "the latest" would quietly be an older sweep.
+        modified = datetime.fromtimestamp((folder / PLAN).lstat().st_mtime)
+        return _Listing(modified.astimezone(), "", folder)
 
 
 def folder_with_id(sweep_id: str) -> Path | None:
-    return next((path for _, own_id, path in sweeps_here() if own_id == sweep_id), None)
+    """Return the folder of that sweep, if it was started here."""
+    return next((sweep.folder for sweep in _sweeps_here() if sweep.id == sweep_id), None)
+
+
+def latest_folder() -> Path | None:
+    """Return the folder of the latest sweep that was started here, if there is any."""
+    latest = max(_sweeps_here(), default=None)
+    return latest.folder if latest else None
+
+
+def latest_here() -> Path:
+    """Return the folder of the latest sweep that was started here, which there must be."""
+    if folder := latest_folder():
+        return folder
+    raise BadInput(f"there is no sweep under {_USUAL_FOLDER.absolute()}. Name a sweep's folder.")
 
 
 def store_of(sweep: Sweep) -> str | None:
@@ -62,27 +97,15 @@ def store_of(sweep: Sweep) -> str | None:
 
     A sweep that lies outside its project did not move, and so cannot tell that by itself.
     """
-    path = address.sqlite_path((uri := sweep.store()) or "")
-    if not (uri and path and os.path.exists(SIGNPOSTS / f"{sweep.id}.sweep")):
+    uri = sweep.store()
+    if not uri:
+        return uri
+    store = address.sqlite_path(uri)
+    if not store or not os.path.exists(_signpost_of(sweep)):
         return uri
     project = json.loads((sweep.folder / PLAN).read_bytes()).get("project", os.getcwd())
-    here = moving.followed(str(path), [(Path(project), Path.cwd())])
-    return address.uri_of(Path(here)) + "".join(uri.partition("?")[1:])
-
-
-def last_stage(name: str | Path) -> Path:
-    """Return the folder of a tune's last stage if this is a tune's own folder, and else this."""
-    folder = Path(os.path.expanduser(name))
-    if os.path.lexists(folder / PLAN):
-        return Path(name)
-    stages = {
-        int(number[1]): plan.parent
-        for plan in folder.glob(f"[1-9]*-*/{PLAN}")
-        if (number := re.fullmatch(r"(\d+)-[a-z]+", plan.parent.name))
-    }
-    if stages and STAGE_TAG in open_sweep(stages[max(stages)]).plan.settings.tags:
-        return stages[max(stages)]
-    return Path(name)
+    store_here = moving.followed(str(store), [(Path(project), Path.cwd())])
+    return address.with_sqlite_path(uri, Path(store_here))
 
 
 def sweep_named(name: str | Path) -> str:
@@ -90,19 +113,35 @@ def sweep_named(name: str | Path) -> str:
 
     A tune's folder stands for its last stage, and the folder that it handed over for its pick.
     """
-    if not os.path.isdir(folder := Path(os.path.expanduser(name))):
+    folder = Path(os.path.expanduser(name))
+    if not os.path.isdir(folder):
         return str(name)
-    if os.path.isfile(folder / DECISION) and not os.path.lexists(folder / PLAN):
-        try:
-            pick = decision_in((folder / DECISION).read_bytes(), folder / DECISION).pick
-        except (OSError, Damaged):
-            pick = None  # somebody else's file of that name
-        if pick and pick.run_id:
-            return pick.run_id
-    return str(last_stage(folder))
+    return _run_id_of_pick(folder) or str(last_stage(folder))
 
 
-def latest_here() -> Path:
-    if latest := max(sweeps_here(), default=None):
-        return latest[2]
-    raise BadInput(f"there is no sweep under {_USUAL.absolute()}. Name a sweep's folder.")
+def _run_id_of_pick(folder: Path) -> str | None:
+    """Return the id of the pick's run, if this is a folder that a tune handed over."""
+    path = folder / DECISION
+    if not os.path.isfile(path) or os.path.lexists(folder / PLAN):
+        return None
+    try:
+        pick = decision_in(path.read_bytes(), path).pick
+    except (OSError, Damaged):
+        return None  # it is somebody else's file of that name
+    return pick.run_id if pick else None
+
+
+def last_stage(name: str | Path) -> Path:
+    """Return the folder of a tune's last stage if this is a tune's own folder, and else this."""
+    folder = Path(os.path.expanduser(name))
+    if os.path.lexists(folder / PLAN):
+        return Path(name)
+    stages_by_number = {}
+    for plan in folder.glob(f"[1-9]*-*/{PLAN}"):
+        if match := _STAGE_FOLDER.fullmatch(plan.parent.name):
+            stages_by_number[int(match["number"])] = plan.parent
+    if not stages_by_number:
+        return Path(name)
+    last = stages_by_number[max(stages_by_number)]
+    is_of_a_tune = STAGE_TAG in open_sweep(last).plan.settings.tags
+    return last if is_of_a_tune else Path(name)

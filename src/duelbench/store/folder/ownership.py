@@ -12,34 +12,47 @@ from duelbench.store.folder.files import write_file
 #: In a sweep's folder: the digest of every report that was written there.
 LEDGER = ".written"
 #: How each format of report begins, for folders without a ledger.
-_REPORT = re.compile(
-    rb"model,task,batch,seq_len,setup,status,"
-    rb'|\[\n \{\n  "model": .*\n  "task": .*\n  "batch": '
-    rb"|\s*<!DOCTYPE html>\n(.*\n){4}<title>duelbench: "
-    rb"|## .*\n\n.*\n\n\| batch x length \(ms"
-    rb"|\n(.+\n){0,9}.*:\s+ms\s+per\s+call,\s+mean\s"
+_REPORT_START = re.compile(
+    rb"model,task,batch,seq_len,setup,status,"  # CSV
+    rb'|\[\n \{\n  "model": .*\n  "task": .*\n  "batch": '  # JSON
+    rb"|\s*<!DOCTYPE html>\n(.*\n){4}<title>duelbench: "  # HTML
+    rb"|## .*\n\n.*\n\n\| batch x length \(ms"  # Markdown
+    rb"|\n(.+\n){0,9}.*:\s+ms\s+per\s+call,\s+mean\s"  # the terminal's table
 )
-_CHART = re.compile(r"(speedup|\d+-.*-(latency|(latency|throughput|memory)-by-\w+))\.svg")
+#: What the charts are called, also for folders without a ledger.
+_CHART_NAME = re.compile(r"(speedup|\d+-.*-(latency|(latency|throughput|memory)-by-\w+))\.svg")
 
 
 def refuse_foreign(paths: Iterable[Path], cure: str) -> None:
-    named = (next(path.iterdir(), path) if path.is_dir() else path for path in paths)
-    if listed := "".join(f"\n  {path}" for path in named):
-        raise BadInput(f"duelbench did not write these, and will not replace them:{listed}\n{cure}")
+    """Raise ``BadInput`` that lists these paths of the user's, if there are any."""
+    listing = "".join(f"\n  {_example_of(path)}" for path in paths)
+    if listing:
+        raise BadInput(
+            f"duelbench did not write these, and will not replace them:{listing}\n{cure}"
+        )
+
+
+def _example_of(path: Path) -> Path:
+    """Return a file inside the path if it is a folder that has one, and else the path."""
+    return next(path.iterdir(), path) if path.is_dir() else path
 
 
 def write_reports(folder: Path, texts: Mapping[str, str], outdated: Iterable[Path] = ()) -> None:
-    """Write all ``texts`` by their names, or none. Delete those of ``outdated`` that are ours."""
-    ledger = folder / LEDGER
-    contents = {folder / name: text.encode(errors="replace") for name, text in texts.items()}
+    """Write ``texts`` by their names, or none of them if a user's file is in the way.
+
+    Also delete those of ``outdated`` that duelbench wrote.
+    """
+    paths = [folder / name for name in texts]
     try:
-        known = set(ledger.read_text().split()) if ledger.exists() else None
-        taken = (path for path in contents if os.path.lexists(path))
-        refuse_foreign((p for p in taken if not _is_ours(p, known)), "Move or delete them first.")
-        if known is not None:  # first, so that a crash leaves no report that looks foreign
-            write_file(ledger, "\n".join(sorted(known | set(map(digest_of, contents.values())))))
+        digests = _ledger_of(folder)
+        foreign = [path for path in paths if os.path.lexists(path) and not _is_ours(path, digests)]
+        refuse_foreign(foreign, "Move or delete them first.")
+        if digests is not None:
+            # The ledger comes first, so that a crash leaves no report that looks foreign.
+            new_digests = {digest_of(text.encode(errors="replace")) for text in texts.values()}
+            write_file(folder / LEDGER, "\n".join(sorted(digests | new_digests)))
         for path in outdated:
-            if path not in contents and _is_ours(path, known):
+            if path not in paths and _is_ours(path, digests):
                 path.unlink()
         for name, text in texts.items():
             if "/" in name:
@@ -50,19 +63,28 @@ def write_reports(folder: Path, texts: Mapping[str, str], outdated: Iterable[Pat
 
 
 def is_written(folder: Path, name: str) -> bool:
-    """Whether that file of a sweep is there, as duelbench wrote it."""
+    """Return whether that file of a sweep is there, as duelbench wrote it."""
     try:
-        return digest_of((folder / name).read_bytes()) in (folder / LEDGER).read_text().split()
+        return digest_of((folder / name).read_bytes()) in (_ledger_of(folder) or ())
     except OSError:
         return False
 
 
-def _is_ours(path: Path, known: set[str] | None) -> bool:
-    """An empty file counts, such as one from ``mktemp``: it holds nothing to lose."""
+def _ledger_of(folder: Path) -> set[str] | None:
+    """Return the digests of the reports that were written there, or None if it has no ledger."""
+    ledger = folder / LEDGER
+    return set(ledger.read_text().split()) if ledger.exists() else None
+
+
+def _is_ours(path: Path, digests: set[str] | None) -> bool:
+    """Return whether a file may be replaced: by the ledger's digests, or else by its looks."""
     if path.is_symlink() or not path.is_file():
         return False
-    if not (data := path.read_bytes()):
+    data = path.read_bytes()
+    if not data:
+        # An empty file, such as one from mktemp, holds nothing to lose. No chart is ever empty.
         return path.suffix != ".svg"
-    if known is not None:
-        return digest_of(data) in known
-    return bool(_REPORT.match(data) or (_CHART.fullmatch(path.name) and b"Matplotlib" in data))
+    if digests is not None:
+        return digest_of(data) in digests
+    is_chart = _CHART_NAME.fullmatch(path.name) is not None and b"Matplotlib" in data
+    return is_chart or _REPORT_START.match(data) is not None

@@ -1,41 +1,51 @@
 """A sweep's folder: its plan, and one folder of results per race."""
 
 import contextlib
-import fcntl
 import itertools
 import json
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
-from filelock import FileLock, Timeout
-
-from duelbench.config import schema, stored
 from duelbench.config.launcher import Launcher
 from duelbench.core.cells import Plan, Race, races_of
 from duelbench.core.decision import DECISION, Decision
 from duelbench.core.formats import FORMAT, check_format
-from duelbench.core.keys import Tracking
 from duelbench.core.names import slug
 from duelbench.core.originals import beside_original
-from duelbench.core.records import Record, record_of, result_of
 from duelbench.core.results import Measurement, Progress, Result
 from duelbench.errors import BadInput, Damaged, StoreError
 from duelbench.store import address, moving
-from duelbench.store.folder import cellfiles, files, ownership, progress
+from duelbench.store.folder import (
+    cellfiles,
+    claims,
+    files,
+    launcher_file,
+    ownership,
+    plan_document,
+    progress,
+)
 from duelbench.store.folder.cellfiles import Saved, decision_in
 
-PLAN, LAUNCHER = "sweep.json", "launcher.json"
-#: All that a sweep may write into its folder, beside ``results``.
-_NAMES = (
-    *(PLAN, LAUNCHER, "results.csv", "report.html", "charts", "scratch", "jobs", "damaged"),
-    *(".lock", ownership.LEDGER),
-)
+PLAN = "sweep.json"
+RESULTS = "results"
+_SCRATCH = "scratch"
+_JOBS = "jobs"
+_DAMAGED = "damaged"
+#: All that a sweep may write into its folder.
+OWN_NAMES = (
+    RESULTS, PLAN, launcher_file.LAUNCHER, "results.csv", "report.html", "charts", _SCRATCH, _JOBS,
+    _DAMAGED, claims.CLAIM, ownership.LEDGER,
+)  # fmt: skip
+
+#: A race's folder is named by so many letters from the end of its model's name.
+_MODEL_LETTERS = 40
 
 
 @dataclass(frozen=True)
@@ -43,16 +53,18 @@ class Origin:
     """Where and how a sweep was started."""
 
     command: str
-    folder: str = ""
+    folder: str = ""  # where the sweep was created
     store_is_default: bool = False
-    summary_run_id: str | None = None  # under `mlflow run`
+    summary_run_id: str | None = None  # the run that ``mlflow run`` made for it
 
 
 @dataclass
 class Contents:
+    """What a sweep's folder holds of its plan."""
+
     saved: list[Saved] = field(default_factory=list)
     unfinished: list[Race] = field(default_factory=list)
-    damage: list[str] = field(default_factory=list)
+    damage: list[str] = field(default_factory=list)  # a sentence for each damaged file
     damaged: list[Race] = field(default_factory=list)  # these are also unfinished
     #: By their ids, the unfinished races that have some sets of processes behind them.
     begun: dict[str, Progress] = field(default_factory=dict)
@@ -60,18 +72,14 @@ class Contents:
 
     @property
     def measured(self) -> list[Result]:
+        """The results of the saved cells, and those so far of the races that have begun."""
         return [*(cell.result for cell in self.saved), *self.begun_results]
-
-    @contextlib.contextmanager
-    def noting_damage(self) -> Iterator[None]:
-        try:
-            yield
-        except Damaged as error:
-            self.damage.append(str(error))
 
 
 @dataclass(frozen=True)
 class Sweep:
+    """A sweep whose plan has been written to its folder."""
+
     folder: Path
     id: str
     plan: Plan
@@ -81,274 +89,218 @@ class Sweep:
     originals: Mapping[str, Result] = field(default_factory=dict)
 
     @property
-    def scratch(self) -> Path:
-        """The only folder that is ever deleted whole, hence under a name that nobody else uses."""
-        return self.folder / "scratch" / re.sub(r"\W", "-", f"sweep-{self.id}")
-
-    @property
     def results(self) -> Path:
-        return self.folder / "results"
+        return self.folder / RESULTS
 
     @property
     def jobs(self) -> Path:
-        return self.folder / "jobs"
+        return self.folder / _JOBS
 
     @property
     def claim_file(self) -> Path:
-        return self.folder / ".lock"
+        return self.folder / claims.CLAIM
 
-    def launcher(self) -> Launcher:
-        """The one that was last used."""
-        path = self.folder / LAUNCHER
-        try:
-            check_format(document := json.loads(path.read_bytes()))
-            return Launcher(document["name"], dict(document["options"]))
-        except FileNotFoundError:
-            return Launcher()
-        except OSError as error:
-            raise StoreError.of("read", path, error) from None
-        except (BadInput, ValueError, LookupError, TypeError) as error:
-            raise BadInput(
-                f"{path} cannot be used ({error}). Delete it, and name a hydra/launcher."
-            ) from None
+    @property
+    def scratch(self) -> Path:
+        """The folder of its temporary files.
 
-    def save_launcher(self, launcher: Launcher) -> None:
-        document = {"format": FORMAT, "name": launcher.name, "options": launcher.options}
-        files.write_file(self.folder / LAUNCHER, json.dumps(document, indent=1))
+        It is the only one that is ever deleted whole, so it has a name that nobody else uses.
+        """
+        return self.folder / _SCRATCH / re.sub(r"\W", "-", f"sweep-{self.id}")
 
     def folder_of(self, race: Race) -> Path:
-        """It holds a folder for each cell, under the cell's label."""
+        """Return the race's folder, which holds a folder for each cell under the cell's label."""
         workload = race[0].workload
-        model = slug(workload.model)[-40:].strip("-.") or "model"
+        model = slug(workload.model)[-_MODEL_LETTERS:].strip("-.") or "model"
         return self.results / f"{model}-{workload.task}-{workload.shape}-{race[0].race_id[:8]}"
 
+    def launcher(self) -> Launcher:
+        """Return the launcher that was last used."""
+        return launcher_file.read(self.folder)
+
+    def save_launcher(self, launcher: Launcher) -> None:
+        launcher_file.write(self.folder, launcher)
+
     def save(self, measurements: Sequence[Measurement], results: Sequence[Result]) -> list[Saved]:
-        """The cells of one race, together: a speed-up means nothing without its baseline."""
-        size, command = len(self.plan.cells), self.origin.command
-        settings, race = self.plan.settings, tuple(measured.cell for measured in measurements)
-        results = [
-            beside_original(
-                replace(result, sweep=self.id, sweep_cells=size, command=command), self.originals
-            ).with_tags(settings.tags)
-            for result in results
-        ]
-        contents = cellfiles.files_of_race(measurements, results, settings)
+        """Write the cells of one race, and return them as they are read back.
+
+        They are written together, since a speed-up means nothing without its baseline.
+        """
+        race = tuple(measurement.cell for measurement in measurements)
+        results = [self._completed(result) for result in results]
+        contents = cellfiles.files_of_race(measurements, results, self.plan.settings)
         files.write_folder(self.folder_of(race), contents)
         return self.saved(race)
 
+    def _completed(self, result: Result) -> Result:
+        """Add what only the sweep knows: its id, size and command, the original and the tags."""
+        result = replace(
+            result, sweep=self.id, sweep_cells=len(self.plan.cells), command=self.origin.command
+        )
+        return beside_original(result, self.originals).with_tags(self.plan.settings.tags)
+
     def saved(self, race: Race) -> list[Saved]:
+        """Read the cells of a race that has been saved."""
         folder = self.folder_of(race)
         return [cellfiles.read(folder / cell.label).of_sweep(self.id) for cell in race]
 
     def save_reports(self, texts: Mapping[str, str]) -> None:
+        """Write the reports by their paths, and delete the charts of earlier ones."""
         ownership.write_reports(self.folder, texts, outdated=self.folder.glob("charts/*.svg"))
 
     def read(self, *, verify: bool = False) -> Contents:
-        contents, decision = Contents(), self.decision()
-        try:
-            present = set(os.listdir(self.results))
-        except FileNotFoundError:
-            present = set()
-        except OSError as error:
-            raise StoreError.of("read", self.results, error) from None
+        """Read every race, and note which ones are unfinished or damaged.
+
+        ``verify`` also checks the files beside each result against their digests.
+        """
+        contents = Contents()
+        decision = self.decision()
+        present = self._names_in_results()
         for race in races_of(self.plan.cells):
-            damage_before = len(contents.damage)
-            exists = (folder := self.folder_of(race)).name in present
-            for cell in race if exists else ():
-                with contents.noting_damage():
-                    saved = cellfiles.read(folder / cell.label, verify=verify)
-                    contents.saved.append(_judged(saved.of_sweep(self.id), decision))
-            if not exists and progress.FOLDER in present:
-                with contents.noting_damage():
-                    if found := progress.read(folder, race):
-                        contents.begun[race[0].race_id] = found[0]
-                        contents.begun_results += found[1]
-            if is_damaged := len(contents.damage) > damage_before:
+            is_saved = self.folder_of(race).name in present
+            damage = []
+            if is_saved:
+                damage = self._add_saved(contents, race, decision, verify)
+            elif progress.FOLDER in present:
+                damage = self._add_begun(contents, race)
+            if damage:
+                contents.damage += damage
                 contents.damaged.append(race)
-            if is_damaged or not exists:
+            if damage or not is_saved:
                 contents.unfinished.append(race)
         return contents
 
+    def _names_in_results(self) -> set[str]:
+        try:
+            return set(os.listdir(self.results))
+        except FileNotFoundError:
+            return set()
+        except OSError as error:
+            raise StoreError.of("read", self.results, error) from None
+
+    def _add_saved(
+        self, contents: Contents, race: Race, decision: Decision | None, verify: bool
+    ) -> list[str]:
+        """Add the whole cells of a saved race. Return a sentence for each damaged one."""
+        folder = self.folder_of(race)
+        damage = []
+        for cell in race:
+            try:
+                saved = cellfiles.read(folder / cell.label, verify=verify).of_sweep(self.id)
+            except Damaged as error:
+                damage.append(str(error))
+            else:
+                contents.saved.append(_judged(saved, decision) if decision else saved)
+        return damage
+
+    def _add_begun(self, contents: Contents, race: Race) -> list[str]:
+        """Add what an unfinished race has behind it. Return a sentence if that is damaged."""
+        try:
+            begun = progress.read(self.folder_of(race), race)
+        except Damaged as error:
+            return [str(error)]
+        if begun:
+            so_far, results = begun
+            contents.begun[race[0].race_id] = so_far
+            contents.begun_results += results
+        return []
+
     def decision(self) -> Decision | None:
-        """Only the sweeps of a ``tune`` have one. A user's file of that name is none."""
-        path = self.folder / DECISION
+        """Return the decision, which only the sweeps of a ``tune`` have.
+
+        A user's own file of that name does not count.
+        """
         if not ownership.is_written(self.folder, DECISION):
             return None
+        path = self.folder / DECISION
         return decision_in(path.read_bytes(), path)
 
     def gaps(self, contents: Contents) -> list[str]:
-        """Sentences on what the folder lacks."""
-        missing, planned = len(self.plan.cells) - len(contents.saved), len(self.plan.cells)
+        """Return sentences on what the folder lacks."""
+        planned = len(self.plan.cells)
+        missing = planned - len(contents.saved)
+        if not missing:
+            return []
         lack = f"{missing} of {planned} cells have no result. `duelbench resume` measures them."
-        return [*contents.damage, lack] if missing else []
+        return [*contents.damage, lack]
 
     def store(self) -> str | None:
-        """The store that the sweep began with; None where today's default takes its place."""
+        """Return the store that the sweep began with, or None if today's default takes its place.
+
+        An SQLite store that moved along with the project is followed. A sweep that has left such a
+        store behind keeps it only if the user had named it, and it still lies outside the project.
+        """
         uri = self.plan.tracking.uri or ""
-        if not (path := address.sqlite_path(uri)) or self.origin.folder == str(self.folder):
+        path = address.sqlite_path(uri)
+        has_moved = self.origin.folder != str(self.folder)
+        if not path or not has_moved:
             return uri
-        if (came_along := moving.followed(str(path), self.moves)) != str(path):
-            return address.uri_of(Path(came_along)) + "".join(uri.partition("?")[1:])
-        was_inside = any(path.is_relative_to(old) for old, _ in self.moves)
-        return (
-            None if self.origin.store_is_default or was_inside or not os.path.exists(path) else uri
-        )
+        new_path = Path(moving.followed(str(path), self.moves))
+        if new_path != path:
+            return address.with_sqlite_path(uri, new_path)
+        was_in_project = any(path.is_relative_to(old_project) for old_project, _ in self.moves)
+        if self.origin.store_is_default or was_in_project or not os.path.exists(path):
+            return None
+        return uri
 
     def with_new_id(self) -> "Sweep":
-        """For a copy that has gone its own way."""
-        document = json.loads((self.folder / PLAN).read_bytes()) | {"id": _new_id(datetime.now())}
+        """Give the sweep another id, in its folder too. A copy that went its own way needs one."""
+        sweep_id = new_id(datetime.now())
+        document = json.loads((self.folder / PLAN).read_bytes()) | {"id": sweep_id}
         files.write_file(self.folder / PLAN, json.dumps(document))
-        return replace(self, id=document["id"])
+        return replace(self, id=sweep_id)
 
     def set_aside(self, race: Race) -> None:
         """Keep what is left of a damaged race, out of the way of its new results."""
         folder = self.folder_of(race)
         progress.clear(folder)
-        if folder.exists():
-            target = self.folder / "damaged" / f"{folder.name}-{secrets.token_hex(2)}"
-            try:
-                target.parent.mkdir(exist_ok=True)
-                folder.rename(target)
-            except OSError as error:
-                raise StoreError.of("move", folder, error) from None
-
-    def is_claimed(self) -> bool:
-        """Asks without writing, since a folder that one only looks at may be read-only."""
-        with (
-            contextlib.suppress(FileNotFoundError, PermissionError),
-            self.claim_file.open() as lock,
-        ):
-            try:
-                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return True
-        return False
+        if not folder.exists():
+            return
+        target = self.folder / _DAMAGED / f"{folder.name}-{secrets.token_hex(2)}"
+        try:
+            target.parent.mkdir(exist_ok=True)
+            folder.rename(target)
+        except OSError as error:
+            raise StoreError.of("move", folder, error) from None
 
     def clear_scratch(self) -> None:
-        """Not after an error or a refusal: jobs may outlive those, and have their inputs there."""
+        """Delete the temporary files.
+
+        Do not call this after an error or a refusal: jobs may outlive those, and need their inputs.
+        """
         shutil.rmtree(self.scratch, ignore_errors=True)
+
+    def is_claimed(self) -> bool:
+        """Return whether a driver is measuring it."""
+        return claims.is_claimed(self.folder)
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
-        """One driver at a time, or both would measure and upload the missing cells."""
-        lock = FileLock(self.claim_file)
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            raise BadInput(f"{self.folder} is still being measured. Wait, or stop that.") from None
-        except OSError as error:
-            raise StoreError.of("write", lock.lock_file, error) from None
-        try:
-            yield
-        finally:
-            with contextlib.suppress(OSError):
-                self.scratch.parent.rmdir()
-            lock.release()
+        """Keep other drivers from measuring it."""
+        with claims.claiming(self.folder):
+            try:
+                yield
+            finally:
+                with contextlib.suppress(OSError):  # unless it is empty, it stays
+                    self.scratch.parent.rmdir()
 
 
-def _judged(saved: Saved, decision: Decision | None) -> Saved:
+def _judged(saved: Saved, decision: Decision) -> Saved:
     """Add the tags that say what a tune made of the cell, which its own files cannot know."""
-    if not decision:
-        return saved
     record = replace(saved.record, tags={**saved.record.tags, **decision.tags_for(saved.result)})
     return replace(saved, record=record, result=decision.judged(saved.result))
 
 
-def create_sweep(
-    wished: str,
-    plan: Plan,
-    origin: Origin,
-    launcher: Launcher | None = None,
-    is_fixed: bool = True,
-    extras: Mapping[str, str] | None = None,
-    originals: Mapping[str, Result] | None = None,
-) -> Sweep:
-    """A folder that is not fixed, such as a dated one, gets a number if a sweep has it.
-
-    ``extras`` are more files to keep, all in one subfolder, by their relative paths.
-    """
-    inner = {name.partition("/")[0] for name in extras or ()}
-    for name in inner & {"results", *_NAMES}:
-        raise BadInput(f"hydra.output_subdir={name} is one of the sweep's own names. Use another.")
-    folder = _new_folder(Path(os.path.abspath(os.path.expanduser(wished))), is_fixed, inner)
-    files.write_file(folder / ownership.LEDGER, "")
-    ownership.write_reports(folder, extras or {})
-    now = datetime.now().astimezone()
-    sweep_id = _new_id(now)
-    origin = replace(origin, folder=str(folder))
-    cells = [stored.dump_cell(cell, plan.settings) for cell in plan.cells]
-    document = {
-        "format": FORMAT,
-        "id": sweep_id,
-        "created": now.isoformat(),
-        "origin": vars(origin),
-        "project": os.getcwd(),
-        "tracking": vars(plan.tracking),
-        "lock_dir": plan.settings.lock_dir,
-        "fail_fast": plan.settings.fail_fast,
-        "cache_dir": (cache := plan.settings.cache_dir)
-        and os.path.abspath(os.path.expanduser(cache)),
-        "cache_limit": plan.settings.cache_limit,
-        "cells": cells,
-    }
-    if originals:
-        document["originals"] = {run: vars(record_of(old)) for run, old in originals.items()}
-    sweep = Sweep(folder, sweep_id, plan, origin, originals=originals or {})
-    if launcher and launcher != Launcher():
-        sweep.save_launcher(launcher)  # first, or a resume could measure on the login node
-    files.write_file(folder / PLAN, json.dumps(document))
-    return sweep
-
-
-def _new_id(now: datetime) -> str:
+def new_id(now: datetime) -> str:
+    """Return an id for a sweep: the time, and random digits for sweeps of the same second."""
     return f"{now:%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
 
 
-def _check_is_free(folder: Path, extras: Iterable[str]) -> None:
-    # Moving aside to "new-2" would leave a script to read the old results as this sweep's.
-    if (folder / PLAN).exists() and (folder / "results").exists():
-        raise BadInput(f"hydra.sweep.dir={folder} holds a sweep. Resume it, or name another.")
-    taken = filter(os.path.lexists, (folder / name for name in ("results", *_NAMES, *extras)))
-    ownership.refuse_foreign(taken, "Set hydra.sweep.dir to a new folder, or move them.")
-
-
-def _new_folder(wished: Path, is_fixed: bool, extras: Iterable[str]) -> Path:
-    """Whoever creates ``results`` owns the folder: two sweeps may start in one second."""
-    for number in itertools.count(1):
-        folder = wished if number == 1 else wished.with_name(f"{wished.name}-{number}")
-        try:
-            _check_is_free(folder, extras)
-            (folder / "results").mkdir(parents=True)
-            break
-        except (BadInput, OSError) as error:
-            if not is_fixed and os.path.lexists(folder / "results"):
-                continue
-            if isinstance(error, OSError):
-                raise StoreError.of("create", folder, error) from None
-            raise
-    return folder
-
-
 def open_sweep(folder: str | Path) -> Sweep:
+    """Read the plan in a sweep's folder."""
     path = Path(os.path.abspath(os.path.expanduser(folder))) / PLAN
     try:
-        document = json.loads(path.read_bytes())
-        check_format(document)
-        origin, tracking = Origin(**document["origin"]), Tracking(**document["tracking"])
-        # The first releases did not note the project, but a default store lies in it.
-        store = address.sqlite_path(tracking.uri or "") if origin.store_is_default else None
-        project = document.get("project") or (str(store.parent) if store else None)
-        moves = moving.move_of(project, origin.folder, path.parent)
-        names = ("lock_dir", "fail_fast", *document.keys() & {"cache_dir", "cache_limit"})
-        own = {key: schema.parse(key, moving.followed(document[key], moves)) for key in names}
-        plan = Plan(
-            tuple(stored.load_cell(moving.followed_config(c, moves)) for c in document["cells"]),
-            schema.settings_of(stored.load_flat(document["cells"][0]) | own),
-            tracking,
-        )
-        records = document.get("originals", {}).items()
-        originals = {run_id: result_of(Record(**record)) for run_id, record in records}
-        return Sweep(path.parent, str(document["id"]), plan, origin, moves, originals)
+        return _sweep_of(json.loads(path.read_bytes()), path.parent)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
     except (FileNotFoundError, NotADirectoryError):
@@ -361,3 +313,104 @@ def open_sweep(folder: str | Path) -> Sweep:
         raise BadInput(
             f"{path} is damaged ({error}). Restore it, or run the sweep again."
         ) from None
+
+
+def _sweep_of(document: Any, folder: Path) -> Sweep:
+    check_format(document)
+    origin = Origin(**document["origin"])
+    moves = moving.move_of(_project_in(document, origin), origin.folder, folder)
+    return Sweep(
+        folder=folder,
+        id=str(document["id"]),
+        plan=plan_document.plan_in(document, moves),
+        origin=origin,
+        moves=moves,
+        originals=plan_document.originals_in(document),
+    )
+
+
+def _project_in(document: Mapping[str, Any], origin: Origin) -> str | None:
+    """Return the folder in which the sweep's command was typed, if that is known."""
+    project: str | None = document.get("project")
+    if project or not origin.store_is_default:
+        return project
+    # The first releases did not note the project, but a default store lies in it.
+    store = address.sqlite_path(plan_document.tracking_in(document).uri or "")
+    return str(store.parent) if store else None
+
+
+def create_sweep(
+    wished: str,
+    plan: Plan,
+    origin: Origin,
+    launcher: Launcher | None = None,
+    is_fixed: bool = True,
+    extras: Mapping[str, str] | None = None,
+    originals: Mapping[str, Result] | None = None,
+) -> Sweep:
+    """Create the wished folder, and write the plan into it.
+
+    A folder that is not fixed, such as a dated one, gets a number if another sweep has it.
+    ``extras`` are more files to keep, all in one subfolder, by their relative paths.
+    """
+    extras = extras or {}
+    subfolders = {name.partition("/")[0] for name in extras}
+    if clashes := subfolders.intersection(OWN_NAMES):
+        raise BadInput(
+            f"hydra.output_subdir={clashes.pop()} is one of the sweep's own names. Use another."
+        )
+    folder = _new_folder(Path(os.path.abspath(os.path.expanduser(wished))), is_fixed, subfolders)
+    files.write_file(folder / ownership.LEDGER, "")
+    ownership.write_reports(folder, extras)
+    created = datetime.now().astimezone()
+    origin = replace(origin, folder=str(folder))
+    sweep = Sweep(folder, new_id(created), plan, origin, originals=originals or {})
+    if launcher and launcher != Launcher():
+        # This comes before the plan, or a resume after a crash could measure on the login node.
+        sweep.save_launcher(launcher)
+    _write_plan(sweep, created)
+    return sweep
+
+
+def _write_plan(sweep: Sweep, created: datetime) -> None:
+    document = {
+        "format": FORMAT,
+        "id": sweep.id,
+        "created": created.isoformat(),
+        "origin": vars(sweep.origin),
+        "project": os.getcwd(),
+        **plan_document.entries_of(sweep.plan, sweep.originals),
+    }
+    files.write_file(sweep.folder / PLAN, json.dumps(document))
+
+
+def _new_folder(wished: Path, is_fixed: bool, subfolders: Collection[str]) -> Path:
+    """Take the wished folder, or unless it is fixed, the first numbered one that no sweep has."""
+    for number in itertools.count(1):
+        folder = wished if number == 1 else wished.with_name(f"{wished.name}-{number}")
+        try:
+            _take(folder, subfolders)
+            break
+        except (BadInput, StoreError):
+            belongs_to_a_sweep = os.path.lexists(folder / RESULTS)
+            if is_fixed or not belongs_to_a_sweep:
+                raise
+    return folder
+
+
+def _take(folder: Path, subfolders: Collection[str]) -> None:
+    """Make the folder this sweep's, unless something is in the way.
+
+    Two sweeps may start in one second. The folder belongs to whichever creates ``results``.
+    """
+    try:
+        # Moving aside to "new-2" would leave a script to read the old results as this sweep's.
+        if (folder / PLAN).exists() and (folder / RESULTS).exists():
+            raise BadInput(f"hydra.sweep.dir={folder} holds a sweep. Resume it, or name another.")
+        needed = (folder / name for name in (*OWN_NAMES, *subfolders))
+        ownership.refuse_foreign(
+            filter(os.path.lexists, needed), "Set hydra.sweep.dir to a new folder, or move them."
+        )
+        (folder / RESULTS).mkdir(parents=True)
+    except OSError as error:
+        raise StoreError.of("create", folder, error) from None

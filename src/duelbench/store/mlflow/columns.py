@@ -10,92 +10,156 @@ from duelbench.core.results import Result
 
 #: What a window of 1366 pixels leaves beside MLflow's menu and the runs' names.
 _ROOM_PX = 882
-_NAME_PX, _WIDEST_PX = 132, 440
+_RUN_NAME_PX = 132
+#: The least that MLflow allows for the column of start times.
+_CREATED_PX = 24
+_WIDEST_PX = 440
+# A heading and a text each take so much for a letter, and so much around them.
+_HEADING_LETTER_PX = 7
+_HEADING_MARGIN_PX = 28
+_TEXT_LETTER_PX = 6
+_TEXT_MARGIN_PX = 38
 
-_STATUS, _MEAN, _STD = "tags.status", "metrics.latency_mean_ms", "metrics.latency_std_ms"
+_STATUS = "tags.status"
+_MEAN = "metrics.latency_mean_ms"
+_STD = "metrics.latency_std_ms"
 _SPEEDUP = "metrics.speedup"
-#: The keys that have a column even if they were not swept.
-_HOW = {"framework": "params.framework", "mode": "params.mode"}
-_WHAT = {"model": "params.model", "batch": "metrics.batch", "seq_len": "metrics.seq_len"}
-#: Shown by the mode, and by the model.
-_SAID_ANYWAY = ("accelerator", "checkpoint")
-_MORE = (
-    *("tags.verdict", "tags.baseline", "metrics.latency_median_ms", "metrics.latency_p95_ms"),
-    *("metrics.peak_memory_mb", "tags.reason"),
-)
-_OF_A_RERUN = (
-    *(_STATUS, "tags.setup", "metrics.batch", "metrics.seq_len", "metrics.latency_median_ms"),
-    *("metrics.original_median_ms", "metrics.median_change_pct", "params.model"),
-    "tags.rerun_changes",
-)
-#: How many letters the columns of sentences show, and those of a table for any sweep.
-_LETTERS = {"baseline": 14, "notes": 28, "reason": 50, "rerun_changes": 50}
+# By their params, the keys that have a column even if they were not swept.
+_SETUP_COLUMNS = {"framework": "params.framework", "mode": "params.mode"}
+_WORKLOAD_COLUMNS = {
+    "model": "params.model",
+    "batch": "metrics.batch",
+    "seq_len": "metrics.seq_len",
+}
+#: These need no column, since the mode and the model show them.
+_IMPLIED_KEYS = ("accelerator", "checkpoint")
+#: The columns at the right end of every table.
+_LAST_COLUMNS = (
+    "tags.verdict", "tags.baseline", "metrics.latency_median_ms", "metrics.latency_p95_ms",
+    "metrics.peak_memory_mb", "tags.reason",
+)  # fmt: skip
+_RERUN_COLUMNS = (
+    _STATUS, "tags.setup", "metrics.batch", "metrics.seq_len", "metrics.latency_median_ms",
+    "metrics.original_median_ms", "metrics.median_change_pct", "params.model", "tags.rerun_changes",
+)  # fmt: skip
+#: How many letters the columns of long texts show.
+_FIXED_LETTERS = {"baseline": 14, "notes": 28, "reason": 50, "rerun_changes": 50}
+#: How many letters other columns show where there are no results to go by.
 _USUAL_LETTERS = {"model": 23, "mode": 11, "status": 8}
 
 
 def of_sweep(results: Sequence[Result]) -> dict[str, Any]:
     """Return a view's columns. Where not all fit on a laptop, those that tell least go behind."""
-    swept = [n for n in varying((*WORKLOAD_KEYS, *SETUP_KEYS), results) if n not in _SAID_ANYWAY]
-    named = _HOW | {name: f"params.{name}" for name in swept if name not in _WHAT} | _WHAT
-    keys = {n: column for n, column in named.items() if any(n in r.params for r in results)}
-    telling = [column for name, column in keys.items() if name in swept]
-    telling.sort(key=lambda column: _width_px(column, results))
-    same = [column for name, column in keys.items() if name not in swept]
-    same.sort(key=lambda column: _width_px(column, results))
-    qualities = _qualities(results)
-    if any(STAGE_TAG in result.facts for result in results):
-        qualities.append(f"tags.{OUTCOME_TAG}")
+    swept = [
+        param
+        for param in varying((*WORKLOAD_KEYS, *SETUP_KEYS), results)
+        if param not in _IMPLIED_KEYS
+    ]
+    key_columns = _key_columns(swept, results)
+    narrowest_first = sorted(key_columns, key=lambda param: _width_px(key_columns[param], results))
+    swept_columns = [key_columns[param] for param in narrowest_first if param in swept]
+    constant_columns = [key_columns[param] for param in narrowest_first if param not in swept]
+    quality_columns = _quality_columns(results)
 
-    in_front, room_px = set(), _ROOM_PX
-    for column in (_STATUS, _MEAN, _SPEEDUP, *qualities, *telling, _STD, *same):
-        if (width_px := _width_px(column, results)) <= room_px:
-            in_front.add(column)
-            room_px -= width_px
-    columns = [_STATUS, *keys.values(), _MEAN, _STD, _SPEEDUP, *qualities]
-    columns.sort(key=lambda column: column not in in_front)
-    return _table([*columns, *_MORE], results)
+    by_importance = [
+        _STATUS, _MEAN, _SPEEDUP, *quality_columns, *swept_columns, _STD, *constant_columns,
+    ]  # fmt: skip
+    fitting = _those_that_fit(by_importance, results)
+    columns = [_STATUS, *key_columns.values(), _MEAN, _STD, _SPEEDUP, *quality_columns]
+    in_front = [column for column in columns if column in fitting]
+    behind = [column for column in columns if column not in fitting]
+    return _table([*in_front, *behind, *_LAST_COLUMNS], results)
 
 
 def of_reruns(reruns: Sequence[Result]) -> dict[str, Any]:
-    return _table(_OF_A_RERUN, reruns)
+    """Return the columns that set re-runs against their originals."""
+    return _table(_RERUN_COLUMNS, reruns)
 
 
 def of_any_sweep() -> dict[str, Any]:
-    return _table([_STATUS, *_HOW.values(), *_WHAT.values(), _MEAN, _STD, _SPEEDUP, *_MORE], [])
+    """Return the columns of a list of runs that has no view."""
+    keys = [*_SETUP_COLUMNS.values(), *_WORKLOAD_COLUMNS.values()]
+    return _table([_STATUS, *keys, _MEAN, _STD, _SPEEDUP, *_LAST_COLUMNS], [])
 
 
 def varying(keys: tuple[Key, ...], results: Sequence[Result]) -> list[str]:
     """Return the params of these keys in which the results differ."""
-    own = [params_under(keys, result.params) for result in results]
-    names = dict.fromkeys(name for params in own for name in params)
-    return [name for name in names if len({params.get(name) for params in own}) > 1]
+    params_by_result = [params_under(keys, result.params) for result in results]
+    names = dict.fromkeys(name for params in params_by_result for name in params)
+    return [name for name in names if len({params.get(name) for params in params_by_result}) > 1]
 
 
-def _qualities(results: Sequence[Result]) -> list[str]:
-    """Return the columns that say what lossy setups do to the answers."""
-    if not (lossy := [result for result in results if result.lossy]):
-        return []
-    columns = ["metrics.agreement" if any(r.agreement_rows for r in lossy) else "tags.notes"]
+def _key_columns(swept: Sequence[str], results: Sequence[Result]) -> dict[str, str]:
+    """Return the columns of the usual keys and the swept ones, by their params and in order."""
+    swept_columns = {param: f"params.{param}" for param in swept if param not in _WORKLOAD_COLUMNS}
+    return {
+        param: column
+        for param, column in (_SETUP_COLUMNS | swept_columns | _WORKLOAD_COLUMNS).items()
+        if any(param in result.params for result in results)
+    }
+
+
+def _quality_columns(results: Sequence[Result]) -> list[str]:
+    """Return the columns that say what lossy setups do to the answers, and what a tune decided."""
+    columns = []
+    lossy = [result for result in results if result.lossy]
+    if any(result.agreement_rows for result in lossy):
+        columns.append("metrics.agreement")
+    elif lossy:
+        columns.append("tags.notes")
     if any(result.neighbour_overlap is not None for result in lossy):
         columns.append("metrics.neighbour_overlap")
+    if any(STAGE_TAG in result.facts for result in results):
+        columns.append(f"tags.{OUTCOME_TAG}")
     return columns
 
 
+def _those_that_fit(columns: Sequence[str], results: Sequence[Result]) -> set[str]:
+    """Take the columns in their order, and skip each one for which no room is left."""
+    fitting = set()
+    room_px = _ROOM_PX
+    for column in columns:
+        width_px = _width_px(column, results)
+        if width_px <= room_px:
+            fitting.add(column)
+            room_px -= width_px
+    return fitting
+
+
 def _width_px(column: str, results: Sequence[Result]) -> int:
+    """Return the width that shows the column's heading and its longest text."""
     name = column.partition(".")[2]
-    texts = [(dict(r.params) | {"setup": r.setup, "status": r.status}).get(name) for r in results]
-    longest = max((len(text or "") for text in texts), default=_USUAL_LETTERS.get(name, 0))
-    heading_px, text_px = 7 * len(name) + 28, 6 * _LETTERS.get(name, longest) + 38
+    heading_px = _HEADING_LETTER_PX * len(name) + _HEADING_MARGIN_PX
+    text_px = _TEXT_LETTER_PX * _letters_in(name, results) + _TEXT_MARGIN_PX
     return min(max(heading_px, text_px), _WIDEST_PX)
 
 
+def _letters_in(name: str, results: Sequence[Result]) -> int:
+    """Return how many letters a column has to show. Figures count 0: their heading is wider."""
+    if name in _FIXED_LETTERS:
+        return _FIXED_LETTERS[name]
+    if not results:
+        return _USUAL_LETTERS.get(name, 0)
+    rows = ({**result.params, "setup": result.setup, "status": result.status} for result in results)
+    return max(len(row.get(name, "")) for row in rows)
+
+
 def _table(columns: Sequence[str], results: Sequence[Result]) -> dict[str, Any]:
-    widths = {"{}.`{}`".format(*c.split(".", 1)): _width_px(c, results) for c in columns}
-    # Neither can be hidden. The first has a green tick for every answer, `oom` too, which its
-    # least width cuts off. The second would be taken for a latency.
-    name, created = "attributes.`Run Name`", "runDateAndNestInfo"
+    """Return the part of a view's state that shows these columns."""
+    widths_px = {_quoted(column): _width_px(column, results) for column in columns}
+    run_name = _quoted("attributes.Run Name")
+    # MLflow cannot hide the next two. The first has a green tick for every answer, `oom` too, which
+    # its least width cuts off. The second would be taken for a latency, so it comes last.
+    created = "runDateAndNestInfo"
+    duration = "duration"
     return {
-        "selectedColumns": list(widths),
-        "columnOrder": [name, created, *widths, "duration"],
-        "columnWidths": {name: _NAME_PX, created: 24, **widths},
+        "selectedColumns": list(widths_px),
+        "columnOrder": [run_name, created, *widths_px, duration],
+        "columnWidths": {run_name: _RUN_NAME_PX, created: _CREATED_PX, **widths_px},
     }
+
+
+def _quoted(column: str) -> str:
+    """Return a column's id as MLflow spells it, with backticks around its name."""
+    group, _, name = column.partition(".")
+    return f"{group}.`{name}`"

@@ -16,18 +16,13 @@ def tag_outcomes(
     results: Iterable[Result],
     decision: Decision,
 ) -> None:
-    """Tell each cell's run what became of it. ``run_ids`` are by the cell's id."""
+    """Tag each cell's run with what became of it. ``run_ids`` are by the cell's id."""
     from mlflow.entities import RunTag
 
     with talking_to(uri):
         for result in results:
             tags = [RunTag(name, value) for name, value in decision.tags_for(result).items()]
             client.log_batch(run_ids[result.cell_id], tags=tags)
-
-
-def model_page(experiment_id: str, model_id: str) -> str:
-    """Return the address of a logged model in MLflow's UI, from the ``#`` on."""
-    return f"#/experiments/{experiment_id}/models/{model_id}?workflowType=machine_learning"
 
 
 def links_of(client: MlflowClient, experiment_id: str, decision: Decision | None) -> str:
@@ -37,22 +32,29 @@ def links_of(client: MlflowClient, experiment_id: str, decision: Decision | None
     """
     if not (decision and decision.races):
         return ""
-    where = f"{runs.of_sweep(decision.races[-1].sweep)} and tags.kind = 'summary'"
+    where = runs.summary_of(decision.races[-1].sweep)
     links = [
         f"[the decision]({Links(experiment_id).to_report(run.info.run_id)})"
         for run in client.search_runs([experiment_id], where, max_results=1)
     ]
-    if decision.model_uri and (page := _page_of_model(client, decision.model_uri)):
+    if page := _page_of_model(client, decision.model_uri):
         links.append(f"[the logged model]({page})")
-    return f"This is a race of a tune. Open {' or '.join(links)}. " if links else ""
+    if not links:
+        return ""
+    return f"This is a race of a tune. Open {' or '.join(links)}. "
 
 
-def _page_of_model(client: MlflowClient, model_uri: str) -> str | None:
-    """A sweep's folder that was imported into another store has left its model behind."""
+def _page_of_model(client: MlflowClient, model_uri: str | None) -> str | None:
+    """Return the link to the logged model, or None if this store does not have it.
+
+    A sweep's folder that was imported into another store has left its model behind.
+    """
+    if not model_uri:
+        return None
     try:
         model = client.get_logged_model(model_uri.removeprefix("models:/"))
     except MlflowException as error:
         if error.error_code != "RESOURCE_DOES_NOT_EXIST":
             raise
         return None
-    return model_page(model.experiment_id, model.model_id)
+    return Links(model.experiment_id).to_model(model.model_id)

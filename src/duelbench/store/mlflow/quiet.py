@@ -18,33 +18,36 @@ _VARIABLES = {
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    # Or the lock file of the project that we stand in would replace a model's requirements.
+    # Otherwise the lock file of the current project would replace a model's requirements.
     "MLFLOW_UV_AUTO_DETECT": "false",
 }
 #: MLflow narrates its migrations through these, and urllib3 its retries.
-_TALKATIVE = ("mlflow", "alembic", "sqlalchemy", "urllib3")
+_TALKATIVE_LOGGERS = ("mlflow", "alembic", "sqlalchemy", "urllib3")
 #: Importing MLflow replaces the handlers and levels of these, which other libraries own.
-_SET_BY_THE_IMPORT = ("sqlalchemy.engine", "alembic", "huey")
+_LOGGERS_SET_BY_THE_IMPORT = ("sqlalchemy.engine", "alembic", "huey")
 
 _lock = threading.Lock()
-_users = 0
+_open_blocks = 0  # of ``quietly``, in all threads
 _undo = contextlib.ExitStack()
 
 
 @contextlib.contextmanager
 def quietly() -> Iterator[None]:
-    """Threads share the settings: the first to come makes them, and the last to go undoes them."""
-    global _users
+    """Set MLflow's variables, and silence its loggers, for as long as the block lasts.
+
+    Threads share the settings: the first to come makes them, and the last to go undoes them.
+    """
+    global _open_blocks
     with _lock:
-        if not _users:
+        if not _open_blocks:
             _make_settings()
-        _users += 1
+        _open_blocks += 1
     try:
         yield
     finally:
         with _lock:
-            _users -= 1
-            if not _users:
+            _open_blocks -= 1
+            if not _open_blocks:
                 _undo.close()
 
 
@@ -52,7 +55,7 @@ def _make_settings() -> None:
     for name in _VARIABLES.keys() - os.environ.keys():
         os.environ[name] = _VARIABLES[name]
         _undo.callback(os.environ.pop, name, None)
-    for logger in map(logging.getLogger, _TALKATIVE):
+    for logger in map(logging.getLogger, _TALKATIVE_LOGGERS):
         _undo.callback(logger.setLevel, logger.level)
         logger.setLevel(logging.CRITICAL + 1)
 
@@ -60,11 +63,9 @@ def _make_settings() -> None:
 @contextlib.contextmanager
 def keeping_other_loggers() -> Iterator[None]:
     """Undo what importing MLflow does to the loggers that are not its own."""
-    loggers = map(logging.getLogger, _SET_BY_THE_IMPORT)
-    before = [(logger, logger.level, logger.handlers, logger.propagate) for logger in loggers]
-    try:
+    with contextlib.ExitStack() as undo:
+        for logger in map(logging.getLogger, _LOGGERS_SET_BY_THE_IMPORT):
+            undo.callback(logger.setLevel, logger.level)
+            undo.callback(setattr, logger, "handlers", logger.handlers)
+            undo.callback(setattr, logger, "propagate", logger.propagate)
         yield
-    finally:
-        for logger, level, handlers, propagates in before:
-            logger.setLevel(level)
-            logger.handlers, logger.propagate = handlers, propagates

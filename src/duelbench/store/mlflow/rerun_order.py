@@ -11,11 +11,14 @@ from duelbench.core.results import Result
 
 TAG = "rerun_order"
 _END = "end"
-_LONGEST = 5000  # in every version of the server
+#: Every version of the server takes a tag of so many characters.
+_LONGEST_TAG = 5000
 
 
-def value_of(sweep_id: str, position: int, of_original: str = "") -> str:
-    return f"{of_original.removesuffix(_END)}{sweep_id}:{position:05} {_END}"[:_LONGEST]
+def value_of(sweep_id: str, position: int, tag_of_original: str = "") -> str:
+    """Return the tag of the run at that position of that sweep."""
+    ancestors = tag_of_original.removesuffix(_END)
+    return f"{ancestors}{sweep_id}:{position:05} {_END}"[:_LONGEST_TAG]
 
 
 def missing_values(
@@ -23,12 +26,19 @@ def missing_values(
 ) -> dict[str, str]:
     """Return the tag of each re-run and original that is in the store and lacks it.
 
-    An original has had it since its upload, unless an earlier release did that.
+    An original has had it since its upload, unless an earlier release uploaded it.
     """
     values = {}
     for rerun in reruns:
-        if tags := tags_by_run.get(rerun.rerun_of):
-            usual = value_of(tags.get("sweep", ""), int(tags.get("position", 0)))
-            values[rerun.rerun_of] = tags.get(TAG, usual)
-        values[rerun.run_id] = value_of(rerun.sweep, rerun.position, values.get(rerun.rerun_of, ""))
-    return {run: values[run] for run, tags in tags_by_run.items() if TAG not in tags}
+        if original_tags := tags_by_run.get(rerun.rerun_of):
+            values[rerun.rerun_of] = _value_in(original_tags)
+        tag_of_original = values.get(rerun.rerun_of, "")
+        values[rerun.run_id] = value_of(rerun.sweep, rerun.position, tag_of_original)
+    return {run_id: values[run_id] for run_id, tags in tags_by_run.items() if TAG not in tags}
+
+
+def _value_in(tags: Mapping[str, str]) -> str:
+    """Return a run's tag, or the one that it would get if it were uploaded today."""
+    if TAG in tags:
+        return tags[TAG]
+    return value_of(tags.get("sweep", ""), int(tags.get("position", 0)))
