@@ -1,4 +1,4 @@
-"""Refuse to hand over anything but the files that were measured. It goes by their content."""
+"""Refuse to hand over anything but the files that were measured. This goes by their content."""
 
 from collections.abc import Mapping
 
@@ -8,9 +8,15 @@ from duelbench.core.results import Result
 from duelbench.measure.checks.checkpoint_digests import PARTS, digests_of
 from duelbench.measure.workers.process import Failure
 
+#: A worker's tag with the number of bits that this processor lets integer weights have.
+WEIGHT_BITS_TAG = "int8_weight_bits"
+
 
 def check_checkpoint(cell: Cell, result: Result) -> None:
-    """A Hub checkpoint is taken at the commit that was measured, so only a folder can change."""
+    """Raise ``Failure`` unless the checkpoint's files are as they were when it was measured.
+
+    A Hub checkpoint is taken at the commit that was measured, so only a folder can change.
+    """
     source = str(cell.workload.source)
     for tag, digest in digests_of(cell.workload).items():
         if tag not in result.facts:
@@ -20,15 +26,23 @@ def check_checkpoint(cell: Cell, result: Result) -> None:
 
 
 def is_measured_graph(facts: Mapping[str, str], result: Result) -> bool:
-    """``facts`` are those of the worker that hands over. PyTorch has no graph on either side."""
+    """Return whether the worker with these tags has the graph that was measured.
+
+    That is also true of a backend which has no graph, such as PyTorch.
+    """
     return facts.get("graph_digest") == result.facts.get("graph_digest")
 
 
 def check_lossy_files(cell: Cell, facts: Mapping[str, str], result: Result) -> None:
-    """A float32 graph that was built anew can be checked again. A lossy one's agreement cannot."""
-    was, now = (side.get("int8_weight_bits") for side in (result.facts, facts))
-    if was != now:
-        raise _refusal(f"it ran with weights of {was} bits, and this processor gets {now}", result)
+    """Raise ``Failure`` if the worker with these tags rounds otherwise than what was measured.
+
+    A float32 graph that was built anew can be checked again. A lossy one's agreement cannot.
+    """
+    measured_bits = result.facts.get(WEIGHT_BITS_TAG)
+    bits = facts.get(WEIGHT_BITS_TAG)
+    if bits != measured_bits:
+        cause = f"it ran with weights of {measured_bits} bits, and this processor gets {bits}"
+        raise _refusal(cause, result)
     if not is_exact(cell.setup) and not is_measured_graph(facts, result):
         raise _refusal("the graph that was measured is gone, and a new one differs", result)
 

@@ -3,27 +3,32 @@
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from duelbench.catalog.heads import EMBEDDER, TAGGER, HeadKind, Pairs
+from duelbench.catalog.heads import HeadKind, Pairs
 from duelbench.catalog.media import AUDIO, IMAGES, TEXT
 from duelbench.core.abilities import declaration_of
 from duelbench.core.cells import Cell
 from duelbench.core.results import Result
 from duelbench.core.secrecy import HIDDEN
+from duelbench.deploy.identity import WEIGHT_BITS_TAG
 from duelbench.deploy.inlining import inlined
 from duelbench.measure.workers.environment import threads_of
 from duelbench.protocol.replies import Handed
 from duelbench.report.content import digits
 from duelbench.report.render.markdown import escaped
 
-_ENGINES = {"pytorch": "PyTorch", "ort": "ONNX Runtime", "openvino": "OpenVINO"}
-_QUIET = {"ort": {"ORT_DISABLE_TELEMETRY": "1"}, "openvino": {"OPENVINO_TELEMETRY_OPTOUT": "1"}}
 #: The module of ``duelbench.portable`` that makes batches of each medium.
 _READERS = {TEXT: "texts", IMAGES: "images", AUDIO: "clips"}
+#: Modes that are prepared on one shape, and take any all the same.
+_MODES_FOR_ANY_SHAPE = ("torchscript",)
+#: The most bits that an integer weight has. They need VNNI on an x86 processor.
+_FULL_WEIGHT_BITS = 8
+#: What the templates themselves import.
 _IMPORTS = """
 import argparse
 import contextlib
@@ -40,7 +45,12 @@ import transformers
 
 @functools.cache
 def _templates() -> jinja2.Environment:
-    """Whatever a user or a checkpoint wrote passes one of the two filters."""
+    """Return the templates.
+
+    Whatever a user or a checkpoint wrote must pass a filter: ``literal`` in Python, and ``prose``
+    in Markdown. A backend's template extends ``predict.py.jinja``, and sets ``engine`` to its name
+    in words and ``engine_variables`` to the environment variables that its library needs.
+    """
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
         undefined=jinja2.StrictUndefined,
@@ -52,129 +62,163 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
+def plain_version(version: str) -> str:
+    """Return a version without its build's mark, such as ``+cpu``, which PyPI does not have."""
+    return version.partition("+")[0]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Script:
     """What the script of one measured cell does."""
 
-    def __init__(
-        self,
-        cell: Cell,
-        result: Result,
-        kind: HeadKind,
-        medium: str,
-        handed: Handed,
-        batch_length: int | None,
-        needs_pairs: bool,
-    ) -> None:
-        """``batch_length`` is the one length that every measured batch had, if there was one."""
-        self._cell, self._result, self._told = cell, result, handed["script"]
-        self._engine, self._batch_length = str(declaration_of(cell.setup).script), batch_length
-        self.kind, self.medium, self.needs_pairs = kind, medium, needs_pairs
-        versions = sorted(handed["requirements"].items())
-        #: Without a build's mark, such as ``+cpu``, which PyPI does not have.
-        self.requirements = [f"{name}=={one.partition('+')[0]}" for name, one in versions]
+    cell: Cell
+    result: Result
+    kind: HeadKind
+    medium: str
+    #: What the worker said of the files that it wrote.
+    handed: Handed
+    #: The one length that every measured batch had, if there was one.
+    batch_length: int | None
+    needs_pairs: bool
+
+    @property
+    def _model(self) -> dict[str, Any]:
+        """What the templates have to know of the model's files, by the names that they use."""
+        return self.handed["script"]
+
+    @property
+    def requirements(self) -> list[str]:
+        """The lines of ``requirements.txt``."""
+        versions = sorted(self.handed["requirements"].items())
+        return [f"{package}=={plain_version(version)}" for package, version in versions]
 
     @property
     def needs_vnni(self) -> bool:
         """Whether it refuses to start on an x86 processor that would overflow on its weights."""
-        return self._result.facts.get("int8_weight_bits") == "8"
+        return self.result.facts.get(WEIGHT_BITS_TAG) == str(_FULL_WEIGHT_BITS)
 
     @property
     def takes_pairs(self) -> bool:
+        """Whether an input may be two texts."""
         return self.medium == TEXT and self.kind.pairs is not Pairs.NEVER
+
+    @property
+    def has_context(self) -> bool:
+        """Whether an input is a question and its context, which is read in windows and not cut."""
+        return self.kind.pairs is Pairs.REQUIRED
 
     @property
     def options(self) -> dict[str, str]:
         """What a caller may choose, each with its default."""
-        if self.kind is TAGGER:
+        if "entities" in self.kind.prints:
             return {"aggregation": "simple"}
-        return {"prompt": self._told["prompt"]} if self.medium == TEXT else {}
+        return {"prompt": self._model["prompt"]} if self.medium == TEXT else {}
 
     @property
     def was_measured_static(self) -> bool:
-        """Whether its setup was compiled for one shape. A TorchScript trace takes any."""
-        is_fixed = self._result.facts.get("shapes") == "fixed"
-        return is_fixed and self._cell.setup.mode != "torchscript"
+        """Whether its setup was compiled for one shape."""
+        is_fixed = self.result.facts.get("shapes") == "fixed"
+        return is_fixed and self.cell.setup.mode not in _MODES_FOR_ANY_SHAPE
 
     @property
     def is_static(self) -> bool:
         """Whether it compiles for the measured shape too."""
-        knows_length = bool(self._batch_length and self._told.get("convolutions", True))
-        return self.was_measured_static and (knows_length or not self._told["has_lengths"])
+        if not self.was_measured_static:
+            return False
+        if not self._model["has_lengths"]:
+            return True
+        # Clips are padded to a given length only for a model that reads the waveform itself.
+        can_pad = self.medium == TEXT or bool(self._model["convolutions"])
+        return bool(self.batch_length) and can_pad
 
     @property
     def keeps_lengths_apart(self) -> bool:
-        """A model that takes no mask hears padding, so only clips of one length share a batch."""
-        has_no_mask = self._told["has_lengths"] and "attention_mask" not in self._told["inputs"]
-        return self.medium == AUDIO and has_no_mask and self._cell.workload.padding != "max_length"
+        """Whether only clips of one length share a batch. A model without a mask hears padding."""
+        if self.medium != AUDIO or self.cell.workload.padding == "max_length":
+            return False
+        return bool(self._model["has_lengths"]) and "attention_mask" not in self._model["inputs"]
 
     def program(self) -> str:
-        modules = [_READERS[self.medium], self.kind.module]
-        source = inlined([*modules, "processor"] if self.needs_vnni else modules, _IMPORTS)
-        values = self._values() | {"source": source, "needs_vnni": self.needs_vnni}
-        return _templates().get_template(f"{self._engine}.py.jinja").render(values)
+        """Return the source of ``predict.py``."""
+        return str(self._backends_template())
 
     def readme(self, measured: Sequence[str], notes: Sequence[str]) -> str:
-        """``measured`` and ``notes`` are sentences."""
-        setup, workload = self._cell.setup, self._cell.workload
+        """Return the README, with these sentences on what was measured and what may differ."""
+        setup, workload = self.cell.setup, self.cell.workload
         threads = digits.count(threads_of(setup), "thread")
-        more = {
+        values = self._values() | {
             "model": workload.model,
-            "engine": _ENGINES[self._engine],
+            "engine": self._backends_template().engine,
             "settings_in_words": f"{setup.label}, {threads}, batch {workload.batch}",
             "measured": measured,
             "notes": notes,
         }
-        return _templates().get_template("README.md.jinja").render(self._values() | more)
+        return _templates().get_template("README.md.jinja").render(values)
 
     def loader(self) -> str:
-        """The module through which MLflow serves ``predict.py``."""
+        """Return the source of the module through which MLflow serves ``predict.py``."""
         return _templates().get_template("serving.py.jinja").render(self._values())
 
+    def _backends_template(self) -> Any:
+        """Render the template that the backend declares. What it sets become attributes."""
+        modules = [_READERS[self.medium], self.kind.module]
+        if self.needs_vnni:
+            modules.append("processor")
+        template = _templates().get_template(f"{declaration_of(self.cell.setup).script}.py.jinja")
+        return template.make_module(self._values() | {"source": inlined(modules, _IMPORTS)})
+
     def _values(self) -> dict[str, Any]:
-        setup, workload = self._cell.setup, self._cell.workload
-        fixed_length = self._batch_length if self.is_static else None
-        pads_further = workload.padding == "max_length" or (self.medium == TEXT and fixed_length)
+        """Return what every template may use."""
+        return self._model | {"script": self} | self._values_of_workload() | self._values_of_setup()
+
+    def _values_of_workload(self) -> dict[str, Any]:
+        workload = self.cell.workload
+        fixed_length = self.batch_length if self.is_static else None
+        has_static_texts = self.medium == TEXT and fixed_length is not None
+        pads_to_batch_length = workload.padding == "max_length" or has_static_texts
+        # Without data, seq_len was the length of random ids, and no limit that the user chose.
         typed_limit = workload.seq_len if workload.data else None
-        return self._told | {
-            "script": self,
+        return {
             "kind": self.kind,
             "medium": self.medium,
-            "is_embedder": self.kind is EMBEDDER,
-            "reads": self._reads(),
-            "limit": typed_limit or self._told.get("own_limit"),
+            "prints_vectors": "embedding" in self.kind.prints,
+            "input_in_words": self._input_in_words(),
+            "limit": typed_limit or self._model.get("own_limit"),
             "batch": workload.batch,
             "sorts": workload.padding == "sorted",
-            "least_length": self._batch_length if pads_further else 0,
+            "least_length": self.batch_length if pads_to_batch_length else 0,
             "fixed_length": fixed_length,
             "fixed_shapes": self._fixed_shapes(),
             "trusts": workload.trust_remote_code,
+        }
+
+    def _values_of_setup(self) -> dict[str, Any]:
+        setup = self.cell.setup
+        return {
             "mode": setup.mode,
-            "dtype": setup.dtype,
-            "weight_bits": int(self._result.facts.get("int8_weight_bits", 8)),
+            "precision": setup.precision,
+            "weight_bits": int(self.result.facts.get(WEIGHT_BITS_TAG, _FULL_WEIGHT_BITS)),
             "options": setup.options,
             "threads": threads_of(setup),
             "card": setup.device_index if setup.device == "cuda" else None,
             "allows_tf32": setup.options.get("tf32") == "true",
-            "variables": self._variables(),
-            "uses_pytorch": any(line.startswith("torch==") for line in self.requirements),
+            "variables": {name: value for name, value in setup.env.items() if value != HIDDEN},
+            "uses_pytorch": "torch" in self.handed["requirements"],
         }
 
     def _fixed_shapes(self) -> list[list[int]] | None:
-        """Return the shape of each input in one of OpenVINO's streams, if it compiles for one."""
-        if not (self.is_static and self._told["has_lengths"]):
-            return self._told.get("shapes") if self.is_static else None
-        lines = math.ceil(self._cell.workload.batch / self._told.get("streams", 1))
-        return [[lines, self._batch_length or 0] for _ in self._told["inputs"]]
+        """Return the shape of each input in one of an engine's streams, if it compiles for one."""
+        if not self.is_static:
+            return None
+        if not self._model["has_lengths"]:
+            return self._model.get("shapes")
+        lines = math.ceil(self.cell.workload.batch / self._model.get("streams", 1))
+        return [[lines, self.batch_length or 0] for _ in self._model["inputs"]]
 
-    def _reads(self) -> str:
+    def _input_in_words(self) -> str:
+        """Return what one line of the script's FILE holds."""
         if self.medium != TEXT:
             return "a file's path"
-        if self.kind.pairs is Pairs.REQUIRED:
+        if self.has_context:
             return "a question, a tab and its context"
         return "two texts with a tab between them" if self.needs_pairs else "a text"
-
-    def _variables(self) -> dict[str, str]:
-        setup = self._cell.setup
-        threads = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads_of(setup)))
-        given = {name: value for name, value in setup.env.items() if value != HIDDEN}
-        return (threads if self._engine == "pytorch" else _QUIET[self._engine]) | given

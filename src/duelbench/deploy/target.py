@@ -13,16 +13,26 @@ _PARTIAL = ".duelbench-partial-"
 
 
 def free_folder(typed: str | Path) -> Path:
-    """Asked before any work, so that no measuring is lost to a folder that cannot be used."""
+    """Return the folder's absolute path, or refuse it unless it is new or empty, and writable.
+
+    Call this before any work, so that no measuring is lost to a folder that cannot be used.
+    """
     if not str(typed).strip():
         raise BadInput("the output folder has no name. Name a new one, such as deploy.")
     folder = Path(os.path.abspath(os.path.expanduser(typed)))
-    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-    if not nearest.is_dir():
-        raise BadInput(f"{nearest} is not a folder. Name a new or an empty one.")
-    if not os.access(nearest, os.R_OK | os.W_OK | os.X_OK):
-        raise BadInput(f"{nearest} may not be written. Name another folder.")
-    for path in sorted(folder.iterdir()) if nearest == folder else ():
+    existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    if not existing.is_dir():
+        raise BadInput(f"{existing} is not a folder. Name a new or an empty one.")
+    if not os.access(existing, os.R_OK | os.W_OK | os.X_OK):
+        raise BadInput(f"{existing} may not be written. Name another folder.")
+    if existing == folder:
+        _check_is_empty(folder, typed)
+    return folder
+
+
+def _check_is_empty(folder: Path, typed: str | Path) -> None:
+    """Refuse a folder that holds anything but what an abandoned hand-over left there."""
+    for path in sorted(folder.iterdir()):
         if not path.name.startswith(_PARTIAL):
             raise BadInput(
                 f"{typed} already holds {path.name}, and duelbench replaces nothing. "
@@ -30,27 +40,31 @@ def free_folder(typed: str | Path) -> Path:
             )
         if is_in_use(path):
             raise BadInput(f"another command is writing to {typed}. Name another folder.")
-    return folder
 
 
 @contextlib.contextmanager
 def filling(folder: Path) -> Iterator[Path]:
-    """What is written where this says moves into ``folder``, unless the block fails."""
+    """Give a hidden folder to write in. Its files move into ``folder``, unless the block fails."""
     is_new = not folder.exists()
     try:
         folder.mkdir(parents=True, exist_ok=True)
         remove_abandoned(folder, _PARTIAL)
         with guarded_folder(folder, _PARTIAL) as partial:
             yield partial
-            made = list(partial.iterdir())
-            for path in (folder / one.name for one in made):
-                if os.path.lexists(path):
-                    raise BadInput(f"{path} has appeared meanwhile, and was not replaced.")
-            for one in made:
-                one.rename(folder / one.name)
+            _move_contents(partial, folder)
     except OSError as error:
         raise StoreError.of("write", error.filename or folder, error) from None
     finally:
         if is_new:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError):  # unless it is empty, it stays
                 folder.rmdir()
+
+
+def _move_contents(partial: Path, folder: Path) -> None:
+    """Move everything from one folder to the other, or nothing if any name is taken there."""
+    names = os.listdir(partial)
+    for name in names:
+        if os.path.lexists(folder / name):
+            raise BadInput(f"{folder / name} has appeared meanwhile, and was not replaced.")
+    for name in names:
+        (partial / name).rename(folder / name)
