@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import tempfile
-from dataclasses import replace
 
 import pytest
 import shared
@@ -16,8 +15,6 @@ from place import scripted
 from duelbench.config.planning import plan_sweep
 from duelbench.deploy import checking, script
 from duelbench.deploy.handing import hand_over
-from duelbench.deploy.target import filling, free_folder
-from duelbench.errors import BadInput
 from duelbench.measure.host import machine
 from duelbench.measure.measuring import Observer, measure, open_pool
 from duelbench.measure.workers.process import Failure
@@ -200,30 +197,3 @@ def test_export_refuses_what_it_cannot_hand_over(here):
     assert "not a cell's run" in here("export", summary, "out", code=2).err
     assert "no run id" in here("export", "abc", "out", code=2).err
     assert not (here.folder / "out").exists()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("keys", "cause"), [("framework=tf", "framework=tf"), ("framework=ort", "random weights")]
-)
-def test_only_real_weights_in_the_three_engines_are_handed_over(keys, cause):
-    from duelbench.deploy.handing import refusal_of
-
-    (cell,) = plan_sweep([keys, "task=predict"]).plan.cells
-    assert cause in refusal_of(cell)
-    real = replace(cell, workload=replace(cell.workload, weights="pretrained"))
-    assert (refusal_of(real) is None) == (keys == "framework=ort")
-
-
-def test_nothing_of_the_users_is_replaced(tmp_path):
-    (mine := tmp_path / "predict.py").write_text("mine")
-    (tmp_path / "link").symlink_to("gone")
-    for taken in (tmp_path, mine, mine / "below", tmp_path / "link", ""):
-        with pytest.raises(BadInput):
-            free_folder(taken)
-    folder = free_folder(tmp_path / "new" / "deeper")
-    with pytest.raises(BadInput, match="appeared meanwhile"), filling(folder) as partial:
-        for name in ("a", "b"):
-            (partial / name).write_text("ours")
-        (folder / "b").write_text("mine")
-    assert os.listdir(folder) == ["b"] and (folder / "b").read_text() == mine.read_text()

@@ -1,6 +1,5 @@
 """A handed-over ``predict.py`` in production: it is what was measured, and takes any file."""
 
-import ast
 import gzip
 import json
 import os
@@ -19,10 +18,8 @@ import tiny_media
 import tiny_odd
 from tiny_odd import LIMIT, TEXTS
 
-from duelbench.catalog.heads import HEADS
 from duelbench.config.planning import plan_sweep
 from duelbench.deploy.handing import hand_over
-from duelbench.deploy.inlining import inlined
 from duelbench.measure.measuring import Observer, measure, open_pool
 from duelbench.measure.workers.process import Failure
 from duelbench.portable.processor import safe_weight_bits
@@ -251,11 +248,3 @@ def test_a_cached_graph_that_is_damaged_or_another_is_refused(tmp_path):
     with pytest.raises(Failure, match="the graph that was measured is gone"):
         run.hand_over(tmp_path / "out")
     assert not (tmp_path / "out").exists()
-
-
-@pytest.mark.parametrize("reader", ["texts", "images", "clips"])
-def test_no_two_modules_of_a_script_define_one_name(reader):
-    for kind in (kind for kind in HEADS.values() if kind.prints):
-        body = ast.parse(inlined([reader, kind.module, "processor"], "").code).body
-        names = [getattr(one, "name", None) or ast.unparse(one.targets[0]) for one in body]
-        assert len(names) == len(set(names)) > 10

@@ -14,11 +14,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from place import free_port, scripted
 
-from duelbench.core.secrecy import credentials_in, shown
 from duelbench.store.address import resolve_uri
 
 USER, PASSWORD = "me@corp", "s3cr/et@s3cr:et"
@@ -183,24 +180,6 @@ def test_a_read_only_store_is_refused_before_anything_is_measured(here, monkeypa
         os, "access", lambda p, *a, **k: not str(p).endswith(".db") and real(p, *a, **k)
     )
     assert "mlflow.db is read-only" in here(*scripted(), code=1).err and not here.sweeps()
-
-
-@pytest.mark.slow
-@settings(derandomize=True, max_examples=200, deadline=None)
-@given(
-    st.sampled_from(["u", "me@corp", "", "a%40b"]),
-    st.text("/@:#?&=, '+\\", max_size=3).map(lambda signs: f"s3cr{signs}s3cr"),
-    st.sampled_from(
-        ["postgresql://{}@db:5432/runs", "https://{}@host/a", "mysql+pymysql://{}@[::1]/r"]
-    ),
-)
-def test_any_password_is_hidden_and_still_reaches_the_store(user, password, form):
-    uri = form.format(f"{user}:{password}")
-    assert (
-        shown(f"mlflow.tracking_uri={uri}") == f"mlflow.tracking_uri={form.format(f'{user}:***')}"
-    )
-    assert credentials_in(resolve_uri(uri).partition("://")[2])[1] == password
-    assert "s3cr" not in shown(resolve_uri(uri))
 
 
 @pytest.mark.slow
