@@ -12,16 +12,26 @@ from duelbench.core.cells import Cell
 ANSWERS = frozenset({"ok", "oom", "too_long", "unsupported"})
 #: The value of ``verified_against`` where no outside code checked the reference.
 UNVERIFIED = "nothing"
+#: The files that every cell's folder has: its result, its config, its samples and its log.
+CELL_FILES = ("result.json", "config.yaml", "samples.csv", "worker.log")
+#: Added before rounding down, so that a share such as 0.29 does not lose a digit as a float.
+_ROUNDING_SLACK = 1e-6
 
 
 class Sample(NamedTuple):
     """One timed call. Cells are paired where ``process`` and ``turn`` are the same."""
 
-    process: int
+    process: int  # its set of processes
     turn: int
     latency_ms: float
     first_token_ms: float | None = None
     worker: int = 0  # how often its setup's worker had been renewed by then
+    #: When it began, counted from the start of its race. Samples before format 11 do not say.
+    started_s: float | None = None
+
+    @property
+    def ended_s(self) -> float | None:
+        return None if self.started_s is None else self.started_s + self.latency_ms / 1000
 
 
 class Estimate(NamedTuple):
@@ -33,13 +43,18 @@ class Estimate(NamedTuple):
 
     @property
     def inverse(self) -> "Estimate":
-        """Of a ratio, with its sides swapped."""
-        return Estimate(1 / self.value, self.high and 1 / self.high, self.low and 1 / self.low)
+        """The same ratio with its two sides swapped."""
+        low = 1 / self.high if self.high else self.high
+        high = 1 / self.low if self.low else self.low
+        return Estimate(1 / self.value, low, high)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Readings:
-    """What is read off a worker, beside its samples."""
+    """What is read off a worker, beside its samples.
+
+    Each field is stored under its own name, and docs/results.md says what it means.
+    """
 
     status: str = "ok"
     reason: str = ""
@@ -52,33 +67,41 @@ class Readings:
     contended: bool | None = None
     lossy: bool | None = None  # true or absent
     model_size_mb: float | None = None
-    # How its samples give intervals, so that they do the same in every later release.
+
+    # These say how its samples give intervals, so that they do the same in every later release.
     interval_method: str = ""
     offset_allowance: float | None = None
     allowance_basis: str = ""
-    # From the first process: later ones find the file and compile caches warm.
+
+    # These are from the first worker, since later ones find the file and compile caches warm.
     load_s: float | None = None
     prepare_s: float | None = None
-    output_cosine: float | None = None  # of a lossy setup
-    # The largest over all processes.
+
+    # Only a lossy setup has this, from its last worker.
+    output_cosine: float | None = None
+
+    # Each of these is the largest over all workers.
     output_error: float | None = None
     peak_memory_mb: float | None = None
     peak_device_memory_mb: float | None = None
-    # Only of a module with a twin: its float32 outputs against those of the twin's code.
+
+    # Only a module with a twin has these, on its float32 outputs against those of the twin's code.
     twin_outputs: str = ""  # same, changed or reshaped
     twin_output_error: float | None = None
-    # Only on the user's data. Each pass of the timing covers these rows and tokens once.
+
+    # Only a cell with ``data`` has these. Each pass of the timing covers the rows and tokens once.
     timed_rows: float | None = None
     timed_tokens: float | None = None
-    timed_audio_s: float | None = None  # also of seeded clips
+    timed_audio_s: float | None = None  # which seeded clips have too
     padding_share: float | None = None
     preprocess_ms: float | None = None  # for one batch
     cut_rows: float | None = None
     batch_length: float | None = None  # in tokens or samples, if all batches have the same
     calibration_rows: float | None = None
     verified_against: str = ""  # the outside code that the reference matched
-    # Only where ``seq_len`` cuts rows otherwise than the model's own limit: how many, and on some
-    # of them how far that outside code's answers are those that it gives without ``seq_len``.
+
+    # Where ``seq_len`` cuts rows otherwise than the model's own limit, these say how many. On some
+    # of them, they say how far that outside code's answers are those it gives without ``seq_len``.
     recut_rows: float | None = None
     cut_agreement_rows: float | None = None
     cut_agreement: float | None = None
@@ -87,7 +110,8 @@ class Readings:
     cut_neighbour_overlap: float | None = None
     cut_neighbour_overlap_low: float | None = None
     cut_neighbour_overlap_high: float | None = None
-    # From the first process, on all rows that were drawn, less any that calibration took.
+
+    # These are from the first worker, on all rows that were drawn and not used for calibration.
     agreement_measure: str = ""
     agreement_rows: float | None = None
     agreement: float | None = None
@@ -107,12 +131,17 @@ class Readings:
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement(Readings):
+    """All that measuring has found about one cell, before any analysis."""
+
     cell: Cell
     #: What the keys that were left open came to: ``threads``, ``python``, ``memory_limit``.
     resolved: Mapping[str, str] = field(default_factory=dict)
     samples: tuple[Sample, ...] = ()
     warnings: tuple[str, ...] = ()
     log: str = ""
+    #: The files that its workers gave, by their names. None is named like one of ``CELL_FILES``.
+    files: Mapping[str, bytes] = field(default_factory=dict, repr=False)
+    # When its race began and ended, since the epoch.
     started_ms: int = 0
     ended_ms: int = 0
 
@@ -120,7 +149,7 @@ class Measurement(Readings):
 class Progress(NamedTuple):
     """A race after some, but not all, of its sets of processes."""
 
-    sets: int
+    sets: int  # that are done
     measurements: tuple[Measurement, ...]
 
 
@@ -143,7 +172,10 @@ class Timing:
 
     @property
     def throughput(self) -> float:
-        """What reports rank by. Two tokenisers make different numbers of tokens of one text."""
+        """The rate that reports rank by.
+
+        Items come first, since two tokenisers make different numbers of tokens of one text.
+        """
         return self.items_per_s or self.tokens_per_s or 0
 
 
@@ -162,11 +194,12 @@ class Result(Readings):
     timed_workers: float | None = None
     latency_drift: float | None = None
     process_medians_ms: list[float] | None = None
-    # Within its race
+
+    # These say how it stands within its race.
     contender: str = ""  # its label there, where ``across`` makes that more than its setup
     race_id: str = ""
     across: str = ""
-    speedup_basis: str = ""  # unless it is the time per call
+    speedup_basis: str = ""  # what speed-ups compare, unless that is the time per call
     baseline: str = ""
     speedup: Estimate | None = None
     verdict: str = ""
@@ -177,28 +210,33 @@ class Result(Readings):
     race_leader_speedup: Estimate | None = None  # over this cell, if the two took turns
     twin: str = ""
     twin_slowdown: Estimate | None = None
-    # Of the run that it repeats
+
+    # For a re-run, these describe the run that it repeats.
     original_status: str = ""
     original_setup: str = ""
     original_median_ms: float | None = None
     median_change_pct: float | None = None
     rerun_changes: tuple[str, ...] = ()
-    # Of its sweep
+
+    # These describe its sweep, and where it was read from.
     sweep: str = ""
     sweep_cells: int = 0
     command: str = ""
     run_id: str = ""  # if it was read from MLflow
-    measured_at: datetime | None = None  # the run's start time, so no tag
+    measured_at: datetime | None = None  # stored as the run's start time, and not as a tag
     other_metrics: Mapping[str, float] = field(default_factory=dict)
 
     def with_tags(self, tags: Mapping[str, str]) -> "Result":
-        """The user's tags. What an outside backend logs is known only once it has run, and wins."""
-        lost = (
+        """Return it with the user's tags, and with a warning for each that could not be applied.
+
+        What an outside backend logs is known only once it has run, and wins.
+        """
+        warnings = (
             f"mlflow.tags.{name} was not applied, because the backend logs {name} itself."
             for name in tags
             if name in self.facts
         )
-        return replace(self, facts={**tags, **self.facts}, warnings=(*self.warnings, *lost))
+        return replace(self, facts={**tags, **self.facts}, warnings=(*self.warnings, *warnings))
 
     @property
     def is_reference(self) -> bool:
@@ -222,19 +260,22 @@ class Result(Readings):
 
     @property
     def label(self) -> str:
+        """What tells it from the other cells of its race."""
         return self.contender or self.setup
 
     @property
     def series(self) -> str:
         """Its column in a table and its line in a chart, where the batch is an axis."""
-        return "".join(self.label.rsplit(f"@batch{self.batch}", 1))
+        return series_of(self.label, self.batch)
 
     @property
     def race(self) -> tuple[str, str]:
+        """A key that the results of one race share, and no others."""
         return self.sweep, self.race_id or self.workload_id
 
     @property
     def timed(self) -> Timing:
+        """Its ``timing``, where the caller knows that it has one."""
         assert self.timing, f"a cell that is {self.status} has no timing"
         return self.timing
 
@@ -252,7 +293,7 @@ class Result(Readings):
 
     @property
     def seq_len(self) -> int:
-        """0 for images and audio, and for texts that are cut only at the model's own limit."""
+        """Its length, or 0 for images, audio and texts that only the model's own limit cuts."""
         return int(self.params.get("seq_len", 0))
 
     @property
@@ -266,15 +307,23 @@ class Result(Readings):
         return self.peak_device_memory_mb if is_cuda else self.peak_memory_mb
 
 
+def series_of(label: str, batch: int) -> str:
+    """Return a cell's label without its batch size, which it has only under ``across=batch``."""
+    before, _, after = label.rpartition(f"@batch{batch}")
+    return before + after
+
+
 def percent_of(share: float, decimals: int = 2) -> str:
-    """Rounded down, so that nothing short of all reads as 100%."""
-    return f"{math.floor(share * 10 ** (decimals + 2) + 1e-6) / 10**decimals:.{decimals}f}"
+    """Return the share in percent, rounded down so that nothing short of all reads as 100."""
+    steps = math.floor(share * 10 ** (decimals + 2) + _ROUNDING_SLACK)
+    return f"{steps / 10**decimals:.{decimals}f}"
 
 
 def time_of(epoch_ms: int | None) -> datetime | None:
+    """Return a stored time in the local time zone, or None if none was stored."""
     return datetime.fromtimestamp(epoch_ms / 1000).astimezone() if epoch_ms else None
 
 
 def equipment_in(facts: Mapping[str, str]) -> dict[str, str]:
-    """The hardware and the libraries."""
+    """Return the tags that describe the hardware and the libraries."""
     return {key: value for key, value in facts.items() if key.startswith(("version.", "hardware."))}

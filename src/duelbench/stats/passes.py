@@ -16,45 +16,54 @@ FEWEST_FOR_P95 = 100
 
 
 def calls_per_pass(readings: Readings, batch: int) -> int:
+    """Return how many calls cover the timed rows once. Without data, that is one."""
     return math.ceil((readings.timed_rows or batch) / batch)
 
 
 def items_per_call(readings: Readings, batch: int) -> float:
+    """Return the mean number of rows in a call, since the last batch of a pass may be short."""
     return (readings.timed_rows or batch) / calls_per_pass(readings, batch)
 
 
 def evened(samples: Sequence[Sample], readings: Readings) -> Sequence[Sample]:
-    """With data, each turn's mean call. A turn is whole passes, so all are the same work."""
+    """Return samples that are all the same work: with data, the mean call of each turn.
+
+    A turn is whole passes, so that mean covers every batch alike.
+    """
     if not readings.timed_rows:
         return samples
     turns = grouped(samples, lambda sample: (sample.process, sample.turn)).values()
     return [
-        calls[0]._replace(latency_ms=statistics.fmean(s.latency_ms for s in calls))
+        calls[0]._replace(latency_ms=statistics.fmean(call.latency_ms for call in calls))
         for calls in turns
     ]
 
 
 def timing_of(samples: Sequence[Sample], readings: Readings, workload: Workload) -> Timing:
-    """Rates are totals over total time. The spread is that of one batch from pass to pass."""
+    """Return the latencies and the rates of whole passes, whose calls are in the batches' order.
+
+    A rate is a total over the time during which a call was running. The spread is that of one
+    batch from pass to pass.
+    """
     assert readings.timed_rows
-    calls, tokens = calls_per_pass(readings, workload.batch), readings.timed_tokens
+    calls = calls_per_pass(readings, workload.batch)
+    # It has a row for each pass, and a column for each batch.
+    latencies_ms = np.reshape([sample.latency_ms for sample in samples], (-1, calls))
+    wall_s_per_pass = float(latencies_ms.sum(axis=1).mean()) / 1000 / latency.calls_at_once(samples)
+    std_ms = None
+    if len(latencies_ms) > 1:
+        std_ms = math.sqrt(latencies_ms.var(axis=0, ddof=1).mean())
+    tokens = readings.timed_tokens
     if tokens and workload.new_tokens:  # as without data, generation counts those that it adds
         tokens = readings.timed_rows * workload.new_tokens
-    passes = np.reshape([sample.latency_ms for sample in samples], (-1, calls))
-    pass_s = float(passes.sum(axis=1).mean()) / 1000
-    fewest = {90: latency.fewest_for(90), 95: FEWEST_FOR_P95, 99: latency.fewest_for(99)}
-    percentiles = {
-        f"latency_p{percent}_ms": float(np.percentile(passes, percent))
-        for percent, count in fewest.items()
-        if passes.size >= count
-    }
+    fewest = {percent: latency.fewest_for(percent) for percent in latency.PERCENTILES}
     return Timing(
-        samples=passes.size,
-        latency_mean_ms=float(passes.mean()),
-        latency_median_ms=float(np.median(passes)),
-        latency_std_ms=math.sqrt(passes.var(axis=0, ddof=1).mean()) if len(passes) > 1 else None,
-        tokens_per_s=tokens and tokens / pass_s,
-        items_per_s=readings.timed_rows / pass_s,
-        **percentiles,
+        samples=len(samples),
+        latency_mean_ms=float(latencies_ms.mean()),
+        latency_median_ms=float(np.median(latencies_ms)),
+        latency_std_ms=std_ms,
+        tokens_per_s=None if tokens is None else tokens / wall_s_per_pass,
+        items_per_s=readings.timed_rows / wall_s_per_pass,
+        **latency.percentiles_of(samples, fewest | {95: FEWEST_FOR_P95}),
         **latency.token_times(samples, workload.new_tokens or 0),
     )
