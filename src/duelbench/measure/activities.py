@@ -14,10 +14,12 @@ _LONG_TURN_S = 5
 
 @dataclass(frozen=True)
 class Activity:
+    """What one process is doing."""
+
     who: str  # such as a setup's label
     work: str  # such as "being timed"
     is_timed: bool
-    #: Of all its requests in a row for this work, without the time that others had between them.
+    #: The time of all its requests in a row for this work, without what others had between them.
     seconds: float
 
     def __str__(self) -> str:
@@ -31,6 +33,7 @@ class Activities:
         self._listener = listener
         self._lock = threading.Lock()  # setups are built side by side, each from a thread
         self._latest: dict[str, Activity] = {}
+        #: When each wait that still goes on began, on ``time.monotonic``.
         self._waiting_since: dict[str, float] = {}
 
     @contextlib.contextmanager
@@ -38,25 +41,27 @@ class Activities:
         """Announce one wait. Call ``tell`` now and then while it lasts."""
         with self._lock:
             if who not in self._latest or self._latest[who].work != work:
-                self._latest[who] = Activity(who, work, is_timed, 0)
+                self._latest[who] = Activity(who, work, is_timed, seconds=0)
             self._waiting_since[who] = time.monotonic()
         try:
             yield
             self.tell(is_between_turns=True)
         except BaseException:
             with self._lock:
-                del self._latest[who], self._waiting_since[who]
+                del self._latest[who]
+                del self._waiting_since[who]
             raise
         with self._lock:
             self._latest[who] = self._until_now(who)
             del self._waiting_since[who]
 
     def tell(self, is_between_turns: bool = False) -> None:
-        """Tell of those that are waited for. In a race, that is everyone who takes turns."""
+        """Tell the listener what is waited for. In a race, that is every cell that takes turns."""
         with self._lock:
             shown = list(self._waiting_since)
-            if timed := [who for who in shown if self._latest[who].is_timed]:
-                turn_s = time.monotonic() - self._waiting_since[timed[0]]
+            in_their_turn = [who for who in shown if self._latest[who].is_timed]
+            if in_their_turn:
+                turn_s = time.monotonic() - self._waiting_since[in_their_turn[0]]
                 if turn_s < _LONG_TURN_S and not is_between_turns:
                     return
                 shown = [who for who, activity in self._latest.items() if activity.is_timed]
@@ -64,8 +69,11 @@ class Activities:
                 self._listener([self._until_now(who) for who in shown])
 
     def _until_now(self, who: str) -> Activity:
-        now, latest = time.monotonic(), self._latest[who]
-        return replace(latest, seconds=latest.seconds + now - self._waiting_since.get(who, now))
+        """Return the process's latest activity, with the time of a wait that still goes on."""
+        latest = self._latest[who]
+        if who not in self._waiting_since:
+            return latest
+        return replace(latest, seconds=latest.seconds + time.monotonic() - self._waiting_since[who])
 
 
 class Narration:
@@ -75,13 +83,15 @@ class Narration:
     EVERY_S = 15.0
 
     def __init__(self, say: Callable[[str], None]) -> None:
-        self._say, self._spoken_at = say, time.monotonic()
+        self._say = say
+        self._spoken_at = time.monotonic()
 
     def heard_a_line(self) -> None:
-        """Something else has been printed, so the silence begins anew."""
+        """Begin the silence anew, since something else has been printed."""
         self._spoken_at = time.monotonic()
 
     def working(self, activities: Sequence[Activity]) -> None:
+        """Say these activities, if the silence has lasted long enough."""
         if time.monotonic() - self._spoken_at >= self.EVERY_S:
             self.heard_a_line()
             by_work = grouped(activities, lambda activity: activity.work)
@@ -89,7 +99,8 @@ class Narration:
 
 
 def _in_words(alike: Sequence[Activity]) -> str:
-    """Name the work once, since a race may have a dozen setups."""
+    """Describe activities with the same work. It is named once, as a race may have many setups."""
     if len(alike) == 1:
         return str(alike[0])
-    return f"{alike[0].work}: " + ", ".join(f"{one.who} {one.seconds:.0f} s" for one in alike)
+    times = ", ".join(f"{activity.who} {activity.seconds:.0f} s" for activity in alike)
+    return f"{alike[0].work}: {times}"

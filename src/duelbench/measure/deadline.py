@@ -9,7 +9,10 @@ from dataclasses import dataclass
 
 @dataclass
 class Deadline:
-    """By ``time.monotonic``. All workers of a pool share one, which may be moved at any time."""
+    """Two times on ``time.monotonic``.
+
+    All workers of a pool share one deadline, which may be moved at any time.
+    """
 
     #: A cell that is still loading, compiling or answering then fails, and the others go on.
     ready_by: float = math.inf
@@ -19,14 +22,19 @@ class Deadline:
 
     @property
     def cuts_off(self) -> bool:
+        """Whether a worker that the driver is waiting for has to fail now."""
         return not self._is_timing and time.monotonic() > self.ready_by
 
     def is_late(self) -> bool:
+        """Return whether turns should end as soon as they can."""
         return time.monotonic() > self.done_by
 
     @contextlib.contextmanager
     def timing(self) -> Iterator[None]:
-        """Cells that take turns were ready in time, so a worker that is renewed is not cut off."""
+        """Cut no worker off meanwhile.
+
+        Cells that take turns were ready in time, and may still have their workers renewed.
+        """
         self._is_timing = True
         try:
             yield

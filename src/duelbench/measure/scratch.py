@@ -28,7 +28,7 @@ def temporary_folder(parent: Path | None, prefix: str = PREFIX) -> tempfile.Temp
     try:
         if parent:
             parent.mkdir(parents=True, exist_ok=True)
-        return tempfile.TemporaryDirectory("", prefix, parent, ignore_cleanup_errors=True)
+        return tempfile.TemporaryDirectory(prefix=prefix, dir=parent, ignore_cleanup_errors=True)
     except OSError as error:
         raise StoreError.of("write", error.filename or "a temporary folder", error) from None
 
@@ -41,15 +41,17 @@ def guarded_folder(parent: Path | None, prefix: str = PREFIX) -> Iterator[Path]:
     shell dies too, as in a power cut, ``remove_abandoned`` can tell the folder from any other.
     """
     with contextlib.ExitStack() as stack:
-        janitors = stack.enter_context(contextlib.ExitStack())  # which leave after the folder
+        # Entered first, so that the janitor stays until the folder has been removed.
+        janitor_stack = stack.enter_context(contextlib.ExitStack())
         outer = Path(stack.enter_context(temporary_folder(parent, prefix))).absolute()
+        inner = outer / "files"  # which leaves the mark out of the caller's sight
         try:
-            janitors.enter_context(_janitor_of(outer))
+            janitor_stack.enter_context(_janitor_of(outer))
             mark = stack.enter_context((outer / _MARK).open("wb", buffering=0))
             with contextlib.suppress(OSError):  # without locks, it never counts as abandoned
                 fcntl.flock(mark, fcntl.LOCK_EX)
                 mark.write(_MARK_TEXT)
-            (inner := outer / "files").mkdir()
+            inner.mkdir()
         except OSError as error:
             raise StoreError.of("write", error.filename or outer, error) from None
         yield inner
@@ -57,6 +59,7 @@ def guarded_folder(parent: Path | None, prefix: str = PREFIX) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def _janitor_of(folder: Path) -> Iterator[None]:
+    """Keep a shell waiting that removes the folder if this process dies meanwhile."""
     janitor = subprocess.Popen(
         ["/bin/sh", "-c", _REMOVE_IF_ORPHANED, "duelbench-janitor", folder],
         stdin=subprocess.PIPE,
@@ -84,6 +87,7 @@ def remove_abandoned(parent: Path, prefix: str = PREFIX) -> None:
     """Remove each ``guarded_folder`` under ``parent`` whose owner is dead, and nothing else."""
     for folder in parent.glob(f"{prefix}*"):
         with contextlib.suppress(OSError):
-            is_ours = (folder / _MARK).is_file() and (folder / _MARK).read_bytes() == _MARK_TEXT
+            mark = folder / _MARK
+            is_ours = mark.is_file() and mark.read_bytes() == _MARK_TEXT
             if is_ours and not is_in_use(folder):
                 shutil.rmtree(folder)  # which follows no link

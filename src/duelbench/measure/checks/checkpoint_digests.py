@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+from collections.abc import Iterable
 from pathlib import Path
 
 from duelbench.core.keys import Workload
@@ -23,32 +24,39 @@ PARTS = {
         "*.model", "*.spm", "*.codes", "*.tiktoken", "*processor_config.json",
     )),
 }  # fmt: skip
+_DIGEST_LENGTH = 16
 
 
 def digests_of(workload: Workload) -> dict[str, str]:
     """Return the tags of ``PARTS``, or none unless the weights come from a folder."""
-    if workload.weights != "pretrained" or not Path(str(workload.source)).is_dir():
+    folder = Path(str(workload.source))
+    if workload.weights != "pretrained" or not folder.is_dir():
         return {}
-    folder, digests = Path(str(workload.source)), {}
     try:
-        for tag, (_, patterns) in PARTS.items():
-            paths = sorted(
-                {path for one in patterns for path in folder.glob(one) if path.is_file()}
-            )
-            hashes = [(str(path.relative_to(folder)), _hash_of(path)) for path in paths]
-            digests[tag] = hashlib.sha256(repr(hashes).encode()).hexdigest()[:16]
+        return {tag: _digest_of(folder, patterns) for tag, (_, patterns) in PARTS.items()}
     except OSError as error:
         raise Failure("unavailable", f"cannot read {error.filename}: {error.strerror}") from None
-    return digests
+
+
+def _digest_of(folder: Path, patterns: Iterable[str]) -> str:
+    """Return one hash for the names and the contents of all files that match a pattern."""
+    paths = {path for pattern in patterns for path in folder.glob(pattern) if path.is_file()}
+    hashes = [(str(path.relative_to(folder)), _hash_of(path)) for path in sorted(paths)]
+    return hashlib.sha256(repr(hashes).encode()).hexdigest()[:_DIGEST_LENGTH]
 
 
 def _hash_of(path: Path) -> str:
-    """A file is read again only if it has changed. Unlike its mtime, nothing can set its ctime."""
-    state = path.stat()
-    return _hash_when(path, (state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns))
+    """Return the hash of a file, which is read again only if it has changed.
+
+    Its ctime shows that. Unlike its mtime, nothing can set it.
+    """
+    status = path.stat()
+    version = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return _hash_of_version(path, version)
 
 
 @functools.cache
-def _hash_when(path: Path, _state: object) -> str:
+def _hash_of_version(path: Path, _version: object) -> str:
+    """Read the file and return its hash. ``_version`` is only part of the cache's key."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

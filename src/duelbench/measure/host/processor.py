@@ -1,9 +1,13 @@
-"""Tell processors apart. The name alone does not: a virtual machine may call every generation
-"AMD EPYC", and Arm gives no name at all."""
+"""Tell processors apart.
+
+The name alone does not: a virtual machine may call every generation "AMD EPYC", and Arm gives no
+name at all.
+"""
 
 import platform
 
-_GENERATION = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part")
+#: The fields that give the generation, on x86 and then on Arm.
+_GENERATION_FIELDS = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part")
 #: The instructions by which the frameworks choose their kernels. A hypervisor can hide them.
 _INSTRUCTIONS = (
     "avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_bf16", "avx512_fp16", "amx_tile",
@@ -12,15 +16,24 @@ _INSTRUCTIONS = (
 
 
 def tags_of(cpuinfo: str) -> dict[str, str]:
-    """Of the first processor in the text of ``/proc/cpuinfo``."""
-    rows = (line.partition(":") for line in cpuinfo.partition("\n\n")[0].splitlines())
-    told = {key.strip(): value.strip() for key, _, value in rows}
-    offered = told.get("flags", told.get("Features", "")).split()
+    """Return the tags that describe the first processor in the text of ``/proc/cpuinfo``."""
+    fields = _first_processor_in(cpuinfo)
+    generation = [fields[name] for name in _GENERATION_FIELDS if name in fields]
     tags = {
-        "hardware.cpu": told.get("model name") or platform.processor() or platform.machine(),
-        "hardware.cpu_generation": "-".join(told[key] for key in _GENERATION if key in told),
+        "hardware.cpu": fields.get("model name") or platform.processor() or platform.machine(),
+        "hardware.cpu_generation": "-".join(generation),
     }
-    if offered:
-        used = [name for name in _INSTRUCTIONS if name in offered]
-        tags["hardware.cpu_instructions"] = " ".join(used) or "none"
-    return {key: value for key, value in tags.items() if value}
+    flags = fields.get("flags", fields.get("Features", "")).split()  # on x86, and on Arm
+    if flags:
+        instructions = [name for name in _INSTRUCTIONS if name in flags]
+        tags["hardware.cpu_instructions"] = " ".join(instructions) or "none"
+    return {name: value for name, value in tags.items() if value}
+
+
+def _first_processor_in(cpuinfo: str) -> dict[str, str]:
+    first_block = cpuinfo.partition("\n\n")[0]
+    fields = {}
+    for line in first_block.splitlines():
+        name, _, value = line.partition(":")
+        fields[name.strip()] = value.strip()
+    return fields

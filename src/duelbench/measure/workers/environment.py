@@ -11,7 +11,7 @@ from duelbench.core.secrecy import HIDDEN
 from duelbench.measure.host import machine
 
 #: Variables that change what a framework does, and that a worker inherits.
-_TUNING = (
+_TUNING_VARIABLES = (
     "ATEN_CPU_CAPABILITY", "CUBLAS_WORKSPACE_CONFIG", "CUDA_LAUNCH_BLOCKING",
     "CUDA_VISIBLE_DEVICES", "DNNL_DEFAULT_FPMATH_MODE", "DNNL_MAX_CPU_ISA", "GOMP_CPU_AFFINITY",
     "GOMP_SPINCOUNT", "KMP_AFFINITY", "KMP_BLOCKTIME", "LD_PRELOAD", "MALLOC_ARENA_MAX",
@@ -22,15 +22,24 @@ _TUNING = (
     "XLA_FLAGS",
 )  # fmt: skip
 #: They would bring the driver's libraries into an environment that was named to have its own.
-_OF_THE_DRIVER = ("PYTHONPATH", "PYTHONHOME")
+_DRIVERS_VARIABLES = ("PYTHONPATH", "PYTHONHOME")
+#: Every worker gets these. The rest of ``THREAD_COUNTS`` are set only if it would inherit them.
+_ALWAYS_SET_THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 def python_of(setup: Setup) -> str:
-    """``make install-gpu`` puts a framework whose CUDA libraries clash into .venv-NAME."""
+    """Return the interpreter of the setup's workers, which is the driver's unless it has its own.
+
+    ``make install-gpu`` puts a framework whose CUDA libraries clash into .venv-NAME.
+    """
+    if setup.python:
+        return setup.python
     name = declaration_of(setup).own_cuda_environment
-    beside = Path(f"{sys.prefix}-{name}", "bin", "python")
-    has_own = name and setup.device == "cuda" and beside.exists()
-    return setup.python or (str(beside) if has_own else sys.executable)
+    if name and setup.device == "cuda":
+        python = Path(f"{sys.prefix}-{name}", "bin", "python")
+        if python.exists():
+            return str(python)
+    return sys.executable
 
 
 def threads_of(setup: Setup) -> int:
@@ -38,38 +47,57 @@ def threads_of(setup: Setup) -> int:
 
 
 def environment_of(setup: Setup) -> dict[str, str]:
-    inherited = {n: v for n, v in os.environ.items() if not (setup.python and n in _OF_THE_DRIVER)}
-    own = {name: value for name, value in setup.env.items() if value != HIDDEN}
-    counts = ["OMP_NUM_THREADS", "MKL_NUM_THREADS", *(n for n in THREAD_COUNTS if n in inherited)]
-    return inherited | own | dict.fromkeys(counts, str(threads_of(setup)))
+    """Return the driver's variables, with the setup's ``env`` and its thread count on top."""
+    variables = dict(os.environ)
+    if setup.python:
+        for name in _DRIVERS_VARIABLES:
+            variables.pop(name, None)
+    inherited_counts = [name for name in THREAD_COUNTS if name in variables]
+    # A secret is stored as HIDDEN, and its value is then inherited.
+    variables |= {name: value for name, value in setup.env.items() if value != HIDDEN}
+    for name in (*_ALWAYS_SET_THREAD_COUNTS, *inherited_counts):
+        variables[name] = str(threads_of(setup))
+    return variables
 
 
 def variables_of(cell: Cell) -> dict[str, str]:
-    """A module may build its layers in the order of a set, which must be the same everywhere."""
-    return ({"PYTHONHASHSEED": "0"} if cell.workload.module else {}) | environment_of(cell.setup)
+    """Return the variables of the cell's worker.
+
+    A module may build its layers in the order of a set, which must be the same in every worker.
+    """
+    variables = environment_of(cell.setup)
+    if cell.workload.module:
+        variables.setdefault("PYTHONHASHSEED", "0")
+    return variables
 
 
 def facts_of(setup: Setup) -> dict[str, str]:
-    environment = environment_of(setup)
-    tuning = " ".join(f"{name}={environment[name]}" for name in _TUNING if name in environment)
-    basis = {"threads_basis": "set" if setup.threads else "hardware.cores"}
-    return basis | ({"variables": tuning} if tuning else {})
+    """Return the tags on where the setup's thread count came from, and on its tuning variables."""
+    facts = {"threads_basis": "set" if setup.threads else "hardware.cores"}
+    variables = environment_of(setup)
+    tuning = [f"{name}={variables[name]}" for name in _TUNING_VARIABLES if name in variables]
+    if tuning:
+        facts["variables"] = " ".join(tuning)
+    return facts
 
 
 def notes_on(setup: Setup) -> list[str]:
-    """Where the worker differs from a script that the user would start in the same shell."""
-    threads, physical = threads_of(setup), machine.physical_cores()
-    notes = [
-        f"{name}={value} in the environment was overridden by threads={threads}; "
-        f"write threads={value} to keep it"
-        for name in THREAD_COUNTS
-        if (value := os.environ.get(name)) and value != str(threads)
-    ]
-    notes += [
-        f"{name} was not passed to {setup.python}; if it needs it, add env.{name}="
-        for name in _OF_THE_DRIVER
-        if setup.python and os.environ.get(name) and name not in setup.env
-    ]
+    """Return a note on each way in which the worker differs from a script in the user's shell."""
+    threads = threads_of(setup)
+    notes = []
+    for name in THREAD_COUNTS:
+        value = os.environ.get(name)
+        if value and value != str(threads):
+            notes.append(
+                f"{name}={value} in the environment was overridden by threads={threads}; "
+                f"write threads={value} to keep it"
+            )
+    for name in _DRIVERS_VARIABLES:
+        if setup.python and os.environ.get(name) and name not in setup.env:
+            notes.append(
+                f"{name} was not passed to {setup.python}; if it needs it, add env.{name}="
+            )
+    physical = machine.physical_cores()
     if not setup.threads and setup.device == "cpu" and physical < threads:
         notes.append(
             f"threads={threads} counts hyper-threads, where PyTorch by itself would take the "
