@@ -9,6 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
 from duelbench.core.cells import Cell
+from duelbench.measure.checks import screening
 from duelbench.measure.feeding import Feed
 from duelbench.measure.workers.pool import Pool
 from duelbench.measure.workers.process import Failure
@@ -16,6 +17,8 @@ from duelbench.measure.workers.worker import Worker
 
 
 class Built(NamedTuple):
+    """How one cell's build ended."""
+
     cell: Cell
     seconds: float
     failure: Failure | None
@@ -29,33 +32,46 @@ def build(
     is_worth_starting: Callable[[Cell], bool],
     on_built: Callable[[Built], None],
 ) -> list[Built]:
-    """In the order of ``cells``, less those that were not started."""
-    waiting, running = list(cells), set[Future[Built]]()
-    done: dict[str, Built] = {}
+    """Build up to ``lanes`` cells at a time, and tell ``on_built`` of each as it ends.
+
+    Return the outcomes in the order of ``cells``, without those that were not worth starting.
+    """
+    waiting = list(cells)
+    running: set[Future[Built]] = set()
+    outcomes: dict[str, Built] = {}
+
+    def record(built: Built) -> None:
+        outcomes[built.cell.id] = built
+        on_built(built)
+
     with ThreadPoolExecutor(lanes) as threads:
         try:
             while waiting or running:
                 while waiting and len(running) < lanes:
-                    if is_worth_starting(cell := waiting.pop(0)):
-                        # From here, since the kernel ends a worker with the thread that began it.
+                    cell = waiting.pop(0)
+                    if failure := screening.declared_failure(cell):
+                        record(Built(cell, 0.0, failure))
+                    elif is_worth_starting(cell):
+                        # In this thread, since the kernel ends a worker with the one that began it.
                         pool[cell].start()
-                        running.add(threads.submit(_built, cell, pool[cell], feed))
+                        running.add(threads.submit(_build_one, cell, pool[cell], feed))
                 finished, running = wait(running, return_when=FIRST_COMPLETED)
-                for built in (future.result() for future in finished):
-                    done[built.cell.id] = built
-                    on_built(built)
+                for future in finished:
+                    record(future.result())
         except BaseException:
-            pool.limits.deadline.ready_by = 0  # or the threads would be waited for
+            pool.limits.deadline.ready_by = 0  # which cuts off the builds that are still running
             raise
-    return [done[cell.id] for cell in cells if cell.id in done]
+    return [outcomes[cell.id] for cell in cells if cell.id in outcomes]
 
 
-def _built(cell: Cell, worker: Worker, feed: Feed) -> Built:
-    started, failure = time.monotonic(), None
+def _build_one(cell: Cell, worker: Worker, feed: Feed) -> Built:
+    started_s = time.monotonic()
+    own_failure = None
     try:
         worker.prepare(feed.timed, feed.checked, feed.calibration)
         worker.retire()
-    except Failure as error:
-        # What the other lanes may have caused gets its chance in the race.
-        failure = None if error.may_fit_alone else error
-    return Built(cell, time.monotonic() - started, failure)
+    except Failure as failure:
+        # A failure that the other lanes may have caused gets its chance in the race.
+        if not failure.may_fit_alone:
+            own_failure = failure
+    return Built(cell, time.monotonic() - started_s, own_failure)

@@ -14,27 +14,33 @@ from duelbench.core.inputs import InputFiles, random_ids
 from duelbench.core.keys import Workload
 from duelbench.data.rows import Row, Rows, rows_of
 from duelbench.errors import BadInput, StoreError
-from duelbench.measure.checks import agreement
+from duelbench.measure.checks import agreement, screening
 from duelbench.measure.workers.pool import Pool
 from duelbench.measure.workers.process import Failure
 from duelbench.measure.workers.worker import Calibration, Worker
 from duelbench.protocol.replies import Encoded, Opened
 
-#: How many rows are held against the makers' own code.
-SAMPLED_TEXTS, SAMPLED_FILES = 16, 8
+#: How many rows are held against the makers' own code, if they are texts and if they are files.
+SAMPLED_TEXTS = 16
+SAMPLED_FILES = 8
 #: On how many rows that code shows what a typed ``seq_len`` does to the answers.
 _MOST_RECUT = 60
 
 
 @dataclass(frozen=True)
 class Feed:
+    """The files with one workload's inputs, and what the driver has to know about them."""
+
     files: InputFiles
-    # Only with data, but for what was encoded of seeded images or audio
-    sampled: tuple[Row, ...] = ()  # those that are held against the makers' code
-    rows: tuple[Row, ...] = ()  # those that are judged
+    #: With ``data``: the rows that are held against the makers' code.
+    sampled: tuple[Row, ...] = ()
+    #: With ``data``: the rows whose answers are judged.
+    rows: tuple[Row, ...] = ()
+    #: With ``labels``: the right class of each of those.
     classes: list[int] | None = None
+    #: The encoder's reply. Random token ids have none.
     encoded: Encoded | None = None
-    #: By the names of ``Readings``.
+    #: What every cell records of its inputs, by the names of ``Readings``.
     readings: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -51,22 +57,29 @@ class Feed:
 
     @property
     def calibration(self) -> Calibration | None:
-        digest = self.encoded and self.encoded["calibration"]
-        return Calibration(self.files.calibration, digest) if digest else None
+        if self.encoded and self.encoded["calibration"]:
+            return Calibration(self.files.calibration, self.encoded["calibration"])
+        return None
 
     def answers_from(
-        self, worker: Worker, theirs: list[Any] | None = None, is_joined: bool = False
+        self, worker: Worker, expected: list[Any] | None = None, is_joined: bool = False
     ) -> list[Any]:
-        """In the order of the rows. A generator is led along the reference's text, ``theirs``."""
+        """Return the worker's answer for each judged row, in the order of the rows.
+
+        A generator is led along the reference's texts, ``expected``. With ``is_joined``, single
+        texts are answered in batches, and the worker retires.
+        """
         assert self.encoded
-        order = np.argsort(np.argsort(self.encoded["order"]))  # among the judged rows
-        is_led = self.encoded["head"] == GENERATION.name
-        given = [theirs[place] for place in order] if theirs and is_led else None
+        # For each row as it stands in the batches, its index among the judged rows.
+        row_indices = np.argsort(np.argsort(self.encoded["order"]))
         if is_joined:
             answers = worker.answers_together(self.files.every_row)
         else:
+            given = None
+            if expected and self.encoded["head"] == GENERATION.name:
+                given = [expected[index] for index in row_indices]
             answers = worker.answers(self.files.every_row, self.encoded["batches"], given)
-        return [answers[place] for place in np.argsort(order)]
+        return [answers[place] for place in np.argsort(row_indices)]
 
     def printed_by(self, worker: Worker) -> list[Any]:
         """Return its answers for the sample in the sample's order, as a script prints them."""
@@ -76,7 +89,8 @@ class Feed:
 
     def name_of_sampled(self, place: int) -> str:
         """Return how a message names a row of the sample, whose text it must not quote."""
-        return f"row {number}" if (number := self.sampled[place].number) else "a made-up row"
+        number = self.sampled[place].number
+        return f"row {number}" if number else "a made-up row"
 
     def delete(self) -> None:
         for file in self.files:
@@ -84,70 +98,112 @@ class Feed:
 
 
 def feed_for(cell: Cell, opened: Opened, race: Race, pool: Pool) -> Feed:
-    """All cells of its ``race`` time the same rows, and are judged on the same rows."""
-    feed = Feed(InputFiles.at(stem := pool.scratch / cell.workload.id))
+    """Write the inputs of the cell's workload into the pool's scratch folder.
+
+    All cells of its ``race`` time the same rows, and are judged on the same rows.
+    """
+    stem = pool.scratch / cell.workload.id
     try:
         if cell.workload.module:
-            return _from_example(feed, cell, race, pool)
+            return _from_example(stem, cell, race, pool)
         if cell.workload.data:
             return _from_data(stem, cell, race, pool)
-        if opened["medium"] != TEXT:
-            encoded = _encoded(stem, cell, pool, {"rows": []})
-            return replace(feed, encoded=encoded, readings=encoded["readings"])
-        for file in (feed.timed, feed.checked):
-            inputs = random_ids(
-                cell.workload, opened["vocab_size"], opened["pad_id"], file is feed.checked
-            )
-            inputs.save(file)
+        if opened["medium"] == TEXT:
+            return _from_random_ids(stem, cell.workload, opened)
+        return _from_noise(stem, cell, pool)
     except OSError as error:
         raise StoreError.of("write", error.filename or stem, error) from None
-    return feed
 
 
-def _from_example(feed: Feed, cell: Cell, race: Race, pool: Pool) -> Feed:
-    """Always from the working tree, and so under the interpreter that the newest code has."""
+def _from_random_ids(stem: Path, workload: Workload, opened: Opened) -> Feed:
+    files = InputFiles.at(stem)
+    for file, is_checked in ((files.timed, False), (files.checked, True)):
+        random_ids(workload, opened["vocab_size"], opened["pad_id"], is_checked).save(file)
+    return Feed(files)
+
+
+def _from_noise(stem: Path, cell: Cell, pool: Pool) -> Feed:
+    """Make seeded images or audio, which an encoder does when it is given no rows."""
+    encoded = _encode(stem, cell, pool, {"rows": []})
+    return Feed(InputFiles.at(stem), encoded=encoded, readings=encoded["readings"])
+
+
+def _from_example(stem: Path, cell: Cell, race: Race, pool: Pool) -> Feed:
+    """Have a module's ``inputs`` function make the inputs."""
     workload = cell.workload
-    own = [one for one in race if one.workload.id == workload.id]
-    newest = max(own, key=lambda one: (not one.setup.git_commit, one.setup.interpreter))
-    maker = replace(newest, setup=replace(newest.setup, git_ref=None, git_commit=None))
-    files = [feed.timed, feed.checked]
-    if any(one.setup.precision.needs_calibration for one in own):
-        files.append(feed.files.calibration)
-    shape = workload.batch, workload.seq_len
+    files = InputFiles.at(stem)
+    fed_cells = [
+        other
+        for other in race
+        if other.workload.id == workload.id and not screening.declared_failure(other)
+    ]
+    paths = [str(files.timed), str(files.checked)]
+    if _needs_calibration(fed_cells):
+        paths.append(str(files.calibration))
+    shape = (workload.batch, workload.seq_len)
     try:
-        encoded = pool.ask_encoder(maker, "example", shape=shape, files=[*map(str, files)])
+        encoded = pool.ask_encoder(_maker_of_inputs(fed_cells), "example", shape=shape, files=paths)
     except Failure as failure:
         failure.reason = f"inputs={workload.inputs}: {failure.reason}"
         raise
-    return replace(feed, encoded=encoded)
+    return Feed(files, encoded=encoded)
+
+
+def _maker_of_inputs(cells: Sequence[Cell]) -> Cell:
+    """Return the cell in whose environment a module's inputs are made.
+
+    They always come from the working tree, and so need the interpreter that the newest code has.
+    """
+    newest = max(cells, key=lambda cell: (not cell.setup.git_commit, cell.setup.interpreter))
+    return replace(newest, setup=replace(newest.setup, git_ref=None, git_commit=None))
+
+
+def _needs_calibration(cells: Sequence[Cell]) -> bool:
+    return any(cell.setup.precision.needs_calibration for cell in cells)
 
 
 def _from_data(stem: Path, cell: Cell, race: Race, pool: Pool) -> Feed:
+    """Choose which of the user's rows serve what, and have an encoder make batches of them."""
     workload = cell.workload
     try:
         rows = rows_of(workload)
     except BadInput as error:
         raise Failure("unavailable", str(error)) from None
-    timed = rows.timed({one.workload.batch for one in race}, workload.seed, workload.time_rows)
-    calibrates = any(one.setup.precision.needs_calibration for one in race)
-    calibrated = rows.for_calibration(workload.seed) if calibrates else []
-    places = {"timed": timed, "calibrated": calibrated}
-    places["judged"] = rows.judged_for(workload, calibrated)
-    places["sample"] = sample_of(rows) if workload.task == "predict" else []
-    inputs = [inputs_of(row, rows.medium, workload) for row in rows.chosen]
-    given = {"medium": rows.medium, "rows": inputs, "most_recut": _MOST_RECUT, **places}
-    judged = tuple(rows.chosen[place] for place in places["judged"])
-    sampled = tuple(rows.chosen[place] for place in places["sample"])
-    encoded = _encoded(stem, cell, pool, given)
+
+    # Each of these holds places in ``rows.chosen``.
+    batch_sizes = {other.workload.batch for other in race}
+    timed = rows.timed(batch_sizes, workload.seed, workload.time_rows)
+    calibrated = rows.for_calibration(workload.seed) if _needs_calibration(race) else []
+    judged = rows.judged_for(workload, calibrated)
+    sample = sample_of(rows) if workload.task_kind.predicts else []
+
+    given = {
+        "medium": rows.medium,
+        "rows": [inputs_of(row, rows.medium, workload) for row in rows.chosen],
+        "timed": timed,
+        "calibrated": calibrated,
+        "judged": judged,
+        "sample": sample,
+        "most_recut": _MOST_RECUT,
+    }
+    encoded = _encode(stem, cell, pool, given)
+
+    judged_rows = tuple(rows.chosen[place] for place in judged)
     classes = None
     if workload.labels:
-        classes = agreement.classes_of(judged, encoded["head"], encoded["classes"])
-    readings: dict[str, Any] = {
-        "timed_rows": len(timed),
-        "calibration_rows": len(calibrated) or None,
-    }
-    readings |= encoded["readings"]
-    return Feed(InputFiles.at(stem), sampled, judged, classes, encoded, readings)
+        classes = agreement.classes_of(judged_rows, encoded["head"], encoded["classes"])
+    return Feed(
+        InputFiles.at(stem),
+        sampled=tuple(rows.chosen[place] for place in sample),
+        rows=judged_rows,
+        classes=classes,
+        encoded=encoded,
+        readings={
+            "timed_rows": len(timed),
+            "calibration_rows": len(calibrated) or None,
+            **encoded["readings"],
+        },
+    )
 
 
 def sample_of(rows: Rows) -> list[int]:
@@ -156,7 +212,7 @@ def sample_of(rows: Rows) -> list[int]:
 
 
 def inputs_of(row: Row, medium: str, workload: Workload) -> tuple[str, ...]:
-    """Return its texts, or the whole path of its file."""
+    """Return the row's texts, or the whole path of its file."""
     return row.inputs if medium == TEXT else (str(Path(str(workload.data), *row.inputs)),)
 
 
@@ -167,23 +223,27 @@ def feed_of_sample(
 
     ``padding=max_length`` pads them to ``longest``, unless that is 0.
     """
-    stem, places = pool.scratch / f"{cell.workload.id}-sample", list(range(len(sample)))
+    stem = pool.scratch / f"{cell.workload.id}-sample"
+    places = list(range(len(sample)))
     given = {
         "medium": medium,
         "rows": [row.inputs for row in sample],
         "timed": places[: cell.workload.batch],
+        "calibrated": [],
         "judged": places,
         "sample": places,
-        "calibrated": [],
         "most_recut": 0,
         "longest": longest,
     }
-    return Feed(InputFiles.at(stem), tuple(sample), encoded=_encoded(stem, cell, pool, given))
+    encoded = _encode(stem, cell, pool, given)
+    return Feed(InputFiles.at(stem), sampled=tuple(sample), encoded=encoded)
 
 
-def _encoded(stem: Path, cell: Cell, pool: Pool, given: dict[str, Any]) -> Encoded:
+def _encode(stem: Path, cell: Cell, pool: Pool, given: dict[str, Any]) -> Encoded:
+    """Have an encoder write the ``given`` rows as batches, into the files at ``stem``."""
     workload = cell.workload
-    batching = workload.batch, workload.seq_len, workload.padding, workload.new_tokens
+    # These are the fields of the encoder's ``Batching``, in their order.
+    batching = (workload.batch, workload.seq_len, workload.padding, workload.new_tokens)
     encoded: Encoded = pool.ask_encoder(
         cell, "encode", batching=batching, given=given, stem=str(stem)
     )

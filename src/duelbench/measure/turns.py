@@ -18,20 +18,34 @@ TURN_MS = 30.0
 #: their turns begin with as many untimed calls as fit in ``LEAD_IN_MS``, and at least one.
 SHORT_CALL_MS = 100.0
 LEAD_IN_MS = 40.0
-_STRETCH_MS = 120.0  # of a warm-up
-#: Workers are renewed once they have been timed for this many times as long as renewing takes.
-_TIMING_PER_RENEWAL = 2
-#: Renewing is dear where it takes more than this share of ``measure.max_seconds``.
-_CHEAP = 0.2
+#: A fixed number of samples is spread over at most this many turns.
 _MOST_FIXED_TURNS = 30
-_STEADY = 0.95
+
+#: A warm-up compares stretches of calls of this length.
+_STRETCH_MS = 120.0
+#: A warm-up of a fixed number of calls is asked for in parts of this length.
+_FIXED_WARM_UP_PART_MS = 5 * _STRETCH_MS
+#: A cell is still warming up while a stretch takes less than this share of the best so far.
+_STILL_FALLING_SHARE = 0.95
 #: One or two long calls in a row are often quicker by chance, which is no sign of warming up.
 _FEWEST_FALLS_FOR_A_TREND = 3
 
+#: Workers are renewed once they have been timed for this many times as long as renewing takes.
+_TIMING_PER_RENEWAL = 2
+#: A worker is not renewed where that takes more than this share of ``measure.max_seconds``.
+_CHEAP_RENEWAL_SHARE = 0.2
+
+#: Floors for times that are divided by, since a coarse clock can read 0.
+_SHORTEST_CALL_MS = 1e-3
+_SHORTEST_SUMMARY_MS = 1e-6
+
 
 class Turn(NamedTuple):
+    """The timed calls of one turn, with one value for each call in each list that is not empty."""
+
     latency_ms: list[float]
     first_token_ms: list[float]
+    started_s: Sequence[float] = ()  # on ``time.perf_counter``
 
 
 #: Takes one turn, given the timed calls, the untimed ones before them, and the seconds expected.
@@ -40,7 +54,7 @@ Taker = Callable[[int, int, float], Turn]
 
 @dataclass
 class Runner:
-    """One cell in a race."""
+    """One cell while it takes turns: how to time it, and what it has given so far."""
 
     take: Taker
     #: On the user's data, what counts as a call here is a pass, of this many unlike calls.
@@ -50,140 +64,222 @@ class Runner:
     #: Replaces its worker with a fresh one, if that can be done, and returns the ms that it took.
     renew: Callable[[], float] | None = None
     renewal_ms: float = math.inf
-    twin: int | None = None  # the place of its old side among the runners
+    #: The index of its twin among the cells that it takes turns with.
+    twin: int | None = None
+
+    #: What a call took in its latest turn or stretch of warm-up.
     call_ms: float = math.inf
+    #: False if its calls were still getting quicker when a warm-up ran out.
     is_steady: bool = True
+    #: How often its worker has been renewed.
     worker: int = 0
     turns: list[Turn] = field(default_factory=list)
     summaries: list[Sample] = field(default_factory=list)  # one for each turn
+    #: The time of its turns with their lead-ins, which counts toward ``measure.max_seconds``.
     spent_ms: float = 0.0
 
     def calls_in(self, duration_ms: float) -> int:
+        """Return how many calls take about that long, and at least one."""
         return max(1, round(duration_ms / self.call_ms))
 
     def run(self, calls: int, lead_in: int = 0) -> Turn:
-        expected_ms = (calls + lead_in - 1) * self.call_ms if calls + lead_in > 1 else 0
+        """Make the calls, and bring ``call_ms`` and ``spent_ms`` up to date."""
+        # ``measure.timeout`` covers one call. Before the first, ``call_ms`` is infinite.
+        further_calls = calls + lead_in - 1
+        expected_ms = further_calls * self.call_ms if further_calls > 0 else 0
         turn = self.take(calls, lead_in, expected_ms / 1000)
-        step, times = self.calls_per_pass, turn.latency_ms
-        passes = (sum(times[start : start + step]) for start in range(0, len(times), step))
-        self.call_ms = max(statistics.median(passes), 1e-3)
+        passes_ms = [
+            sum(turn.latency_ms[start : start + self.calls_per_pass])
+            for start in range(0, len(turn.latency_ms), self.calls_per_pass)
+        ]
+        self.call_ms = max(statistics.median(passes_ms), _SHORTEST_CALL_MS)
         self.spent_ms += sum(turn.latency_ms) + sum(turn.first_token_ms) + lead_in * self.call_ms
         return turn
 
+    def take_turn(self, calls: int, lead_in: int) -> float:
+        """Take a turn that counts, and return the ms that it took."""
+        before_ms = self.spent_ms
+        turn = self.run(calls, lead_in)
+        summary_ms = max(self.summary(turn.latency_ms), _SHORTEST_SUMMARY_MS)
+        self.summaries.append(Sample(0, len(self.turns), summary_ms, worker=self.worker))
+        self.turns.append(turn)
+        return self.spent_ms - before_ms
 
-def warm_up(runner: Runner, measure: Measure) -> None:
-    """A fixed number of calls, or until a stretch of them is no quicker than the best so far."""
-    timed_ms, runner.spent_ms = runner.spent_ms, 0.0
-    if measure.warmup is not None:
-        left = math.ceil(measure.warmup / runner.calls_per_pass)
-        while left:
-            calls = min(left, runner.calls_in(5 * _STRETCH_MS))
-            runner.run(calls)
-            left -= calls
+
+def warm_up(cell: Runner, measure: Measure) -> None:
+    """Make ``measure.warmup`` calls, or else as many as it takes. None counts as time spent."""
+    spent_before_ms = cell.spent_ms
+    cell.spent_ms = 0.0
+    if measure.warmup is None:
+        _warm_up_until_steady(cell, budget_ms=measure.max_seconds * 1000)
     else:
-        best_ms, falls = math.inf, 0
-        runner.run(1)
-        while runner.call_ms < _STEADY * best_ms:
-            falls += best_ms < math.inf
-            if falls >= _FEWEST_FALLS_FOR_A_TREND and runner.spent_ms > measure.max_seconds * 1000:
-                runner.is_steady = False
-                break
-            # One call of a short program says too little to be compared with.
-            is_stretch = best_ms < math.inf or runner.spent_ms >= _STRETCH_MS / 2
-            best_ms = runner.call_ms if is_stretch else math.inf
-            runner.run(runner.calls_in(_STRETCH_MS))
-    runner.spent_ms = timed_ms
+        _warm_up_with(cell, calls=math.ceil(measure.warmup / cell.calls_per_pass))
+    cell.spent_ms = spent_before_ms
+
+
+def _warm_up_with(cell: Runner, calls: int) -> None:
+    while calls:
+        part = min(calls, cell.calls_in(_FIXED_WARM_UP_PART_MS))
+        cell.run(part)
+        calls -= part
+
+
+def _warm_up_until_steady(cell: Runner, budget_ms: float) -> None:
+    """Make stretches of calls until one is no quicker than the best so far."""
+    cell.run(1)
+    # One call of a short program says too little to be compared with.
+    while cell.spent_ms < _STRETCH_MS / 2:
+        cell.run(cell.calls_in(_STRETCH_MS))
+    for falls in itertools.count(1):
+        best_ms = cell.call_ms
+        cell.run(cell.calls_in(_STRETCH_MS))
+        if cell.call_ms >= _STILL_FALLING_SHARE * best_ms:
+            return
+        if falls >= _FEWEST_FALLS_FOR_A_TREND and cell.spent_ms > budget_ms:
+            cell.is_steady = False
+            return
 
 
 def orders(count: int) -> Iterator[list[int]]:
-    """A Williams design: each runner has each place, and follows each other one, equally often."""
+    """Yield, without end, the order in which ``count`` cells take each turn.
+
+    It is a Williams design: each cell has each place, and follows each other one, equally often.
+    """
+    # The first order alternates between the two ends: 0, 1, count - 1, 2, count - 2 and so on.
     first = [(place + 1) // 2 if place % 2 else -place // 2 % count for place in range(count)]
-    rows = [[(runner + shift) % count for runner in first] for shift in range(count)]
-    if count % 2:
-        rows = [order for row in rows for order in (row, row[::-1])]
+    rows = []
+    for shift in range(count):
+        row = [(index + shift) % count for index in first]
+        rows.append(row)
+        if count % 2:  # an odd number of cells is balanced only with the mirror images
+            rows.append(row[::-1])
     return itertools.cycle(rows)
 
 
 def race(
-    runners: Sequence[Runner], measure: Measure, is_late: Callable[[], bool] = lambda: False
+    cells: Sequence[Runner], measure: Measure, is_late: Callable[[], bool] = lambda: False
 ) -> None:
     """Take turns until there are enough, or until it is late and there are enough for an interval.
 
-    The first runner is what the others are compared with.
+    The first cell is the one that the others are compared with.
     """
-    for runner in runners:
-        warm_up(runner, measure)
-    fewest = min(runner.calls_per_pass for runner in runners)
-    fixed = _fixed_turns(math.ceil(measure.samples / fewest)) if measure.samples else []
-    racing, schedule = list(runners), orders(len(runners))
-    renewed_at, timed_ms, latest = 0, 0.0, None
-    for number in itertools.count(1):
-        for runner in (racing[index] for index in next(schedule)):
-            lead_in = _lead_in(runner, latest) if len(racing) > 1 else 0
-            timed_ms += _take_turn(runner, fixed[number - 1] if fixed else 0, lead_in)
-            latest = runner
-        going_on = racing if fixed else _going_on(runners, measure)
-        must_stop = number >= FEWEST_FOR_MEDIAN and number % 2 == 0 and is_late()
-        if not going_on or number == len(fixed) or must_stop:
+    for cell in cells:
+        warm_up(cell, measure)
+    schedule = _Schedule(cells, measure)
+    while True:
+        schedule.take_turns()
+        going_on = schedule.cells_going_on()
+        if not going_on or (schedule.can_stop_early and is_late()):
             return
-        ahead = len(fixed) - number if fixed else _turns_in_budget(racing, number, measure)
-        is_long = min(number - renewed_at, ahead) >= FEWEST_FOR_MEDIAN and number % 2 == 0
-        if len(going_on) < len(racing):
-            racing, schedule = going_on, orders(len(going_on))
-        elif is_long and (due := _due_for_renewal(racing, timed_ms, measure)):
-            for runner in due:
-                _renew(runner, measure)
-            renewed_at, timed_ms, latest = number, 0.0, None
+        if len(going_on) < len(schedule.racing):
+            schedule.keep_only(going_on)
+        else:
+            schedule.renew_if_due()
 
 
-def _going_on(runners: Sequence[Runner], measure: Measure) -> list[Runner]:
-    entries = [
-        stopping.Entry(r.summaries, r.spent_ms, _is_cheap(r, measure), r.twin) for r in runners
-    ]
-    return [runners[place] for place in stopping.going_on(entries, measure)]
+class _Schedule:
+    """Where a race stands: who still takes turns, in which order, and since which renewal."""
+
+    def __init__(self, cells: Sequence[Runner], measure: Measure) -> None:
+        self._cells = cells
+        self._measure = measure
+        #: Under ``measure.samples``, the calls of each turn. Otherwise it is empty.
+        self._fixed_calls = _fixed_calls_per_turn(cells, measure)
+        self.racing = list(cells)
+        self._orders = orders(len(cells))
+        self._turns_taken = 0
+        #: The cell that had the latest turn, unless workers have been renewed since.
+        self._latest: Runner | None = None
+        self._turns_since_renewal = 0
+        self._timed_since_renewal_ms = 0.0
+
+    def take_turns(self) -> None:
+        """Give one turn to each cell that is still racing."""
+        for index in next(self._orders):
+            cell = self.racing[index]
+            if self._fixed_calls:
+                calls = self._fixed_calls[self._turns_taken]
+            else:
+                calls = cell.calls_in(TURN_MS)
+            self._timed_since_renewal_ms += cell.take_turn(calls, self._lead_in_for(cell))
+            self._latest = cell
+        self._turns_taken += 1
+        self._turns_since_renewal += 1
+
+    def _lead_in_for(self, cell: Runner) -> int:
+        """Return how many untimed calls begin the cell's turn."""
+        if len(self.racing) == 1:
+            return 0
+        if cell is self._latest:  # it was paused, but has lost nothing from the caches
+            return int(LEAD_IN_MS / 2 / cell.call_ms)
+        if cell.call_ms < SHORT_CALL_MS:
+            return max(int(LEAD_IN_MS / cell.call_ms), 1)
+        return 0
+
+    def cells_going_on(self) -> list[Runner]:
+        """Return the cells that need another turn."""
+        if self._fixed_calls:
+            return self.racing if self._turns_taken < len(self._fixed_calls) else []
+        so_far = [
+            stopping.Entry(cell.summaries, cell.spent_ms, self._is_renewed(cell), cell.twin)
+            for cell in self._cells
+        ]
+        return [self._cells[index] for index in stopping.going_on(so_far, self._measure)]
+
+    @property
+    def can_stop_early(self) -> bool:
+        """Whether the turns so far give an interval."""
+        return self._turns_taken >= FEWEST_FOR_MEDIAN and self._is_balanced
+
+    @property
+    def _is_balanced(self) -> bool:
+        """Whether the number of turns is even, so that each cell went first as often as last."""
+        return self._turns_taken % 2 == 0
+
+    def keep_only(self, cells: list[Runner]) -> None:
+        self.racing = cells
+        self._orders = orders(len(cells))
+
+    def renew_if_due(self) -> None:
+        """Renew all the workers that are cheap to renew, or none."""
+        # Both the present workers and the next ones need enough turns for a median of their own.
+        fewest_turns = min(self._turns_since_renewal, self._turns_ahead())
+        if len(self.racing) == 1 or fewest_turns < FEWEST_FOR_MEDIAN or not self._is_balanced:
+            return
+        cheap = [cell for cell in self.racing if self._is_renewed(cell)]
+        renewal_ms = sum(cell.renewal_ms for cell in cheap)
+        if not cheap or self._timed_since_renewal_ms < _TIMING_PER_RENEWAL * renewal_ms:
+            return
+        for cell in cheap:
+            assert cell.renew
+            cell.renewal_ms = cell.renew()
+            cell.worker += 1
+            warm_up(cell, self._measure)
+        self._latest = None
+        self._turns_since_renewal = 0
+        self._timed_since_renewal_ms = 0.0
+
+    def _is_renewed(self, cell: Runner) -> bool:
+        """Return whether the cell gets fresh workers during the race, since that is cheap.
+
+        Several sets of processes are fresh workers already.
+        """
+        is_cheap = cell.renewal_ms <= _CHEAP_RENEWAL_SHARE * self._measure.max_seconds * 1000
+        return cell.renew is not None and is_cheap and self._measure.processes == 1
+
+    def _turns_ahead(self) -> float:
+        """Return how many more turns are planned, or else fit in ``measure.max_seconds``."""
+        if self._fixed_calls:
+            return len(self._fixed_calls) - self._turns_taken
+        spent_ms = statistics.fmean(cell.spent_ms for cell in self.racing)
+        return self._turns_taken * (self._measure.max_seconds * 1000 / spent_ms - 1)
 
 
-def _due_for_renewal(racing: Sequence[Runner], timed_ms: float, measure: Measure) -> list[Runner]:
-    """All that are cheap to renew, or none."""
-    cheap = [runner for runner in racing if _is_cheap(runner, measure)]
-    is_due = timed_ms >= _TIMING_PER_RENEWAL * sum(runner.renewal_ms for runner in cheap)
-    return cheap if is_due and len(racing) > 1 else []
-
-
-def _lead_in(runner: Runner, latest: Runner | None) -> int:
-    """One that had the latest turn too has lost nothing from the caches."""
-    if runner is latest:
-        return int(LEAD_IN_MS / 2 / runner.call_ms)
-    return max(int(LEAD_IN_MS / runner.call_ms), 1) if runner.call_ms < SHORT_CALL_MS else 0
-
-
-def _take_turn(runner: Runner, calls: int, lead_in: int) -> float:
-    """Of the usual length if ``calls`` is 0. Returns the ms that it took."""
-    before_ms = runner.spent_ms
-    turn = runner.run(calls or runner.calls_in(TURN_MS), lead_in)
-    figure = max(runner.summary(turn.latency_ms), 1e-6)
-    runner.summaries.append(Sample(0, len(runner.turns), figure, worker=runner.worker))
-    runner.turns.append(turn)
-    return runner.spent_ms - before_ms
-
-
-def _is_cheap(runner: Runner, measure: Measure) -> bool:
-    """Several sets of processes are fresh workers already."""
-    is_quick = runner.renewal_ms <= _CHEAP * measure.max_seconds * 1000
-    return runner.renew is not None and is_quick and measure.processes == 1
-
-
-def _turns_in_budget(racing: Sequence[Runner], taken: int, measure: Measure) -> float:
-    return taken * (measure.max_seconds * 1000 / statistics.fmean(r.spent_ms for r in racing) - 1)
-
-
-def _renew(runner: Runner, measure: Measure) -> None:
-    assert runner.renew
-    runner.renewal_ms = runner.renew()
-    runner.worker += 1
-    warm_up(runner, measure)
-
-
-def _fixed_turns(samples: int) -> list[int]:
-    turns = min(samples, _MOST_FIXED_TURNS)
-    return [samples // turns + (turn < samples % turns) for turn in range(turns)]
+def _fixed_calls_per_turn(cells: Sequence[Runner], measure: Measure) -> list[int]:
+    """Spread ``measure.samples`` evenly over turns. With data, no cell gets fewer than that."""
+    if not measure.samples:
+        return []
+    calls = math.ceil(measure.samples / min(cell.calls_per_pass for cell in cells))
+    turns = min(calls, _MOST_FIXED_TURNS)
+    each, left_over = divmod(calls, turns)
+    return [each + 1 if turn < left_over else each for turn in range(turns)]

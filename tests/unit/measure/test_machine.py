@@ -4,7 +4,7 @@ import pytest
 
 from duelbench.core.keys import Setup
 from duelbench.measure.host import lock, machine, processor
-from duelbench.measure.workers import environment, pool
+from duelbench.measure.workers import environment, load_watch, pool
 from duelbench.measure.workers.log import Log
 
 
@@ -131,12 +131,12 @@ def test_under_a_quota_only_load_that_takes_our_share_is_contention(
         used = f"usage_usec {in_the_container * seconds * 10**6}"
         tree(tmp_path, {"cpu.max": "200000 100000", "cpu.stat": used})
         monkeypatch.setattr(machine, "busy_s", lambda: on_the_host * seconds)
-        monkeypatch.setattr(pool.time, "monotonic", lambda: seconds)
+        monkeypatch.setattr(load_watch.time, "monotonic", lambda: seconds)
 
     monkeypatch.setattr(machine, "allowed_cpus", lambda: list(range(64)))
     monkeypatch.setattr(machine, "_own_cgroups", lambda controller: [tmp_path])
     after(0)
-    watch = pool.LoadWatch(pool.Pool(None, tmp_path, print))
+    watch = load_watch.LoadWatch(pool.Pool(None, tmp_path, print))
     watch.start()
     after(10)
     watch.stop()

@@ -1,15 +1,16 @@
 import numpy as np
 import pytest
 
+from duelbench.catalog.precisions import BFLOAT16, FLOAT32
 from duelbench.config.planning import plan_sweep
 from duelbench.core import max_length
 from duelbench.core.inputs import random_ids
 from duelbench.core.keys import Workload
 from duelbench.measure.checks.outputs import (
-    TOLERANCE,
-    TRAINING_TOLERANCE,
     check_close,
     check_finite,
+    check_usable,
+    distance_of,
     output_error,
     reference_for,
     references_for,
@@ -39,7 +40,7 @@ def test_one_wrong_channel_of_a_large_output_is_seen():
     values = np.ones((8, 256, 1024))
     wrong = values.copy()
     wrong[:, :, 77] = 0
-    assert output_error(hidden(wrong), hidden(values)) > TOLERANCE["float32"]
+    assert output_error(hidden(wrong), hidden(values)) > FLOAT32.tolerance
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
@@ -59,7 +60,7 @@ def test_gradients_are_compared_by_name_whatever_the_loss():
     reference = trained(a=a, b=b)
     assert output_error(trained(b=b, unused=0 * a, a=a), reference) < 1e-6
     for wrong in (trained(a=a), trained(a=b, b=a), trained(a=a.T, b=b), trained(a=a * 2, b=b * 2)):
-        assert output_error(wrong, reference) > TRAINING_TOLERANCE["bfloat16"]
+        assert output_error(wrong, reference) > BFLOAT16.training_tolerance
 
 
 @pytest.mark.parametrize(
@@ -78,9 +79,28 @@ def test_gradients_get_the_room_that_correct_ones_need(grid, passes, fails):
         check_close(fails, cell, "")
 
 
-def test_a_backend_that_gives_the_loss_alone_is_still_checked_on_that():
-    loss_only = packing.pack({"loss": np.array(5.3 * 1.5)})
-    assert output_error(loss_only, trained(a=np.ones(3))) == pytest.approx(0.5)
+@pytest.mark.parametrize(
+    ("task", "whole", "lacking", "cure"),
+    [
+        ("train", trained(a=np.ones(3)), "gradients", "digest.gradients"),
+        ("train", trained(a=np.ones(3)), "loss", "return loss"),
+        ("generate", generated([0], [[9, 1, 0, 0]]), "top_logits", "digest.generation"),
+    ],
+)
+def test_outputs_without_what_the_task_compares_are_an_error(task, whole, lacking, cure):
+    (cell,) = plan_sweep(["model=gpt2", f"task={task}"]).plan.cells
+    check_usable(whole, cell)
+    with pytest.raises(Failure, match=f"without the output {lacking}; .*{cure}") as raised:
+        check_usable({name: whole[name] for name in whole.keys() - {lacking}}, cell)
+    assert raised.value.status == "error"
+
+
+def test_the_task_decides_how_outputs_are_compared_and_not_their_names():
+    forward, generate = plan_sweep(["model=gpt2", "task=forward,generate"]).plan.cells
+    reference = generated([0, 1], [[9, 1, 0, 0], [2, 8.00001, 8, 0]])
+    near_tie = generated([0, 2], [[9, 1, 0, 0], [2, 8, 8.00001, 0]])
+    assert distance_of(near_tie, reference, generate).error < FLOAT32.tolerance
+    assert distance_of(near_tie, reference, forward).error == pytest.approx(1)
 
 
 @pytest.mark.parametrize(
@@ -119,9 +139,9 @@ def test_generation_may_part_at_a_near_tie_but_nowhere_else():
     near_tie = generated([0, 2, 0], [[9, 1, 0, 0], [2, 8, 8.00001, 0], [5, 1, 1, 1]])
     wrong_choice = generated([1, 1, 3], [[9, 1, 0, 0], [2, 8.00001, 8, 0], [0, 1, 2, 7]])
     wrong_logits = generated([0, 1, 3], [[9, 1, 0, 0], [2, 8.00001, 8, 0], [0, 1, 2, 9]])
-    assert output_error(near_tie, reference) < TOLERANCE["float32"]
-    assert output_error(wrong_choice, reference) > TOLERANCE["bfloat16"]
-    assert output_error(wrong_logits, reference) > TOLERANCE["bfloat16"]
+    assert output_error(near_tie, reference) < FLOAT32.tolerance
+    assert output_error(wrong_choice, reference) > BFLOAT16.tolerance
+    assert output_error(wrong_logits, reference) > BFLOAT16.tolerance
 
 
 @pytest.mark.parametrize("pad_id", [0, 5, 17])

@@ -1,7 +1,6 @@
 """The workers that are alive together."""
 
 import contextlib
-import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -21,7 +20,8 @@ from duelbench.measure.workers.worker import Worker
 from duelbench.protocol.cache import Cache
 from duelbench.protocol.job import Job
 
-_IMPORTS_BYTES = 10**9  # generous, for a framework and transformers without a model
+#: A generous guess at the memory of a framework and transformers, without a model.
+_IMPORTS_BYTES = 10**9
 #: What an encoder does for each request, in a progress line's words.
 _ENCODERS_WORK = {
     "encode": "preprocessing",
@@ -40,79 +40,108 @@ class Pool:
         on_load: Callable[[Cell, Mapping[str, str]], None],
         cache: Cache | None = None,
     ) -> None:
-        self._cache = cache and {"cache_dir": str(cache.home), "cache_limit": cache.limit_bytes}
-        self.limits, self.scratch, self._on_load = limits, scratch, on_load
-        self.checkouts, self.steadiness = Checkouts(scratch), Steadiness()
-        self.exporters, self.makers = Exporters(), Makers(limits, scratch)
+        self.limits = limits
+        self.scratch = scratch
+        self._on_load = on_load
+        self._cache = cache
+        self.checkouts = Checkouts(scratch)
+        self.steadiness = Steadiness()
+        self.exporters = Exporters()
+        self.makers = Makers(limits, scratch)
         self._workers: dict[str, Worker] = {}
-        self._encoders: dict[str, Process] = {}
+        self._workers_folders = contextlib.ExitStack()
+        #: The encoders that stay for a later request, by what they were started with.
+        self._paused_encoders: dict[str, Process] = {}
         #: Set by a search among the setups of ``task=predict``, where seconds count for more than
         #: memory: encoders stay for the next race, and the reference answers in batches.
         self.is_hurried = False
-        self._folders = contextlib.ExitStack()
         #: The labels that raced together at the latest shape, in the order they did.
         self.latest_groups: list[list[str]] = []
-        #: Where the latest turn ended, and so where the next begins.
+        #: The core on which the latest turn ended, and so on which the next begins.
         self.core: int | None = None
 
     def __getitem__(self, cell: Cell) -> Worker:
+        """Return the worker for the cell's label. A new one gets any warm parent that it needs."""
         if cell.label not in self._workers:
-            folder = self._folders.enter_context(temporary_folder(self.scratch))
-            folders = {"scratch": folder, **(self._cache or {}), **self.checkouts.folders_of(cell)}
-            exporter = self.exporters.of(cell)
-            self._workers[cell.label] = Worker(cell, self.limits, folders, self._on_load, exporter)
+            self._workers[cell.label] = Worker(
+                cell, self.limits, self._new_folders(cell), self._on_load, self.exporters.of(cell)
+            )
         return self._workers[cell.label]
 
+    def _new_folders(self, cell: Cell) -> dict[str, Any]:
+        """Make a worker's scratch folder. Return the fields of its ``Job`` that name folders."""
+        scratch = self._workers_folders.enter_context(temporary_folder(self.scratch))
+        folders: dict[str, Any] = {"scratch": scratch, **self.checkouts.folders_of(cell)}
+        if self._cache:
+            folders |= {"cache_dir": str(self._cache.home), "cache_limit": self._cache.limit_bytes}
+        return folders
+
     def start(self, cells: Iterable[Cell]) -> None:
-        """As many as surely fit; the others start when their time comes."""
-        room = self.spare_bytes() // _IMPORTS_BYTES
-        for cell in list(cells)[: max(room, 0)]:
+        """Start the workers of as many cells as surely fit. The others start when needed."""
+        fitting = max(self.spare_bytes() // _IMPORTS_BYTES, 0)
+        for cell in list(cells)[:fitting]:
             self[cell].start()
 
-    def ask_encoder(self, cell: Cell, do: str, **arguments: Any) -> Any:
-        """A process of its own, so that what makes the inputs weighs on no setup's memory."""
-        setup, threads = cell.setup, threads_of(cell.setup)
+    def ask_encoder(self, cell: Cell, request: str, **arguments: Any) -> Any:
+        """Return an encoder's reply to the request, or raise its ``Failure``.
+
+        An encoder is a process of its own, so that making the inputs weighs on no setup's memory.
+        """
+        setup = cell.setup
         folders = {"scratch": str(self.scratch), **self.checkouts.folders_of(cell)}
-        job = Job.of(cell.workload, setup, threads=threads, **folders)
-        key = repr((python_of(setup), setup.env, threads, job.module_dir))
-        process = self._encoders.pop(key, None)
-        # A tokeniser needs no framework, whose import would take most of the time.
-        is_plain = self.is_hurried and is_on_texts(cell.workload) and not job.trust_remote_code
-        variables = variables_of(cell) | ({"USE_TORCH": "0", "USE_TF": "0"} if is_plain else {})
-        if job.module:  # or TensorFlow would take a whole card to make a few tensors
-            variables["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
-        process = process or Process(python_of(setup), variables, self.limits)
+        job = Job.of(cell.workload, setup, threads=threads_of(setup), **folders)
+        key = repr((python_of(setup), setup.env, job.threads, job.module_dir))
+        encoder = self._paused_encoders.pop(key, None) or self._start_encoder(cell)
         try:
-            process.send(do, job=asdict(job), **arguments)
-            with self.limits.activities.doing("inputs", _ENCODERS_WORK[do]):
-                reply = process.receive(0)
+            encoder.send(request, job=asdict(job), **arguments)
+            with self.limits.activities.doing("inputs", _ENCODERS_WORK[request]):
+                reply = encoder.receive()
             if "status" in reply:
                 failure = failure_in(reply)
-                failure.log = process.log.text()
+                failure.log = encoder.log.text()
                 raise failure
             if self.is_hurried or job.module:
-                process.pause()
-                self._encoders[key] = process
+                encoder.pause()
+                self._paused_encoders[key] = encoder
         finally:
-            if key not in self._encoders:
-                process.end()
+            if key not in self._paused_encoders:
+                encoder.end()
         return reply
 
+    def _start_encoder(self, cell: Cell) -> Process:
+        workload = cell.workload
+        variables = variables_of(cell)
+        # A tokeniser needs no framework, whose import would take most of the time.
+        needs_only_a_tokeniser = is_on_texts(workload) and not workload.trust_remote_code
+        if self.is_hurried and needs_only_a_tokeniser:
+            variables |= {"USE_TORCH": "0", "USE_TF": "0"}
+        if workload.module:  # or TensorFlow would take a whole card to make a few tensors
+            variables["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+        return Process(python_of(cell.setup), variables, self.limits)
+
     def spare_bytes(self) -> int:
+        """Return how much more memory workers may take. It is below 0 once they have too much."""
         return machine.available_bytes() - self.limits.reserve_bytes
 
     def alive(self, but: Collection[Cell] = ()) -> list[Worker]:
-        kept = {cell.label for cell in but}
-        return [w for label, w in self._workers.items() if w.process and label not in kept]
+        """Return the workers that have a process, without those of the cells in ``but``."""
+        left_out = {cell.label for cell in but}
+        return [
+            worker
+            for label, worker in self._workers.items()
+            if worker.process and label not in left_out
+        ]
 
     def holds_more_than(self, cells: Collection[Cell]) -> bool:
         """Return whether ``end`` could give these cells' workers more memory."""
         return bool(self.alive(but=cells)) or self.exporters.are_alive
 
     def end(self, but: Collection[Cell] = ()) -> None:
+        """End every process of the pool, except for the workers of the cells in ``but``."""
         self.exporters.end()
-        while self._encoders:
-            self._encoders.popitem()[1].end()
+        while self._paused_encoders:
+            _, encoder = self._paused_encoders.popitem()
+            encoder.end()
         self.end_workers(but)
 
     def end_workers(self, but: Collection[Cell] = ()) -> None:
@@ -120,47 +149,18 @@ class Pool:
             worker.end()
 
     def retire(self) -> None:
+        """Have every worker make way for a fresh process."""
         for worker in self.alive():
             worker.retire()
 
     def next_set(self) -> None:
-        """Fresh processes, and a fresh chance for a setup that could not be loaded."""
+        """Begin a set of fresh processes. A setup that could not be loaded gets another chance."""
         self.retire()
         for worker in self._workers.values():
             worker.cannot_load = None
         self.latest_groups = []
 
     def close(self) -> None:
+        """End every process, and remove the workers' scratch folders."""
         self.end()
-        self._folders.close()
-
-
-class LoadWatch:
-    """Tells whether other programs, or a hypervisor, used our cores during a race."""
-
-    def __init__(self, pool: Pool) -> None:
-        self._pool, self._wall_s = pool, 0.0
-        self._processes: list[Process] = []
-        self._used_s = [0.0 for _ in machine.shared_cpu()]
-
-    def start(self) -> None:
-        """With the workers that are alive now, none of which may end before ``stop``."""
-        self._processes = [worker.process for worker in self._pool.alive() if worker.process]
-        self._count(-1)
-
-    def stop(self) -> None:
-        self._count(1)
-
-    def _count(self, sign: int) -> None:
-        ours_s = sum(process.cpu_s() for process in self._processes)
-        self._wall_s += sign * time.monotonic()
-        shares = zip(self._used_s, machine.shared_cpu(), strict=False)
-        self._used_s = [so_far + sign * (used_s - ours_s) for so_far, (used_s, _) in shares]
-
-    def saw_other_load(self) -> bool:
-        tolerated_cores = max(0.2, 0.1 * machine.usable_cores())
-        # The kernel counts in hundredths of a second, hence the tenth.
-        return any(
-            used_s > (spare + tolerated_cores) * self._wall_s + 0.1
-            for used_s, (_, spare) in zip(self._used_s, machine.shared_cpu(), strict=False)
-        )
+        self._workers_folders.close()

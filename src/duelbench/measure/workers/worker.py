@@ -27,16 +27,20 @@ from duelbench.protocol.replies import (
     Timed,
 )
 
-#: A worker that holds this much more than after its first, smallest shape is replaced,
-#: or the next cell's peak would include what earlier ones left behind.
-_MOST_RESIDUE = 0.05
+# A worker's residue is the memory that it holds beyond what it held after its first, smallest
+# shape. It would count toward the peak of the next cell.
+#: With more residue than this share of that first size, a worker is replaced.
+_MOST_RESIDUE_SHARE = 0.05
 #: Beyond this share of a peak, the cell is measured again, and every later one, by a fresh worker.
-_MOST_IN_A_PEAK = 0.08
+_MOST_RESIDUE_IN_A_PEAK = 0.08
+
+#: How many batches the first request for answers covers.
 _BATCHES_PER_REQUEST = 20
-#: A request for answers costs about 0.1 s of its own, so one as short as this grows.
+#: A request for answers costs about 0.1 s of its own, so after a shorter one than this they double.
 _SHORT_REQUEST_S = 1.5
 #: The most that ``answers_together`` puts into one call.
 JOINED_TOKENS = 384
+
 #: What a worker does for each request, in a progress line's words.
 _WORK = {
     **dict.fromkeys(["import_backend", "import_model", "fork"], "importing its libraries"),
@@ -51,7 +55,10 @@ _WORK = {
 
 
 class State(enum.Enum):
-    """In this order. ``finish`` goes back to LOADED, ``retire`` to IMPORTED, ``end`` further."""
+    """How far a worker has got. It goes through these in order.
+
+    ``finish`` takes it back to LOADED, ``retire`` to IMPORTED or STOPPED, and ``end`` to STOPPED.
+    """
 
     STOPPED = "has no process"
     IMPORTING = "has been started, and has not answered yet"
@@ -62,23 +69,39 @@ class State(enum.Enum):
 
 
 _STARTING = (State.IMPORTING, State.IMPORTED)
+_BEFORE_LOADED = (*_STARTING, State.OPEN)
 
 
-class Peaks(NamedTuple):
-    """What is known of a shape once it is finished."""
+class FinishedShape(NamedTuple):
+    """What a worker tells of a shape once it has let go of it."""
 
-    host_mb: float | None
-    card_mb: float | None
-    are_own: bool  # false if what earlier shapes left behind weighs on them
+    peak_memory_mb: float | None
+    peak_device_memory_mb: float | None
+    has_own_peaks: bool  # false if what earlier shapes left behind weighs on them
     log: str
+    #: The files that its program gave: each one's name, and its path.
+    files: Mapping[str, str]
 
 
 class Calibration(NamedTuple):
+    """The inputs that a static quantisation is calibrated on."""
+
     file: Path
     digest: str
 
 
+class _PreparedShape(NamedTuple):
+    timed_file: Path
+    reply: Prepared
+
+
 class Worker:
+    """Sends one setup's requests to its process, and keeps track of that process's ``State``.
+
+    A request that fails raises a ``Failure`` and ends the process. ``open`` and ``prepare`` then
+    start another.
+    """
+
     def __init__(
         self,
         cell: Cell,
@@ -87,22 +110,30 @@ class Worker:
         on_load: Callable[[Cell, Mapping[str, str]], None],
         exporter: Exporter | None = None,
     ) -> None:
-        """``folders`` are the fields of its ``Job`` that say where it may write."""
+        """Start nothing yet. ``folders`` are the fields of its ``Job`` that say where files lie."""
+        self._cell = cell
+        self._limits = limits
+        self._folders = folders
+        self._on_load = on_load
         self._exporter = exporter
-        self._cell, self._limits, self._folders, self._on_load = cell, limits, folders, on_load
+
+        # These describe the present process.
         self.state = State.STOPPED
-        # Of the present process
         self.process: Process | None = None
+        self.can_fork = False
+        #: Its resident memory just after loading, and 0 while it has no model.
         self.loaded_bytes = 0
+        self._children_forked = 0
         self._load_log = ""
-        self._prepared: tuple[Path, Prepared] | None = None
-        self._first_resting_bytes = 0
-        self._calibrated_on: str | None = None
-        self.can_fork, self._forks = False, 0
+        self._calibration_digest: str | None = None
+        self._prepared: _PreparedShape | None = None
         self._prepare_s = 0.0
-        # Learned from any process, and true of the next
+        self._first_resting_bytes = 0
+
+        # These were learned from any process, and are true of the next.
         self.opened: Opened | None = None
         self.loaded: Loaded | None = None
+        #: What kept the model from loading, and would do so again.
         self.cannot_load: Failure | None = None
         self._leaks_memory = False
 
@@ -110,40 +141,57 @@ class Worker:
         """Begin the imports without waiting, so that several workers overlap theirs."""
         if self.state is not State.STOPPED or self.cannot_load:
             return
-        python, variables = python_of(self._cell.setup), variables_of(self._cell)
+        python = python_of(self._cell.setup)
         line_fd = self._exporter.line_fd if self._exporter else None
         try:
-            self.process = Process(python, variables, self._limits, line_fd)
+            self.process = Process(python, variables_of(self._cell), self._limits, line_fd)
         except Failure as failure:
             self.cannot_load = failure
             return
         self.process.send("import_backend", **self._job())
-        self.state, self._load_log, self._forks = State.IMPORTING, "", 0
+        self.state = State.IMPORTING
+        self._load_log = ""
+        self._children_forked = 0
 
     def _job(self) -> dict[str, Any]:
-        """Later processes get the first one's commit, whatever has been pushed to the Hub since."""
-        setup, commit = self._cell.setup, self.loaded and self.loaded["facts"].get("model_commit")
-        job = Job.of(self._cell.workload, setup, threads=threads_of(setup), **self._folders)
-        return asdict(job) | ({"revision": commit} if commit and self._forks else {})
+        """Return the fields of its ``Job``.
+
+        Later processes get the first one's commit, whatever has been pushed to the Hub since.
+        """
+        setup = self._cell.setup
+        job = asdict(Job.of(self._cell.workload, setup, threads=threads_of(setup), **self._folders))
+        commit = self.loaded["facts"].get("model_commit") if self.loaded else None
+        if commit and self._children_forked:
+            job["revision"] = commit
+        return job
 
     def open(self) -> Opened:
+        """Get at least as far as OPEN, and return what the model's config says."""
         self.start()
         if self.cannot_load:
             raise self.cannot_load
         if self.state is State.IMPORTING:
             imported: Imported = self._receive("import_backend")
-            self.state, self.can_fork = State.IMPORTED, imported["can_fork"]
+            self.can_fork = imported["can_fork"]
+            self.state = State.IMPORTED
         if self.state is State.IMPORTED:
-            if self._forks == 1:
-                self.can_fork = self._ask("import_model", **self._job())["can_fork"]
-            if self.can_fork:
-                child = self._ask("fork", pause=False)["pid"]
-                assert self.process is not None
-                self.process.adopt(child)
-            self.opened, self.state = self._ask("open", **self._job()), State.OPEN
-            self._forks += self.can_fork
+            self._open_in_a_fresh_process()
         assert self.opened is not None
         return self.opened
+
+    def _open_in_a_fresh_process(self) -> None:
+        """Go on in a forked child where that is safe, and else in the process that imported."""
+        assert self.process is not None
+        # Once one child has been there, the parent makes its imports, to spare all later ones.
+        if self._children_forked == 1:
+            imported: Imported = self._ask("import_model", **self._job())
+            self.can_fork = imported["can_fork"]
+        if self.can_fork:
+            self.process.adopt(self._ask("fork", pause=False)["pid"])
+        self.opened = self._ask("open", **self._job())
+        self.state = State.OPEN
+        if self.can_fork:
+            self._children_forked += 1
 
     @property
     def renewal_s(self) -> float:
@@ -151,55 +199,88 @@ class Worker:
         assert self.loaded is not None
         return self.loaded["build_s"] + self._prepare_s
 
-    def prepare(self, timed: Path, checked: Path, given: Calibration | None = None) -> Prepared:
-        """Get to PREPARED for the inputs in these files, from any state."""
-        if self._prepared and self._prepared[0] == timed:
-            return self._prepared[1]
+    def prepare(
+        self, timed: Path, checked: Path, calibration: Calibration | None = None
+    ) -> Prepared:
+        """Get to PREPARED for the inputs in these files, from any state.
+
+        ``calibration`` is used only if the setup's precision needs it.
+        """
+        if self._prepared and self._prepared.timed_file == timed:
+            return self._prepared.reply
         if self.state is State.PREPARED:
             self.finish()
-        calibration = given if self._cell.setup.precision.needs_calibration else None
-        if calibration and self.state is State.LOADED and calibration.digest != self._calibrated_on:
+        needs_calibration = self._cell.setup.precision.needs_calibration
+        self._load(calibration if needs_calibration else None)
+        assert self.process is not None
+        self.process.log = Log()
+        started_s = time.monotonic()
+        reply: Prepared = self._ask("prepare", timed=str(timed), checked=str(checked))
+        self._prepare_s = time.monotonic() - started_s
+        self._prepared = _PreparedShape(timed, reply)
+        self.state = State.PREPARED
+        return reply
+
+    def _load(self, calibration: Calibration | None) -> None:
+        """Get to LOADED. A model that was calibrated on other rows is loaded anew."""
+        digest = calibration.digest if calibration else None
+        if calibration and self.state is State.LOADED and digest != self._calibration_digest:
             self.retire()
             self._load_log = ""
         self.open()
+        if self.state is not State.OPEN:
+            return
         assert self.process is not None
-        if self.state is State.OPEN:
-            rows = {"calibration": str(calibration.file)} if calibration else {}
-            loaded = self.loaded = self._ask("load", 0, True, **rows)
-            self._calibrated_on = calibration.digest if calibration else None
-            self.state, self.loaded_bytes = State.LOADED, max(self.process.resident_bytes(), 1)
-            self._load_log = self._load_log or self.process.log.text()
-            self._on_load(self._cell, loaded["facts"])
-        self.process.log, started = Log(), time.monotonic()
-        self._prepared = timed, self._ask("prepare", timed=str(timed), checked=str(checked))
-        self.state, self._prepare_s = State.PREPARED, time.monotonic() - started
-        return self._prepared[1]
+        arguments: dict[str, Any] = {"calibration": str(calibration.file)} if calibration else {}
+        loaded: Loaded = self._ask("load", **arguments)
+        self.loaded = loaded
+        self.state = State.LOADED
+        self.loaded_bytes = max(self.process.resident_bytes(), 1)
+        self._calibration_digest = digest
+        self._load_log = self._load_log or self.process.log.text()
+        self._on_load(self._cell, loaded["facts"])
 
     def reconsider(self) -> Prepared | None:
-        """After wrong outputs: the same inputs, prepared in another way, if the backend has one."""
+        """Have the same inputs prepared in another way, after their outputs were found wrong.
+
+        Return None if the backend has no other way.
+        """
         assert self._prepared is not None
-        started = time.monotonic()
+        started_s = time.monotonic()
         reply: Reconsidered = self._ask("reconsider")
-        self._prepare_s += time.monotonic() - started
-        self._prepared = self._prepared[0], reply["prepared"] or self._prepared[1]
+        self._prepare_s += time.monotonic() - started_s
+        if reply["prepared"]:
+            self._prepared = _PreparedShape(self._prepared.timed_file, reply["prepared"])
         return reply["prepared"]
 
     def answers(self, file: Path, batches: int, given: list[Any] | None = None) -> list[Any]:
-        """In parts, so that ``measure.timeout`` does not have to cover all rows."""
+        """Return the answer for each row of the file, which holds that many batches.
+
+        They are asked for in parts, so that ``measure.timeout`` does not have to cover all rows.
+        A generator is led along ``given``, which has a text for each row.
+        """
         answers: list[Any] = []
-        start, count = 0, _BATCHES_PER_REQUEST
+        start = 0
+        batches_per_request = _BATCHES_PER_REQUEST
         while start < batches:
-            part, asked = {"start": start, "stop": (start := start + count)}, time.monotonic()
-            rest = given and given[len(answers) :]
-            reply: Answered = self._ask("answer", 0, True, file=str(file), given=rest, **part)
+            stop = start + batches_per_request
+            unanswered = None if given is None else given[len(answers) :]
+            asked_at_s = time.monotonic()
+            reply = self._ask("answer", file=str(file), given=unanswered, start=start, stop=stop)
             answers += _answers_in(reply)
-            count *= 2 if time.monotonic() - asked < _SHORT_REQUEST_S else 1
+            if time.monotonic() - asked_at_s < _SHORT_REQUEST_S:
+                batches_per_request *= 2
+            start = stop
         return answers
 
     def answers_together(self, file: Path) -> list[Any]:
-        """Of single texts. The larger calls leave their mark on its memory, so it retires."""
-        asked = {"file": str(file), "most_tokens": JOINED_TOKENS}
-        reply: Answered = self._ask("answer_together", math.inf, True, **asked)
+        """Return the answers for a file of single texts sooner, by joining them into batches.
+
+        The larger calls leave their mark on the worker's memory, so it retires afterwards.
+        """
+        reply = self._ask(
+            "answer_together", expected_s=math.inf, file=str(file), most_tokens=JOINED_TOKENS
+        )
         self.retire()
         return _answers_in(reply)
 
@@ -208,7 +289,7 @@ class Worker:
         return _answers_in(self._ask("printed", file=str(file), labels=labels))
 
     def hand_over(self, folder: Path) -> Handed:
-        """Have it write its model, prepared as it is."""
+        """Have it write its model into the folder, prepared as it is."""
         reply: Handed = self._ask("hand_over", folder=str(folder))
         return reply
 
@@ -220,33 +301,52 @@ class Worker:
         pause: bool = True,
         core: int | None = None,
     ) -> Timed:
-        """Taken again after a suspension, which a call's time may include."""
+        """Time ``calls`` calls after ``lead_in`` untimed ones, beginning on ``core``.
+
+        A turn that spans a suspension is taken again, since a call's time may include that.
+        """
         while True:
-            asked = {"calls": calls, "lead_in": lead_in, "core": core}
-            reply: Timed = self._ask("turn", expected_s, pause, **asked)
-            if not (self.process and self.process.was_suspended):
+            reply: Timed = self._ask(
+                "turn", expected_s=expected_s, pause=pause, calls=calls, lead_in=lead_in, core=core
+            )
+            assert self.process is not None
+            if not self.process.was_suspended:
                 return reply
 
     def give_up(self, failure: Failure) -> None:
-        """It failed with no other worker to blame. What is missing then stays missing."""
+        """Take note of a failure with no other worker to blame. What is missing stays missing."""
         if failure.status == "unavailable" and self.loaded is None:
             self.cannot_load = failure
 
-    def finish(self) -> Peaks:
+    def finish(self) -> FinishedShape:
+        """Have it let go of the prepared shape. It retires if it is unfit for another."""
         reply: Finished = self._ask("finish")
-        self.state, self._prepared, log = State.LOADED, None, self.log()
-        resting = reply["resting_bytes"] or 0
-        first = self._first_resting_bytes = self._first_resting_bytes or resting
+        self.state = State.LOADED
+        self._prepared = None
+        log = self.log()
+
+        resting_bytes = reply["resting_bytes"] or 0
+        self._first_resting_bytes = self._first_resting_bytes or resting_bytes
+        residue_bytes = resting_bytes - self._first_resting_bytes
         # If this shape left much behind, so did the first, unseen; and this peak includes it.
-        are_own = resting - first <= _MOST_IN_A_PEAK * (reply["peak_bytes"] or resting)
-        self._leaks_memory |= not are_own
-        if self._leaks_memory or not reply["reusable"] or resting - first > _MOST_RESIDUE * first:
+        peak_bytes = reply["peak_bytes"] or resting_bytes
+        has_own_peaks = residue_bytes <= _MOST_RESIDUE_IN_A_PEAK * peak_bytes
+        if not has_own_peaks:
+            self._leaks_memory = True
+        has_grown = residue_bytes > _MOST_RESIDUE_SHARE * self._first_resting_bytes
+        if self._leaks_memory or has_grown or not reply["reusable"]:
             self.retire()
-        host, card = reply["peak_bytes"], reply["device_peak_bytes"]
-        return Peaks(host and host / 1e6, card and card / 1e6, are_own, log)
+
+        return FinishedShape(
+            peak_memory_mb=megabytes_of(reply["peak_bytes"]),
+            peak_device_memory_mb=megabytes_of(reply["device_peak_bytes"]),
+            has_own_peaks=has_own_peaks,
+            log=log,
+            files=reply["files"],
+        )
 
     def log(self) -> str:
-        """What the first load printed, then the present shape."""
+        """Return what the first load printed, and then what the present shape has."""
         return self._load_log + (self.process.log.text() if self.process else "")
 
     def retire(self) -> None:
@@ -255,59 +355,82 @@ class Worker:
             return
         if self.process and self.process.has_child and self.process.end_child():
             self.process.log = Log()
-            self._become(State.IMPORTED)
+            self._go_back_to(State.IMPORTED)
         else:
             self.end()
 
     def end(self) -> None:
+        """End its process, and any parent of that."""
         if self.process:
             self.process.end()
         self.process = None
-        self._become(State.STOPPED)
+        self._go_back_to(State.STOPPED)
 
-    def _become(self, state: State) -> None:
-        self.state, self._prepared = state, None
-        self.loaded_bytes = self._first_resting_bytes = 0
+    def _go_back_to(self, state: State) -> None:
+        self.state = state
+        self.loaded_bytes = 0
+        self._prepared = None
+        self._first_resting_bytes = 0
 
-    def _ask(self, do: str, expected_s: float = 0, pause: bool = True, **arguments: Any) -> Any:
+    def _ask(
+        self, request: str, *, expected_s: float = 0, pause: bool = True, **arguments: Any
+    ) -> Any:
+        """Send a request, and return its reply. See ``_receive``."""
         assert self.process is not None
-        self.process.send(do, **arguments)
-        return self._receive(do, expected_s, pause)
+        self.process.send(request, **arguments)
+        return self._receive(request, expected_s, pause)
 
-    def _receive(self, do: str, expected_s: float = 0, pause: bool = True) -> Any:
+    def _receive(self, request: str, expected_s: float = 0, pause: bool = True) -> Any:
+        """Return the reply, which may take ``expected_s`` longer than ``measure.timeout``.
+
+        With ``pause``, the process is then stopped until its next request.
+        """
         assert self.process is not None
+        work = self._work_for(request)
         try:
-            work, is_timed = self._work_for(do), do == "turn"
-            with self._limits.activities.doing(self._cell.label, work, is_timed):
+            with self._limits.activities.doing(self._cell.label, work, is_timed=request == "turn"):
                 reply = self.process.receive(expected_s)
             if "status" in reply:
                 raise self._failure_in(reply)
         except Failure as failure:
-            failure.log = self.log()
-            # A card that is full, or takes one process only, fails in too many ways to list.
-            if self._cell.setup.device == "cuda" and failure.status != "unsupported":
-                failure.may_fit_alone = not isinstance(failure, OutOfTime)
-            # What kept the model from loading will do so again; chance and neighbours may not.
-            is_chance = failure.status == "crashed" or failure.may_fit_alone
-            is_chance |= failure.status == "error" and self.state in _STARTING
-            if self.state in (*_STARTING, State.OPEN) and not is_chance:
-                self.cannot_load = failure
+            self._learn_from(failure)
             self.end()
             raise
         if pause:
             self.process.pause()
         return reply
 
-    def _work_for(self, do: str) -> str:
-        if do in ("load", "prepare") and declaration_of(self._cell.setup).is_exported:
+    def _learn_from(self, failure: Failure) -> None:
+        """Add to a failure what only this worker knows, and remember one that will come again."""
+        failure.log = self.log()
+        # A card that is full, or takes one process only, fails in too many ways to list.
+        if self._cell.setup.device == "cuda" and failure.status != "unsupported":
+            failure.may_fit_alone = not isinstance(failure, OutOfTime)
+        # What kept the model from loading will do so again; chance and other processes may not.
+        may_be_chance = (
+            failure.status == "crashed"
+            or failure.may_fit_alone
+            or (failure.status == "error" and self.state in _STARTING)
+        )
+        if self.state in _BEFORE_LOADED and not may_be_chance:
+            self.cannot_load = failure
+
+    def _work_for(self, request: str) -> str:
+        if request in ("load", "prepare") and declaration_of(self._cell.setup).is_exported:
             return "building or loading its graph"
-        return _WORK[do]
+        return _WORK[request]
 
     def _failure_in(self, reply: dict[str, str]) -> Failure:
-        reason, install = reply["reason"], self._cell.setup.install
+        """Return the failure in a reply, with the way to install a package that is missing."""
+        reason = reply["reason"]
         if reply.get("missing") == "package":
+            install = self._cell.setup.install
             reason += f"; in duelbench's checkout run: {install}" if install else "; install it"
         return failure_in(reply | {"reason": reason})
+
+
+def megabytes_of(size_bytes: int | None) -> float | None:
+    return None if size_bytes is None else size_bytes / 1e6
 
 
 def _answers_in(reply: Answered) -> list[Any]:

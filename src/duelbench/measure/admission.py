@@ -1,0 +1,174 @@
+"""Get a cell ready to be timed: prepare its worker, and hold its outputs against the reference."""
+
+from duelbench.catalog.heads import SPEECH
+from duelbench.core.cells import Cell, twin_of
+from duelbench.data.rows import is_on_texts
+from duelbench.measure.checks import agreement, outputs, verifying
+from duelbench.measure.checks.distances import Packed
+from duelbench.measure.race_set import RaceSet
+from duelbench.measure.race_state import RaceState
+from duelbench.measure.workers.process import Failure
+from duelbench.measure.workers.worker import State, megabytes_of
+from duelbench.protocol.replies import Prepared
+
+_CUT_SHORT = "new_tokens={} ended {} of {} transcripts early, which flatters the time. Raise it."
+
+
+def find_reference(race_set: RaceSet, computation: tuple[str, str]) -> None:
+    """Read the outputs of the first reference that runs, unless that has been tried already.
+
+    If none runs, the cells of this computation are timed unchecked, with a warning.
+    """
+    state = race_set.state
+    reference = state.references[computation]
+    if reference.was_sought:
+        return
+    reference.was_sought = True
+    while choice := state.choose_reference(computation):
+        race_set.attempt(choice, _read_reference)
+        if not state.has_failed(choice) or reference.refutation:
+            return
+
+
+def _read_reference(race_set: RaceSet, cell: Cell) -> None:
+    """Keep this cell's outputs, and with data its answers, as those that others must match."""
+    pool = race_set.pool
+    feed = race_set.feed_of(cell)
+    reference = race_set.state.references[cell.computation]
+    truth = verifying.truth_for(cell, feed, pool.makers) if feed.rows else None
+    expected = _prepare(race_set, cell)["outputs"]
+    if pool.steadiness.needs_second_build(cell):
+        pool[cell].retire()
+        _prepare(race_set, cell)
+    outputs.check_usable(expected, cell)
+    if truth:
+        _verify(race_set, cell, truth)
+        has_single_texts = cell.workload.batch == 1 and is_on_texts(cell.workload)
+        is_joined = pool.is_hurried and has_single_texts
+        reference.answers = feed.answers_from(pool[cell], is_joined=is_joined)
+    reference.outputs = expected
+    is_racing = any(other.id == cell.id for other in race_set.state.race)
+    if not is_racing and pool[cell].state is State.PREPARED:
+        pool[cell].finish()
+
+
+def _verify(race_set: RaceSet, cell: Cell, truth: verifying.Truth) -> None:
+    """Hold a reference against the makers' answers.
+
+    Where the reference is wrong, so is every setup that shares its inputs.
+    """
+    reference = race_set.state.references[cell.computation]
+    try:
+        verifying.verify(race_set.pool[cell], race_set.feed_of(cell), truth)
+    except Failure as failure:
+        if failure.status == "mismatch":
+            reference.refutation = failure
+        raise
+    reference.truth = truth
+
+
+def admit(race_set: RaceSet, cell: Cell) -> None:
+    """Prepare the cell's worker and check its outputs. Raise a ``Failure`` if it may not race."""
+    state = race_set.state
+    worker = race_set.pool[cell]
+    reference = state.references[cell.computation]
+    if reference.refutation:
+        raise reference.refutation
+    prepared = _prepare(race_set, cell)
+    if reference.outputs and not outputs.agree(prepared["outputs"], reference.outputs, cell):
+        prepared = worker.reconsider() or prepared
+    if state[cell].prepare_s is None:
+        _record_first_worker(race_set, cell, prepared)
+    state.update(cell, log=worker.log())
+    outputs.check_usable(prepared["outputs"], cell)
+    if reference.outputs:
+        distance = outputs.distance_of(prepared["outputs"], reference.outputs, cell)
+        state.keep_largest(cell, output_error=distance.error)
+        state.update(cell, output_cosine=distance.cosine)
+        outputs.check_alike(distance, cell, reference.cell.label)
+        _compare_with_twin(state, cell, reference.outputs)
+    was_judged = bool(state[cell].agreement_rows) or state[cell].accuracy is not None
+    if race_set.feed_of(cell).rows and not was_judged:
+        _judge_answers(race_set, cell)
+
+
+def _prepare(race_set: RaceSet, cell: Cell) -> Prepared:
+    """Prepare the cell's worker, and check that it has the same model as the earlier ones."""
+    feed = race_set.feed_of(cell)
+    steadiness = race_set.pool.steadiness
+    steadiness.digests_of_files(cell)  # which raises if the checkpoint's files have changed
+    worker = race_set.pool[cell]
+    prepared = worker.prepare(feed.timed, feed.checked, feed.calibration)
+    assert worker.loaded is not None
+    steadiness.check(cell, worker.loaded["facts"] | prepared["facts"])
+    return prepared
+
+
+def _record_first_worker(race_set: RaceSet, cell: Cell, prepared: Prepared) -> None:
+    """Record what only a cell's first worker can tell, since later ones find the caches warm."""
+    feed = race_set.feed_of(cell)
+    loaded = race_set.pool[cell].loaded
+    assert loaded is not None
+    digests = race_set.pool.steadiness.digests_of_files(cell)
+    notes_on_inputs = feed.encoded["notes"] if feed.encoded else []
+    race_set.state.update(
+        cell,
+        load_s=loaded["load_s"],
+        prepare_s=prepared["prepare_s"],
+        model_size_mb=megabytes_of(prepared["model_bytes"]),
+        facts=loaded["facts"] | prepared["facts"] | digests,
+        notes=(*prepared["notes"], *notes_on_inputs),
+        **feed.readings,
+    )
+    if feed.rows:
+        _record_truth(race_set.state, cell)
+
+
+def _record_truth(state: RaceState, cell: Cell) -> None:
+    """Record which outside code the cell's reference matched, or why there was none."""
+    truth = state.references[cell.computation].truth or verifying.Truth()
+    state.update(cell, verified_against=truth.name, **truth.of_the_cut)
+    if not truth.lack:
+        return
+    if truth.lack.is_curable:
+        state.add_warning(cell, f"{truth.remark[0].upper()}{truth.remark[1:]}.")
+    else:
+        state.add_note(cell, truth.remark)
+
+
+def _compare_with_twin(state: RaceState, cell: Cell, new_outputs: Packed) -> None:
+    """Record whether a module's outputs are those of its twin.
+
+    The references of the two are compared, so that no accelerator's rounding counts as a change.
+    """
+    twin = twin_of(cell, state.race) if cell.workload.module else None
+    old_reference = state.references.get(twin.computation) if twin else None
+    if old_reference and old_reference.outputs:
+        change, error = outputs.change_of(new_outputs, old_reference.outputs)
+        state.update(cell, twin_outputs=change, twin_output_error=error)
+
+
+def _judge_answers(race_set: RaceSet, cell: Cell) -> None:
+    """Record how the cell's answers on all rows compare with the reference's and the labels."""
+    state = race_set.state
+    feed = race_set.feed_of(cell)
+    reference = state.references[cell.computation]
+    expected = reference.answers
+    if not feed.encoded or not (expected or feed.classes):
+        return
+    if expected and cell.id == reference.cell.id:
+        answers = expected
+    else:
+        answers = feed.answers_from(race_set.pool[cell], expected)
+    head = feed.encoded["head"]
+    if expected:
+        class_names = feed.encoded["classes"]
+        readings = agreement.agreement_of(head, feed.rows, answers, expected, class_names)
+        state.update(cell, **readings)
+    if head == SPEECH.name:
+        limit = cell.workload.new_tokens
+        cut_short = sum(len(tokens) == limit for tokens in answers)
+        if cut_short:
+            state.add_warning(cell, _CUT_SHORT.format(limit, cut_short, len(answers)))
+    if feed.classes:
+        state.update(cell, **agreement.accuracy_of(feed.classes, answers, expected))

@@ -1,0 +1,5 @@
+name: filing
+_target_: filing.Filing
+modes:
+  none: eager
+  xla: xla
