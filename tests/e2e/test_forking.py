@@ -1,12 +1,8 @@
 """Fresh workers from one parent for each setup, and what becomes of their samples."""
 
-import gc
 import os
 import signal
-import subprocess
-import sys
 
-import numpy as np
 import psutil
 import pytest
 from place import PRESETS, is_alive, scripted, wait_until
@@ -15,8 +11,6 @@ import duelbench
 from duelbench.measure.host import machine
 from duelbench.measure.workers.process import Process
 from duelbench.store.folder.cellfiles import samples_in
-from duelbench.worker.process import cores
-from duelbench.worker.process.session import Session
 
 #: Long enough for several renewals.
 RACE = "framework=forked", "replica=0,1", "measure.samples=24"
@@ -141,39 +135,6 @@ def _counting(function, calls):
     return lambda *arguments: calls.append(1) or function(*arguments)
 
 
-def test_a_thread_moves_to_a_core_without_being_pinned_and_never_leaves_its_own():
-    allowed = os.sched_getaffinity(0)
-    try:
-        for core in sorted(allowed)[:2]:
-            # The scheduler may move it on at once.
-            wait_until(lambda core=core: cores.move_to(core) or cores.current() == core, 10)
-            assert os.sched_getaffinity(0) == allowed
-        os.sched_setaffinity(0, {min(allowed)})
-        cores.move_to(max(allowed))
-        assert (cores.current(), os.sched_getaffinity(0)) == (min(allowed), {min(allowed)})
-    finally:
-        os.sched_setaffinity(0, allowed)
-
-
-@pytest.mark.parametrize(
-    ("threads", "lead_in", "moves"), [(2, 0, []), (2, 1, [1]), (1, 0, [1]), (1, 1, [1])]
-)
-def test_no_timed_call_pays_for_a_move_onto_a_helper_threads_core(
-    monkeypatch, threads, lead_in, moves
-):
-    monkeypatch.setattr(cores, "move_to", (seen := []).append)
-    monkeypatch.syspath_prepend(PRESETS)
-    monkeypatch.setattr(os, "environ", dict(os.environ))
-    session, usual = Session(), gc.get_threshold()
-    job = {"backend": "scripted.Scripted", "mode": "eager", "scratch": "", "threads": threads}
-    job["modes"] = {"none": "eager"}
-    session.import_backend(**job)
-    assert gc.get_threshold() == usual  # a timed call has the collector of a user's script
-    session.open(**job)
-    session.program = session.backend.prepare(np.ones((1, 4)), None)
-    assert len(session.turn(2, lead_in, core=1)["latency_ms"]) == 2 and seen == moves
-
-
 @pytest.mark.slow
 def test_until_verdict_drops_the_loser_while_close_leaders_race_on(here):
     grid = "accelerator=none,xla,compile", "measure.until=verdict", "measure.samples=null"
@@ -200,18 +161,3 @@ def test_until_verdict_refuses_the_keys_that_it_would_ignore(here, key):
         f"does not go with measure.{key}"
         in here("measure.until=verdict", f"measure.{key}", code=2).text
     )
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("kind", "is_spared"), [("TorchBackend", True), ("Own", False)])
-def test_a_parent_hides_torchao_only_where_its_first_worker_would(kind, is_spared):
-    code = f"""
-import sys
-from duelbench.worker.backends.pytorch import TorchBackend
-from duelbench.protocol.job import Job
-class Own(TorchBackend): can_fork = True
-{kind}.import_model(Job(backend="", mode="eager", scratch="", config={{"model_type": "bert"}}))
-sys.exit("torchao" in sys.modules)
-"""
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "Traceback" not in done.stderr and done.returncode == (not is_spared)

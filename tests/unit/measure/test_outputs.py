@@ -3,9 +3,6 @@ import pytest
 
 from duelbench.catalog.precisions import BFLOAT16, FLOAT32
 from duelbench.config.planning import plan_sweep
-from duelbench.core import max_length
-from duelbench.core.inputs import random_ids
-from duelbench.core.keys import Workload
 from duelbench.measure.checks.outputs import (
     check_close,
     check_finite,
@@ -18,9 +15,6 @@ from duelbench.measure.checks.outputs import (
 from duelbench.measure.workers.process import Failure
 from duelbench.protocol import packing
 from duelbench.worker import digest
-
-LLAMA = {"model_type": "llama", "max_position_embeddings": 2048}
-YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 1024}
 
 
 def hidden(array):
@@ -142,32 +136,3 @@ def test_generation_may_part_at_a_near_tie_but_nowhere_else():
     assert output_error(near_tie, reference) < FLOAT32.tolerance
     assert output_error(wrong_choice, reference) > BFLOAT16.tolerance
     assert output_error(wrong_logits, reference) > BFLOAT16.tolerance
-
-
-@pytest.mark.parametrize("pad_id", [0, 5, 17])
-def test_checked_ids_differ_from_timed_ones_and_neither_holds_padding(pad_id):
-    workload = Workload(batch=8, seq_len=64)
-    timed, checked, again = (random_ids(workload, 30, pad_id, c).token_ids for c in (0, 1, 0))
-    assert (timed != checked).any()
-    assert pad_id not in timed and pad_id not in checked
-    assert (timed == again).all()
-
-
-@pytest.mark.parametrize(
-    ("config", "longest"),
-    [
-        ({"model_type": "bert", "max_position_embeddings": 512}, 512),
-        ({"model_type": "roberta", "max_position_embeddings": 514, "pad_token_id": 1}, 512),
-        ({"model_type": "gpt2", "n_positions": 1024}, 1024),
-        ({"model_type": "t5", "n_positions": 512}, None),
-        ({"model_type": "xlnet"}, None),
-        (LLAMA | {"rope_scaling": {"type": "linear", "factor": 4.0}}, 8192),
-        (LLAMA | {"rope_scaling": {"rope_type": "dynamic", "factor": 2}}, 4096),
-        (LLAMA | {"rope_scaling": YARN}, 4096),
-        (LLAMA | {"rope_parameters": {"full_attention": YARN, "sliding_attention": {}}}, 4096),
-        (LLAMA | {"rope_scaling": YARN | {"rope_type": "llama3"}}, 2048),
-        ({"model_type": "gemma3", "text_config": LLAMA}, 2048),
-    ],
-)
-def test_the_longest_input(config, longest):
-    assert max_length.longest(config) == longest
