@@ -9,105 +9,133 @@ from duelbench.core.keys import Measure
 from duelbench.core.results import Sample
 from duelbench.stats import paired
 from duelbench.stats.intervals import fewest_for_median, is_within, median_of
-from duelbench.stats.offsets import ALLOWANCE, ASSUMED
-from duelbench.stats.paired import ANYTIME, BY_SETS, FIXED, Method
+from duelbench.stats.limits import Fit, Limit
+from duelbench.stats.offsets import ALLOWANCE, ASSUMED, MEASURED
+from duelbench.stats.paired import UNSURE, verdict
 
+#: The fewest turns of a cell that races alone.
 FEWEST_CALLS = 5
 #: A narrow interval from fewer turns than this is too often luck.
 _FEWEST_TURNS_TO_BE_PRECISE = 10
 
 
 class Entry(NamedTuple):
-    turns: Sequence[Sample]  # one for each, from the race's first until it was dropped
+    """How far one cell has come in its race."""
+
+    #: One sample for each turn, from the race's first until the cell was dropped.
+    turns: Sequence[Sample]
     spent_ms: float
+    #: Its worker gets replaced by fresh ones during the race.
     is_renewed: bool
-    twin: int | None = None  # the place of its old side
+    #: The index of its twin among the race's cells.
+    twin: int | None = None
 
 
-def method_for(measure: Measure) -> Method:
+def method_for(measure: Measure) -> paired.Method:
+    """Return how speed-ups get their intervals under these settings."""
     if measure.processes > 1:
-        return Method(BY_SETS)
-    return Method(ANYTIME if measure.until == "verdict" else FIXED, ALLOWANCE)
+        return paired.Method(paired.BY_SETS)
+    return paired.Method(paired.ANYTIME if measure.until == "verdict" else paired.FIXED, ALLOWANCE)
 
 
 def readings_for(cell: Cell, measure: Measure) -> dict[str, Any]:
-    """What is stored with its samples, by the names of ``Readings``."""
-    name, allowance, _ = method_for(measure)
-    basis = "measured" if cell.setup.device == "cpu" else ASSUMED
-    told = {"offset_allowance": allowance, "allowance_basis": basis} if allowance else {}
-    return {"interval_method": name, **told}
+    """Return that method as it is stored with a cell's samples, by the names of ``Readings``."""
+    method = method_for(measure)
+    readings: dict[str, Any] = {"interval_method": method.name}
+    if method.allowance:
+        readings["offset_allowance"] = method.allowance
+        readings["allowance_basis"] = MEASURED if cell.setup.device == "cpu" else ASSUMED
+    return readings
 
 
-def going_on(entries: Sequence[Entry], measure: Measure) -> list[int]:
-    """Their places. The first entry is what the others are compared with."""
-    turns, method = max(len(entry.turns) for entry in entries), method_for(measure)
-    racing = [place for place, entry in enumerate(entries) if len(entry.turns) == turns]
-    if len(entries) == 1:
-        fewest = FEWEST_CALLS
-    elif turns % 2:  # so that each has gone first as often as last
+def going_on(cells: Sequence[Entry], measure: Measure) -> list[int]:
+    """Return the indices of the cells that need another turn. Index 0 is the baseline."""
+    turns = max(len(cell.turns) for cell in cells)
+    racing = [index for index, cell in enumerate(cells) if len(cell.turns) == turns]
+    if not _may_stop_after(turns, len(cells), measure):
         return racing
-    else:
-        fewest = fewest_for_median(is_anytime=method.name == ANYTIME)
-    if turns < fewest:
-        return racing
-    # They share their time and stop together, so that all saw the same machine.
-    is_spent = statistics.fmean(entries[p].spent_ms for p in racing) >= measure.max_seconds * 1000
-    if is_spent and turns >= _fewest_for_a_winner(len(entries), measure):
+
+    # The cells share their time and stop together, so that all saw the same machine.
+    mean_spent_ms = statistics.fmean(cells[index].spent_ms for index in racing)
+    is_out_of_time = mean_spent_ms >= measure.max_seconds * 1000
+    if is_out_of_time and turns >= _fewest_turns_for_a_winner(len(cells), measure):
         return []
-    if measure.threshold is not None and any(entry.twin is not None for entry in entries):
-        return _astride(entries, racing, method, measure.threshold)
-    if measure.until == "verdict" and len(entries) > 1:
-        return _unsettled([entry.turns for entry in entries], racing, method, measure.margin)
-    is_done = turns >= _FEWEST_TURNS_TO_BE_PRECISE and _are_precise(entries, measure)
-    return [] if is_done else racing
+
+    if measure.threshold is not None and any(cell.twin is not None for cell in cells):
+        limit = Limit.on_slowdown(measure.threshold)
+        return _undecided_against_twins(cells, racing, limit, method_for(measure))
+    if measure.until == "verdict" and len(cells) > 1:
+        return _without_a_verdict(cells, racing, measure)
+    if turns >= _FEWEST_TURNS_TO_BE_PRECISE and _are_precise(cells, measure):
+        return []
+    return racing
 
 
-def _fewest_for_a_winner(contenders: int, measure: Measure) -> int:
-    if contenders == 1 or measure.processes > 1:
+def _may_stop_after(turns: int, cell_count: int, measure: Measure) -> bool:
+    if cell_count == 1:
+        return turns >= FEWEST_CALLS
+    is_even = turns % 2 == 0  # so that each cell has gone first as often as last
+    return is_even and turns >= fewest_for_median(is_anytime=method_for(measure).is_anytime)
+
+
+def _fewest_turns_for_a_winner(cell_count: int, measure: Measure) -> int:
+    if cell_count == 1 or measure.processes > 1:
         return 0
-    name, _, tail = method_for(measure).among(contenders)
-    return fewest_for_median(tail, name == ANYTIME)
+    method = method_for(measure).among(cell_count)
+    return fewest_for_median(method.tail, method.is_anytime)
 
 
-def _are_precise(entries: Sequence[Entry], measure: Measure) -> bool:
-    """Looks at the intervals' widths and never at where they lie, which would breed winners."""
-    first, *others = entries
+def _are_precise(cells: Sequence[Entry], measure: Measure) -> bool:
+    """Return whether every interval is as narrow as ``measure.precision`` asks.
+
+    It looks at the intervals' widths and never at where they lie, which would breed winners.
+    """
+    baseline, *others = cells
     if not others:
-        return is_within(median_of([turn.latency_ms for turn in first.turns]), measure.precision)
-    # No number of turns narrows the allowance for a worker that stays.
-    estimates = [
-        paired.speedup(
-            first.turns,
-            other.turns,
-            method_for(measure) if first.is_renewed and other.is_renewed else Method(),
-        )
-        for other in others
-    ]
-    return all(is_within(estimate, measure.precision) for estimate in estimates)
+        latency_ms = median_of([turn.latency_ms for turn in baseline.turns])
+        return is_within(latency_ms, measure.precision)
+    for other in others:
+        # No number of turns narrows the allowance for a worker that stays, so it is left out.
+        are_renewed = baseline.is_renewed and other.is_renewed
+        method = method_for(measure) if are_renewed else paired.Method()
+        if not is_within(paired.speedup(baseline.turns, other.turns, method), measure.precision):
+            return False
+    return True
 
 
-def _astride(
-    entries: Sequence[Entry], racing: list[int], method: Method, threshold: float
+def _undecided_against_twins(
+    cells: Sequence[Entry], racing: list[int], limit: Limit, method: paired.Method
 ) -> list[int]:
-    """Those in a pair of twins whose slowdown may still be on either side of the threshold."""
+    """Return each cell whose slowdown may still be on either side of the limit, and its twin."""
     needed: set[int] = set()
     for new in racing:
-        if (old := entries[new].twin) is not None and old in racing:
-            slowdown = paired.speedup(entries[new].turns, entries[old].turns, method)
-            needed |= {old, new} if paired.exceeds(slowdown, threshold) is None else set()
+        twin = cells[new].twin
+        if twin is None or twin not in racing:
+            continue
+        slowdown = paired.speedup(cells[new].turns, cells[twin].turns, method)
+        if limit.judge(slowdown) is Fit.UNDECIDED:
+            needed |= {twin, new}
     return sorted(needed)
 
 
-def _unsettled(
-    sides: Sequence[Sequence[Sample]], racing: list[int], method: Method, margin: float
-) -> list[int]:
-    """Those in a pair without a verdict: a cell and the baseline, or a cell and the leader."""
-    leader, among_all = paired.leader_of(sides), method.among(len(sides))
-    pairs = [(0, place, method) for place in racing]
-    pairs += [(place, leader, among_all) for place in racing]
+def _without_a_verdict(cells: Sequence[Entry], racing: list[int], measure: Measure) -> list[int]:
+    """Return both cells of each pair without a verdict.
+
+    The pairs are each cell with the baseline, and each cell with the leader.
+    """
+    method = method_for(measure)
+    leader = paired.leader_of([cell.turns for cell in cells])
+
+    def is_unsure(first: int, second: int, method: paired.Method) -> bool:
+        if first == second or first not in racing or second not in racing:
+            return False
+        speedup = paired.speedup(cells[first].turns, cells[second].turns, method)
+        return verdict(speedup, measure.margin) == UNSURE
+
     needed: set[int] = set()
-    for one, other, how in pairs:
-        if one != other and {one, other} <= {*racing}:
-            found = paired.verdict(paired.speedup(sides[one], sides[other], how), margin)
-            needed |= {one, other} if found == "unsure" else set()
+    for index in racing:
+        if is_unsure(0, index, method):
+            needed |= {0, index}
+        if is_unsure(index, leader, method.among(len(cells))):
+            needed |= {index, leader}
     return sorted(needed)

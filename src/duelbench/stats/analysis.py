@@ -8,12 +8,14 @@ from duelbench.core.cells import twin_of
 from duelbench.core.declare import params_of
 from duelbench.core.keys import Settings
 from duelbench.core.results import Estimate, Measurement, Readings, Result, Sample, Timing
-from duelbench.stats import drift, latency, paired, passes
-from duelbench.stats.paired import Method
+from duelbench.stats import drift, latency, paired, passes, stored_text
+from duelbench.stats.paired import IS_BASELINE, UNSURE, verdict
+from duelbench.stats.standings import with_standings
 
 #: By the cell's id.
 Samples = Mapping[str, Sequence[Sample]]
 
+#: The value of the tag ``speedup_basis`` in a race across batch sizes.
 _PER_ITEM = "time per item"
 _DRIFTED = (
     f"The speed-up drifted by over {drift.NOTABLE:.0%} during timing. Raise measure.warmup, or "
@@ -21,28 +23,32 @@ _DRIFTED = (
 )
 _NO_BASELINE = "No speed-up: the baseline, {}, did not run. Choose another with baseline=."
 _APART = "Measured apart from the baseline, as both did not fit in memory. Free some for a verdict."
-_OF_A_COMPARISON = (_APART, _DRIFTED, _NO_BASELINE[:12])
 
 
 def results_of(race: Sequence[Measurement], settings: Settings) -> list[Result]:
-    samples = {one.cell.id: one.samples for one in race}
-    results = [_with_twin(_by_itself(one, settings), one, race) for one in race]
-    ranked = _ranked([r for r in results if r.timing], _comparable(results, samples))
-    results = [ranked.get(result.cell_id, result) for result in results]
-    return compared(results, samples, results[0].label)
+    """Return the results of one race, whose first cell is the baseline."""
+    results = [_with_twin(_by_itself(measured, settings), measured, race) for measured in race]
+    samples = _comparable(results, {measured.cell.id: measured.samples for measured in race})
+    return _with_speedups(with_standings(results, samples), samples, results[0].label)
+
+
+def compared(race: Sequence[Result], samples: Samples, label: str) -> list[Result]:
+    """Return the results of one race against the baseline of that label, whichever they had."""
+    results = [_without_speedup(result) for result in race]
+    return _with_speedups(results, _comparable(results, samples), label)
 
 
 def _by_itself(measured: Measurement, settings: Settings) -> Result:
-    cell, workload = measured.cell, measured.cell.workload
-    samples = passes.evened(measured.samples, measured)
-    padding = {"padding": workload.padding} if workload.data else {}
-    params = params_of(workload, cell.setup, settings, settings.measure)
+    """Return what a cell's measurement says without the other cells of its race."""
+    cell = measured.cell
+    params = params_of(cell.workload, cell.setup, settings, settings.measure)
+    padding = {"padding": cell.workload.padding} if cell.workload.data else {}
     result = Result(
         **{field.name: getattr(measured, field.name) for field in fields(Readings)},
         params={**params, **padding, **measured.resolved},
         setup=cell.setup.label,
         cell_id=cell.id,
-        workload_id=workload.id,
+        workload_id=cell.workload.id,
         position=cell.position,
         rerun_of=cell.rerun_of or "",
         across=",".join(cell.across),
@@ -50,6 +56,7 @@ def _by_itself(measured: Measurement, settings: Settings) -> Result:
         race_id=cell.race_id if cell.across else "",
         speedup_basis=_PER_ITEM if "batch" in cell.across else "",
     )
+    samples = passes.evened(measured.samples, measured)
     if samples:  # a failed cell has those of the sets of processes before its failure
         result = replace(result, process_medians_ms=_rounded(latency.process_medians(samples)))
     if measured.status != "ok":
@@ -69,87 +76,104 @@ def _timing_of(measured: Measurement) -> Timing:
         timing = passes.timing_of(measured.samples, measured, workload)
     else:
         timing = latency.timing_of(measured.samples, workload)
+    if not measured.timed_audio_s:
+        return timing
     pass_s = timing.latency_mean_ms * passes.calls_per_pass(measured, workload.batch) / 1000
-    audio_s = measured.timed_audio_s
-    return replace(timing, real_time_factor=audio_s and pass_s / audio_s)
+    return replace(timing, real_time_factor=pass_s / measured.timed_audio_s)
 
 
-def compared(race: Sequence[Result], samples: Samples, label: str) -> list[Result]:
-    """The results of one race against the baseline of that label, whichever they had before."""
-    baseline = next((result for result in race if result.label == label and result.timing), None)
-    samples, results = _comparable(race, samples), []
-    for result in race:
-        kept = (w for w in result.warnings if not w.startswith(_OF_A_COMPARISON))
-        result = replace(
-            result, baseline=label, speedup=None, process_speedups=None, warnings=tuple(kept)
-        )
-        results.append(_against(baseline, result, race, samples) if result.timing else result)
-    return results
+def _with_twin(result: Result, measured: Measurement, race: Sequence[Measurement]) -> Result:
+    """Add the slowdown against the cell's twin, if it has one. That need not be the baseline."""
+    twin_cell = twin_of(measured.cell, [other.cell for other in race])
+    if not twin_cell:
+        return result
+    twin = next(other for other in race if other.cell is twin_cell)
+    if measured.status != "ok" or twin.status != "ok":
+        return replace(result, twin=twin_cell.id)
+    # The twin's speed-up over this cell is this cell's slowdown.
+    slowdown = paired.speedup(
+        passes.evened(measured.samples, measured),
+        passes.evened(twin.samples, twin),
+        paired.Method.of(measured, twin),
+    )
+    return replace(result, twin=twin_cell.id, twin_slowdown=slowdown)
 
 
 def _comparable(race: Sequence[Result], samples: Samples) -> Samples:
-    """Calls on batches of different sizes are compared by what each item costs."""
-    found = {r.cell_id: passes.evened(samples[r.cell_id], r) for r in race if r.cell_id in samples}
-    for r in race if race[0].speedup_basis == _PER_ITEM else ():
-        items = passes.items_per_call(r, r.batch)
-        found[r.cell_id] = [s._replace(latency_ms=s.latency_ms / items) for s in found[r.cell_id]]
-    return found
+    """Return the samples in a form in which all stand for the same work.
+
+    Calls on batches of different sizes are compared by what each item costs.
+    """
+    is_per_item = race[0].speedup_basis == _PER_ITEM
+    comparable = {}
+    for result in race:
+        if result.cell_id not in samples:
+            continue
+        calls = passes.evened(samples[result.cell_id], result)
+        if is_per_item:
+            items = passes.items_per_call(result, result.batch)
+            calls = [call._replace(latency_ms=call.latency_ms / items) for call in calls]
+        comparable[result.cell_id] = calls
+    return comparable
 
 
-def _against(
-    baseline: Result | None, result: Result, race: Sequence[Result], samples: Samples
-) -> Result:
-    if baseline is None:
-        warnings = (*result.warnings, _NO_BASELINE.format(result.baseline))
-        return replace(result, verdict="unsure", paired=False, warnings=warnings)
-    theirs, ours = samples[baseline.cell_id], samples[result.cell_id]
-    if result.cell_id == baseline.cell_id:
-        rivals = (samples[r.cell_id] for r in race if r.timing and r is not baseline)
-        is_paired = any(paired.ratios_by_process(ours, rival) for rival in rivals)
-        return replace(result, speedup=Estimate(1.0), verdict="baseline", paired=is_paired)
-    ratios = paired.ratios_by_process(theirs, ours).values()
-    has_drifted = bool(result.interval_method) and drift.is_in_ratio(theirs, ours)
+def _without_speedup(result: Result) -> Result:
+    """Take away what the comparison with its present baseline has added to a result."""
+    added_today = (_APART, _DRIFTED, _NO_BASELINE.format(result.baseline))
+    warnings = tuple(
+        warning
+        for warning in result.warnings
+        if warning not in added_today and not stored_text.is_comparison_warning(warning)
+    )
+    return replace(result, speedup=None, process_speedups=None, warnings=warnings)
+
+
+def _with_speedups(race: Sequence[Result], samples: Samples, label: str) -> list[Result]:
+    """Compare each cell that finished with the one of that label."""
+    race = [replace(result, baseline=label) for result in race]
+    finished = [result for result in race if result.timing]
+    baseline = next((result for result in finished if result.label == label), None)
+
+    def with_speedup(result: Result) -> Result:
+        if baseline is None:
+            warnings = (*result.warnings, _NO_BASELINE.format(label))
+            return replace(result, verdict=UNSURE, paired=False, warnings=warnings)
+        if result.cell_id == baseline.cell_id:
+            return _as_baseline(result, finished, samples)
+        return _against_baseline(result, baseline, samples)
+
+    return [with_speedup(result) if result.timing else result for result in race]
+
+
+def _as_baseline(baseline: Result, finished: Sequence[Result], samples: Samples) -> Result:
+    is_paired = any(
+        paired.took_turns(samples[baseline.cell_id], samples[other.cell_id])
+        for other in finished
+        if other is not baseline
+    )
+    return replace(baseline, speedup=Estimate(1.0), verdict=IS_BASELINE, paired=is_paired)
+
+
+def _against_baseline(result: Result, baseline: Result, samples: Samples) -> Result:
+    sides = samples[baseline.cell_id], samples[result.cell_id]
+    speedup = paired.speedup(*sides, paired.Method.of(baseline, result))
+    ratios_of_each_set = paired.ratios_by_process(*sides).values()
+    warnings = list(result.warnings)
+    if not ratios_of_each_set:
+        warnings.append(_APART)
+    # Sweeps that stored no interval method are from before this warning, and never get it.
+    if result.interval_method and drift.is_in_ratio(*sides):
+        warnings.append(_DRIFTED)
     return replace(
         result,
-        speedup=(estimate := paired.speedup(theirs, ours, Method.of(baseline, result))),
-        verdict=paired.verdict(estimate, result.margin),
-        paired=bool(ratios),
-        process_speedups=_rounded([statistics.median(turns) for turns in ratios]),
-        warnings=result.warnings + (_APART,) * (not ratios) + (_DRIFTED,) * has_drifted,
+        speedup=speedup,
+        verdict=verdict(speedup, result.margin),
+        paired=bool(ratios_of_each_set),
+        process_speedups=_rounded([statistics.median(ratios) for ratios in ratios_of_each_set]),
+        warnings=tuple(warnings),
     )
 
 
-def _with_twin(result: Result, own: Measurement, race: Sequence[Measurement]) -> Result:
-    """Against its old side, which need not be the baseline."""
-    if not (old := twin_of(own.cell, [other.cell for other in race])):
-        return result
-    twin = next(other for other in race if other.cell is old)
-    are_timed = own.status == twin.status == "ok"
-    ours, theirs = (passes.evened(one.samples, one) for one in (own, twin))
-    slowdown = paired.speedup(ours, theirs, Method.of(own, twin)) if are_timed else None
-    return replace(result, twin=old.id, twin_slowdown=slowdown)
-
-
-def _ranked(finished: Sequence[Result], samples: Samples) -> dict[str, Result]:
-    """``winner`` if faster than every other; else ``tie`` with those it is not faster than."""
-    if len(finished) < 2:
-        return {result.cell_id: replace(result, standing="alone") for result in finished}
-    leader = finished[paired.leader_of([samples[result.cell_id] for result in finished])]
-    ranked = {}
-    for result in (result for result in finished if result is not leader):
-        sides = samples[result.cell_id], samples[leader.cell_id]
-        method = Method.of(result, leader)
-        lead = paired.speedup(*sides, method)
-        among_all = paired.speedup(*sides, method.among(len(finished)))
-        ranked[result.cell_id] = replace(
-            result,
-            standing="behind" if paired.verdict(among_all, result.margin) == "faster" else "tie",
-            race_leader=leader.label,
-            race_leader_speedup=lead if paired.ratios_by_process(*sides) else None,
-        )
-    standing = "tie" if any(result.standing == "tie" for result in ranked.values()) else "winner"
-    return ranked | {leader.cell_id: replace(leader, standing=standing, race_leader=leader.label)}
-
-
 def _rounded(values: Sequence[float]) -> list[float]:
+    """Round to six significant digits, since these lists are stored as the text of a tag."""
     return [float(f"{value:.6g}") for value in values]

@@ -1,4 +1,4 @@
-"""95% intervals."""
+"""95% intervals of medians and of ratios."""
 
 import functools
 import itertools
@@ -11,12 +11,18 @@ from scipy import special
 
 from duelbench.core.results import Estimate
 
+#: The risk that the truth lies beyond one end of an interval.
 TAIL = 0.025
 #: With fewer values, even the smallest and the largest do not hold a median 95% of the time.
 FEWEST_FOR_MEDIAN = 6
+#: The speed-up of a cell over itself.
+EXACTLY_ONE = Estimate(1, 1, 1)
+#: An interval reaches no further than this on a logarithmic scale, or its ends would overflow.
+_LONGEST_LOG_REACH = 100.0
 
 
 def is_within(estimate: Estimate, precision: float) -> bool:
+    """Return whether both ends of the interval are within that share of the value."""
     value, low, high = estimate
     if low is None or high is None:
         return False
@@ -24,12 +30,12 @@ def is_within(estimate: Estimate, precision: float) -> bool:
 
 
 @functools.cache
-def _left_out(count: int, tail: float, is_anytime: bool) -> int:
-    """How many of the smallest values, and of the largest, lie outside the median's interval.
+def _outside_at_each_end(count: int, tail: float, is_anytime: bool) -> int:
+    """Count how many of the smallest values, and of the largest, lie outside the median's interval.
 
-    Below 0 if there is no interval. ``is_anytime`` bets on which side of the median each value
-    falls, with every bias of the coin as likely. By Ville's inequality a fair coin seldom lets
-    that bet grow much, however long it is watched.
+    The count is below 0 if there is no interval. ``is_anytime`` bets on which side of the median
+    each value falls, with every bias of the coin as likely. By Ville's inequality a fair coin
+    seldom lets that bet grow much, however long it is watched.
     """
     below = np.arange(count // 2 + 1)
     if is_anytime:
@@ -39,29 +45,49 @@ def _left_out(count: int, tail: float, is_anytime: bool) -> int:
 
 
 def fewest_for_median(tail: float = TAIL, is_anytime: bool = False) -> int:
-    return next(count for count in itertools.count(1) if _left_out(count, tail, is_anytime) >= 0)
+    """Return how many values a median needs to have an interval."""
+    counts = itertools.count(1)
+    return next(count for count in counts if _outside_at_each_end(count, tail, is_anytime) >= 0)
 
 
 def median_of(values: Sequence[float], tail: float = TAIL, is_anytime: bool = False) -> Estimate:
-    """From order statistics, which assume no distribution: timings have long tails.
+    """Return the median, with an interval if there are enough values.
 
+    The interval is from order statistics, which assume no distribution: timings have long tails.
     With ``is_anytime`` the intervals after each value all hold at once, so any one may be chosen.
     """
     ordered = sorted(values)
-    if (rank := _left_out(len(ordered), tail, is_anytime)) < 0:
-        return Estimate(statistics.median(ordered))
-    return Estimate(statistics.median(ordered), ordered[rank], ordered[-1 - rank])
+    median = statistics.median(ordered)
+    outside = _outside_at_each_end(len(ordered), tail, is_anytime)
+    if outside < 0:
+        return Estimate(median)
+    return Estimate(median, ordered[outside], ordered[-1 - outside])
 
 
 def geometric_mean_of(ratios: Sequence[float], tail: float = TAIL) -> Estimate:
-    """Student's interval on the logarithms of independent ratios."""
+    """Return the geometric mean of independent ratios, with Student's interval on their logs."""
     logs = [math.log(ratio) for ratio in ratios]
     if len(logs) < 2:
         return Estimate(ratios[0])
     variance = statistics.variance(logs) / len(logs)
-    return around(statistics.fmean(logs), variance, len(logs) - 1, tail)
+    return ratio_from_log(statistics.fmean(logs), variance, len(logs) - 1, tail)
 
 
-def around(log_ratio: float, variance: float, freedom: float, tail: float = TAIL) -> Estimate:
-    reach = min(-float(special.stdtrit(freedom, tail)) * math.sqrt(variance), 100.0)
-    return Estimate(*(math.exp(log_ratio + step) for step in (0, -reach, reach)))
+def ratio_from_log(
+    log_ratio: float, variance: float, degrees_of_freedom: float, tail: float = TAIL
+) -> Estimate:
+    """Return a ratio with Student's interval, given its logarithm and the variance of that."""
+    deviations = -float(special.stdtrit(degrees_of_freedom, tail))
+    reach = min(deviations * math.sqrt(variance), _LONGEST_LOG_REACH)
+    return Estimate(math.exp(log_ratio), math.exp(log_ratio - reach), math.exp(log_ratio + reach))
+
+
+def quotient_of(dividend: Estimate, divisor: Estimate) -> Estimate:
+    """Divide one positive estimate by another.
+
+    The interval comes from the far ends of both, and so errs on the wide side.
+    """
+    value = dividend.value / divisor.value
+    if not (dividend.low and dividend.high and divisor.low and divisor.high):
+        return Estimate(value)
+    return Estimate(value, dividend.low / divisor.high, dividend.high / divisor.low)

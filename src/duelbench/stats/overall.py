@@ -8,19 +8,26 @@ from duelbench.core.results import Estimate
 
 
 def overall_speedup(heats: Sequence[Sequence[Estimate]]) -> Estimate:
-    """The geometric mean of all cells, given heat by heat.
+    """Return the geometric mean of the speed-ups of all cells, which are given heat by heat.
 
     The cells of a heat shared their processes, so their errors are taken to move as one and
     add up. Heats are independent, so theirs add in squares. More shapes therefore never narrow
     the interval; more models do.
     """
-    cells = [cell for heat in heats for cell in heat]
-    centre = statistics.fmean(math.log(cell.value) for cell in cells)
-    if any(cell.low is None or cell.high is None for cell in cells):
+    speedups = [speedup for heat in heats for speedup in heat]
+    centre = statistics.fmean(math.log(speedup.value) for speedup in speedups)
+    if any(speedup.low is None or speedup.high is None for speedup in speedups):
         return Estimate(math.exp(centre))
 
-    def reach(end: str) -> float:
-        sums = (sum(math.log(getattr(cell, end) / cell.value) for cell in heat) for heat in heats)
-        return math.hypot(*sums) / len(cells)
+    def log_reach_towards(end: str) -> float:
+        reach_of_each_heat = [
+            sum(math.log(getattr(speedup, end) / speedup.value) for speedup in heat)
+            for heat in heats
+        ]
+        return math.hypot(*reach_of_each_heat) / len(speedups)
 
-    return Estimate(*(math.exp(centre + step) for step in (0, -reach("low"), reach("high"))))
+    return Estimate(
+        math.exp(centre),
+        math.exp(centre - log_reach_towards("low")),
+        math.exp(centre + log_reach_towards("high")),
+    )

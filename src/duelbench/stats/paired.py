@@ -8,13 +8,22 @@ from duelbench.core.cells import grouped
 from duelbench.core.results import Estimate, Readings, Sample
 from duelbench.stats import offsets
 from duelbench.stats.intervals import TAIL, geometric_mean_of, median_of
+from duelbench.stats.limits import Fit, Limit
 
-#: The values of the tag ``interval_method``. What a stored one computes must never change.
-FIXED, ANYTIME, BY_SETS = "turns+workers", "anytime+workers", "sets"
+# The values of the tag ``interval_method``. What a stored one computes must never change.
+#: The median of the turns' ratios, with an allowance for the workers' offsets.
+FIXED = "turns+workers"
+#: The same, with an interval that holds however often it is looked at.
+ANYTIME = "anytime+workers"
+#: Each set of processes is one observation.
+BY_SETS = "sets"
 
 
 class Method(NamedTuple):
-    """The default is that of sweeps that stored none: it leaves the processes' offsets out."""
+    """How a speed-up gets its interval.
+
+    The default is that of sweeps that stored none: it leaves the processes' offsets out.
+    """
 
     name: str = ""
     allowance: float = 0
@@ -22,84 +31,172 @@ class Method(NamedTuple):
 
     @classmethod
     def of(cls, *sides: Readings) -> "Method":
+        """Return the method that was stored with these cells."""
         name = max(side.interval_method for side in sides)
         return cls(name, max(side.offset_allowance or 0 for side in sides))
 
-    def among(self, contenders: int) -> "Method":
-        """Any of them may come out ahead by luck, so they share the risk."""
-        return self._replace(tail=2 * TAIL / contenders)
+    @property
+    def is_anytime(self) -> bool:
+        return self.name == ANYTIME
+
+    def among(self, cells: int) -> "Method":
+        """Return the method for naming a winner among that many cells.
+
+        Any of them may come out ahead by luck, so they share the risk.
+        """
+        return self._replace(tail=2 * TAIL / cells)
 
 
 def turn_medians(samples: Sequence[Sample]) -> dict[tuple[int, int], float]:
-    """One value per process and turn: the calls inside a turn are not independent."""
+    """Return each turn's median latency, by its process and its number.
+
+    A turn is one observation, since the calls inside it are not independent.
+    """
     turns = grouped(samples, lambda sample: (sample.process, sample.turn))
-    return {key: statistics.median(s.latency_ms for s in calls) for key, calls in turns.items()}
+    return {
+        key: statistics.median(call.latency_ms for call in calls) for key, calls in turns.items()
+    }
 
 
 def ratios_by_process(baseline: Sequence[Sample], cell: Sequence[Sample]) -> dict[int, list[float]]:
-    theirs = turn_medians(baseline)
+    """Return the cell's speed-up in each turn that both took, by the set of processes."""
+    baseline_ms = turn_medians(baseline)
     ratios: dict[int, list[float]] = {}
     for (process, turn), latency_ms in turn_medians(cell).items():
-        if (process, turn) in theirs:
-            ratios.setdefault(process, []).append(theirs[process, turn] / latency_ms)
+        if (process, turn) in baseline_ms:
+            ratios.setdefault(process, []).append(baseline_ms[process, turn] / latency_ms)
     return ratios
+
+
+def took_turns(first: Sequence[Sample], second: Sequence[Sample]) -> bool:
+    """Return whether two cells were timed side by side in any turn."""
+    turns_of_first = {(sample.process, sample.turn) for sample in first}
+    return any((sample.process, sample.turn) in turns_of_first for sample in second)
 
 
 def speedup(
     baseline: Sequence[Sample], cell: Sequence[Sample], method: Method | None = None
 ) -> Estimate:
-    """With several sets of processes, each set is one observation. Unpaired: no interval."""
-    name, allowance, tail = method or Method()
+    """Return how many times as fast as the baseline the cell is.
+
+    With several sets of processes, each set is one observation. Cells that never took turns get
+    no interval.
+    """
+    method = method or Method()
     ratios = ratios_by_process(baseline, cell)
     if not ratios:
-        theirs, ours = ([s.latency_ms for s in side] for side in (baseline, cell))
-        return Estimate(statistics.median(theirs) / statistics.median(ours))
+        return Estimate(_median_ms(baseline) / _median_ms(cell))
     if len({sample.process for sample in cell}) > 1:
-        return geometric_mean_of([statistics.median(turns) for turns in ratios.values()], tail)
-    (turns,) = ratios.values()
-    estimate = median_of(turns, tail, name == ANYTIME)
-    if name not in (FIXED, ANYTIME):
+        set_medians = [statistics.median(turn_ratios) for turn_ratios in ratios.values()]
+        return geometric_mean_of(set_medians, method.tail)
+    (turn_ratios,) = ratios.values()
+    estimate = median_of(turn_ratios, method.tail, method.is_anytime)
+    if method.name not in (FIXED, ANYTIME):
         return estimate
-    stints = _stints(baseline, cell, turns)
-    return offsets.widened(estimate, stints, allowance, tail, name == ANYTIME)
+    stints = _stints(baseline, cell, turn_ratios)
+    return offsets.widened(estimate, stints, method.allowance, method.tail, method.is_anytime)
+
+
+def _median_ms(samples: Sequence[Sample]) -> float:
+    return statistics.median(sample.latency_ms for sample in samples)
 
 
 def _stints(
-    baseline: Sequence[Sample], cell: Sequence[Sample], ratios: Sequence[float]
+    baseline: Sequence[Sample], cell: Sequence[Sample], turn_ratios: Sequence[float]
 ) -> offsets.Stints:
-    theirs, ours = ({(s.process, s.turn): s.worker for s in side} for side in (baseline, cell))
-    workers = ((theirs[turn], worker) for turn, worker in ours.items() if turn in theirs)
-    stints = grouped(zip(workers, ratios, strict=True), lambda pair: pair[0])
-    return {key: [ratio for _, ratio in pairs] for key, pairs in stints.items()}
+    """Group the ratios of the shared turns by the two workers that took each."""
+    baseline_workers = _workers_by_turn(baseline)
+    worker_pairs = [
+        (baseline_workers[turn], cell_worker)
+        for turn, cell_worker in _workers_by_turn(cell).items()
+        if turn in baseline_workers
+    ]
+    stints: dict[tuple[int, int], list[float]] = {}
+    for worker_pair, ratio in zip(worker_pairs, turn_ratios, strict=True):
+        stints.setdefault(worker_pair, []).append(ratio)
+    return stints
 
 
-def leader_of(sides: Sequence[Sequence[Sample]]) -> int:
-    """The place of the one that seems fastest. Two that never met are compared by the first."""
+def _workers_by_turn(samples: Sequence[Sample]) -> dict[tuple[int, int], int]:
+    return {(sample.process, sample.turn): sample.worker for sample in samples}
+
+
+def leader_of(cells: Sequence[Sequence[Sample]]) -> int:
+    """Return the index of the cell that seems fastest, given each cell's samples.
+
+    Two cells that never took turns are compared by their speed-ups over the first.
+    """
     leader = 0
-    for place, side in enumerate(sides[1:], 1):
-        if ratios_by_process(sides[leader], side):
-            is_ahead = speedup(sides[leader], side).value > 1
+    for index, cell in enumerate(cells[1:], 1):
+        if took_turns(cells[leader], cell):
+            is_ahead = speedup(cells[leader], cell).value > 1
         else:
-            is_ahead = speedup(sides[0], side).value > speedup(sides[0], sides[leader]).value
+            is_ahead = speedup(cells[0], cell).value > speedup(cells[0], cells[leader]).value
         if is_ahead:
-            leader = place
+            leader = index
     return leader
 
 
 def exceeds(ratio: Estimate, threshold: float) -> bool | None:
-    """Whether it is more than that share above 1. None if its interval allows both."""
-    if ratio.low is None or ratio.high is None or ratio.low <= 1 + threshold < ratio.high:
-        return None
-    return ratio.low > 1 + threshold
+    """Return whether it is more than that share above 1, or None if its interval allows both."""
+    fit = Limit.on_slowdown(threshold).judge(ratio)
+    return None if fit is Fit.UNDECIDED else fit is Fit.MISSES
 
 
-def verdict(estimate: Estimate, margin: float) -> str:
-    """The margin is a factor, so that swapping the two sides mirrors the verdict."""
-    if estimate.low is None or estimate.high is None:
-        return "unsure"
-    upper, lower = 1 + margin, 1 / (1 + margin)
-    if estimate.low > upper:
-        return "faster"
-    if estimate.high < lower:
-        return "slower"
-    return "same" if lower <= estimate.low and estimate.high <= upper else "unsure"
+# The values of the tag ``verdict``.
+FASTER = "faster"
+SLOWER = "slower"
+SAME = "same"
+UNSURE = "unsure"
+#: The verdict of the cell that the others are compared with.
+IS_BASELINE = "baseline"
+
+#: Setups that seem further apart than this factor probably differ, even without an interval.
+WIDE_GAP = 1.5
+
+
+def verdict(
+    speedup: Estimate,
+    margin: float,
+    *,
+    margin_on_value_alone: bool = False,
+    trusts_wide_gap: bool = False,
+) -> str:
+    """Return ``FASTER``, ``SLOWER``, ``SAME`` or ``UNSURE`` for a speed-up.
+
+    A cell is faster if the whole interval is above the margin, and the same if all of it is within
+    the margin. The margin is a factor, so that swapping the two sides mirrors the verdict.
+
+    Two arguments ask for less, for a caller that has to choose. With ``margin_on_value_alone``, the
+    value must clear the margin, but the interval need only exclude 1. With ``trusts_wide_gap``, a
+    speed-up without an interval counts if it clears both the margin and ``WIDE_GAP``.
+    """
+    not_faster = Limit.at_most(1 + margin)
+    not_slower = Limit.at_least(1 / (1 + margin))
+
+    def is_beyond(limit: Limit) -> bool:
+        if limit.allows(speedup.value):
+            return False
+        if speedup.low is None or speedup.high is None:
+            return trusts_wide_gap and max(speedup.value, 1 / speedup.value) > WIDE_GAP
+        limit_on_interval = Limit(1, limit.is_upper) if margin_on_value_alone else limit
+        return limit_on_interval.judge(speedup) is Fit.MISSES
+
+    if is_beyond(not_faster):
+        return FASTER
+    if is_beyond(not_slower):
+        return SLOWER
+    if not_faster.judge(speedup) is Fit.FITS and not_slower.judge(speedup) is Fit.FITS:
+        return SAME
+    return UNSURE
+
+
+def is_probably_faster(speedup: Estimate, margin: float) -> bool:
+    """Return whether a speed-up whose verdict is ``UNSURE`` at least leans towards faster.
+
+    It does if the gain is wide, or larger than the greatest loss that the interval allows.
+    """
+    if speedup.value <= 1 + margin:
+        return False
+    outweighs_greatest_loss = speedup.low is not None and speedup.value * speedup.low > 1
+    return speedup.value > WIDE_GAP or outweighs_greatest_loss

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from duelbench.core.cells import grouped
@@ -10,24 +11,36 @@ from duelbench.core.results import Estimate, Sample
 from duelbench.stats.intervals import TAIL
 from duelbench.stats.shares import resampled
 
-_SHARE = 0.95
+_QUANTILE = 0.95
 
 
 def p95_of(samples: Sequence[Sample], allowance: float = 0) -> Estimate:
-    """The wider of two intervals, and on top the ``allowance`` for a process's offset.
+    """Return the p95 of the calls' latency, with the wider of two intervals.
 
     Order statistics hold for independent calls. Slow calls come in bursts, so whole turns are
-    resampled too. With under 72 calls, even the slowest is no upper end.
+    resampled too. The ``allowance`` for a process's offset comes on top. With under 72 calls, even
+    the slowest is no upper end, so there is no interval.
     """
-    turns = [[s.latency_ms for s in calls] for calls in grouped(samples, lambda s: s[:2]).values()]
-    calls = np.sort(np.concatenate(turns))
-    by_turns = resampled(
-        lambda drawn: float(np.quantile(np.concatenate([turns[n] for n in drawn]), _SHARE)),
-        len(turns),
-    )
-    below = special.bdtr(np.arange(len(calls)), len(calls), _SHARE)
-    first, last = int(np.sum(below <= TAIL)) - 1, int(np.sum(below < 1 - TAIL))
-    if last >= len(calls):
+    turns = grouped(samples, lambda sample: (sample.process, sample.turn)).values()
+    turns_ms = [[call.latency_ms for call in calls] for calls in turns]
+
+    def p95_of_turns(indices: NDArray[np.int64]) -> float:
+        return float(np.quantile(np.concatenate([turns_ms[i] for i in indices]), _QUANTILE))
+
+    by_turns = resampled(p95_of_turns, len(turns_ms))
+    by_calls = _ends_by_order_statistics(np.sort(np.concatenate(turns_ms)))
+    if by_calls is None:
         return Estimate(by_turns.value)
-    ends = [float(end) for end in (*by_turns, calls[first], calls[last]) if end is not None]
+    ends = [end for end in (*by_turns, *by_calls) if end is not None]
     return Estimate(by_turns.value, min(ends) / (1 + allowance), max(ends) * (1 + allowance))
+
+
+def _ends_by_order_statistics(sorted_ms: NDArray[np.float64]) -> tuple[float, float] | None:
+    count = len(sorted_ms)
+    # For each rank, the chance that at most so many calls lie below the true p95.
+    chances = special.bdtr(np.arange(count), count, _QUANTILE)
+    low_rank = int(np.sum(chances <= TAIL)) - 1
+    high_rank = int(np.sum(chances < 1 - TAIL))
+    if high_rank >= count:
+        return None
+    return float(sorted_ms[low_rank]), float(sorted_ms[high_rank])

@@ -9,6 +9,7 @@ from duelbench.core.decision import BASELINE, CONFIRMED, Candidate, Wishes
 from duelbench.core.keys import Setup
 from duelbench.core.results import Estimate
 from duelbench.report.content import digits
+from duelbench.stats.paired import FASTER, verdict
 from duelbench.tuning.figures import Miss, Stage, candidate_of, misses_of, unmeasured
 
 #: Files that differ by less than this factor are of one size.
@@ -74,14 +75,14 @@ def failure_of(status: str, reason: str) -> str:
 
 
 def _is_behind(cell: Cell, other: Cell, stage: Stage) -> bool:
-    """Surely slower, and seemingly by more than the margin.
+    """Return whether the cell is surely slower, and seemingly by more than the margin.
 
     Setups that did not fit in memory together have no interval. Only a wide gap tells them apart.
     """
     if cell is other or not (lead := stage.speedup(other, cell)):
         return False
-    is_sure = lead.low > 1 if lead.low else lead.value > 1.5
-    return is_sure and lead.value > 1 + stage.results[cell.id].margin
+    margin = stage.results[cell.id].margin
+    return verdict(lead, margin, margin_on_value_alone=True, trusts_wide_gap=True) == FASTER
 
 
 def _preferred(tied: Sequence[Ranked]) -> Ranked:

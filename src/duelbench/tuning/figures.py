@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from duelbench.catalog.heads import HEADS
+from duelbench.catalog.heads import comparison_of
 from duelbench.core.abilities import is_exact
 from duelbench.core.cells import Cell
 from duelbench.core.decision import Candidate, Wishes
@@ -16,6 +16,7 @@ from duelbench.report.content import digits, likeness
 from duelbench.stats import passes, shares
 from duelbench.stats.analysis import compared
 from duelbench.stats.intervals import geometric_mean_of
+from duelbench.stats.limits import Fit, Limit, figure_of
 from duelbench.stats.offsets import ALLOWANCE
 from duelbench.stats.tail import p95_of
 
@@ -23,7 +24,6 @@ from duelbench.stats.tail import p95_of
 MEMORY_ALLOWANCE = 0.1
 #: A lossless setup whose agreement is surely below this has a fault that the output check missed.
 _LEAST_OF_A_LOSSLESS = 0.99
-_MEANS = {kind.measure for kind in HEADS.values() if not kind.comparison.is_discrete}
 _MOST_ROWS_NAMED = 100_000
 
 
@@ -124,55 +124,88 @@ def rows_needed(least: float, share: float = 1) -> int | None:
     """For the lower end of this ``share`` of like answers to reach ``least``, if it can."""
     counts = itertools.accumulate(itertools.count(), lambda n, _: n + 1 + n // 200, initial=1)
     for rows in itertools.takewhile(lambda rows: rows <= _MOST_ROWS_NAMED, counts):
-        if (shares.exact_share(math.floor(share * rows), rows).low or 0) >= least:
+        agreement = shares.exact_share(math.floor(share * rows), rows)
+        if Limit.at_least(least).judge(agreement) is Fit.FITS:
             return rows
     return None
 
 
+def agreement_of(one: Candidate) -> Estimate | None:
+    return figure_of(one.agreement, one.agreement_low, one.agreement_high)
+
+
+def neighbours_of(one: Candidate) -> Estimate | None:
+    return figure_of(one.neighbour_overlap, one.neighbour_overlap_low, one.neighbour_overlap_high)
+
+
 def misses_of(one: Candidate, wishes: Wishes) -> list[Miss]:
-    """Each limit is held against the unfavourable end. What is unknown is not known to fit."""
-    ends = (
-        ("p95", one.latency_p95_ms, one.latency_p95_high_ms, wishes.max_p95_ms, "ms"),
-        ("memory", one.peak_memory_mb, one.peak_memory_high_mb, wishes.max_memory_mb, "MB"),
-    )
-    found = []
-    for name, value, high, limit, unit in ends:
-        if limit and not (value and high):
-            found.append(Miss(math.inf, f"its {name} was not measured"))
-        elif limit and value and high and high > limit:
-            said = f"is {digits.significant(value)} {unit} and may be " * (value <= limit) or "is "
-            shown = digits.above(high if value <= limit else value, limit)
-            text = f"its {name} {said}{shown} {unit}, over the limit of {limit:,.5g}"
-            found.append(Miss(high / limit, text))
-    of_answers = [_too_unlike(one, wishes.min_agreement), _too_few_neighbours(one, wishes)]
-    return [*filter(None, of_answers), *found]
+    """Return each limit that the candidate is not shown to fit.
+
+    A limit is held against the figure's unfavourable end. What is unknown is not known to fit.
+    """
+    p95_ms = figure_of(one.latency_p95_ms, one.latency_p95_low_ms, one.latency_p95_high_ms)
+    memory_mb = figure_of(one.peak_memory_mb, one.peak_memory_low_mb, one.peak_memory_high_mb)
+    misses = [
+        _too_unlike(one, wishes.min_agreement),
+        _too_few_neighbours(one, wishes.min_neighbours),
+        _too_high("p95", p95_ms, wishes.max_p95_ms, "ms"),
+        _too_high("memory", memory_mb, wishes.max_memory_mb, "MB"),
+    ]
+    return [miss for miss in misses if miss]
 
 
-def _too_few_neighbours(one: Candidate, wishes: Wishes) -> Miss | None:
-    value, low, least = one.neighbour_overlap, one.neighbour_overlap_low, wishes.min_neighbours
-    if not least or one.lossless or (low is not None and low >= least):
+def _too_high(name: str, figure: Estimate | None, most: float | None, unit: str) -> Miss | None:
+    if not most:
         return None
-    if value is None or low is None:
+    if not (figure and figure.value and figure.high):
+        return Miss(math.inf, f"its {name} was not measured")
+    limit = Limit.at_most(most)
+    if limit.judge(figure) is Fit.FITS:
+        return None
+    if limit.allows(figure.value):
+        said = f"is {digits.significant(figure.value)} {unit}"
+        said += f" and may be {digits.above(figure.high, most)} {unit}"
+    else:
+        said = f"is {digits.above(figure.value, most)} {unit}"
+    return Miss(
+        limit.times_beyond(figure.high), f"its {name} {said}, over the limit of {most:,.5g}"
+    )
+
+
+def _times_as_many_changes(share: float, least: float) -> float:
+    """Return how many times as much has changed as a least share of like answers allows."""
+    return (1 - share) / max(1 - least, 1e-9)
+
+
+def _too_few_neighbours(one: Candidate, least: float | None) -> Miss | None:
+    kept = neighbours_of(one)
+    if not least or one.lossless or Limit.at_least(least).judge(kept) is Fit.FITS:
+        return None
+    if kept is None or kept.low is None:
         return Miss(math.inf, "its neighbours were not measured", True)
     text = f"it keeps {likeness.of_neighbours(one)}, and needs surely {least * 100:g}%"
-    return Miss((1 - low) / max(1 - least, 1e-9), text, True)
+    return Miss(_times_as_many_changes(kept.low, least), text, True)
 
 
 def _too_unlike(one: Candidate, least: float) -> Miss | None:
-    value, low, high = one.agreement, one.agreement_low, one.agreement_high
-    if one.lossless and (high is None or high >= min(least, _LEAST_OF_A_LOSSLESS)):
-        return None
-    if value is None or low is None:
+    agreement = agreement_of(one)
+    if one.lossless:
+        limit_of_a_lossless = Limit.at_least(min(least, _LEAST_OF_A_LOSSLESS))
+        if limit_of_a_lossless.judge(agreement) is not Fit.MISSES:
+            return None
+    if agreement is None or agreement.low is None:
         return Miss(math.inf, "its agreement was not measured", True)
-    if low >= least:
+    if Limit.at_least(least).judge(agreement) is Fit.FITS:
         return None
-    times_over, wanted = (1 - low) / max(1 - least, 1e-9), f"{least * 100:g}%"
+    value, low = agreement.value, agreement.low
+    times_over, wanted = _times_as_many_changes(low, least), f"{least * 100:g}%"
     text = f"its agreement is {percent_of(value)}% on {one.agreement_rows:,} rows"
-    if value <= least:
+    if value <= least:  # then no number of rows would show that it fits
         return Miss(times_over, f"{text}, not above {wanted}", True)
     text += f" and may be {percent_of(low)}%, below {wanted}"
     # Of a mean, the lower end is the mean itself times that of rows which all agree.
-    is_mean = one.agreement_measure in _MEANS
+    comparison = comparison_of(one.agreement_measure or "")
+    is_mean = comparison is not None and not comparison.is_discrete
     needed = rows_needed(least / value) if is_mean else rows_needed(least, value)
     if needed and needed > (one.agreement_rows or 0):
         text += f"; about {needed:,} rows would show it"

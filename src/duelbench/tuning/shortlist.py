@@ -9,8 +9,9 @@ from duelbench.core.cells import Cell, grouped
 from duelbench.core.decision import SEARCHED, Candidate, Wishes
 from duelbench.core.results import Estimate, percent_of
 from duelbench.report.content import digits, likeness
+from duelbench.stats.limits import Fit, Limit
 from duelbench.tuning.candidates import family_of, key_of
-from duelbench.tuning.figures import MEMORY_ALLOWANCE, Stage, candidate_of
+from duelbench.tuning.figures import Stage, agreement_of, candidate_of, neighbours_of
 
 #: The upper end of a p95 usually lies this far above the figure.
 _ROOM_FOR_A_P95 = 1.2
@@ -60,27 +61,38 @@ def seen_in(stage: Stage, wishes: Wishes, anchor: Seen | None = None) -> list[Se
         speedup = Estimate(score) if is_over_plain else None
         one = replace(candidate_of(cell, stage, speedup, wishes), stage=SEARCHED)
         p95_ms = float(np.percentile([call.latency_ms for call in stage.samples[cell.id]], 95))
-        over = {
-            "agreement": 0 if one.lossless else _shortfall(one, wishes),
-            "memory": (result.memory_mb or np.inf)
-            * (1 + MEMORY_ALLOWANCE)
-            / (wishes.max_memory_mb or np.nan),
-            "p95": p95_ms * _ROOM_FOR_A_P95 / (wishes.max_p95_ms or np.nan),
-        }
+        over = _seeming_misses(one, p95_ms, wishes)
         ready_s = (result.load_s or 0) + (result.prepare_s or 0)
         item_s = 1 / (result.timed.items_per_s or 1)
-        found.append(
-            Seen(cell, one, score, item_s, ready_s, {k: v for k, v in over.items() if v > 1})
-        )
+        found.append(Seen(cell, one, score, item_s, ready_s, over))
     return found
 
 
-def _shortfall(one: Candidate, wishes: Wishes) -> float:
+def _seeming_misses(one: Candidate, p95_ms: float, wishes: Wishes) -> dict[str, float]:
+    """Return by how many times the candidate seems to miss each limit, where it does."""
+    over = {}
+    if not one.lossless and (shortfall := _shortfall(one, wishes)):
+        over["agreement"] = shortfall
+    for name, high, most in (
+        ("memory", one.peak_memory_high_mb or np.inf, wishes.max_memory_mb),
+        ("p95", p95_ms * _ROOM_FOR_A_P95, wishes.max_p95_ms),
+    ):
+        if most and not Limit.at_most(most).allows(high):
+            over[name] = Limit.at_most(most).times_beyond(high)
+    return over
+
+
+def _shortfall(one: Candidate, wishes: Wishes) -> float | None:
     """Return by how many times even the upper ends miss --min-agreement or --min-neighbours."""
-    return max(
-        wishes.min_agreement / max(one.agreement_high or 1, 1e-9),
-        (wishes.min_neighbours or 0) / max(one.neighbour_overlap_high or 1, 1e-9),
-    )
+    shortfalls = [
+        limit.times_beyond(figure.high)
+        for figure, limit in (
+            (agreement_of(one), Limit.at_least(wishes.min_agreement)),
+            (neighbours_of(one), Limit.at_least(wishes.min_neighbours or 0)),
+        )
+        if figure and figure.high and limit.judge(figure) is Fit.MISSES
+    ]
+    return max(shortfalls, default=None)
 
 
 def best_first(seen: Collection[Seen], ignoring: Collection[str] = ()) -> list[Seen]:
@@ -130,7 +142,8 @@ def seems_to_agree(one: Seen, seen: Collection[Seen], wishes: Wishes) -> bool:
     if one.candidate.lossless or wishes.min_neighbours:
         return one.candidate.lossless
     same = (s.candidate for s in seen if family_of(s.cell.setup) == family_of(one.cell.setup))
-    return max((c.agreement_low or 0 for c in same), default=0) >= wishes.min_agreement
+    limit = Limit.at_least(wishes.min_agreement)
+    return any(limit.judge(agreement_of(candidate)) is Fit.FITS for candidate in same)
 
 
 def _variants(best: Sequence[Seen]) -> list[Seen]:
