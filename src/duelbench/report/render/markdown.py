@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from duelbench.core.decision import Decision
 from duelbench.core.results import Result
 from duelbench.gate.comparison import Comparison
-from duelbench.report.content import answer, before_after, budget, quality, recommendation
+from duelbench.report.content import answer, budget, quality, recommendation, reruns
 from duelbench.report.content.listing import Listing
 from duelbench.report.content.provenance import provenance_of
 from duelbench.report.content.remarks import remarks, tracebacks
@@ -63,7 +63,7 @@ def markdown_of(
         for listing in quality.listings_of(section):
             parts += _listed(listing)
     budgets = [budget.listing_of(section, limits) for section in sections] if limits else []
-    for listing in (*before_after.listings(results), *budgets):
+    for listing in (*reruns.listings(results), *budgets):
         parts += _listed(listing)
     if decision:
         parts.append("## What to deploy")

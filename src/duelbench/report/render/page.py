@@ -15,12 +15,12 @@ from duelbench.core.equipment import environment_of
 from duelbench.core.results import Result
 from duelbench.report.content import (
     answer,
-    before_after,
     budget,
     digits,
+    page_tables,
     quality,
     recommendation,
-    tables,
+    reruns,
     tune_races,
 )
 from duelbench.report.content.outcome import outcomes_of
@@ -106,7 +106,12 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     templates.filters |= {"breakable": _breakable, "inline": _inline}
-    templates.globals |= {"answer": answer, "budget": budget, "digits": digits, "tables": tables}
+    templates.globals |= {
+        "answer": answer,
+        "budget": budget,
+        "digits": digits,
+        "tables": page_tables,
+    }
     templates.globals |= {"quality": quality, "recommendation": recommendation}
     templates.globals |= {"tune_races": tune_races, "script_command": script_command}
     return templates.get_template("report.html")
@@ -140,7 +145,7 @@ def page_of(
         palette=palette,
         gaps=gaps,
         limits=limits or budget.Budget(),
-        reruns=before_after.listings(results),
+        reruns=reruns.listings(results),
         provenance=provenance_of(results),
         environment=environment_of(results),
         remarks=remarks(results, most_reasons=100),

@@ -16,11 +16,11 @@ from duelbench.core.results import Result
 from duelbench.gate.comparison import Comparison
 from duelbench.report.content import (
     answer,
-    before_after,
     budget,
     digits,
     quality,
     recommendation,
+    reruns,
     wording,
 )
 from duelbench.report.content.listing import Listing
@@ -101,7 +101,7 @@ def print_results(
         for listing in quality.listings_of(section):
             print_listing(console, listing)
     budgets = [budget.listing_of(section, limits) for section in sections] if limits else []
-    for listing in (*before_after.listings(results), *budgets):
+    for listing in (*reruns.listings(results), *budgets):
         print_listing(console, listing)
     if lines := remarks(results):
         say(console, "\n".join(["", *lines]))
