@@ -5,27 +5,39 @@ It follows each name from commit to commit, so a name holds nothing that a commi
 
 import json
 
+from duelbench.core.results import Estimate, Timing
 from duelbench.gate.comparison import Comparison
 from duelbench.report.content import digits
 
+_Benchmark = dict[str, str | float]
+
 
 def json_of(comparison: Comparison) -> str:
-    entries = []
-    for title, changes in comparison.sections():
+    """Return the median latency and the peak memory of each new side that finished."""
+    benchmarks: list[_Benchmark] = []
+    for title, changes in comparison.changes_by_title().items():
         for change in changes:
-            if not (change.new and (timing := change.new.timing)):
+            if not (change.new and change.new.timing):
                 continue
-            name, slowdown = f"{title} {change.name}", change.slowdown
-            entry = {"name": name, "unit": "ms", "value": round(timing.latency_median_ms, 4)}
-            if timing.latency_std_ms is not None:
-                entry["range"] = f"± {digits.significant(timing.latency_std_ms, 2)}"
-            entry["extra"] = f"median of {timing.samples:.0f} calls"
-            if slowdown:
-                interval = digits.interval(slowdown.inverse)
-                entry["extra"] = (
-                    f"{entry['extra']}; {slowdown.value:.3f} times the old ({interval})"
-                )
-            entries.append(entry)
+            name = f"{title} {change.name}"
+            benchmarks.append(_of_latency(name, change.new.timing, change.slowdown))
             if peak_mb := change.new.memory_mb:
-                entries.append({"name": f"{name} peak", "unit": "MB", "value": round(peak_mb, 1)})
-    return json.dumps(entries, indent=1) + "\n"
+                benchmarks.append(
+                    {"name": f"{name} peak", "unit": "MB", "value": round(peak_mb, 1)}
+                )
+    return json.dumps(benchmarks, indent=1) + "\n"
+
+
+def _of_latency(name: str, timing: Timing, slowdown: Estimate | None) -> _Benchmark:
+    benchmark: _Benchmark = {
+        "name": name,
+        "unit": "ms",
+        "value": round(timing.latency_median_ms, 4),
+    }
+    if timing.latency_std_ms is not None:
+        benchmark["range"] = f"± {digits.significant(timing.latency_std_ms, 2)}"
+    extra = f"median of {timing.samples:.0f} calls"
+    if slowdown:
+        extra += f"; {slowdown.value:.3f} times the old ({digits.interval(slowdown.inverse)})"
+    benchmark["extra"] = extra
+    return benchmark

@@ -1,82 +1,101 @@
 """What differs between an old and a new side, apart from their speed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from duelbench.core.results import Result
 from duelbench.gate.regression import MEMORY_NOISE, Change
 from duelbench.report.content import digits
-from duelbench.report.content.remarks import origin_of
+from duelbench.report.content.provenance import origin_of
+from duelbench.report.content.sections import is_of_a_module
 
-_MOST_NAMED = 3
+_MOST_CELLS_NAMED = 3
+_NOT_COMPARED = "not compared"
+_THE_SAME = "the same"
 
 
 def lines_on(changes: Sequence[Change]) -> list[str]:
+    """Say which code each side ran, and whether its weights, outputs and memory changed."""
     pairs = [change for change in changes if change.old and change.new]
-    found = {
-        "Old": _sides([change.old for change in changes if change.old]),
-        "New": _sides([change.new for change in changes if change.new]),
+    texts = {
+        "Old": _origins([change.old for change in changes if change.old]),
+        "New": _origins([change.new for change in changes if change.new]),
     }
-    if any("module" in change.result.params for change in changes):
-        found["Imported code"] = _digests(pairs, "module_digest")
-        timed = [one for one in pairs if one.slowdown]  # others may have failed for their weights
-        found["Weights"] = _digests(timed, "weights_digest") + _parameters(timed)
-        found["Outputs"] = _outputs(pairs)
-    found["Peak memory"] = _memory(pairs)
-    return [f"{name}: {text}." for name, text in found.items() if text]
+    if any(is_of_a_module(change.result) for change in changes):
+        texts["Imported code"] = _on_digests(pairs, "module_digest")
+        texts["Weights"] = _on_weights(pairs)
+        texts["Outputs"] = _on_outputs(pairs)
+    texts["Peak memory"] = _on_memory(pairs)
+    return [f"{name}: {text}." for name, text in texts.items() if text]
 
 
-def _sides(results: Sequence[Result]) -> str:
-    return "; ".join(dict.fromkeys(filter(None, map(origin_of, results))))
+def _origins(results: Sequence[Result]) -> str:
+    origins = dict.fromkeys(origin_of(result) for result in results)
+    return "; ".join(filter(None, origins))
 
 
-def _known(pairs: Sequence[Change], tag: str) -> list[tuple[str, str]]:
-    sides = ((one.old.facts, one.new.facts) for one in pairs if one.old and one.new)
-    return [(old[tag], new[tag]) for old, new in sides if tag in old and tag in new]
+def _old_and_new_values(pairs: Sequence[Change], tag: str) -> list[tuple[str, str]]:
+    """Return the old and the new value of a tag, for each pair that has it on both sides."""
+    return [
+        (pair.old.facts[tag], pair.new.facts[tag])
+        for pair in pairs
+        if pair.old and pair.new and tag in pair.old.facts and tag in pair.new.facts
+    ]
 
 
-def _digests(pairs: Sequence[Change], tag: str) -> str:
-    if not (known := _known(pairs, tag)):
-        return "not compared"
-    return "changed" if any(old != new for old, new in known) else "the same"
+def _on_digests(pairs: Sequence[Change], tag: str) -> str:
+    digests = _old_and_new_values(pairs, tag)
+    if not digests:
+        return _NOT_COMPARED
+    return "changed" if any(old != new for old, new in digests) else _THE_SAME
 
 
-def _parameters(pairs: Sequence[Change]) -> str:
-    counts = ((int(old), int(new)) for old, new in _known(pairs, "parameters") if old != new)
-    return next((f", from {old:,} to {new:,} parameters" for old, new in counts), "")
+def _on_weights(pairs: Sequence[Change]) -> str:
+    timed = [pair for pair in pairs if pair.slowdown]  # others may have failed for their weights
+    text = _on_digests(timed, "weights_digest")
+    for old, new in _old_and_new_values(timed, "parameters"):
+        if old != new:
+            return f"{text}, from {int(old):,} to {int(new):,} parameters"
+    return text
 
 
-def _outputs(pairs: Sequence[Change]) -> str:
-    def told(change: Change) -> str:
-        error = change.result.twin_output_error
-        return "other names or shapes" if error is None else f"relative error {error:.1e}"
-
-    known = [one for one in pairs if one.has_other_outputs is not None]
-    return _summary(pairs, known, [one for one in known if one.has_other_outputs], told)
+def _on_outputs(pairs: Sequence[Change]) -> str:
+    compared = [pair for pair in pairs if pair.has_other_outputs is not None]
+    if changed := [pair for pair in compared if pair.has_other_outputs]:
+        return _changed_in([f"{pair.name} ({_how_outputs_differ(pair)})" for pair in changed])
+    return _unchanged(_THE_SAME, compared=len(compared), total=len(pairs))
 
 
-def _memory(pairs: Sequence[Change]) -> str:
-    def told(change: Change) -> str:
-        assert change.peaks_mb
-        old, new = change.peaks_mb
-        return f"{old:,.0f} to {new:,.0f} MB, {new / old - 1:+.0%}"
-
-    known = [one for one in pairs if one.peaks_mb]
-    changed = sorted((one for one in known if one.growth_mb), key=lambda one: -one.growth_mb)
-    return _summary(pairs, known, changed, told, f"the same to within {MEMORY_NOISE:.0%}")
+def _how_outputs_differ(pair: Change) -> str:
+    error = pair.result.twin_output_error
+    return "other names or shapes" if error is None else f"relative error {error:.1e}"
 
 
-def _summary(
-    pairs: Sequence[Change],
-    known: Sequence[Change],
-    changed: Sequence[Change],
-    told: Callable[[Change], str],
-    same: str = "the same",
-) -> str:
-    if not known:
-        return "not compared"
-    if not changed:
-        only = f" in the {digits.count(len(known), 'cell')} that could be compared"
-        return same + only * (len(known) < len(pairs))
-    named = "; ".join(f"{one.name} ({told(one)})" for one in changed[:_MOST_NAMED])
-    more = len(changed) - _MOST_NAMED
-    return f"changed in {named}" + f"; and {more} more" * (more > 0)
+def _on_memory(pairs: Sequence[Change]) -> str:
+    compared = [pair for pair in pairs if pair.peaks_mb]
+    if changed := [pair for pair in compared if pair.growth_mb]:
+        changed.sort(key=lambda pair: pair.growth_mb, reverse=True)
+        return _changed_in([f"{pair.name} ({_how_peaks_differ(pair)})" for pair in changed])
+    same = f"{_THE_SAME} to within {MEMORY_NOISE:.0%}"
+    return _unchanged(same, compared=len(compared), total=len(pairs))
+
+
+def _how_peaks_differ(pair: Change) -> str:
+    assert pair.peaks_mb, "only known peaks can differ"
+    old_mb, new_mb = pair.peaks_mb
+    return f"{old_mb:,.0f} to {new_mb:,.0f} MB, {new_mb / old_mb - 1:+.0%}"
+
+
+def _changed_in(cells: Sequence[str]) -> str:
+    text = f"changed in {'; '.join(cells[:_MOST_CELLS_NAMED])}"
+    if len(cells) > _MOST_CELLS_NAMED:
+        text += f"; and {len(cells) - _MOST_CELLS_NAMED} more"
+    return text
+
+
+def _unchanged(same: str, *, compared: int, total: int) -> str:
+    """Say that nothing changed, and in how many cells that is known if not in all."""
+    if not compared:
+        return _NOT_COMPARED
+    if compared < total:
+        return f"{same} in the {digits.count(compared, 'cell')} that could be compared"
+    return same

@@ -12,9 +12,12 @@ from duelbench.report.render.page import page_of
 def report_files(
     results: Sequence[Result], gaps: Sequence[str], decision: Decision | None = None
 ) -> dict[str, str]:
-    """Their texts, by their paths within the sweep's folder."""
-    results = list(map(decision.judged, results)) if decision else results
+    """Return the text of each file, by its path within the sweep's folder."""
+    if decision:
+        results = [decision.judged(result) for result in results]
     page = page_of(results, gaps=gaps, decision=decision)
-    charts = {f"charts/{name}": svg for name, svg in page.charts.items()}
-    own = {DECISION: decision.text} if decision else {}
-    return {"results.csv": csv_of(rows_of(results)), "report.html": page.html, **charts, **own}
+    files = {"results.csv": csv_of(rows_of(results)), "report.html": page.html}
+    files |= {f"charts/{name}": svg for name, svg in page.charts.items()}
+    if decision:
+        files[DECISION] = decision.text
+    return files

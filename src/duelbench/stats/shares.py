@@ -51,7 +51,7 @@ def resampled(figure: FigureOfRows, rows: int) -> Estimate:
 
 
 def resampled_likeness(figure: FigureOfRows, rows: int) -> Estimate:
-    """Return the bootstrap of a figure that is 1 at best, allowing for bad rows too rare to be seen.
+    """Resample a figure that is 1 at best, and allow for bad rows too rare to be seen.
 
     Resampling cannot bring those up. So the lower end counts as 0 the largest share of rows that
     so many could all have missed.

@@ -143,7 +143,7 @@ def seems_to_agree(one: Seen, seen: Collection[Seen], wishes: Wishes) -> bool:
         return one.candidate.lossless
     same = (s.candidate for s in seen if family_of(s.cell.setup) == family_of(one.cell.setup))
     limit = Limit.at_least(wishes.min_agreement)
-    return any(limit.judge(agreement_of(candidate)) is Fit.FITS for candidate in same)
+    return any(limit.allows(candidate.agreement_low or 0) for candidate in same)
 
 
 def _variants(best: Sequence[Seen]) -> list[Seen]:

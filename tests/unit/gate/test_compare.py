@@ -7,6 +7,8 @@ from place import scripted
 from synthetic import results_for, sweep_in
 
 from duelbench.gate import regression
+from duelbench.gate.judging import Judgement, judge_all
+from duelbench.gate.thresholds import Growth, Thresholds
 
 GATE = "--fail-slower-than=10%"
 GRID = "batch=1,2 measure.processes=6"
@@ -66,11 +68,11 @@ def test_every_pair_of_statuses_has_the_manuals_exit_code_beside_a_cell_that_pas
     columns = zip((("ok",), RULED_OUT, ("oom", *FAILED), (None,)), codes, strict=True)
     expected = {(was, now): code for news, code in columns for now in news for was in olds}
     expected.pop((None, None), None)
-    for limits in (regression.Limits(0.1), regression.Limits(larger=regression.Growth(0.1))):
+    for thresholds in (Thresholds(0.1), Thresholds(larger=Growth(0.1))):
         found = {
-            pair: regression.gate(
-                regression.between_sweeps(*map(with_status, sweeps, pair)), limits
-            )
+            pair: judge_all(
+                regression.between_sweeps(*map(with_status, sweeps, pair)), thresholds
+            ).value
             for pair in expected
         }
         assert found == expected
@@ -97,10 +99,8 @@ def test_steady_calls_in_unsteady_processes_raise_no_alarm():
     grid = "batch=range(1,9) measure.processes=6"
     sweeps = [results_for(grid, noise=0.001, offset=0.2, seed=seed) for seed in range(15)]
     pairs = [(old, new) for old in sweeps for new in sweeps if old is not new]
-    codes = [
-        regression.gate(regression.between_sweeps(*pair), regression.Limits(0.1)) for pair in pairs
-    ]
-    assert codes.count(regression.FAIL) <= 0.05 * len(codes)
+    codes = [judge_all(regression.between_sweeps(*pair), Thresholds(0.1)) for pair in pairs]
+    assert codes.count(Judgement.FAIL) <= 0.05 * len(codes)
 
 
 @pytest.mark.slow

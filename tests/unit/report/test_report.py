@@ -13,6 +13,7 @@ from synthetic import FOUR_SETUPS, results_for, sweep_in
 import duelbench
 from duelbench.core.results import Timing
 from duelbench.report.content import answer, digits
+from duelbench.report.content.overall import overalls_of
 from duelbench.report.content.payoff import payoff_of
 from duelbench.report.render import terminal
 from duelbench.store.mlflow import runs
@@ -58,7 +59,7 @@ def test_the_overall_speedup_is_geometric_and_says_what_it_left_out():
         lambda cell: table[cell.workload.batch, cell.setup.framework],
         noise=0,
     )
-    (overall,) = answer.overalls(records)
+    (overall,) = overalls_of(records)
     assert (overall.speedup.value, overall.workloads) == (pytest.approx(1), 2)
     assert overall.left_out == {"baseline oom": 1, "crashed": 1}
     assert (overall.mean_s, overall.baseline_mean_s) == pytest.approx((1.0025, 0.505))
@@ -243,9 +244,9 @@ def test_bad_input(here, arguments, message):
 @pytest.mark.parametrize("race", ["model=gpt2,ctrl across=model", "batch=1,2 across=batch"])
 def test_a_setup_that_was_checked_against_no_other_has_no_output_error(race):
     results = [replace(r, reference=r.label, output_error=0.0) for r in results_for(race)]
-    assert [overall.output_error for overall in answer.overalls(results)] == [None]
+    assert [overall.output_error for overall in overalls_of(results)] == [None]
     checked = results_for("framework=torch,tf")
-    assert [overall.output_error for overall in answer.overalls(checked)] == [1e-6]
+    assert [overall.output_error for overall in overalls_of(checked)] == [1e-6]
 
 
 def drifting(**growth):

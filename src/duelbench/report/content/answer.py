@@ -1,232 +1,185 @@
-"""Which setup to use, and by how much it wins."""
+"""The sentences that sum up a report: which setup to use, and by how much it wins."""
 
-import statistics
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from duelbench.core.cells import grouped
-from duelbench.core.results import Estimate, Result
+from duelbench.core.results import Result
 from duelbench.report.content import digits, quality, tune_races, wording
 from duelbench.report.content.outcome import Outcome, outcomes_of
-from duelbench.report.content.sections import in_order, sections_of
+from duelbench.report.content.overall import Overall, overalls_of
+from duelbench.report.content.sections import sections_of
+from duelbench.report.content.wording import CellFinding, Finding
 from duelbench.stats import drift
-from duelbench.stats.overall import overall_speedup
 
-
-@dataclass(frozen=True)
-class Overall:
-    """One setup against its baseline, over the workloads that both finished."""
-
-    label: str
-    baseline: str
-    workloads: int
-    left_out: dict[str, int]
-    speedup: Estimate | None = None
-    margin: float = 0
-    is_paired: bool = False
-    #: The 2019 study's measure. Large shapes dominate it.
-    mean_s: float | None = None
-    baseline_mean_s: float | None = None
-    output_error: float | None = None
-    basis: str = ""
-    #: The agreement of the setup and of the baseline, each only if it is lossy.
-    marks: tuple[str, str] = ("", "")
-
-    @property
-    def marked(self) -> list[str]:
-        return list(map(quality.with_mark, (self.label, self.baseline), self.marks))
-
-    @property
-    def paired_speedup(self) -> Estimate | None:
-        return self.speedup if self.is_paired else None
-
-    @property
-    def why_left_out(self) -> str:
-        return ", ".join(f"{number} {why}" for why, number in self.left_out.items())
-
-
-def overalls(results: Sequence[Result]) -> list[Overall]:
-    baselines = {r.race: r for r in results if r.label == r.baseline}
-    rivals = [result for result in in_order(results) if result.label != result.baseline]
-    pairs = grouped(rivals, lambda result: (result.label, result.baseline))
-    return [_overall(*names, members, baselines) for names, members in pairs.items()]
-
-
-def _overall(
-    label: str, baseline: str, members: list[Result], baselines: dict[tuple[str, str], Result]
-) -> Overall:
-    any_interval = any(result.speedup and result.speedup.low is not None for result in members)
-    left_out: Counter[str] = Counter()
-    used: list[tuple[Result, Estimate]] = []
-    for result in members:
-        theirs, estimate = baselines.get(result.race), result.speedup
-        if result.status != "ok":
-            left_out[result.status] += 1
-        elif estimate is None:
-            left_out[f"baseline {theirs.status if theirs else 'failed'}"] += 1
-        elif any_interval and estimate.low is None:
-            left_out["without an interval" if result.paired else wording.NOT_COMPARED] += 1
-        else:
-            used.append((result, estimate))
-    if not used:
-        return Overall(label, baseline, 0, dict(left_out))
-    heats = grouped(used, lambda pair: _heat_key(pair[0])).values()
-    speedup = overall_speedup([[estimate for _, estimate in heat] for heat in heats])
-    # A reference is checked against nothing, and its 0 would read as agreeing with the baseline.
-    checked = (result for result, _ in used if not result.is_reference)
-    their_cells = [baselines.get(result.race) for result, _ in used]
-    errors = [result.output_error for result in checked if result.output_error is not None]
-    return Overall(
-        label,
-        baseline,
-        len(used),
-        dict(left_out),
-        speedup,
-        max(result.margin for result, _ in used),
-        all(result.paired for result, _ in used),
-        _mean_s([result for result, _ in used]),
-        _mean_s(their_cells),
-        max(errors, default=None),
-        members[0].speedup_basis,
-        (quality.mark_of(*members), quality.mark_of(*filter(None, their_cells))),
-    )
-
-
-def _heat_key(result: Result) -> tuple[str, ...]:
-    return result.sweep, result.model, result.task
-
-
-def _mean_s(results: Sequence[Result | None]) -> float | None:
-    if not all(results):  # a filter left some baselines out
-        return None
-    return statistics.fmean(r.timed.latency_mean_ms for r in results if r) / 1000
+_CLAIMS = {
+    Finding.FASTER: "{who} is {factor} faster than {baseline}",
+    Finding.SLOWER: "{who} is {factor} slower than {baseline}",
+    Finding.TIE: "{who} is as fast as {baseline}",
+    Finding.CLOSE: "{who} against {baseline} is too close to call",
+    Finding.PROBABLY_FASTER: "{who} is probably faster than {baseline}, by about {factor}",
+    Finding.PROBABLY_SLOWER: "{who} is probably slower than {baseline}, by about {factor}",
+    Finding.UNCLEAR: "It is unclear whether {who} is faster than {baseline}",
+    Finding.NOT_COMPARED: "{who} was not compared with {baseline}; timed apart, it was {gap}",
+}
+#: What a leader does, by the obstacle to its winning. With any other, nobody wins.
+_VERBS = {None: "wins", Finding.PROBABLY_FASTER: "probably wins"}
 
 
 def sentences(results: Sequence[Result]) -> list[str]:
-    """A few, in plain words."""
-    if not (finished := [result for result in results if result.status == "ok"]):
+    """Sum up the results in a few plain sentences, with the most important one first."""
+    finished = [result for result in results if result.status == "ok"]
+    if not finished:
         return [f"Nothing was measured: {tally(results)}."]
+    overalls = [overall for overall in overalls_of(results) if overall.speedup]
     if tune_races.is_of_a_tune(results):
-        return _of_a_tune(results, finished)
+        return _sentences_of_a_tune(overalls, finished)
+
     outcomes = list(outcomes_of(finished).values())
-    if compared := [overall for overall in overalls(results) if overall.speedup]:
-        best = max(compared, key=lambda overall: overall.speedup.value if overall.speedup else 0)
-        is_busy = any(result.contended for result in finished)
-        role = "the best challenger" if len(compared) > 1 else ""
-        found = [_comparison(best, role, is_busy), _winners(finished, outcomes)]
+    if overalls:
+        best = max(overalls, key=lambda overall: overall.speedup.value if overall.speedup else 0)
+        role = "the best challenger" if len(overalls) > 1 else ""
+        summary = [_comparison(best, role, finished), _winners(outcomes, finished)]
     else:
-        found = [_latency_range(finished)]
+        summary = [_latency_range(finished)]
     if len(sections_of(results)) == 1:  # the tokens of two models are not the same work
-        found.append(_best_throughput(finished))
-    found.append(_drift(finished))
-    findings = [pair for outcome in outcomes for pair in outcome.unbeaten] + [
-        (wording.finding(wording.paired_speedup(result), result.margin), result)
-        for result in filter(wording.is_challenger, finished)
-    ]
-    return [*filter(None, found), *wording.cures(findings)]
-
-
-def _of_a_tune(results: Sequence[Result], finished: Sequence[Result]) -> list[str]:
-    """Name no winner, and give the speed of the pick alone."""
-    picked = {result.label for result in finished if tune_races.is_picked(result)}
-    is_busy = any(result.contended for result in finished)
-    speeds = [
-        _comparison(overall, "the pick", is_busy)
-        for overall in overalls(results)
-        if overall.label in picked and overall.speedup
-    ]
-    said = [*speeds, *tune_races.outcomes_in_words(finished)] or [_latency_range(finished)]
-    return [*said, *filter(None, [_drift(finished)])]
-
-
-def _drift(finished: Sequence[Result]) -> str:
-    """A speed-up that drifts is another matter, and its cell has a warning."""
-    if (most := max(abs(result.latency_drift or 0) for result in finished)) <= drift.NOTABLE:
-        return ""
-    cancelled = " Taking turns keeps shared drift out of the speed-ups."
-    told = f"The milliseconds are rough: they drifted by up to {most:.0%} during timing."
-    return told + cancelled * any(result.paired for result in finished)
+        summary.append(_best_throughput(finished))
+    summary.append(_drift(finished))
+    summary += wording.cures(_findings(outcomes, finished))
+    return [sentence for sentence in summary if sentence]
 
 
 def tally(results: Sequence[Result]) -> str:
+    """Count the cells by status: ``6 ok, 2 oom``."""
     counts = Counter(result.status for result in results)
     return ", ".join(f"{number} {status}" for status, number in counts.most_common())
 
 
+def _sentences_of_a_tune(overalls: Sequence[Overall], finished: Sequence[Result]) -> list[str]:
+    """Name no winner, and give the speed of the pick alone."""
+    picked = {result.label for result in finished if tune_races.is_picked(result)}
+    summary = [
+        _comparison(overall, "the pick", finished)
+        for overall in overalls
+        if overall.label in picked
+    ]
+    summary += tune_races.outcomes_in_words(finished)
+    if not summary:
+        summary.append(_latency_range(finished))
+    if on_drift := _drift(finished):
+        summary.append(on_drift)
+    return summary
+
+
+def _findings(outcomes: Sequence[Outcome], finished: Sequence[Result]) -> list[CellFinding]:
+    """Return how leaders stand against unbeaten cells, and how cells stand against baselines."""
+    of_leaders = [finding for outcome in outcomes for finding in outcome.unbeaten]
+    against_baselines = [
+        CellFinding(wording.finding_of(wording.paired_speedup(result), result.margin), result)
+        for result in finished
+        if wording.is_challenger(result)
+    ]
+    return of_leaders + against_baselines
+
+
+def _drift(finished: Sequence[Result]) -> str:
+    """Say how far the latencies drifted, if notably.
+
+    A speed-up that drifts is another matter, and its cell has a warning.
+    """
+    largest = max(abs(result.latency_drift or 0) for result in finished)
+    if largest <= drift.NOTABLE:
+        return ""
+    text = f"The milliseconds are rough: they drifted by up to {largest:.0%} during timing."
+    if any(result.paired for result in finished):
+        text += " Taking turns keeps shared drift out of the speed-ups."
+    return text
+
+
 def _latency_range(finished: Sequence[Result]) -> str:
-    medians = [result.timed.latency_median_ms for result in finished]
-    span = " to ".join(dict.fromkeys(map(digits.significant, (min(medians), max(medians)))))
-    mark = quality.mark_of(*finished)
-    return f"A call takes {span} ms (median){f', with {mark}' * bool(mark)}."
+    medians_ms = [result.timed.latency_median_ms for result in finished]
+    least = digits.significant(min(medians_ms))
+    most = digits.significant(max(medians_ms))
+    span = least if least == most else f"{least} to {most}"
+    text = f"A call takes {span} ms (median)"
+    if mark := quality.mark_of(*finished):
+        text += f", with {mark}"
+    return f"{text}."
 
 
 def _best_throughput(finished: Sequence[Result]) -> str:
     best = max(finished, key=lambda result: result.timed.throughput)
-    if items := best.timed.items_per_s:
-        rate = f"{digits.significant(items)} items/s"
+    timing = best.timed
+    if timing.items_per_s:
+        rate = f"{digits.significant(timing.items_per_s)} items/s"
     else:
-        rate = f"{digits.significant(best.timed.throughput, 2)} tokens/s (median)"
+        rate = f"{digits.significant(timing.throughput, 2)} tokens/s (median)"
     where = f"{best.series} at batch {best.batch}"
-    where += f" and length {best.seq_len}" if best.seq_len else ""
-    if factor := best.timed.real_time_factor:
-        where += f" (real-time factor {digits.significant(factor)})"
+    if best.seq_len:
+        where += f" and length {best.seq_len}"
+    if timing.real_time_factor:
+        where += f" (real-time factor {digits.significant(timing.real_time_factor)})"
     if mark := quality.mark_of(best):
         where += f", with {mark}"
     return f"The best throughput is {rate}, from {where}."
 
 
-_CLAIMS = {
-    "faster": "{who} is {factor} faster than {baseline}",
-    "slower": "{who} is {factor} slower than {baseline}",
-    wording.TIE: "{who} is as fast as {baseline}",
-    wording.CLOSE: "{who} against {baseline} is too close to call",
-    wording.PROBABLY_FASTER: "{who} is probably faster than {baseline}, by about {factor}",
-    wording.PROBABLY_SLOWER: "{who} is probably slower than {baseline}, by about {factor}",
-    wording.UNCLEAR: "It is unclear whether {who} is faster than {baseline}",
-    wording.NOT_COMPARED: "{who} was not compared with {baseline}; timed apart, it was {gap}",
-}
-
-
-def _comparison(overall: Overall, role: str, is_busy: bool) -> str:
+def _comparison(overall: Overall, role: str, finished: Sequence[Result]) -> str:
+    """Say how one setup compares with its baseline. ``role`` says why it is the one named."""
     speedup = overall.speedup
-    assert speedup is not None
-    factor, (label, baseline) = digits.factor(speedup), overall.marked
-    claim = _CLAIMS[wording.finding(overall.paired_speedup, overall.margin)].format(
-        who=f"{label}, {role}," if role else label,
-        baseline=baseline,
+    assert speedup is not None, "a setup without a speed-up is never named"
+    factor = digits.factor(speedup)
+    claim = _CLAIMS[wording.finding_of(overall.paired_speedup, overall.margin)].format(
+        who=f"{overall.marked_label}, {role}," if role else overall.marked_label,
+        baseline=overall.marked_baseline,
         factor=factor,
         gap=f"{factor} {'faster' if speedup.value >= 1 else 'slower'}",
     )
+    interval = digits.interval(speedup)
     details = [
         f"median {overall.basis or 'times'} over {digits.count(overall.workloads, 'workload')}",
-        "95% interval " * (speedup.low is not None) + digits.interval(speedup),
-        *([f"left out: {overall.why_left_out}"] if overall.left_out else []),
-        *(["the machine was busy"] if is_busy else []),
+        interval if speedup.low is None else f"95% interval {interval}",
     ]
+    if overall.left_out:
+        details.append(f"left out: {overall.why_left_out}")
+    if any(result.contended for result in finished):
+        details.append("the machine was busy")
     return f"{claim} ({'; '.join(details)})."
 
 
-def _winners(finished: Sequence[Result], outcomes: Sequence[Outcome]) -> str:
-    contested = [
-        (one, quality.marked(one.leader.label, finished))
-        for one in outcomes
-        if one.leader and one.is_contested
-    ]
-    if not contested or (len(contested) < 2 and len({result.label for result in finished}) < 3):
-        return ""
-    verbs = {"winner": "wins", wording.PROBABLY_FASTER: "probably wins"}
-    if len(contested) == 1:
-        outcome, label = contested[0]
-        if outcome.kind in verbs:
-            return f"{label} {verbs[outcome.kind]}."
-        return f"No setup beats all the others. {label} leads: {'; '.join(outcome.doubts)}."
+def _winners(outcomes: Sequence[Outcome], finished: Sequence[Result]) -> str:
+    """Say who wins the races. Of one race between two setups, the comparison has said it all."""
+    contested = [outcome for outcome in outcomes if outcome.is_contested]
+    if len(contested) > 1:
+        return _winners_of_many_races(contested, finished)
+    if contested and len({result.label for result in finished}) > 2:
+        return _winner_of_one_race(contested[0], finished)
+    return ""
+
+
+def _marked_leader(outcome: Outcome, finished: Sequence[Result]) -> str:
+    assert outcome.leader, "a contested race has a leader"
+    return quality.marked(outcome.leader.label, finished)
+
+
+def _winner_of_one_race(outcome: Outcome, finished: Sequence[Result]) -> str:
+    leader = _marked_leader(outcome, finished)
+    if verb := _VERBS.get(outcome.obstacle):
+        return f"{leader} {verb}."
+    return f"No setup beats all the others. {leader} leads: {'; '.join(outcome.doubts)}."
+
+
+def _winners_of_many_races(contested: Sequence[Outcome], finished: Sequence[Result]) -> str:
     parts = []
-    for kind, verb in verbs.items():
-        wins = Counter(label for outcome, label in contested if outcome.kind == kind)
-        parts += [f"{label} {verb} {number}" for label, number in wins.most_common()]
-    for kind, number in Counter(one.kind for one, _ in contested if one.kind not in verbs).items():
-        word = "tied" if kind == wording.TIE else kind
-        parts.append(f"{number} {'is' if number == 1 else 'are'} {word}")
+    for obstacle, verb in _VERBS.items():
+        leaders = Counter(
+            _marked_leader(outcome, finished)
+            for outcome in contested
+            if outcome.obstacle is obstacle
+        )
+        parts += [f"{leader} {verb} {number}" for leader, number in leaders.most_common()]
+    for obstacle, number in Counter(outcome.obstacle for outcome in contested).items():
+        if obstacle and obstacle not in _VERBS:
+            state = "tied" if obstacle is Finding.TIE else obstacle.value
+            parts.append(f"{number} {'is' if number == 1 else 'are'} {state}")
     races = digits.count(len(contested), "race" if finished[0].across else "workload")
     return f"Of {races}, {', '.join(parts)}."

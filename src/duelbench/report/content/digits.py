@@ -4,97 +4,143 @@ import math
 
 from duelbench.core.results import Estimate, Result, Timing
 
+#: An interval's end beyond this factor is not spelled out.
 _VAST = 10_000
+#: An interval whose ends are within this factor of each other keeps two decimals for longer.
+_NARROW = 1.1
+#: Keeps a float's last bit from rounding an exact end outwards by a whole digit.
+_FLOAT_NOISE = 1e-9
 
 
-def _at(value: float, decimals: int) -> str:
+def _rounded(value: float, decimals: int) -> str:
+    """Write a number to so many decimals. Below 0, they round to tens, hundreds and so on."""
     return f"{round(value, decimals):,.{max(decimals, 0)}f}"
 
 
+def _decimals_to_first_digit(value: float) -> int:
+    """Return 0 for 3.2, 2 for 0.032, and -1 for 32."""
+    return -math.floor(math.log10(value))
+
+
 def significant(value: float, digits: int = 3) -> str:
-    return _at(value, digits - 1 - math.floor(math.log10(value))) if value > 0 else "0"
+    """Write a positive number with so many significant digits."""
+    if value > 0:
+        return _rounded(value, _decimals_to_first_digit(value) + digits - 1)
+    return "0"
 
 
-def _decimals(value: float, spread: float) -> int:
-    """To the spread's first digit (its second after a 1), keeping two to four of the value's."""
-    first = -math.floor(math.log10(value))
-    wanted = -math.floor(math.log10(spread / 2)) if spread > 0 else first + 3
-    return min(max(wanted, first + 1), first + 3)
+def _decimals_for(value: float, spread: float) -> int:
+    """Return the decimals that reach the spread's first digit, or its second after a 1.
+
+    The value keeps two to four digits all the same.
+    """
+    for_two_digits = _decimals_to_first_digit(value) + 1
+    for_four_digits = for_two_digits + 2
+    for_the_spread = _decimals_to_first_digit(spread / 2) if spread > 0 else for_four_digits
+    return min(max(for_the_spread, for_two_digits), for_four_digits)
 
 
 def mean_and_std(timing: Timing) -> str:
-    mean, std = timing.latency_mean_ms, timing.latency_std_ms
-    if std is None:
-        return significant(mean, 2)
-    decimals = _decimals(mean, std)
-    return f"{_at(mean, decimals)} ± {_at(max(std, 10.0**-decimals), decimals)}"
+    """Write a latency in ms as ``123 ± 4``. A deviation is never rounded down to 0."""
+    mean_ms = timing.latency_mean_ms
+    std_ms = timing.latency_std_ms
+    if std_ms is None:
+        return significant(mean_ms, 2)
+    decimals = _decimals_for(mean_ms, std_ms)
+    last_digit = 10.0**-decimals
+    return f"{_rounded(mean_ms, decimals)} ± {_rounded(max(std_ms, last_digit), decimals)}"
 
 
-def _ratio_decimals(estimate: Estimate) -> int:
-    first = -math.floor(math.log10(estimate.value))
-    if estimate.low is None or estimate.high is None:
-        return first + 1
-    return min(_decimals(estimate.value, (estimate.high - estimate.low) / 2), max(first + 1, 2))
+def _decimals_for_ratio(ratio: Estimate) -> int:
+    for_two_digits = _decimals_to_first_digit(ratio.value) + 1
+    if ratio.low is None or ratio.high is None:
+        return for_two_digits
+    half_width = (ratio.high - ratio.low) / 2
+    return min(_decimals_for(ratio.value, half_width), max(for_two_digits, 2))
 
 
-def factor(estimate: Estimate) -> str:
-    """How many times faster or slower, so never below 1."""
-    larger = estimate if estimate.value >= 1 else estimate.inverse
-    return _at(larger.value, _ratio_decimals(larger)) + "x"
+def factor(speedup: Estimate) -> str:
+    """Write how many times faster or slower a speed-up is, so never a number below 1."""
+    at_least_one = speedup if speedup.value >= 1 else speedup.inverse
+    return _rounded(at_least_one.value, _decimals_for_ratio(at_least_one)) + "x"
 
 
-def _end(ratio: float, is_upper: bool, is_narrow: bool) -> tuple[str, str]:
-    """Rounded outwards, so that an interval never looks narrower than it is."""
-    size, way = (ratio, "faster") if ratio >= 1 else (1 / ratio, "slower")
+def _end_as_factor(end: float, *, is_upper: bool, is_narrow: bool) -> str:
+    """Write an end of a speed-up's interval as a factor of 1 or more.
+
+    It is rounded outwards, so that an interval never looks narrower than it is.
+    """
+    is_faster = end >= 1
+    size = end if is_faster else 1 / end
     if size > _VAST:
-        return f"over {_VAST:,}", way
-    decimals = 2 if size < (10 if is_narrow else 2) else 1 if size < 20 else 0
+        return f"over {_VAST:,}"
+    if size < 2 or (is_narrow and size < 10):
+        decimals = 2
+    elif size < 20:
+        decimals = 1
+    else:
+        decimals = 0
     scaled = size * 10**decimals
-    rounded = math.ceil(scaled - 1e-9) if is_upper == (ratio >= 1) else math.floor(scaled + 1e-9)
-    return _at(rounded / 10**decimals, decimals), way
+    is_far_from_one = is_upper == is_faster
+    if is_far_from_one:
+        outwards = math.ceil(scaled - _FLOAT_NOISE)
+    else:
+        outwards = math.floor(scaled + _FLOAT_NOISE)
+    return _rounded(outwards / 10**decimals, decimals)
 
 
 def interval(speedup: Estimate) -> str:
-    """``4.9 to 5.8x slower``, or ``1.20x slower to 29x faster``."""
+    """Write a speed-up's interval: ``4.9 to 5.8x slower``, or ``1.20x slower to 29x faster``."""
     if speedup.low is None or speedup.high is None:
         return "no interval"
-    is_narrow = speedup.high < 1.1 * speedup.low
-    low, low_way = _end(speedup.low, False, is_narrow)
-    high, way = _end(speedup.high, True, is_narrow)
-    if low_way != way:
-        return f"{low}x slower to {high}x faster"
-    return f"{low} to {high}x faster" if way == "faster" else f"{high} to {low}x slower"
+    is_narrow = speedup.high < _NARROW * speedup.low
+    low = _end_as_factor(speedup.low, is_upper=False, is_narrow=is_narrow)
+    high = _end_as_factor(speedup.high, is_upper=True, is_narrow=is_narrow)
+    if speedup.low >= 1:
+        return f"{low} to {high}x faster"
+    if speedup.high < 1:
+        return f"{high} to {low}x slower"
+    return f"{low}x slower to {high}x faster"
 
 
 def above(value: float, limit: float) -> str:
-    """With as many digits as it takes to see that it is above the limit."""
-    texts = (significant(value, digits) for digits in range(3, 10))
-    return next((text for text in texts if float(text.replace(",", "")) > limit), str(value))
+    """Write a number with as many digits as it takes to see that it is above the limit."""
+    for digits in range(3, 10):
+        text = significant(value, digits)
+        if float(text.replace(",", "")) > limit:
+            return text
+    return str(value)
 
 
 def if_known(value: float | None) -> str:
+    """Write a number with three significant digits, or a dash if it was not measured."""
     return "-" if value is None else significant(value)
 
 
 def median_or_status(result: Result | None) -> str:
-    if result is None or result.timing is None:
-        return result.status if result else "-"
+    """Write a cell's median latency in ms, or its status if it has none."""
+    if result is None:
+        return "-"
+    if result.timing is None:
+        return result.status
     return significant(result.timing.latency_median_ms)
 
 
 def count(number: int, noun: str) -> str:
+    """Write ``1 cell`` or ``2 cells``."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def error(output_error: float | None) -> str:
+    """Write a relative error of outputs with one digit, as ``3e-6``."""
     if output_error is None:
         return "not checked"
     return f"{output_error:.0e}".replace("e-0", "e-") if output_error else "0"
 
 
 def token_times(timing: Timing) -> str:
+    """Write how long generation took for its first token, and for each further one."""
     first = f"first token {significant(timing.first_token_ms or 0, 2)} ms"
-    further = timing.next_token_ms
-    return first + (
-        f", then {significant(further, 2)} ms each (medians)" if further else " (median)"
-    )
+    if not timing.next_token_ms:
+        return f"{first} (median)"
+    return f"{first}, then {significant(timing.next_token_ms, 2)} ms each (medians)"

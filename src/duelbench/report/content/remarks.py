@@ -1,83 +1,111 @@
 """What a reader should know beside the figures."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from duelbench.core.cells import grouped
 from duelbench.core.declare import params_under
-from duelbench.core.keys import SETUP_KEYS, WORKING_TREE
+from duelbench.core.keys import SETUP_KEYS
 from duelbench.core.results import Result
 from duelbench.core.secrecy import HIDDEN
-from duelbench.report.content import digits
-from duelbench.report.content.sections import shape_of
-from duelbench.report.content.tune_races import without_refused_advice
+from duelbench.report.content import digits, stored_text, tune_races
+from duelbench.report.content.provenance import origin_of
+from duelbench.report.content.sections import is_of_a_module, shape_of
 from duelbench.stats.offsets import ASSUMED
 
-_NEWER_KEYS = tuple(key for key in SETUP_KEYS if not key.is_released and not key.label)
-_ASSUMED = (
-    "Note: intervals allow ±{:.1%} for the offset between two processes. That was measured on a "
-    "CPU, and is assumed on CUDA; measure.processes=6 does without it."
+#: A label holds these as ``name.value``, or else shortened, with a hash.
+_KEYS_THAT_LABELS_SHORTEN = tuple(
+    key for key in SETUP_KEYS if not key.is_released and not key.label
 )
-
-
-def reason_of(result: Result) -> str:
-    """Its first line. A traceback may follow."""
-    return result.reason.partition("\n")[0][:300]
-
-
-def origin_of(result: Result) -> str:
-    """Of its code. Empty outside a repository."""
-    commit, ref = result.facts.get("git_commit", "")[:12], result.params.get("git_ref")
-    if ref not in (None, WORKING_TREE):
-        return f"commit {commit}" if commit.startswith(ref[:12]) else f"{ref}, commit {commit}"
-    if "git_dirty" not in result.facts:
-        return ""
-    state = "with" if result.facts["git_dirty"] == "true" else "without"
-    return f"the working tree, at commit {commit}, {state} uncommitted changes"
 
 
 def remarks(
     results: Sequence[Result], most_reasons: int = 8, names_commits: bool = True
 ) -> list[str]:
-    """Reasons, notes, what a shortened label stands for, and warnings, each once."""
-    failed = [result for result in results if result.status not in ("ok", "too_long")]
-    reasons = grouped(failed, lambda r: (r.status, r.label, r.reason))
+    """Return the reasons, the notes, what a shortened label stands for, and warnings, each once.
+
+    Without ``names_commits``, they leave out which code each setup ran and how its outputs changed.
+    """
+    is_of_a_tune = tune_races.is_of_a_tune(results)
     lines = [
-        f"{status}: {label}, {_where(members)}: {reason_of(members[0])}"
-        for (status, label, _), members in list(reasons.items())[:most_reasons]
+        *_reasons(results, most_reasons),
+        *_notes(results),
+        *_on_assumed_allowances(results, names_cure=not is_of_a_tune),
+        *(_on_commits(results) if names_commits else ()),
+        *_on_interpreters(results),
+        *_on_shortened_labels(results),
+        *_warnings(results),
     ]
-    if len(reasons) > most_reasons:
-        lines.append(f"... and {len(reasons) - most_reasons} more reasons, in results.csv.")
-    notes = (note for result in results for note in result.notes)
-    lines += [f"Note: {note}." for note in dict.fromkeys(notes)]
-    assumed = (r.offset_allowance for r in results if r.paired and r.allowance_basis == ASSUMED)
-    lines += [_ASSUMED.format(allowance) for allowance in dict.fromkeys(assumed)]
-    refs = {r.setup: origin_of(r) for r in results if names_commits and "git_ref" in r.params}
-    lines += [f"{label} ran {origin}" for label, origin in refs.items() if origin]
-    changed = (r.setup for r in results if names_commits and r.twin_outputs not in ("", "same"))
-    lines += [
-        f"Note: {label} has other outputs than its old side." for label in dict.fromkeys(changed)
-    ]
-    pythons = {r.setup: r.params["python"] for r in results}
-    if len(set(pythons.values())) > 1:
-        lines += [f"{label} ran in {python}" for label, python in pythons.items()]
-    for label, result in {result.setup: result for result in results}.items():
-        added = params_under(_NEWER_KEYS, result.params).items()
-        if any(f".{value}" not in label for _, value in added if value != HIDDEN):
-            lines.append(f"{label} has {' '.join(f'{name}={value}' for name, value in added)}")
-    warnings = grouped(((w, r) for r in results for w in r.warnings), lambda pair: pair[0])
-    lines += [
-        f"Warning ({digits.count(len(pairs), 'cell')}): {warning}"
-        for warning, pairs in warnings.items()
-    ]
-    return without_refused_advice(lines, results)
+    if not is_of_a_tune:
+        return lines
+    return list(filter(None, map(stored_text.without_advice_that_tune_refuses, lines)))
 
 
 def tracebacks(results: Sequence[Result]) -> list[str]:
-    """Of the user's own code, each once."""
-    rests = (r.reason.partition("\n")[2] for r in results if "module" in r.params)
-    return list(dict.fromkeys(rest for rest in rests if rest.startswith("Traceback")))
+    """Return the tracebacks of the user's own code, each once."""
+    texts = [stored_text.traceback_of(result) for result in results if is_of_a_module(result)]
+    return list(dict.fromkeys(filter(None, texts)))
 
 
-def _where(results: Sequence[Result]) -> str:
-    first = f"{results[0].model} at {shape_of(results[0])}"
-    return first + (f" and {len(results) - 1} more" if len(results) > 1 else "")
+def _reasons(results: Sequence[Result], most: int) -> Iterator[str]:
+    """Say why cells failed, in one line for all cells of a setup that failed alike."""
+    failed = [result for result in results if result.status not in ("ok", "too_long")]
+    groups = list(grouped(failed, lambda cell: (cell.status, cell.label, cell.reason)).values())
+    for first, *others in groups[:most]:
+        where = f"{first.model} at {shape_of(first)}"
+        if others:
+            where += f" and {len(others)} more"
+        yield f"{first.status}: {first.label}, {where}: {stored_text.reason_of(first)}"
+    if len(groups) > most:
+        yield f"... and {len(groups) - most} more reasons, in results.csv."
+
+
+def _notes(results: Sequence[Result]) -> list[str]:
+    notes = dict.fromkeys(note for result in results for note in result.notes)
+    return [f"Note: {note}." for note in notes]
+
+
+def _on_assumed_allowances(results: Sequence[Result], *, names_cure: bool) -> list[str]:
+    allowances = dict.fromkeys(
+        result.offset_allowance
+        for result in results
+        if result.paired and result.allowance_basis == ASSUMED
+    )
+    cure = "; measure.processes=6 does without it" if names_cure else ""
+    return [
+        f"Note: intervals allow ±{allowance:.1%} for the offset between two processes. "
+        f"That was measured on a CPU, and is assumed on CUDA{cure}."
+        for allowance in allowances
+    ]
+
+
+def _on_commits(results: Sequence[Result]) -> Iterator[str]:
+    origins = {result.setup: origin_of(result) for result in results if "git_ref" in result.params}
+    for setup, origin in origins.items():
+        if origin:
+            yield f"{setup} ran {origin}"
+    changed = [result.setup for result in results if result.twin_outputs not in ("", "same")]
+    for setup in dict.fromkeys(changed):
+        yield f"Note: {setup} has other outputs than its old side."
+
+
+def _on_interpreters(results: Sequence[Result]) -> list[str]:
+    pythons = {result.setup: result.params["python"] for result in results}
+    if len(set(pythons.values())) < 2:
+        return []
+    return [f"{setup} ran in {python}" for setup, python in pythons.items()]
+
+
+def _on_shortened_labels(results: Sequence[Result]) -> Iterator[str]:
+    for setup, result in {result.setup: result for result in results}.items():
+        params = params_under(_KEYS_THAT_LABELS_SHORTEN, result.params)
+        values = [value for value in params.values() if value != HIDDEN]
+        if not all(stored_text.label_shows(setup, value) for value in values):
+            yield f"{setup} has {' '.join(f'{name}={value}' for name, value in params.items())}"
+
+
+def _warnings(results: Sequence[Result]) -> list[str]:
+    counts = Counter(warning for result in results for warning in result.warnings)
+    return [
+        f"Warning ({digits.count(cells, 'cell')}): {warning}" for warning, cells in counts.items()
+    ]

@@ -7,7 +7,8 @@ from duelbench.core.records import record_of
 from duelbench.core.results import Result
 from duelbench.report.content.sections import in_order
 
-Row = dict[str, str | int | float | bool | None]
+Value = str | int | float | bool | None
+Row = dict[str, Value]
 
 #: Always present, in this order. Whatever else the runs hold follows alphabetically.
 COLUMNS = (
@@ -18,24 +19,33 @@ COLUMNS = (
     "mode", "device", "device.index", "dtype", "threads", "autograd", "python", "replica",
     "weights", "seed", "new_tokens", "reason", "warnings", "sweep", "cell_id",
 )  # fmt: skip
-_TYPES = {key.param: key.type for key in (*WORKLOAD_KEYS, *SETUP_KEYS)}
-_WHOLE = {"samples", "oom", "position", "parameters"}
-_WHOLE |= {name for name, kind in _TYPES.items() if name and kind in (int, int | None)}
-_FLAGS = {"paired", "contended", "lossy", *(name for name, kind in _TYPES.items() if kind is bool)}
 #: Known to MLflow but not to the folder, or the same in every row.
 _LEFT_OUT = frozenset({"run_id", "result_id", "command"})
 
+# MLflow keeps params and tags as text, and metrics as floats. These get their own types back.
+_KEYS = (*WORKLOAD_KEYS, *SETUP_KEYS)
+_INTEGER_PARAMS = {key.param for key in _KEYS if key.param and key.type in (int, int | None)}
+_BOOLEAN_PARAMS = {key.param for key in _KEYS if key.type is bool}
+_INTEGERS = {"samples", "oom", "position", "parameters", *_INTEGER_PARAMS}
+_BOOLEANS = {"paired", "contended", "lossy", *_BOOLEAN_PARAMS}
+
 
 def rows_of(results: Sequence[Result]) -> list[Row]:
-    logged = map(record_of, in_order(results))
-    found: list[Row] = [{**one.tags, **one.params, **one.metrics} for one in logged]
-    columns = [*COLUMNS, *sorted(set().union(*found) - set(COLUMNS) - _LEFT_OUT)]
-    return [{name: _typed(name, values.get(name)) for name in columns} for values in found]
+    """Return a row for each result, all with the same columns. What a cell lacks is None."""
+    records = [record_of(result) for result in in_order(results)]
+    logged: list[dict[str, str | float]] = [
+        {**record.tags, **record.params, **record.metrics} for record in records
+    ]
+    names = {name for values in logged for name in values}
+    columns = [*COLUMNS, *sorted(names - set(COLUMNS) - _LEFT_OUT)]
+    return [{name: _typed(name, values.get(name)) for name in columns} for values in logged]
 
 
-def _typed(name: str, value: str | float | None) -> str | int | float | bool | None:
-    if value is not None and name in _FLAGS:
+def _typed(column: str, value: str | float | None) -> Value:
+    if value is None:
+        return None
+    if column in _BOOLEANS:
         return value == "true"
-    if name in _WHOLE and (isinstance(value, float) or str(value).isdecimal()):
-        return int(value or 0)
+    if column in _INTEGERS and (isinstance(value, float) or str(value).isdecimal()):
+        return int(value)
     return value

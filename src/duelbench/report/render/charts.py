@@ -1,250 +1,203 @@
-"""Charts as SVG, each as narrow as a phone, and drawn in the colour of the text around it."""
+"""A section's charts: latency, throughput and memory, against the batch and the length."""
 
-import io
 import math
-import textwrap
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from duelbench.core.colours import colours_of
 from duelbench.core.results import Result
 from duelbench.report.content import quality
-from duelbench.report.content.answer import Overall
 from duelbench.report.content.sections import Section, Shape
+from duelbench.report.render import drawing
+from duelbench.report.render.drawing import Chart
+from duelbench.report.render.ladders import latency_bars
+from duelbench.report.render.palette import Palette
 
-_MARKERS = {"o": "●", "s": "■", "^": "▲", "D": "◆", "v": "▼", "P": "✚", "*": "★", "X": "✖"}
-_DASHES = ("-", "--", "-.", ":")
-_MOST_PANELS, _MOST_TICKS = 3, 6
-# In inches
-WIDTH, _PANEL, LINE = 3.7, 2.35, 0.19
-#: How many letters fit on a line of the legend.
-_LETTERS = 40
-#: Stands for the text's colour until the SVG is written.
-INK = "#010203"
-STYLE: Any = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "duelbench",
-    "text.parse_math": False,
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.titlesize": 9,
-    "axes.titley": 1.0,  # placing titles and labels by measurement would double the time
-    "axes.grid": True,
-    "grid.alpha": 0.15,
-    **dict.fromkeys(("text.color", "axes.edgecolor", "axes.labelcolor", "grid.color"), INK),
-    **dict.fromkeys(("xtick.color", "ytick.color"), INK),
-}
-_AXES = {"batch": ("batch", "length"), "seq_len": ("length", "batch")}
+_MOST_PANELS = 3
+_MOST_TICKS = 6
+_PANEL_HEIGHT_IN = 2.35
+#: Where its values span more than this factor, a quantity that allows it gets a logarithmic axis.
+_WIDEST_LINEAR_SPAN = 4
+#: Beyond this factor, such an axis has ticks only at powers of ten.
+_WIDEST_FINELY_TICKED_SPAN = 300
 
-Band = tuple[float, float, float]  # low, middle, high
+
+class _Band(NamedTuple):
+    """A point of a line, and the shaded band around it."""
+
+    low: float
+    middle: float
+    high: float
+
+
+#: Stands for a cell that failed. NaN breaks the line there, rather than bridging the gap.
+_GAP = _Band(math.nan, math.nan, math.nan)
 
 
 @dataclass(frozen=True)
-class Chart:
+class _Quantity:
+    """What a chart shows on its vertical axis."""
+
     name: str
-    caption: str
-    svg: str
+    unit: str
+    caption: str  # with a place for the name of the horizontal axis
+    band_of: Callable[[Result], _Band]
+    may_be_logarithmic: bool = False
 
 
 @dataclass(frozen=True)
-class Palette:
-    """Setups differ in marker and dashes too, for print and for colours that are hard to tell."""
+class _Dimension:
+    """One of the two numbers of a shape."""
 
-    labels: Sequence[str]
-
-    @cached_property
-    def _colours(self) -> dict[str, str]:
-        return colours_of(self.labels)
-
-    def colour(self, label: str) -> str:
-        return self._colours[label]
-
-    def _marker(self, label: str) -> str:
-        return list(_MARKERS)[self.labels.index(label) % len(_MARKERS)]
-
-    def symbol(self, label: str) -> str:
-        return _MARKERS[self._marker(label)]
-
-    def style(self, label: str) -> dict[str, Any]:
-        dashes = _DASHES[self.labels.index(label) % len(_DASHES)]
-        return {"color": self.colour(label), "marker": self._marker(label), "linestyle": dashes}
+    name: str
+    of: Callable[[Shape], int]
 
 
-def _latency(result: Result) -> Band:
-    mean, std = result.timed.latency_mean_ms, result.timed.latency_std_ms or 0
-    return max(mean - std, mean / 4), mean, mean + std  # a log axis cannot show zero
+def _latency(result: Result) -> _Band:
+    mean_ms = result.timed.latency_mean_ms
+    std_ms = result.timed.latency_std_ms or 0
+    low_ms = max(mean_ms - std_ms, mean_ms / 4)  # a logarithmic axis cannot show zero
+    return _Band(low_ms, mean_ms, mean_ms + std_ms)
 
 
-def _throughput(result: Result) -> Band:
-    low, mean, high = _latency(result)
+def _throughput(result: Result) -> _Band:
+    """Return the throughput, with the relative spread of the latency turned upside down."""
+    latency = _latency(result)
     middle = result.timed.throughput
-    return middle * mean / high, middle, middle * mean / low
+    return _Band(
+        middle * latency.middle / latency.high, middle, middle * latency.middle / latency.low
+    )
 
 
-def _memory(result: Result) -> Band:
-    used_mb = result.memory_mb or math.nan
-    return used_mb, used_mb, used_mb
+def _memory(result: Result) -> _Band:
+    peak_mb = result.memory_mb
+    return _Band(peak_mb, peak_mb, peak_mb) if peak_mb else _GAP
 
 
-_QUANTITIES: dict[str, tuple[str, str, Callable[[Result], Band]]] = {
-    "latency": (
-        "mean ms per call",
-        "Mean latency against {}, with one standard deviation.",
-        _latency,
-    ),
-    "throughput": (
-        "median tokens/s",
-        "Median throughput against {}, with its spread.",
-        _throughput,
-    ),
-    "memory": ("peak MB", "Peak memory against {}: the host's, or on CUDA the card's.", _memory),
-}
+_BATCH = _Dimension("batch", lambda shape: shape.batch)
+_LENGTH = _Dimension("length", lambda shape: shape.seq_len)
+_LATENCY = _Quantity(
+    "latency",
+    "mean ms per call",
+    "Mean latency against {}, with one standard deviation.",
+    _latency,
+    may_be_logarithmic=True,
+)
+_TOKEN_THROUGHPUT = _Quantity(
+    "throughput", "median tokens/s", "Median throughput against {}, with its spread.", _throughput
+)
+_ITEM_THROUGHPUT = replace(
+    _TOKEN_THROUGHPUT, unit="items/s", caption="Throughput against {}, with its spread."
+)
+_MEMORY = _Quantity(
+    "memory", "peak MB", "Peak memory against {}: the host's, or on CUDA the card's.", _memory
+)
 
 
 def charts_of(section: Section, palette: Palette) -> list[Chart]:
-    shapes = {shape for label in section.labels for shape in section.finished(label)}
-    swept = [axis for axis in _AXES if len({getattr(shape, axis) for shape in shapes}) > 1]
-    with matplotlib.rc_context(STYLE):
-        if not swept:
-            return [_bars(section, palette)] if shapes else []
-        wanted = [(quantity, axis) for axis in swept for quantity in ("latency", "throughput")]
-        if any(result.memory_mb for result in section.results):
-            wanted.append(("memory", swept[-1]))
-        return [_lines(section, shapes, *pair, palette) for pair in wanted]
+    """Draw lines against each dimension that was swept, or else bars for the only shape."""
+    shapes = sorted({shape for label in section.labels for shape in section.cells_of(label)})
+    if not shapes:
+        return []
+    swept = [axis for axis in (_BATCH, _LENGTH) if len(set(map(axis.of, shapes))) > 1]
+    if not swept:
+        return [latency_bars(section, palette)]
+    throughput = _ITEM_THROUGHPUT if section.counts_items else _TOKEN_THROUGHPUT
+    wanted = [(quantity, axis) for axis in swept for quantity in (_LATENCY, throughput)]
+    if any(result.memory_mb for result in section.results):
+        wanted.append((_MEMORY, swept[-1]))
+    with matplotlib.rc_context(drawing.STYLE):
+        return [_line_chart(section, shapes, quantity, axis, palette) for quantity, axis in wanted]
 
 
-def _spread(values: Sequence[int], most: int) -> list[int]:
+def _line_chart(
+    section: Section,
+    shapes: Sequence[Shape],
+    quantity: _Quantity,
+    axis: _Dimension,
+    palette: Palette,
+) -> Chart:
+    """Draw a quantity against one dimension, in a panel for each of some values of the other."""
+    fixed = _LENGTH if axis is _BATCH else _BATCH
+    all_values = sorted(set(map(fixed.of, shapes)))
+    shown_values = _evenly_spread(all_values, _MOST_PANELS)
+    names = [drawing.wrapped(quality.marked(label, section.results)) for label in section.labels]
+    legend_columns = 2 if max(map(len, names)) < drawing.LETTERS_PER_LINE / 2 - 2 else 1
+    figure = _figure_for(len(shown_values), math.ceil(drawing.lines_in(names) / legend_columns))
+
+    lines = {}  # the legend needs one for each label, from any panel
+    panels = figure.subplots(len(shown_values), squeeze=False).flat
+    for panel, value in zip(panels, shown_values, strict=True):
+        panel_shapes = [shape for shape in shapes if fixed.of(shape) == value]
+        x = [axis.of(shape) for shape in panel_shapes]
+        for label in section.labels:
+            cells = section.cells_of(label)
+            bands = [
+                quantity.band_of(cells[shape]) if shape in cells else _GAP for shape in panel_shapes
+            ]
+            lines[label] = _draw_line(panel, x, bands, label, palette)
+        _scale_axes(panel, x, quantity)
+        title = f"{fixed.name} {value}" if value else ""  # a length of 0 means that none was set
+        panel.set(xlabel=axis.name, ylabel=quantity.unit, title=title)
+    figure.legend(lines.values(), names, loc="upper center", ncols=legend_columns, frameon=False)
+
+    caption = quantity.caption.format(axis.name)
+    if shown_values != all_values:
+        caption += f" {len(shown_values)} of {len(all_values)} values of {fixed.name}."
+    return Chart(f"{quantity.name}-by-{axis.name}", caption, drawing.svg_of(figure))
+
+
+def _evenly_spread(values: Sequence[int], most: int) -> list[int]:
+    """Return at most so many of the values, with the first and the last among them."""
     if len(values) <= most:
         return list(values)
     return [values[round(step * (len(values) - 1) / (most - 1))] for step in range(most)]
 
 
-def _lines(
-    section: Section, shapes: set[Shape], quantity: str, axis: str, palette: Palette
-) -> Chart:
-    unit, caption, band_of = _QUANTITIES[quantity]
-    if quantity == "throughput" and unit != section.throughput_unit:
-        unit, caption = section.throughput_unit, "Throughput against {}, with its spread."
-    other = next(name for name in _AXES if name != axis)
-    x_name, panel_name = _AXES[axis]
-    every = sorted({getattr(shape, other) for shape in shapes})
-    panels = _spread(every, _MOST_PANELS)
-    names = [wrapped(quality.marked(label, section.results)) for label in section.labels]
-    columns = 2 if max(map(len, names)) < _LETTERS / 2 - 2 else 1
-    legend = 0.15 + LINE * math.ceil(sum(name.count("\n") + 1 for name in names) / columns)
-    height = legend + _PANEL * len(panels)
-    figure = Figure((WIDTH, height))
-    figure.subplots_adjust(0.19, 0.45 / height, 0.96, 1 - (legend + 0.25) / height, hspace=0.44)
-    handles = {}
-    for panel, fixed in zip(figure.subplots(len(panels), squeeze=False).flat, panels, strict=True):
-        for label in section.labels:
-            # Where a cell failed, NaN breaks the line rather than bridging the gap.
-            points = [
-                (getattr(shape, axis), *(band_of(r) if r and r.status == "ok" else [math.nan] * 3))
-                for shape, row in section.grid.items()
-                if getattr(shape, other) == fixed and shape in shapes
-                for r in [row.get(label)]
-            ]
-            x, low, middle, high = zip(*points, strict=True)
-            (handles[label],) = panel.plot(x, middle, markersize=5, **palette.style(label))
-            panel.fill_between(x, low, high, color=palette.colour(label), alpha=0.18, linewidth=0)
-        _dress(panel, sorted(x), is_log=quantity == "latency")
-        panel.set(xlabel=x_name, ylabel=unit, title=f"{panel_name} {fixed}" if fixed else "")
-    figure.legend(handles.values(), names, loc="upper center", ncols=columns, frameon=False)
-    shown = f" {len(panels)} of {len(every)} values of {panel_name}." if panels != every else ""
-    return Chart(f"{quantity}-by-{x_name}", caption.format(x_name) + shown, svg_of(figure))
+def _figure_for(panels: int, legend_lines: int) -> Figure:
+    """Return a figure with room for a legend, and for so many panels below it."""
+    legend_in = 0.15 + drawing.LINE_HEIGHT_IN * legend_lines
+    title_in = 0.25
+    height_in = legend_in + _PANEL_HEIGHT_IN * panels
+    figure = Figure((drawing.WIDTH_IN, height_in))
+    figure.subplots_adjust(
+        left=drawing.PANEL_LEFT,
+        bottom=drawing.BOTTOM_MARGIN_IN / height_in,
+        right=drawing.PANEL_RIGHT,
+        top=1 - (legend_in + title_in) / height_in,
+        hspace=0.44,
+    )
+    return figure
 
 
-def wrapped(label: str) -> str:
-    return textwrap.fill(label, _LETTERS, break_long_words=False)
+def _draw_line(
+    panel: Any, x: Sequence[int], bands: Sequence[_Band], label: str, palette: Palette
+) -> Any:
+    """Draw one setup's line inside its band, and return the line."""
+    lows, middles, highs = zip(*bands, strict=True)
+    (line,) = panel.plot(x, middles, markersize=5, **palette.style(label))
+    panel.fill_between(x, lows, highs, color=palette.colour(label), alpha=0.18, linewidth=0)
+    return line
 
 
-def _dress(panel: Any, x: Sequence[int], is_log: bool) -> None:
+def _scale_axes(panel: Any, x: Sequence[int], quantity: _Quantity) -> None:
     panel.xaxis.set_label_coords(0.5, -0.16)
     panel.yaxis.set_label_coords(-0.18, 0.5)
     panel.set_xscale("log")
-    ticks = _spread(x, _MOST_TICKS)
+    ticks = _evenly_spread(x, _MOST_TICKS)
     panel.set_xticks(ticks, map(str, ticks))
-    low, high = panel.dataLim.intervaly
-    if is_log and high > 4 * low:
+
+    lowest, highest = panel.dataLim.intervaly
+    if quantity.may_be_logarithmic and highest > _WIDEST_LINEAR_SPAN * lowest:
         panel.set_yscale("log")
-        panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
-    elif math.isfinite(high):
-        panel.set_ylim(0, high * 1.08)
-    panel.yaxis.set_major_formatter(FuncFormatter(_short))
+        multiples = (1, 2, 5) if highest < _WIDEST_FINELY_TICKED_SPAN * lowest else (1,)
+        panel.yaxis.set_major_locator(LogLocator(subs=multiples))
+    elif math.isfinite(highest):  # a panel may have no point at all
+        panel.set_ylim(0, highest * 1.08)
+    panel.yaxis.set_major_formatter(FuncFormatter(drawing.short_tick))
     for axis in (panel.xaxis, panel.yaxis):
         axis.set_minor_locator(NullLocator())
-
-
-def _short(value: float, _position: object) -> str:
-    for size, suffix in ((1e6, "M"), (1e3, "k")):
-        if value >= 10 * size:
-            return f"{value / size:g}{suffix}"
-    return f"{value:g}"
-
-
-def _ladder(names: Sequence[str], unit: str) -> tuple[Figure, Any]:
-    """One rung for each name, which stands above it."""
-    names = list(map(wrapped, names))
-    rung = 0.28 + LINE * max(name.count("\n") + 1 for name in names)
-    figure = Figure((WIDTH, height := 0.55 + rung * len(names)))
-    figure.subplots_adjust(0.05, 0.5 / height, 0.95, 1)
-    panel = figure.subplots()
-    step = 0.12 / rung
-    for place, name in enumerate(names):
-        panel.text(0.01, place - step, name, va="bottom", transform=panel.get_yaxis_transform())
-    panel.set(xlabel=unit, yticks=[], ylim=(len(names) - 1 + 1.6 * step, 1.2 * step - 1))
-    panel.set_axisbelow(True)
-    panel.spines.left.set_visible(False)
-    return figure, panel
-
-
-def _bars(section: Section, palette: Palette) -> Chart:
-    finished = [result for result in section.results if result.status == "ok"]
-    names = [quality.marked(result.series, [result]) for result in finished]
-    figure, panel = _ladder(names, "mean ms per call")
-    for place, result in enumerate(finished):
-        mean, std = result.timed.latency_mean_ms, result.timed.latency_std_ms
-        panel.barh(place, mean, 0.3, xerr=std, color=palette.colour(result.series), ecolor=INK)
-    panel.set_xlim(left=0)
-    panel.xaxis.set(major_locator=MaxNLocator(5), major_formatter=FuncFormatter(_short))
-    return Chart("latency", "Mean latency, with one standard deviation.", svg_of(figure))
-
-
-def speedup_chart(overalls: Sequence[Overall], palette: Palette) -> Iterator[Chart]:
-    shown = [(overall, overall.paired_speedup) for overall in overalls if overall.paired_speedup]
-    if not shown:
-        return
-    has_many = len({overall.baseline for overall, _ in shown}) > 1
-    names = [one.marked[0] + f" against {one.baseline}" * has_many for one, _ in shown]
-    with matplotlib.rc_context(STYLE):
-        figure, panel = _ladder(names, "← slower than the baseline · faster →")
-        panel.axvline(0, color=INK, linewidth=1, alpha=0.5)
-        for place, (overall, estimate) in enumerate(shown):
-            style = palette.style(overall.label)
-            panel.plot([math.log(estimate.value)], [place], **style)
-            if estimate.low and estimate.high:
-                ends = math.log(estimate.low), math.log(estimate.high)
-                panel.hlines(place, *ends, color=style["color"], linewidth=2)
-        # Round factors, as far to the left as to the right. A vast interval runs off the edge.
-        reach = min(max(abs(panel.dataLim.intervalx).max(), 0.05), math.log(1000))
-        far = next(f for f in (1.1, 1.2, 1.5, 2, 3, 5, 10, 30, 100, 1000) if math.log(f) >= reach)
-        near = float(f"{math.sqrt(far):.{3 if far < 2 else 2}g}")
-        factors = [1 / far, 1 / near, 1, near, far]
-        panel.set_xticks(list(map(math.log, factors)), [f"{max(f, 1 / f):g}x" for f in factors])
-        panel.set_xlim(-1.1 * math.log(far), 1.1 * math.log(far))
-        svg = svg_of(figure)
-    yield Chart("speedup", "Overall speed against the baseline, with its 95% interval.", svg)
-
-
-def svg_of(figure: Figure) -> str:
-    text = io.StringIO()
-    figure.savefig(text, format="svg", transparent=True, metadata={"Date": None})
-    return text.getvalue().replace(f": {INK}", ": currentColor")

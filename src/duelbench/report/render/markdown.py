@@ -5,72 +5,100 @@ from collections.abc import Iterable, Sequence
 
 from duelbench.core.decision import Decision
 from duelbench.core.results import Result
-from duelbench.gate.comparison import Comparison
-from duelbench.report.content import answer, budget, quality, recommendation, reruns
+from duelbench.report.content import (
+    agreement_table,
+    answer,
+    budget_table,
+    grid,
+    recommendation,
+    reruns,
+)
+from duelbench.report.content.budget import Budget
 from duelbench.report.content.listing import Listing
 from duelbench.report.content.provenance import provenance_of
 from duelbench.report.content.remarks import remarks, tracebacks
-from duelbench.report.content.sections import sections_of
-from duelbench.report.render.terminal import cell_lines, printable
+from duelbench.report.content.sections import Section, sections_of
+from duelbench.report.render.terminal import printable
 
-
-def escaped(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&#~$]", r"\\\g<0>", printable(text).replace("\n", " "))
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join(f"| {' | '.join(map(escaped, line))} |" for line in lines)
-
-
-def _listed(listing: Listing) -> list[str]:
-    table = _table(listing.header, listing.padded_rows)
-    return [f"## {escaped(listing.title)}", table, *map(escaped, listing.notes)]
-
-
-def _fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}text\n{printable(text)}\n{fence}"
-
-
-def markdown_of_comparison(comparison: Comparison) -> str:
-    """The verdict comes first, where a notification shows it."""
-    parts = [f"**{escaped(verdict)}**"] if (verdict := comparison.verdict()) else []
-    parts += (part for listing in comparison.listings() for part in _listed(listing))
-    parts.append("\n".join(f"- {escaped(line)}" for line in comparison.findings()))
-    return "\n\n".join([*parts, *map(_fenced, tracebacks(comparison.of_modules))]) + "\n"
-
-
-def markdown_of_refusal(message: str) -> str:
-    """In place of a comparison, so that a pull request's comment says why there is none."""
-    return f"**Nothing was compared.**\n\n{_fenced(message)}\n"
+_MARKUP_SIGN = re.compile(r"[\\`*_\[\]<>|&#~$]")
 
 
 def markdown_of(
-    results: Sequence[Result], limits: budget.Budget | None = None, decision: Decision | None = None
+    results: Sequence[Result], budget: Budget | None = None, decision: Decision | None = None
 ) -> str:
-    parts, sections = [], sections_of(results)
+    sections = sections_of(results)
+    blocks = []
     for section in sections:
-        rows = (
-            [str(shape), *(", ".join(cell_lines(row.get(label))) for label in section.labels)]
-            for shape, row in section.grid.items()
-        )
-        parts += [
-            f"## {escaped(section.title)}",
-            escaped(" ".join(answer.sentences(section.results))),
-            _table(["batch x length (ms, mean ± std)", *section.labels], rows),
-        ]
-        for listing in quality.listings_of(section):
-            parts += _listed(listing)
-    budgets = [budget.listing_of(section, limits) for section in sections] if limits else []
-    for listing in (*reruns.listings(results), *budgets):
-        parts += _listed(listing)
+        blocks += _blocks_of_section(section)
+    for listing in reruns.listings_of(results):
+        blocks += blocks_of_listing(listing)
+    if budget:
+        for section in sections:
+            blocks += blocks_of_listing(budget_table.listing_of(section, budget))
     if decision:
-        parts.append("## What to deploy")
-        parts += map(escaped, (*recommendation.sentences(decision), *decision.notes))
-        parts += _listed(recommendation.others_of(decision))
+        blocks += _blocks_of_decision(decision)
     if lines := remarks(results):
-        parts.append("\n".join(f"- {escaped(line)}" for line in lines))
-    parts += map(_fenced, tracebacks(results))
-    parts += [escaped(f"{one.sentence} {one.command}") for one in provenance_of(results)]
-    return "\n\n".join(parts) + "\n"
+        blocks.append(bullets(lines))
+    blocks += map(fenced, tracebacks(results))
+    blocks += [escaped(f"{sweep.sentence} {sweep.command}") for sweep in provenance_of(results)]
+    return document_of(blocks)
+
+
+def document_of(blocks: Iterable[str]) -> str:
+    """Join headings, paragraphs and tables, with an empty line between each two."""
+    return "\n\n".join(blocks) + "\n"
+
+
+def escaped(text: str) -> str:
+    """Return the text on one line, with nothing in it that Markdown would take for markup."""
+    return _MARKUP_SIGN.sub(r"\\\g<0>", printable(text).replace("\n", " "))
+
+
+def fenced(text: str) -> str:
+    """Return the text as a block of code, whose fence is longer than any that the text holds."""
+    longest_run = max(map(len, re.findall("`+", text)), default=0)
+    fence = "`" * max(3, longest_run + 1)
+    return f"{fence}text\n{printable(text)}\n{fence}"
+
+
+def bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {escaped(line)}" for line in lines)
+
+
+def blocks_of_listing(listing: Listing) -> list[str]:
+    """Return a listing's heading, its table, and a paragraph for each of its notes."""
+    table = _table(listing.header, listing.padded_rows)
+    return [_heading(listing.title), table, *map(escaped, listing.notes)]
+
+
+def _heading(title: str) -> str:
+    return f"## {escaped(title)}"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    rule = ["---"] * len(header)
+    return "\n".join(f"| {' | '.join(map(escaped, row))} |" for row in (header, rule, *rows))
+
+
+def _blocks_of_section(section: Section) -> list[str]:
+    rows = [
+        [str(shape), *(", ".join(grid.text_of(row.get(label)).lines) for label in section.labels)]
+        for shape, row in section.grid.items()
+    ]
+    blocks = [
+        _heading(section.title),
+        escaped(" ".join(answer.sentences(section.results))),
+        _table(["batch x length (ms, mean ± std)", *section.labels], rows),
+    ]
+    if on_agreement := agreement_table.listing_of(section):
+        blocks += blocks_of_listing(on_agreement)
+    return blocks
+
+
+def _blocks_of_decision(decision: Decision) -> list[str]:
+    return [
+        _heading("What to deploy"),
+        *map(escaped, recommendation.sentences(decision)),
+        *map(escaped, decision.notes),
+        *blocks_of_listing(recommendation.others_of(decision)),
+    ]

@@ -13,100 +13,86 @@ from rich.text import Text
 
 from duelbench.core.decision import Decision
 from duelbench.core.results import Result
-from duelbench.gate.comparison import Comparison
 from duelbench.report.content import (
+    agreement_table,
     answer,
-    budget,
+    budget_table,
     digits,
-    quality,
+    grid,
     recommendation,
     reruns,
+    stored_text,
     wording,
 )
+from duelbench.report.content.budget import Budget
 from duelbench.report.content.listing import Listing
 from duelbench.report.content.remarks import remarks, tracebacks
 from duelbench.report.content.sections import Section, sections_of, shape_of
+from duelbench.stats.paired import FASTER, IS_BASELINE, UNSURE
 
-_STYLES = {"faster": "bold", "unsure": "dim", "baseline": "dim"}
-_GAP = 3
+#: All control characters but the line break.
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+#: The style of a cell's comparison with the baseline, by its verdict.
+_STYLES = {FASTER: "bold", UNSURE: "dim", IS_BASELINE: "dim"}
+_SHAPE_HEADER = "batch\nx len"
+# In characters
+_COLUMN_GAP = 3
+_FIGURE_NAME_WIDTH = 11
+_NARROWEST_PARAGRAPH = 20
 
 
 def console_for(file: TextIO | None = None, *, stderr: bool = False) -> Console:
-    """Users' text is never read as markup."""
+    """Return a console that never reads users' text as markup."""
     return Console(
         file=file, stderr=stderr, markup=False, highlight=False, emoji=False, force_jupyter=False
     )
 
 
 def printable(text: str) -> str:
-    """Without the control characters by which stored text could drive a terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text)
+    """Blank out the control characters by which stored text could drive a terminal."""
+    return _CONTROL_CHARACTER.sub(" ", text)
 
 
 def say(console: Console, text: str, style: str | None = None) -> None:
-    """Breaks lines at spaces alone, so that a long id or path stays whole."""
+    """Print text, wrapped to the console's width."""
     for line in printable(text).split("\n"):
-        rows = textwrap.wrap(line, console.width, break_long_words=False, break_on_hyphens=False)
-        console.print("\n".join(rows), style=style, soft_wrap=True)
+        console.print("\n".join(_wrapped(line, console.width)), style=style, soft_wrap=True)
 
 
-def _print_table(
-    console: Console, header: Sequence[str], rows: Sequence[Sequence[Text]], left: int = 1
+def _wrapped(text: str, width: int) -> list[str]:
+    """Break lines at spaces alone, so that a long id or path stays whole."""
+    return textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
+
+
+def print_results(
+    console: Console, results: Sequence[Result], budget: Budget | None = None
 ) -> None:
-    """No column is narrower than its longest word, even if the table is then too wide."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for place, name in enumerate(map(printable, header)):
-        words = " ".join([name, *(row[place].plain for row in rows)]).split()
-        longest = max(map(cell_len, words), default=0)
-        table.add_column(name, justify="left" if place < left else "right", min_width=longest)
-    for row in rows:
-        table.add_row(*row)
-    console.print(table, crop=False)
+    """Print the whole report of these results."""
+    sections = sections_of(results)
+    for section in sections:
+        _print_section(console, section)
+    for listing in reruns.listings_of(results):
+        print_listing(console, listing)
+    if budget:
+        for section in sections:
+            print_listing(console, budget_table.listing_of(section, budget))
+    if lines := remarks(results):
+        say(console, "\n".join(["", *lines]))
+    print_tracebacks(console, results)
+    print_run_ids(console, results)
 
 
 def print_listing(console: Console, listing: Listing) -> None:
     say(console, f"\n{listing.title}", "bold")
     rows = [[Text(printable(text)) for text in row] for row in listing.padded_rows]
-    _print_table(console, listing.header, rows, listing.left)
+    _print_table(console, listing.header, rows, listing.text_columns)
     for note in listing.notes:
         say(console, note)
 
 
-def cell_lines(result: Result | None) -> list[str]:
-    """Latency or status, then the comparison, the quality and the tail, where there are any."""
-    if result is None or not result.timing:
-        return [result.status if result else "-"]
-    p95_ms = result.timing.latency_p95_ms
-    tail = f"p95 {digits.significant(p95_ms)}" if p95_ms else ""
-    more = wording.against_baseline(result), quality.mark_of(result), tail
-    return [digits.mean_and_std(result.timing), *filter(None, more)]
-
-
-def print_results(
-    console: Console, results: Sequence[Result], limits: budget.Budget | None = None
-) -> None:
-    for section in (sections := sections_of(results)):
-        say(console, f"\n{section.title}: ms per call, mean ± std", "bold")
-        for labels in _fitting(section, console.width):
-            rows = [
-                [Text(str(shape)), *(_cell(row.get(label), section) for label in labels)]
-                for shape, row in section.grid.items()
-            ]
-            _print_table(console, ["batch\nx len", *map(_header, labels)], rows)
-        for result in section.results:
-            if result.timing and result.timing.first_token_ms:
-                times = digits.token_times(result.timing)
-                say(console, f"{shape_of(result)} {result.series}: {times}")
-        say(console, "\n".join(answer.sentences(section.results)))
-        for listing in quality.listings_of(section):
-            print_listing(console, listing)
-    budgets = [budget.listing_of(section, limits) for section in sections] if limits else []
-    for listing in (*reruns.listings(results), *budgets):
-        print_listing(console, listing)
-    if lines := remarks(results):
-        say(console, "\n".join(["", *lines]))
-    _print_tracebacks(console, results)
-    print_run_ids(console, results)
+def print_tracebacks(console: Console, results: Sequence[Result]) -> None:
+    for text in tracebacks(results):
+        console.print(f"\n{printable(text)}", soft_wrap=True)
 
 
 def print_run_ids(console: Console, results: Sequence[Result]) -> None:
@@ -119,63 +105,102 @@ def print_run_ids(console: Console, results: Sequence[Result]) -> None:
             console.print(printable(line), soft_wrap=True)
 
 
-def _print_tracebacks(console: Console, results: Sequence[Result]) -> None:
-    for text in tracebacks(results):
-        console.print(f"\n{printable(text)}", soft_wrap=True)
-
-
-def print_comparison(console: Console, comparison: Comparison) -> None:
-    for listing in comparison.listings():
-        print_listing(console, listing)
-    _print_tracebacks(console, comparison.of_modules)
-    say(console, "\n".join(["", *comparison.findings(), *filter(None, [comparison.verdict()])]))
-
-
 def print_decision(console: Console, decision: Decision) -> None:
-    """The answer comes last, where a terminal leaves the eye."""
+    """Print a tune's decision. The answer comes last, where a terminal leaves the eye."""
     others = recommendation.others_of(decision)
-    say(console, f"\n{others.title}" * bool(decision.others), "bold")
+    say(console, f"\n{others.title}" if decision.others else "", "bold")
     for name, why, speed in others.rows:
-        _hanging(console, "  ", f"{name} ({speed}): {why}.", 4)
+        _print_hanging(console, "  ", f"{name} ({speed}): {why}.", indent=4)
     for note in (*others.notes, *decision.notes):
         say(console, note)
+
     say(console, f"\n{recommendation.headline(decision)}", "bold")
-    for name, text in recommendation.figures(decision.pick) if decision.pick else ():
-        _hanging(console, f"  {name:11}", text, 13)
-    if second := recommendation.runner_up(decision):
-        say(console, second)
+    if decision.pick:
+        for name, text in recommendation.figures(decision.pick):
+            prefix = f"  {name:{_FIGURE_NAME_WIDTH}}"
+            _print_hanging(console, prefix, text, indent=len(prefix))
+    if on_the_others := recommendation.runner_up(decision):
+        say(console, on_the_others)
 
 
-def _hanging(console: Console, first: str, text: str, indent: int) -> None:
-    width = max(console.width - indent, 20)
-    lines = textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)
-    console.print(first + f"\n{' ' * indent}".join(lines), soft_wrap=True)
+def _print_hanging(console: Console, prefix: str, text: str, *, indent: int) -> None:
+    """Print a paragraph whose first line follows the prefix, and whose others are indented."""
+    lines = _wrapped(printable(text), max(console.width - indent, _NARROWEST_PARAGRAPH))
+    console.print(prefix + f"\n{' ' * indent}".join(lines), soft_wrap=True)
 
 
-def _header(label: str) -> str:
-    setup, *raced = label.split("@")
-    return "\n".join([setup.replace("-", "\n", 1).replace("-", " "), *raced])
+def _print_table(
+    console: Console, header: Sequence[str], rows: Sequence[Sequence[Text]], text_columns: int
+) -> None:
+    """Print a table. No column is narrower than its longest word, even if it is then too wide."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column, name in enumerate(map(printable, header)):
+        words = " ".join([name, *(row[column].plain for row in rows)]).split()
+        table.add_column(
+            name,
+            justify="left" if column < text_columns else "right",
+            min_width=max(map(cell_len, words), default=0),
+        )
+    for row in rows:
+        table.add_row(*row)
+    console.print(table, crop=False)
 
 
-def _fitting(section: Section, width: int) -> Iterator[list[str]]:
-    """Setups that do not fit beside each other go on in a table below."""
-    free = room = width - max(5, *(len(str(shape)) for shape in section.grid))
+def _print_section(console: Console, section: Section) -> None:
+    say(console, f"\n{section.title}: ms per call, mean ± std", "bold")
+    for labels in _labels_for_each_table(section, console.width):
+        rows = [
+            [Text(str(shape)), *(_styled(row.get(label), section) for label in labels)]
+            for shape, row in section.grid.items()
+        ]
+        _print_table(console, [_SHAPE_HEADER, *map(_header_of, labels)], rows, text_columns=1)
+    for result in section.results:
+        if result.timing and result.timing.first_token_ms:
+            times = digits.token_times(result.timing)
+            say(console, f"{shape_of(result)} {result.series}: {times}")
+    say(console, "\n".join(answer.sentences(section.results)))
+    if on_agreement := agreement_table.listing_of(section):
+        print_listing(console, on_agreement)
+
+
+def _header_of(label: str) -> str:
+    """Stack a label: its framework, the rest of its setup, and each part that ``across`` adds."""
+    setup, across = stored_text.split_label(label)
+    return "\n".join([setup.replace("-", "\n", 1).replace("-", " "), *across])
+
+
+def _labels_for_each_table(section: Section, width: int) -> Iterator[list[str]]:
+    """Yield as many setups as fit beside each other. The rest go on in a table below."""
+    first_column = [*_SHAPE_HEADER.splitlines(), *map(str, section.grid)]
+    room = width - max(map(len, first_column))
     labels: list[str] = []
+    used = 0
     for label in section.labels:
-        texts = [text for row in section.grid.values() for text in cell_lines(row.get(label))]
-        needed = _GAP + max(map(len, [*texts, *_header(label).splitlines()]))
-        if labels and needed > free:
+        needed = _COLUMN_GAP + _column_width(section, label)
+        if labels and used + needed > room:
             yield labels
-            labels, free = [], room
+            labels = []
+            used = 0
         labels.append(label)
-        free -= needed
+        used += needed
     yield labels
 
 
-def _cell(result: Result | None, section: Section) -> Text:
-    first, *more = cell_lines(result)
-    cell = Text(printable(first))
-    for line in (line for line in more if section.has_rivals or line != "baseline"):
-        is_comparison = result and line == wording.against_baseline(result)
-        cell.append(f"\n{line}", _STYLES.get(result.verdict) if result and is_comparison else None)
-    return cell
+def _column_width(section: Section, label: str) -> int:
+    lines = _header_of(label).splitlines()
+    for row in section.grid.values():
+        lines += grid.text_of(row.get(label)).lines
+    return max(map(len, lines))
+
+
+def _styled(result: Result | None, section: Section) -> Text:
+    """Return a cell's lines, with its comparison in the style of its verdict."""
+    text = grid.text_of(result)
+    styled = Text(printable(text.latency_or_status))
+    if result and text.comparison:
+        is_baseline_of_nothing = wording.is_baseline(result) and not section.has_several_labels
+        if not is_baseline_of_nothing:
+            styled.append(f"\n{text.comparison}", _STYLES.get(result.verdict))
+    for line in filter(None, (text.mark, text.tail)):
+        styled.append(f"\n{line}")
+    return styled

@@ -1,7 +1,6 @@
 """The chart of a decision: each candidate's speed against its agreement."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import matplotlib
@@ -11,105 +10,135 @@ from matplotlib.ticker import FormatStrFormatter, MaxNLocator
 from duelbench.core.decision import BASELINE, CONFIRMED, REJECTED, Candidate, Decision
 from duelbench.core.results import Result
 from duelbench.report.content.likeness import share_of
-from duelbench.report.render.charts import INK, LINE, STYLE, WIDTH, Chart, Palette, svg_of, wrapped
+from duelbench.report.render import drawing
+from duelbench.report.render.drawing import INK, Chart
+from duelbench.report.render.palette import Palette
 
 _CAPTION = (
     "Speed against agreement. Finalists have their 95% intervals, and the pick has a ring. Grey "
     "dots lost in the search, less those whose agreement it left open. The dashed line is "
     "--min-agreement."
 )
-_WIDEST = 0.01
-_ON_BATCHES = " The number at a marker is its batch size."
-_WITHOUT_DATA = " Without data, lossless setups are drawn at 100%."
-
-
-@dataclass(frozen=True)
-class _SharedPalette(Palette):
-    """A candidate, its cell and its series have different names, and yet one marker."""
-
-    series: Mapping[str, str]  # by the other names
-
-    def colour(self, label: str) -> str:
-        return super().colour(self.series.get(label, label))
-
-    def symbol(self, label: str) -> str:
-        return super().symbol(self.series.get(label, label))
-
-    def style(self, label: str) -> dict[str, Any]:
-        return super().style(self.series.get(label, label))
+#: A lossy setup that only the search has judged is drawn if its agreement is known this closely.
+_WIDEST_AGREEMENT_INTERVAL = 0.01
+_PANEL_HEIGHT_IN = 2.6
 
 
 def palette_for(decision: Decision, results: Sequence[Result]) -> Palette:
-    """Return one palette for the decision's chart and table, and for the race beside them."""
-    series = {result.label: result.series for result in results}
-    for one in decision.candidates:
-        if own := next(filter(one.is_of, results), None):
-            series[one.name] = own.series
-        elif one.stage == CONFIRMED:
-            series[one.name] = one.name
-    return _SharedPalette(list(dict.fromkeys([*series.values(), *series])), series)
+    """Return one palette for the decision's chart and table, and for the race beside them.
 
-
-def _place(one: Candidate) -> tuple[float, float]:
-    return one.speedup or 0, 100 * (1 if one.agreement is None else one.agreement)
-
-
-def _has_a_place(one: Candidate) -> bool:
-    """On the search's few rows a lossy setup often changes nothing, which proves nothing."""
-    if one.lossless or one.agreement_low is None or one.agreement_high is None:
-        return one.lossless
-    return one.stage == CONFIRMED or one.agreement_high - one.agreement_low <= _WIDEST
-
-
-def _neighbours_of(one: Candidate) -> str:
-    """Return a second line for a lossy embedder's legend, since its cosine can flatter it."""
-    if one.lossless or one.is_baseline or one.neighbour_overlap is None:
-        return ""
-    kept = share_of(one.neighbour_overlap, one.neighbour_overlap_low, one.neighbour_overlap_high, 0)
-    return f"\n{kept} of neighbours among {one.agreement_rows:,}"
-
-
-def _legend_of(one: Candidate) -> str:
-    name = f"{one.name} ({REJECTED})" if one.rejected else one.name
-    return wrapped(name) + _neighbours_of(one)
+    A candidate, its cell and its series have different names, and yet get one marker.
+    """
+    series_by_name = {result.label: result.series for result in results}
+    for candidate in decision.candidates:
+        if result := next(filter(candidate.is_of, results), None):
+            series_by_name[candidate.name] = result.series
+        elif candidate.stage == CONFIRMED:
+            series_by_name[candidate.name] = candidate.name
+    labels = list(dict.fromkeys([*series_by_name.values(), *series_by_name]))
+    return Palette(labels, same_as=series_by_name)
 
 
 def tradeoff_chart(decision: Decision, palette: Palette) -> Iterator[Chart]:
-    shown = [one for one in decision.candidates if one.speedup and _has_a_place(one)]
-    if not (finalists := [one for one in shown if one.stage == CONFIRMED]):
+    """Yield the decision's chart, unless no finalist has a place in it."""
+    shown = list(filter(_has_a_place, decision.candidates))
+    finalists = [candidate for candidate in shown if candidate.stage == CONFIRMED]
+    if not finalists:
         return
-    has_batches = len({one.batch for one in finalists}) > 1
-    names = list(map(_legend_of, finalists))
-    legend = 0.2 + LINE * sum(name.count("\n") + 1 for name in names)
-    with matplotlib.rc_context(STYLE):
-        figure = Figure((WIDTH, height := legend + 2.6))
-        figure.subplots_adjust(0.19, 0.45 / height, 0.96, 1 - legend / height)
+    lost_in_the_search = [candidate for candidate in shown if candidate.stage != CONFIRMED]
+    has_several_batches = len({finalist.batch for finalist in finalists}) > 1
+    names = [_legend_of(finalist) for finalist in finalists]
+
+    with matplotlib.rc_context(drawing.STYLE):
+        figure = _figure_for(drawing.lines_in(names))
         panel = figure.subplots()
         panel.axhline(100 * decision.wishes.min_agreement, color=INK, linestyle="--", linewidth=1)
-        for one in (one for one in shown if one.stage != CONFIRMED):
-            panel.plot(*_place(one), ".", color=INK, alpha=0.35)
-        handles = [_drawn(panel, one, palette) for one in finalists]
-        if has_batches:  # a setup has one marker at every batch
-            for one in finalists:
-                panel.annotate(str(one.batch), _place(one), (6, -12), textcoords="offset points")
-        if decision.pick in finalists:
-            panel.plot(*_place(finalists[0]), "o", color=INK, markersize=15, fillstyle="none")
-        panel.set(xlabel=f"speed against {BASELINE}", ylabel="agreement, %")
-        panel.margins(0.08)
-        panel.set_xlim(left=0)
-        panel.xaxis.set(major_locator=MaxNLocator(5), major_formatter=FormatStrFormatter("%gx"))
-        panel.set_yticks([tick for tick in panel.get_yticks()[1:-1] if tick <= 100 + 1e-9])
-        figure.legend(handles, names, loc="upper center", frameon=False)
-        svg = svg_of(figure)
-    has_data = any(one.agreement is not None for one in shown)
-    caption = _CAPTION if has_data else _CAPTION + _WITHOUT_DATA
-    yield Chart("decision", caption + _ON_BATCHES if has_batches else caption, svg)
+        for candidate in lost_in_the_search:
+            panel.plot(*_point_of(candidate), ".", color=INK, alpha=0.35)
+        markers = [_draw_finalist(panel, finalist, palette) for finalist in finalists]
+        if has_several_batches:  # a setup has the same marker at every batch
+            for finalist in finalists:
+                point = _point_of(finalist)
+                panel.annotate(str(finalist.batch), point, (6, -12), textcoords="offset points")
+        if decision.pick and decision.pick in finalists:
+            panel.plot(*_point_of(decision.pick), "o", color=INK, markersize=15, fillstyle="none")
+        _scale_axes(panel)
+        figure.legend(markers, names, loc="upper center", frameon=False)
+        svg = drawing.svg_of(figure)
+
+    caption = _CAPTION
+    if all(candidate.agreement is None for candidate in shown):
+        caption += " Without data, lossless setups are drawn at 100%."
+    if has_several_batches:
+        caption += " The number at a marker is its batch size."
+    yield Chart("decision", caption, svg)
 
 
-def _drawn(panel: Any, one: Candidate, palette: Palette) -> Any:
-    (x, y), colour = _place(one), palette.colour(one.name)
-    if one.speedup_low and one.speedup_high:
-        panel.hlines(y, one.speedup_low, one.speedup_high, color=colour)
-    if one.agreement_low and one.agreement_high:
-        panel.vlines(x, 100 * one.agreement_low, 100 * one.agreement_high, color=colour)
-    return panel.plot(x, y, **palette.style(one.name) | {"linestyle": ""})[0]
+def _has_a_place(candidate: Candidate) -> bool:
+    """Return whether both its speed and its agreement are known well enough to be drawn.
+
+    On the search's few rows a lossy setup often changes nothing, which proves nothing.
+    """
+    if not candidate.speedup:
+        return False
+    if candidate.lossless:
+        return True
+    if candidate.agreement_low is None or candidate.agreement_high is None:
+        return False
+    width = candidate.agreement_high - candidate.agreement_low
+    return candidate.stage == CONFIRMED or width <= _WIDEST_AGREEMENT_INTERVAL
+
+
+def _point_of(candidate: Candidate) -> tuple[float, float]:
+    """Return its speed-up, and its agreement in percent."""
+    agreement = 1 if candidate.agreement is None else candidate.agreement
+    return candidate.speedup or 0, 100 * agreement
+
+
+def _legend_of(finalist: Candidate) -> str:
+    """Name a finalist. A lossy embedder also gets its neighbours, since its cosine can flatter."""
+    name = drawing.wrapped(f"{finalist.name} ({REJECTED})" if finalist.rejected else finalist.name)
+    if finalist.lossless or finalist.is_baseline or finalist.neighbour_overlap is None:
+        return name
+    kept = share_of(
+        finalist.neighbour_overlap,
+        finalist.neighbour_overlap_low,
+        finalist.neighbour_overlap_high,
+        decimals=0,
+    )
+    return f"{name}\n{kept} of neighbours among {finalist.agreement_rows:,}"
+
+
+def _figure_for(legend_lines: int) -> Figure:
+    legend_in = 0.2 + drawing.LINE_HEIGHT_IN * legend_lines
+    height_in = legend_in + _PANEL_HEIGHT_IN
+    figure = Figure((drawing.WIDTH_IN, height_in))
+    figure.subplots_adjust(
+        left=drawing.PANEL_LEFT,
+        bottom=drawing.BOTTOM_MARGIN_IN / height_in,
+        right=drawing.PANEL_RIGHT,
+        top=1 - legend_in / height_in,
+    )
+    return figure
+
+
+def _draw_finalist(panel: Any, finalist: Candidate, palette: Palette) -> Any:
+    """Draw a finalist's marker on a cross of its two intervals, and return the marker."""
+    x, y = _point_of(finalist)
+    colour = palette.colour(finalist.name)
+    if finalist.speedup_low and finalist.speedup_high:
+        panel.hlines(y, finalist.speedup_low, finalist.speedup_high, color=colour)
+    if finalist.agreement_low and finalist.agreement_high:
+        panel.vlines(x, 100 * finalist.agreement_low, 100 * finalist.agreement_high, color=colour)
+    without_a_line = palette.style(finalist.name) | {"linestyle": ""}
+    (marker,) = panel.plot(x, y, **without_a_line)
+    return marker
+
+
+def _scale_axes(panel: Any) -> None:
+    panel.set(xlabel=f"speed against {BASELINE}", ylabel="agreement, %")
+    panel.margins(0.08)
+    panel.set_xlim(left=0)
+    panel.xaxis.set(major_locator=MaxNLocator(5), major_formatter=FormatStrFormatter("%gx"))
+    # The outermost two ticks lie beyond the axis, and no agreement is above 100%.
+    panel.set_yticks([tick for tick in panel.get_yticks()[1:-1] if tick <= 100 + 1e-9])
