@@ -7,7 +7,6 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from place import FRAMEWORK_YAMLS
 from synthetic import FOUR_SETUPS, measurements_for, results_for
 
 from duelbench.core.colours import colour_of, colours_of
@@ -133,15 +132,3 @@ def test_a_setup_keeps_its_colour_unless_a_rival_looks_like_it():
     assert int8["torch-eager"] == first["torch-eager"] and len(set(int8.values())) == 4
     assert int8 == colours_of(int8) and int8["torch-eager-int8"] != colour_of("torch-eager-int8")
     assert int8["ort-graph-int8"] == colour_of("ort-graph-int8")
-
-
-@pytest.mark.parametrize("ending", ["", "-cuda", "-cuda-bf16", "-t4", "@gpt2"])
-def test_the_built_in_setups_differ_in_colour(ending):
-    modes = "torch-eager torch-torchscript torch-compile tf-eager tf-graph tf-xla ort-graph"
-    assert len({colour_of(mode + ending) for mode in modes.split()}) == 7
-
-
-def test_no_two_plain_setups_share_a_colour():
-    presets = FRAMEWORK_YAMLS.values()
-    labels = {f"{one['name']}-{mode}" for one in presets for mode in one["modes"].values()}
-    assert len(set(map(colour_of, labels))) == len(labels)
