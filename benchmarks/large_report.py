@@ -23,7 +23,8 @@ GRID = f"model=glob(*,exclude=tiny*) batch=range(1,26) seq_len=range(8,88,8) {FO
 
 
 def main() -> None:
-    with workspace(Path(sys.argv[1]) if sys.argv[1:] else None) as place:
+    kept_folder = Path(sys.argv[1]) if len(sys.argv) > 1 else None
+    with workspace(kept_folder) as place:
         if not (place / "sweep").exists():
             sweep = sweep_in(place / "sweep", GRID)
             Uploader(f"sqlite:///{place}/mlflow.db", None).upload(sweep, sweep.read().saved)

@@ -30,7 +30,7 @@ CONDITIONS = {
 }
 
 
-def _on_and_off() -> None:
+def _spin_and_sleep_by_turns() -> None:
     generator = random.Random(0)
     while True:
         until = time.monotonic() + generator.uniform(0.5, 3)
@@ -41,8 +41,8 @@ def _on_and_off() -> None:
 
 @contextlib.contextmanager
 def cpu_load() -> Iterator[None]:
-    """One core, busy and idle by turns for 0.5 to 3 s each."""
-    process = multiprocessing.Process(target=_on_and_off, daemon=True)
+    """Keep one core busy and idle by turns, for 0.5 to 3 s each."""
+    process = multiprocessing.Process(target=_spin_and_sleep_by_turns, daemon=True)
     process.start()
     try:
         yield
@@ -60,7 +60,8 @@ def main() -> None:
     options = parser.parse_intermixed_args()
     slowdown, keys = CONDITIONS[options.condition]
     written = [*GRID, *keys, *options.overrides]
-    arguments = {argument.partition("=")[0]: argument for argument in written}.values()
+    last_for_each_key = {argument.partition("=")[0]: argument for argument in written}
+    arguments = last_for_each_key.values()
     load = cpu_load() if options.condition == "loaded" else contextlib.nullcontext()
     with workspace(options.keep) as place, load:
         for _ in range(options.launches):

@@ -16,7 +16,7 @@ STUDY = f"model=glob(*,exclude=tiny*) shape=study {FOUR_SETUPS}"
 
 
 def plausible(cell):
-    """Milliseconds, or a status. XLA wins small shapes and loses large ones."""
+    """Return milliseconds, or a status. XLA wins small shapes and loses large ones."""
     tokens = cell.workload.batch * cell.workload.seq_len
     if cell.workload.seq_len > 512 and "gpt2" not in cell.workload.model:
         return "too_long"
@@ -32,8 +32,9 @@ def plausible(cell):
 
 
 def measurements_for(command, latency=plausible, noise=0.02, offset=0.0, seed=0):
-    """The plan, and its measurements by race. ``offset`` is the spread between processes.
+    """Return the plan, and its measurements by race.
 
+    ``offset`` is the spread between processes.
     ``latency`` gives a cell's status, the time of each of its calls, or one time for ten calls.
     """
     plan = plan_sweep(command.split() if isinstance(command, str) else command).plan
@@ -87,7 +88,7 @@ def sweep_in(folder, command, *arguments, **options):
 
 
 def published(sweep, uri):
-    """With its runs, report and links in the store, as when a sweep ends."""
+    """Put the sweep's runs, report and links into the store, as when a sweep ends."""
     from duelbench.report.files import report_files
     from duelbench.store.mlflow.upload import Uploader
     from duelbench.sweep.runner import publish
