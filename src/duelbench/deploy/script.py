@@ -103,16 +103,12 @@ class Script:
         return self.medium == TEXT and self.kind.pairs is not Pairs.NEVER
 
     @property
-    def has_context(self) -> bool:
-        """Whether an input is a question and its context, which is read in windows and not cut."""
-        return self.kind.pairs is Pairs.REQUIRED
-
-    @property
     def options(self) -> dict[str, str]:
         """What a caller may choose, each with its default."""
-        if "entities" in self.kind.prints:
-            return {"aggregation": "simple"}
-        return {"prompt": self._model["prompt"]} if self.medium == TEXT else {}
+        options = dict(self.kind.script_options)
+        if self.medium == TEXT and self.kind.takes_prompt:
+            options["prompt"] = self._model["prompt"]
+        return options
 
     @property
     def was_measured_static(self) -> bool:
@@ -181,7 +177,6 @@ class Script:
         return {
             "kind": self.kind,
             "medium": self.medium,
-            "prints_vectors": "embedding" in self.kind.prints,
             "input_in_words": self._input_in_words(),
             "limit": typed_limit or self._model.get("own_limit"),
             "batch": workload.batch,
@@ -219,6 +214,7 @@ class Script:
         """Return what one line of the script's FILE holds."""
         if self.medium != TEXT:
             return "a file's path"
-        if self.has_context:
-            return "a question, a tab and its context"
+        if self.kind.pairs is Pairs.REQUIRED:
+            first, second = self.kind.pair_names
+            return f"a {first}, a tab and its {second}"
         return "two texts with a tab between them" if self.needs_pairs else "a text"
