@@ -226,3 +226,30 @@ def test_a_folder_that_is_not_dated_never_gets_a_number(here, monkeypatch, folde
     monkeypatch.setenv("HOME", str(here.folder))
     here(*scripted(f"hydra.sweep.dir={folder}"))
     assert "holds a sweep" in here(*scripted(f"hydra.sweep.dir={folder}"), code=2).err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["decision.json", "sweep.json"])
+def test_a_workers_file_stays_its_cells_through_a_move_and_damage_whatever_its_name(
+    tmp_path, monkeypatch, capsys, empty_store, name
+):
+    old, new = tmp_path / "old", tmp_path / "new"
+    old.mkdir()
+    shutil.copy(empty_store, old)
+    monkeypatch.chdir(old)
+    keys = ["framework=filing", "accelerator=xla", "mlflow.tags.tune.stage=search"]
+    Place(old, capsys)(*scripted(*keys, name=name, size=3))
+    shutil.move(old, new)
+    monkeypatch.chdir(new)
+    there = Place(new, capsys)
+    (path,) = new.glob(f"multirun/*/*/results/*/*/{name}")
+    (run,) = there.runs()
+    for source in ([], [run.info.run_id]):
+        assert "filing-xla" in there("report", *source, "--format=csv").out
+    assert there.artifact(run, name) == path.read_text() == "\0\0\0"
+
+    path.write_text("mine")
+    assert f"{name} is damaged" in there("resume", "--trust").text
+    (kept,) = new.glob(f"multirun/*/*/damaged/*/*/{name}")
+    assert kept.read_text() == "mine" and path.read_text() == "\0\0\0"
+    assert [there.artifact(run, name) for run in there.runs()] == ["\0\0\0"]
