@@ -7,12 +7,15 @@ from duelbench.core.cells import Cell
 from duelbench.core.decision import CONFIRMED, Candidate
 from duelbench.core.results import Estimate
 from duelbench.report.content import digits
+from duelbench.stats.limits import Limit
 from duelbench.tuning.candidates import Key, family_of, key_of
 from duelbench.tuning.choosing import Ranked
 from duelbench.tuning.figures import unmeasured
 from duelbench.tuning.shortlist import Seen
 
-_CLEARLY = 1.05
+#: On the pick's lead over a candidate from the search, whose rough speed has no interval.
+#: Beyond it, the candidate is said to be slower.
+_NEARLY_AS_FAST = Limit.on_slowdown(0.05)
 
 
 class Ledger:
@@ -79,7 +82,7 @@ class Ledger:
         lead = speedup_of_the_pick / speedup if speedup and speedup_of_the_pick else 1
         if family_of(one.cell.setup) in self._disagreeing:
             why, rejected = "it runs the files of a finalist whose agreement fell short", True
-        elif lead > _CLEARLY and "agreement" not in one.over:
+        elif not _NEARLY_AS_FAST.allows(lead) and "agreement" not in one.over:
             why, rejected = f"it was {digits.factor(Estimate(lead))} slower than the pick", False
         elif one.doubt:
             why, rejected = one.doubt, True
