@@ -8,6 +8,8 @@ from duelbench.core.secrecy import without_passwords
 
 
 class DuelbenchError(Exception):
+    """Ends a command with its message, from which passwords are removed, and its exit code."""
+
     exit_code = 1
 
     def __init__(self, message: str) -> None:
@@ -15,7 +17,7 @@ class DuelbenchError(Exception):
 
 
 class BadInput(DuelbenchError):
-    """Says what is wrong, with the value, and what to do next."""
+    """A fault in what the user gave. It says what is wrong, with the value, and what to do."""
 
     exit_code = 2
 
@@ -25,6 +27,7 @@ class StoreError(DuelbenchError):
 
     @classmethod
     def of(cls, verb: str, path: object, error: OSError) -> "StoreError":
+        """Return the error for a failure to ``verb`` the path, such as to read or to write it."""
         cure = "Free some space" if error.errno == errno.ENOSPC else "Check the path and its rights"
         return cls(f"cannot {verb} {path}: {error.strerror or error}. {cure}.")
 
@@ -34,12 +37,17 @@ class Damaged(StoreError):
 
 
 def nearest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the closest known name, or else all of them."""
+    """Return a sentence that offers the known name closest to the word, or else all of them."""
     names = sorted(known)
-    close = difflib.get_close_matches(word.lower(), names)
-    close.sort(key=lambda name: sorted(name) != sorted(word.lower()))  # modle is model, not module
-    close = close or [name for name in names if word and word.lower() in name]
-    return f"Did you mean {close[0]}?" if close else f"Choose from: {', '.join(names)}."
+    lowered = word.lower()
+    similar = difflib.get_close_matches(lowered, names)
+    # Swapped letters are the likeliest slip: modle means model, not module.
+    with_same_letters = [name for name in similar if sorted(name) == sorted(lowered)]
+    containing_it = [name for name in names if word and lowered in name]
+    guesses = with_same_letters or similar or containing_it
+    if guesses:
+        return f"Did you mean {guesses[0]}?"
+    return f"Choose from: {', '.join(names)}."
 
 
 def one_after_another(words: Sequence[str], conjunction: str) -> str:

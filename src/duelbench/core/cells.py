@@ -15,10 +15,15 @@ K = TypeVar("K", bound=Hashable)
 
 @dataclass(frozen=True)
 class Cell:
+    """One workload on one setup."""
+
     workload: Workload
     setup: Setup
-    position: int = field(default=0, compare=False)  # in its sweep, from 1
-    across: tuple[str, ...] = field(default=(), compare=False)  # its sweep's
+    #: Its number in its sweep, counted from 1.
+    position: int = field(default=0, compare=False)
+    #: Its sweep's value of the key ``across``.
+    across: tuple[str, ...] = field(default=(), compare=False)
+    #: The id of the run that it repeats, if it is a re-run.
     rerun_of: str | None = field(default=None, compare=False)
 
     @cached_property
@@ -27,38 +32,53 @@ class Cell:
 
     @cached_property
     def race_id(self) -> str:
-        """Of what the workloads of a race have in common."""
+        """An id of all that the workloads of its race have in common."""
         if not self.across:
             return self.workload.id
-        pairs = (pair for pair in values_of(self.workload) if pair[0].name != "module_dir")
-        return hashed({key.name: value for key, value in pairs if key.across not in self.across})
+        in_common = {
+            key.name: value
+            for key, value in values_of(self.workload)
+            if key.across not in self.across and key.name != "module_dir"
+        }
+        return hashed(in_common)
 
     @cached_property
     def heat_id(self) -> str:
-        one = self.workload
-        model = () if "model" in self.across else (one.model, one.revision, one.config)
-        return hashed(*model, one.task)
+        """An id of its model and task, or of the task alone where models race each other."""
+        workload = self.workload
+        if "model" in self.across:
+            return hashed(workload.task)
+        return hashed(workload.model, workload.revision, workload.config, workload.task)
 
     @property
     def computation(self) -> tuple[str, str]:
-        """Cells that share this must give the same outputs. Two commits need not."""
+        """Its workload's id and its git ref. Cells that share both must give the same outputs."""
         return self.workload.id, self.setup.git_ref or WORKING_TREE
 
     @cached_property
     def label(self) -> str:
-        """Tells it from the other cells of its race: ``torch-eager``, ``torch-eager@batch8``."""
-        keys = (key for key in WORKLOAD_KEYS if key.across in self.across)
-        return "@".join(
-            [self.setup.label, *(key.label(self.workload) for key in keys if key.label)]
-        )
+        """What tells it from its race's other cells: ``torch-eager``, ``torch-eager@batch8``."""
+        raced_values = [
+            key.label(self.workload)
+            for key in WORKLOAD_KEYS
+            if key.across in self.across and key.label
+        ]
+        return "@".join([self.setup.label, *raced_values])
 
     def name(self, status: str = "ok") -> str:
-        """MLflow cuts names short and merges those that begin alike, hence the number first."""
-        workload = self.workload
-        marks = [status] * (status != "ok") + ["re-run"] * bool(self.rerun_of)
-        task = [workload.task] * (workload.task != "forward")
-        what = [workload.shape, self.setup.label, workload.model, *task]
-        return " ".join([str(self.position), *marks, *what])
+        """Return the name of its run: ``3 oom 4x128 torch-eager gpt2``.
+
+        The number comes first, because MLflow cuts names short and merges those that begin alike.
+        """
+        words = [str(self.position)]
+        if status != "ok":
+            words.append(status)
+        if self.rerun_of:
+            words.append("re-run")
+        words += [self.workload.shape, self.setup.label, self.workload.model]
+        if not self.workload.task_kind.is_default:
+            words.append(self.workload.task)
+        return " ".join(words)
 
 
 #: The cells that take turns, the baseline first.
@@ -69,13 +89,15 @@ Heat = tuple[Race, ...]
 
 @dataclass(frozen=True)
 class Plan:
+    """What a sweep measures, how, and where its runs go."""
+
     cells: tuple[Cell, ...]
     settings: Settings
     tracking: Tracking
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    """Groups and their members in order of first appearance."""
+    """Group the items by a key. Groups and their members keep the order of first appearance."""
     groups: dict[K, list[T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)
@@ -83,16 +105,24 @@ def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
 
 
 def races_of(cells: Iterable[Cell]) -> list[Race]:
+    """Group the cells into races, in order of first appearance."""
     return [tuple(race) for race in grouped(cells, lambda cell: cell.race_id).values()]
 
 
-def twin_of(cell: Cell, race: Sequence[Cell]) -> Cell | None:
-    """Its old side: the same cell in the first interpreter, from the race's first commit."""
-    refs = (other.setup.git_ref for other in race if other.setup.git_commit)
-    old = replace(cell.setup, interpreter=0, git_ref=next(refs, cell.setup.git_ref))
-    wanted = replace(cell, setup=old).id
-    return next((other for other in race if other.id == wanted != cell.id), None)
-
-
 def heats_of(cells: Iterable[Cell]) -> list[Heat]:
+    """Group the cells into heats of races, in order of first appearance."""
     return [tuple(races_of(heat)) for heat in grouped(cells, lambda cell: cell.heat_id).values()]
+
+
+def twin_of(cell: Cell, race: Sequence[Cell]) -> Cell | None:
+    """Return the cell's old side, or None if the race has none or the cell is the old side itself.
+
+    That is the same cell in the first interpreter, and from the race's first commit.
+    """
+    refs_of_commits = (other.setup.git_ref for other in race if other.setup.git_commit)
+    old_ref = next(refs_of_commits, cell.setup.git_ref)
+    old_setup = replace(cell.setup, interpreter=0, git_ref=old_ref)
+    twin_id = replace(cell, setup=old_setup).id
+    if twin_id == cell.id:
+        return None
+    return next((other for other in race if other.id == twin_id), None)

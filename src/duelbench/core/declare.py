@@ -1,4 +1,7 @@
-"""How a key is declared, and what follows from a declaration. The keys are in ``core/keys.py``."""
+"""How a key is declared, and what follows from a declaration. The keys are in ``core/keys.py``.
+
+An *owner* is a dataclass whose fields are keys, such as ``Setup``, or an instance of one.
+"""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -16,102 +19,147 @@ Flat = dict[str, Any]
 
 @dataclass(frozen=True)
 class Key:
+    """The declaration of one key."""
+
     default: Any
-    parse: Parser | None  # None for a value that planning derives from other keys
+    #: None for a value that planning derives from other keys, and that no command can set.
+    parse: Parser | None
     help: str = ""
-    more: str = ""  # what the manual's table of keys adds to the help
-    name: str = ""  # in a command, if not the field's own
-    param: str | None = ""  # in MLflow, if not ``name``; None is not logged
-    unset: str | None = None  # the param's value where the key is null
-    label: Callable[[Any], str] | None = None  # its part of a label, from the setup or workload
-    is_text: bool = False  # taken as typed: Hydra would refuse "é", and read 1e5 as a number
-    is_stored: bool = True  # in a cell's config.yaml, and so repeated by rerun
-    across: str | None = None  # the value of ``across`` under which it may differ within a race
-    needs_trust: bool = False  # a stored value could choose the code that runs
-    in_id: bool = True  # false for what describes a backend, and changes no result
-    is_released: bool = False  # part of format 1. A newer key shows only where it is set.
+    #: What the manual's table of keys adds to the help.
+    more: str = ""
+    #: Its name in a command. If empty, ``keys_of`` fills in the field's name.
+    name: str = ""
+    #: Its param in MLflow, or None if it is not logged. If empty, ``keys_of`` fills in ``name``.
+    param: str | None = ""
+    #: The param's value where the key is null.
+    unset: str | None = None
+    #: Returns the key's part of a label, given the setup or the workload.
+    label: Callable[[Any], str] | None = None
+    #: Its value is taken as typed. Hydra would refuse "é", and read 1e5 as a number.
+    is_text: bool = False
+    #: It is kept in a cell's config.yaml, and so repeated by ``rerun``.
+    is_stored: bool = True
+    #: The value of the key ``across`` under which it may differ within a race.
+    across: str | None = None
+    #: A stored value of it could choose the code that runs.
+    needs_trust: bool = False
+    #: False for a key that changes no result, such as one that only describes a backend.
+    in_id: bool = True
+    #: It is part of format 1. A newer key shows only where it is not at its default.
+    is_released: bool = False
+    #: The name and the type of its field, which ``keys_of`` fills in.
     attribute: str = ""
     type: Any = None
 
     @property
+    def is_mapping(self) -> bool:
+        """Whether it has entries that are set one by one, as ``env.NAME`` is."""
+        return bool(self.default == {})
+
+    @property
     def as_typed(self) -> str:
-        return self.name.removesuffix(".name") + (".NAME" if self.default == {} else "")
+        """Its name as the help shows it: ``model`` for ``model.name``, ``env.NAME`` for ``env``."""
+        name = self.name.removesuffix(".name")
+        return f"{name}.NAME" if self.is_mapping else name
 
     @property
     def default_text(self) -> str:
-        """Empty where there is none, or where a preset gives it."""
+        """Its default as the help shows it: empty if it has none, or if a preset gives it."""
         return "" if self.default in (None, "", {}, ()) else as_text(self.default)
 
 
 def key(default: Any, parse: Parser | None, help: str = "", more: str = "", **details: Any) -> Any:
-    """A dataclass field that is a key."""
+    """Return a dataclass field that is a key. ``details`` are further fields of ``Key``."""
     metadata = {"key": Key(default, parse, help, more, **details)}
     return field(default_factory=lambda: default, metadata=metadata)
 
 
+#: Declares a key of the first release.
 released = functools.partial(key, is_released=True)
 
 
-def _declared_by(owner: Any) -> tuple[Key, ...]:
-    found = []
+def _keys_declared_by(owner: Any) -> tuple[Key, ...]:
+    """Return the keys of a dataclass, with their names and params filled in from its fields."""
+    keys = []
     for member in fields(owner):
-        if declared := member.metadata.get("key"):
-            name = declared.name or getattr(owner, "PREFIX", "") + member.name
-            param = name if declared.param == "" else declared.param
-            found.append(
-                replace(declared, name=name, param=param, attribute=member.name, type=member.type)
-            )
-    return tuple(found)
+        declared = member.metadata.get("key")
+        if declared is None:
+            continue
+        name = declared.name or getattr(owner, "PREFIX", "") + member.name
+        param = name if declared.param == "" else declared.param
+        keys.append(
+            replace(declared, name=name, param=param, attribute=member.name, type=member.type)
+        )
+    return tuple(keys)
 
 
-keys_of: Callable[[Any], tuple[Key, ...]] = functools.cache(_declared_by)
+keys_of: Callable[[Any], tuple[Key, ...]] = functools.cache(_keys_declared_by)
 
 
-def build(owner: type[T], flat: Mapping[str, Any], **others: Any) -> T:
-    own = {key.attribute: flat[key.name] for key in keys_of(owner) if key.parse}
-    return owner(**own | others)
+def build(owner: type[T], flat: Mapping[str, Any], **attributes: Any) -> T:
+    """Return an instance of ``owner`` with the config's values, over which ``attributes`` win."""
+    from_config = {key.attribute: flat[key.name] for key in keys_of(owner) if key.parse}
+    return owner(**(from_config | attributes))
 
 
 def values_of(*owners: Any) -> list[tuple[Key, Any]]:
-    """Every released key with its value, and every newer one that is not at its default."""
-    pairs = ((key, getattr(one, key.attribute)) for one in owners for key in keys_of(type(one)))
-    return [(key, value) for key, value in pairs if key.is_released or value != key.default]
+    """Return every released key with its value, and every newer one that is not at its default."""
+    values = []
+    for owner in owners:
+        for key in keys_of(type(owner)):
+            value = getattr(owner, key.attribute)
+            if key.is_released or value != key.default:
+                values.append((key, value))
+    return values
 
 
 def newer_in(*owners: Any) -> Flat:
-    """What ids and labels add to those of the first release. A secret adds nothing."""
+    """Return the values that ids and labels add to those of the first release.
+
+    A secret adds nothing.
+    """
     newer: Flat = {}
     for key, value in values_of(*owners):
-        if key.in_id and not key.is_released:
-            if isinstance(value, dict):
-                value = {name: item for name, item in value.items() if item != HIDDEN}
-            newer |= {key.name: value} if value != key.default else {}
+        if key.is_released or not key.in_id:
+            continue
+        if isinstance(value, dict):
+            value = {name: item for name, item in value.items() if item != HIDDEN}
+        if value != key.default:
+            newer[key.name] = value
     return newer
 
 
 def params_of(*owners: Any) -> dict[str, str]:
-    """As MLflow logs them. Each entry of a mapping is a param of its own."""
+    """Return the values as MLflow logs them. Each entry of a mapping is a param of its own."""
     params: dict[str, Any] = {}
     for key, value in values_of(*owners):
-        if key.param and isinstance(value, dict):
+        if not key.param:
+            continue
+        if isinstance(value, dict):
             params |= {f"{key.param}.{name}": item for name, item in value.items()}
-        elif key.param:
+        else:
             params[key.param] = key.unset if value is None else value
     return {name: as_text(value) for name, value in params.items() if value is not None}
 
 
 def params_under(keys: tuple[Key, ...], params: Mapping[str, str]) -> dict[str, str]:
-    """Those of a run's params that these keys logged."""
-    found = {}
+    """Return those of a run's params that these keys logged, in the order of the keys."""
+    logged = {}
     for key in keys:
-        if key.param and key.param in params:
-            found[key.param] = params[key.param]
-        elif key.param and key.default == {}:
-            found |= {n: params[n] for n in sorted(params) if n.startswith(f"{key.param}.")}
-    return found
+        if not key.param:
+            continue
+        if key.param in params:
+            logged[key.param] = params[key.param]
+        elif key.is_mapping:
+            entries = sorted(name for name in params if name.startswith(f"{key.param}."))
+            logged |= {name: params[name] for name in entries}
+    return logged
 
 
 def as_text(value: object) -> str:
+    """Return a value as a command would write it: ``true``, ``a``, or ``[a,b]`` for a pair."""
     if isinstance(value, tuple):
         return str(value[0]) if len(value) == 1 else f"[{','.join(map(str, value))}]"
-    return str(value).lower() if isinstance(value, bool) else str(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value)

@@ -14,22 +14,29 @@ from duelbench.portable.rows import ASIDE
 
 Array = NDArray[Any]
 
-#: In a batch of clips for a model that would hear padding: each clip's own length.
+#: The array with each clip's own length, in a batch for a model that would hear padding.
 UNPADDED = ASIDE + "unpadded"
 
-_SPECIAL_IDS = 5  # the low ids are padding, start and end marks in most vocabularies
+#: In most vocabularies, so many of the lowest ids are marks for padding, start and end.
+_SPECIAL_IDS = 5
 _VALUES_IN_A_FINGERPRINT = 64
+#: In a file of inputs, the array that holds all fields but the batches.
+_COUNTS = "counts"
 
 
 class InputFiles(NamedTuple):
     """Where one workload's inputs lie. Each file holds ``Inputs``."""
 
     timed: Path
-    checked: Path  # for the output check
-    every_row: Path  # for agreement
+    #: The inputs of the output check.
+    checked: Path
+    #: The rows that agreement is judged on.
+    every_row: Path
     calibration: Path
-    sample: Path  # for the check against the makers' code, batched as the timed rows are
-    sample_alone: Path  # the same rows one by one, without padding
+    #: The rows of the check against the makers' code, batched as the timed rows are.
+    sample: Path
+    #: The same rows one by one, without padding.
+    sample_alone: Path
 
     @classmethod
     def at(cls, stem: str | Path) -> "InputFiles":
@@ -39,60 +46,84 @@ class InputFiles(NamedTuple):
 
 @dataclass(frozen=True)
 class Inputs:
+    """Batches of named arrays, of which each is the input of one call."""
+
     #: One call's arrays each, by the names of the model's arguments.
     batches: tuple[Mapping[str, Array], ...]
     items: int
     new_tokens: int | None = None
-    #: Of the user's data: the length that no row exceeds, here or in later batches. 1 for images.
+    #: The length that no row of the user's data exceeds, here or in later batches. It is 1 for
+    #: images, and None without data.
     longest: int | None = None
-    #: Of the user's data: all rows have one shape, here and in later batches.
+    #: All rows of the user's data have one shape, here and in later batches.
     is_uniform: bool = False
 
     @property
     def is_data(self) -> bool:
+        """Whether they are the user's rows, and not made up."""
         return self.longest is not None
 
     @property
     def has_one_shape(self) -> bool:
-        """But for a last batch of data that has fewer rows."""
+        """Whether all batches have one shape, but for a last batch of data that has fewer rows."""
         return self.is_uniform or (not self.is_data and len(self.batches) == 1)
 
     @property
     def token_ids(self) -> Array | None:
         """The ids, if one batch of them is all that there is."""
-        is_plain = [list(batch) for batch in self.batches] == [["input_ids"]]
-        return self.batches[0]["input_ids"] if is_plain else None
+        if len(self.batches) == 1 and list(self.batches[0]) == ["input_ids"]:
+            return self.batches[0]["input_ids"]
+        return None
 
     @property
     def first_row(self) -> dict[str, Array]:
+        """The model's arguments for the first row alone, as a batch of one."""
         return {name: array[:1] for name, array in without_asides(self.batches[0]).items()}
 
     @property
     def digest(self) -> str:
-        found = hashlib.sha256()
-        for name, array in (pair for batch in self.batches for pair in batch.items()):
-            found.update(f"{name}{array.dtype}{array.shape}".encode() + array.tobytes())
-        return found.hexdigest()[:16]
+        """A hash of every array's name, dtype, shape and values."""
+        hasher = hashlib.sha256()
+        for batch in self.batches:
+            for name, array in batch.items():
+                hasher.update(f"{name}{array.dtype}{array.shape}".encode() + array.tobytes())
+        return hasher.hexdigest()[:16]
 
     def save(self, path: Path) -> None:
-        """In NumPy's own format, since the worker may have another version of it."""
+        """Write them in NumPy's own format, since the worker may have another version of NumPy."""
         arrays: dict[str, Any] = {
-            f"{n}/{name}": a for n, batch in enumerate(self.batches) for name, a in batch.items()
+            _COUNTS: [
+                len(self.batches),
+                self.items,
+                self.new_tokens or 0,
+                self.longest or 0,
+                self.is_uniform,
+            ]
         }
-        counts = [len(self.batches), self.items, self.new_tokens or 0, self.longest or 0]
-        np.savez(path, counts=[*counts, self.is_uniform], **arrays)
+        for number, batch in enumerate(self.batches):
+            arrays |= {f"{number}/{name}": array for name, array in batch.items()}
+        np.savez(path, **arrays)
 
     @classmethod
     def load(cls, path: str, part: slice = slice(None)) -> "Inputs":
-        """``part`` says which of its batches."""
+        """Read what ``save`` wrote. ``part`` says which of its batches to read."""
         with np.load(path) as archive:
-            count, items, new_tokens, longest, is_uniform = archive["counts"].tolist()
-            batches: dict[int, dict[str, Array]] = {number: {} for number in range(count)[part]}
-            for number, name in (key.split("/", 1) for key in archive if key != "counts"):
+            batch_count, items, new_tokens, longest, is_uniform = archive[_COUNTS].tolist()
+            numbers = range(batch_count)[part]
+            batches: dict[int, dict[str, Array]] = {number: {} for number in numbers}
+            for key in archive:
+                if key == _COUNTS:
+                    continue
+                number, name = key.split("/", 1)
                 if int(number) in batches:
-                    batches[int(number)][name] = archive[f"{number}/{name}"]
-        lengths = new_tokens or None, longest or None, bool(is_uniform)
-        return cls(tuple(batches.values()), items, *lengths)
+                    batches[int(number)][name] = archive[key]
+        return cls(
+            batches=tuple(batches.values()),
+            items=items,
+            new_tokens=new_tokens or None,
+            longest=longest or None,
+            is_uniform=bool(is_uniform),
+        )
 
 
 def without_asides(batch: Mapping[str, Array]) -> dict[str, Array]:
@@ -100,32 +131,37 @@ def without_asides(batch: Mapping[str, Array]) -> dict[str, Array]:
     return {name: array for name, array in batch.items() if not name.startswith(ASIDE)}
 
 
-def stacked(lines: Sequence[Array]) -> Array:
+def stacked(rows: Sequence[Array]) -> Array:
     """Stack arrays whose first axes may differ in length, with zeros after the shorter ones."""
-    if lines[0].ndim == 0:
-        return np.stack(lines)
-    found = np.zeros((len(lines), max(map(len, lines)), *lines[0].shape[1:]), lines[0].dtype)
-    for target, line in zip(found, lines, strict=True):
-        target[: len(line)] = line
-    return found
+    first = rows[0]
+    if first.ndim == 0:
+        return np.stack(rows)
+    longest = max(len(row) for row in rows)
+    batch = np.zeros((len(rows), longest, *first.shape[1:]), first.dtype)
+    for index, row in enumerate(rows):
+        batch[index, : len(row)] = row
+    return batch
 
 
-def fingerprint_of(line: Array) -> list[float]:
+def fingerprint_of(row: Array) -> list[float]:
     """Return what tells one input of a model from another: all token ids, or a few values."""
-    values = line.reshape(-1)
+    values = row.reshape(-1)
     if values.dtype.kind != "f":
         return list(values.tolist())
-    places = np.linspace(0, values.size - 1, _VALUES_IN_A_FINGERPRINT).astype(int)
-    return [values.size, *values[places].tolist()]
+    indices = np.linspace(0, values.size - 1, _VALUES_IN_A_FINGERPRINT).astype(int)
+    return [values.size, *values[indices].tolist()]
 
 
 def random_ids(workload: Workload, vocab_size: int, pad_id: int | None, is_check: bool) -> Inputs:
-    """Other ids for the output check than for timing. None is the pad id, from which RoBERTa and
-    XLM derive positions and masks."""
+    """Return one batch of seeded token ids, which are others for the output check than for timing.
+
+    No id is the pad id, from which RoBERTa and XLM derive positions and masks.
+    """
     assert workload.seq_len
-    low = _SPECIAL_IDS if vocab_size > 4 * _SPECIAL_IDS else 0
+    can_spare_special_ids = vocab_size > 4 * _SPECIAL_IDS
+    lowest_id = _SPECIAL_IDS if can_spare_special_ids else 0
     generator = np.random.default_rng([workload.seed, int(is_check)])
-    ids = generator.integers(low, vocab_size, (workload.batch, workload.seq_len))
+    ids = generator.integers(lowest_id, vocab_size, (workload.batch, workload.seq_len))
     if pad_id is not None:
-        ids[ids == pad_id] = low + (pad_id == low)
+        ids[ids == pad_id] = lowest_id + 1 if pad_id == lowest_id else lowest_id
     return Inputs(({"input_ids": ids},), workload.batch, workload.new_tokens)

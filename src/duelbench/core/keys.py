@@ -35,24 +35,34 @@ from duelbench.core.parsers import (
     text_encoding,
     whole,
     word,
-)  # fmt: skip
+)
+from duelbench.core.wording import tasks_where
 from duelbench.errors import one_after_another
 
-#: As a value of ``git_ref``.
+#: The value of ``git_ref`` that means the files as they are, and no commit.
 WORKING_TREE = "."
-_options = partial(entries, r"[a-z][a-z0-9_]*", "Name it with small letters, digits and _.")
-_of_model = partial(released, across="model")
-_of_data = partial(key, is_text=True)
-_of_code = partial(key, is_text=True, needs_trust=True)
-#: Belongs to one invocation, so a cell neither logs nor stores it.
-_unstored = partial(released, param=None, is_stored=False, is_text=True)
+
+#: Given a parser of values, returns a parser of a mapping by the names of options.
+_by_option = partial(entries, r"[a-z][a-z0-9_]*", "Name it with small letters, digits and _.")
+#: Declares a key that chooses the model, and so may differ within a race under ``across=model``.
+_model_key = partial(released, across="model")
+#: Declares a key of the user's data, whose value is taken as typed.
+_data_key = partial(key, is_text=True)
+#: Declares a key that chooses code to run, so that a stored value needs the user's consent.
+_code_key = partial(key, is_text=True, needs_trust=True)
+#: Declares a key that belongs to one invocation, so that a cell neither logs nor stores it.
+_unstored_key = partial(released, param=None, is_stored=False, is_text=True)
+
+
+def _label_of_git_ref(setup: Any) -> str:
+    return "worktree" if setup.git_ref == WORKING_TREE else short_name(setup.git_ref)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Model:
     """The part of a workload that a worker loads."""
 
-    model: str = _of_model(
+    model: str = _model_key(
         "",
         text,
         "a built-in model, such as gpt2 or tiny-bert",
@@ -61,12 +71,12 @@ class Model:
         param="model",
         label=lambda workload: short_name(workload.model),
     )
-    source: str | None = _of_model(None, optional(text), name="model.source", param=None)
+    source: str | None = _model_key(None, optional(text), name="model.source", param=None)
     #: The source once more, where the model's name does not already say which it is.
     other_source: str | None = key(None, None, param="source", across="model")
     #: A preset's architecture, which random weights are built from.
-    config: dict[str, Any] = _of_model({}, mapping, name="model.config", param=None)
-    checkpoint: str | None = _of_model(
+    config: dict[str, Any] = _model_key({}, mapping, name="model.config", param=None)
+    checkpoint: str | None = _model_key(
         None,
         optional(text),
         "a Hub id or a folder, in place of model",
@@ -80,7 +90,7 @@ class Model:
         "The tag `model_commit` says which commit ran.",
         is_text=True,
     )
-    trust_remote_code: bool = _of_model(
+    trust_remote_code: bool = _model_key(
         False, flag, "let the checkpoint run its own Python", param=None
     )
     weights: str = released(
@@ -89,21 +99,21 @@ class Model:
         "random or pretrained",
         "A `model` is random by default, which needs no download. A `checkpoint` is pretrained.",
     )
-    module: str | None = _of_code(
+    module: str | None = _code_key(
         None,
         optional(function),
         "net:build returns your own model, in place of model",
         "See [your own code](own-code.md).",
         across="model",
     )
-    inputs: str | None = _of_code(
+    inputs: str | None = _code_key(
         None, optional(function), "net:example(batch, seq_len) returns its arguments"
     )
-    module_dir: str | None = _of_code(
+    module_dir: str | None = _code_key(
         None,
         optional(text),
         "where those two are imported from; by default, here",
-        in_id=False,  # so that it may move
+        in_id=False,  # The folder may move.
     )
     seed: int = released(0, whole(0), "the seed of the inputs and of random weights")
     task: str = released(
@@ -112,7 +122,7 @@ class Model:
         one_after_another([*TASKS], "or"),
         "See [tasks](methodology.md#tasks).",
     )
-    prompt: str | None = _of_data(
+    prompt: str | None = _data_key(
         None,
         optional(scalar),
         "the name of a checkpoint's prompt, or a text, to put before each row",
@@ -134,7 +144,7 @@ class Workload(Model):
         whole(1),
         "how many sequences a call gets",
         across="batch",
-        label=lambda w: f"batch{w.batch}",
+        label=lambda workload: f"batch{workload.batch}",
     )
     seq_len: int | None = released(
         128,
@@ -143,26 +153,28 @@ class Workload(Model):
         "With `data` it is the most that a row keeps, and by default "
         "[the model's own limit](data.md#long-texts). Images and audio have none.",
     )
-    new_tokens: int | None = released(32, optional(whole(1)), "how many tokens task=generate adds")
-    data: str | None = _of_data(
+    new_tokens: int | None = released(
+        32, optional(whole(1)), f"how many tokens {tasks_where(lambda task: task.generates)} adds"
+    )
+    data: str | None = _data_key(
         None,
         optional(text),
         "a file of texts, a folder of images or audio, or sample",
         "See [your own data](data.md).",
-        in_id=False,  # its digest is, so that it may move
+        in_id=False,  # Its digest is in the id instead, so that the file may move.
     )
-    data_digest: str | None = _of_data(
+    data_digest: str | None = _data_key(
         None,
         optional(text),
         "refuse data that has another hash than this",
         "By default, the hash that it has when the sweep starts.",
     )
-    columns: tuple[str, ...] = _of_data(
+    columns: tuple[str, ...] = _data_key(
         (), one_or_two, "the column of texts, or [a,pair], by name or number"
     )
-    labels: str | None = _of_data(None, optional(text), "the column of true labels")
+    labels: str | None = _data_key(None, optional(text), "the column of true labels")
     header: bool = key(True, flag, "false for a CSV, TSV or .xlsx without one")
-    encoding: str | None = _of_data(
+    encoding: str | None = _data_key(
         None,
         optional(text_encoding),
         "of a text file that is not UTF-8, such as cp1252",
@@ -192,8 +204,9 @@ class Workload(Model):
 
     @property
     def shape(self) -> str:
-        added = f"+{self.new_tokens}" if self.new_tokens else ""
-        return shape_name(self.batch, self.seq_len) + added
+        """Its batch size and lengths in one word: ``4x128``, or ``4x128+32`` with new tokens."""
+        shape = shape_name(self.batch, self.seq_len)
+        return f"{shape}+{self.new_tokens}" if self.new_tokens else shape
 
     @property
     def positions(self) -> int:
@@ -202,16 +215,28 @@ class Workload(Model):
 
     @property
     def tokens(self) -> int:
+        """The positions of a whole batch. An input without any counts as one."""
         return self.batch * max(self.positions, 1)
 
     @cached_property
     def id(self) -> str:
-        model = (self.model, self.revision, json.dumps(self.config, sort_keys=True), self.weights)
-        what = (self.seed, self.task, self.batch, self.seq_len, self.new_tokens)
-        return hashed(*model, *what, newer=newer_in(self))
+        """A hash of what is computed. Stored ids rest on the order of these values."""
+        return hashed(
+            self.model,
+            self.revision,
+            json.dumps(self.config, sort_keys=True),
+            self.weights,
+            self.seed,
+            self.task,
+            self.batch,
+            self.seq_len,
+            self.new_tokens,
+            newer=newer_in(self),
+        )
 
 
-_ACROSS = dict.fromkeys(key.across for key in keys_of(Workload) if key.across)
+#: The values that the key ``across`` takes.
+_ACROSS = tuple(dict.fromkeys(key.across for key in keys_of(Workload) if key.across))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -232,7 +257,7 @@ class Setup:
     backend_path: str | None = released(None, optional(text), name="framework.path", param=None)
     install: str | None = released(None, optional(text), name="framework.install", param=None)
     offered_options: dict[str, list[str]] = key(
-        {}, _options(choices), name="framework.options", param=None, in_id=False
+        {}, _by_option(choices), name="framework.options", param=None, in_id=False
     )
     offered_dtypes: tuple[str, ...] = key(
         (), some_of(*PRECISIONS), name="framework.dtypes", param=None, in_id=False
@@ -269,21 +294,21 @@ class Setup:
         optional(whole(1, 4096)),
         "CPU threads; by default, one for each usable core",
         "Affinity, cgroup quotas and Slurm limit the cores. Hyper-threads count.",
-        label=lambda s: f"t{s.threads}",
+        label=lambda setup: f"t{setup.threads}",
     )
     autograd: bool = released(
         False,
         flag,
         "leave PyTorch's gradient recording on",
-        "This applies to `task=forward`.",
+        f"This applies to `{tasks_where(lambda task: task.takes_autograd)}`.",
         label=lambda setup: "autograd",
     )
-    git_ref: str | None = _of_code(
+    git_ref: str | None = _code_key(
         None,
         optional(text),
         "the commit to import module from; . is the working tree",
         "See [commits](own-code.md#race-two-commits).",
-        label=lambda s: "worktree" if s.git_ref == WORKING_TREE else short_name(s.git_ref),
+        label=_label_of_git_ref,
     )
     #: What ``git_ref`` stood for when the sweep was planned. None for the working tree.
     git_commit: str | None = key(None, None, param=None, in_id=False)
@@ -294,8 +319,11 @@ class Setup:
         "See [two environments](regressions.md#race-two-environments).",
         is_text=True,
     )
-    #: Which of the swept interpreters: unlike a path, the same on any machine.
-    interpreter: int = released(0, None, param=None, label=lambda s: f"py{s.interpreter + 1}")
+    #: The number of its ``python`` among those that are swept, from 0. Unlike a path, that is the
+    #: same on any machine.
+    interpreter: int = released(
+        0, None, param=None, label=lambda setup: f"py{setup.interpreter + 1}"
+    )
     replica: int = released(
         0,
         whole(0),
@@ -305,7 +333,7 @@ class Setup:
     )
     options: dict[str, str] = key(
         {},
-        _options(choice),
+        _by_option(choice),
         "a setting of one framework",
         "See [options](configuration.md#try-a-frameworks-option).",
     )
@@ -325,25 +353,44 @@ class Setup:
 
     @property
     def is_lossy(self) -> bool:
-        """It is meant to change some answers, so no tolerance on its outputs can judge it."""
+        """Whether it is meant to change some answers, so that no tolerance can judge it."""
         return self.has_lossy_backend or self.precision.is_lossy
 
     @cached_property
     def id(self) -> str:
-        where = (self.device, self.device_index, self.threads, self.interpreter, self.replica)
-        how = (self.framework, self.mode, self.dtype, self.autograd)
-        return hashed(*how, *where, newer=newer_in(self))
+        """A hash of how it is computed. Stored ids rest on the order of these values."""
+        return hashed(
+            self.framework,
+            self.mode,
+            self.dtype,
+            self.autograd,
+            self.device,
+            self.device_index,
+            self.threads,
+            self.interpreter,
+            self.replica,
+            newer=newer_in(self),
+        )
 
     @cached_property
     def label(self) -> str:
-        """Framework and mode, then whatever is not the default: ``tf-xla-cuda-bf16``."""
-        parts = {k.name: k.label(self) for k, v in values_of(self) if k.label and v != k.default}
-        others = {name: value for name, value in newer_in(self).items() if name not in parts}
-        return label_of([self.framework, *parts.values()], others)
+        """Its framework and mode, then whatever is not the default: ``tf-xla-cuda-bf16``."""
+        parts = {
+            key.name: key.label(self)
+            for key, value in values_of(self)
+            if key.label and value != key.default
+        }
+        without_a_part = {
+            name: value for name, value in newer_in(self).items() if name not in parts
+        }
+        return label_of([self.framework, *parts.values()], without_a_part)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Measure:
+    """How long and how exactly each cell is timed."""
+
+    #: Stands before each field's name in a command.
     PREFIX = "measure."
 
     samples: int | None = released(
@@ -419,32 +466,32 @@ class Settings:
         param=None,
         is_text=True,
     )
-    baseline: Any = _unstored(
+    baseline: Any = _unstored_key(
         None,
         anything,
         "the setup that the others are compared with",
         "By default, the first. See [the baseline](configuration.md#choose-the-baseline).",
     )
-    interpreters: dict[str, Any] = _unstored(
+    interpreters: dict[str, Any] = _unstored_key(
         {}, mapping, "the Python for one framework", "NAME is the framework. `python` overrides it."
     )
-    lock_dir: str = _unstored(
+    lock_dir: str = _unstored_key(
         "/tmp/duelbench-locks",
         text,
         "a folder for locks",
         "Sweeps that share it never time at once on one device. "
         "Containers on one host should mount the same folder.",
     )
-    cache_dir: str | None = _unstored(
+    cache_dir: str | None = _unstored_key(
         None,
         optional(text),
         "a folder for exported graphs; by default, ~/.cache/duelbench",
         "`XDG_CACHE_HOME` changes the default. See [the cache](engines.md#the-graph-cache).",
     )
-    cache_limit: int | None = _unstored(
+    cache_limit: int | None = _unstored_key(
         None, optional(size), "the most that cache_dir keeps; by default, 20GB"
     )
-    fail_fast: bool = _unstored(False, flag, "stop after the first race with a failure")
+    fail_fast: bool = _unstored_key(False, flag, "stop after the first race with a failure")
     tags: dict[str, str] = key(
         {},
         entries(r"\w+([./-]\w+)*", "Name a tag with letters, digits, _ . / and -.", scalar),
@@ -460,14 +507,14 @@ class Settings:
 class Tracking:
     """Where the runs go."""
 
-    uri: str | None = _unstored(
+    uri: str | None = _unstored_key(
         None,
         optional(text),
         "where runs go; by default, mlflow.db here",
         "`MLFLOW_TRACKING_URI` changes the default. See [stores](stores.md).",
         name="mlflow.tracking_uri",
     )
-    experiment: str | None = _unstored(
+    experiment: str | None = _unstored_key(
         None,
         optional(text),
         "MLflow's experiment; by default, duelbench",
@@ -476,7 +523,8 @@ class Tracking:
     )
 
 
-WORKLOAD_KEYS, SETUP_KEYS = keys_of(Workload), keys_of(Setup)
+WORKLOAD_KEYS = keys_of(Workload)
+SETUP_KEYS = keys_of(Setup)
 SWEEP_KEYS = (*keys_of(Settings), *keys_of(Measure), *keys_of(Tracking))
-#: All that a command or a preset can set.
+#: The keys that a command or a preset can set, by their names.
 KEYS = {key.name: key for key in (*WORKLOAD_KEYS, *SETUP_KEYS, *SWEEP_KEYS) if key.parse}

@@ -1,4 +1,7 @@
-"""Parsers of single values. Each returns the clean value, or raises what it expected."""
+"""Parsers of single values.
+
+Each returns the clean value, or raises a ``ValueError`` that says what to use instead.
+"""
 
 import codecs
 import math
@@ -12,18 +15,38 @@ from duelbench.errors import nearest
 
 Parser = Callable[[Any], Any]
 
+#: Other names that a command may use for a value, and the value that each means.
 ALIASES = {
-    "pytorch": "torch", "pt": "torch", "tensorflow": "tf", "onnxruntime": "ort", "onnx": "ort",
+    "pytorch": "torch",
+    "pt": "torch",
+    "tensorflow": "tf",
+    "onnxruntime": "ort",
+    "onnx": "ort",
     "ov": "openvino",
-    "gpu": "cuda", "torch.compile": "compile",
-    **{alias: one.name for one in PRECISIONS.values() for alias in one.aliases},
-    **{alias: one.name for one in TASKS.values() for alias in one.aliases},
-}  # fmt: skip
-_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*([kmgt]?)(i?)(b?)", re.IGNORECASE)
-_SMALLEST_SIZE = 10**6
+    "gpu": "cuda",
+    "torch.compile": "compile",
+    **{alias: precision.name for precision in PRECISIONS.values() for alias in precision.aliases},
+    **{alias: task.name for task in TASKS.values() for alias in task.aliases},
+}
+_TIME = re.compile(r"\s*(?P<number>\d*\.?\d+)\s*(?P<unit>ms|s|)\s*")
+_SIZE = re.compile(
+    r"(?P<number>\d+(?:\.\d+)?)\s*(?P<prefix>[kmgt]?)(?P<binary>i?)(?P<byte>b?)", re.IGNORECASE
+)
+_POWERS_OF_PREFIXES = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+#: A smaller size is a number whose unit was forgotten.
+_SMALLEST_SIZE_BYTES = 10**6
+_TRUE_WORDS = ("true", "yes", "on", "1")
+_FALSE_WORDS = ("false", "no", "off", "0")
+#: The most characters in the name and in the value of an entry, such as a tag or a variable.
+_LONGEST_NAME = 200
+_LONGEST_VALUE = 5000
+#: A null character, or half of a UTF-16 pair.
+_NOT_TEXT = re.compile(r"[\0\ud800-\udfff]")
 
 
 def whole(least: int, most: int = 2**63 - 1) -> Parser:
+    """Return a parser of whole numbers from ``least`` to ``most``."""
+
     def parse(value: Any) -> int:
         if isinstance(value, str) and re.fullmatch(r"\s*[0-9]+\s*", value):
             value = int(value)
@@ -40,39 +63,50 @@ def whole(least: int, most: int = 2**63 - 1) -> Parser:
     return parse
 
 
-def _number(value: Any) -> float:
+def _number_or_nan(value: Any) -> float:
+    """Return the value as a number, or else NaN, which lies in no range."""
+    if isinstance(value, bool):
+        return math.nan
     try:
-        return math.nan if isinstance(value, bool) else float(value)
+        return float(value)
     except (TypeError, ValueError):
         return math.nan
 
 
+def _ratio_or_nan(value: Any) -> float:
+    """Return 0.05 for both ``0.05`` and ``5%``, and NaN for what is no number."""
+    if isinstance(value, str) and value.strip().endswith("%"):
+        return _number_or_nan(value.strip().removesuffix("%")) / 100
+    return _number_or_nan(value)
+
+
 def seconds(value: Any) -> float:
-    if not 0 < (number := _number(value)) < math.inf:
+    """Parse a number of seconds above 0."""
+    number = _number_or_nan(value)
+    if not 0 < number < math.inf:
         raise ValueError("Use a number of seconds above 0.")
     return number
 
 
-def _ratio(value: Any) -> float:
-    is_percent = isinstance(value, str) and value.strip().endswith("%")
-    return _number(value.strip()[:-1]) / 100 if is_percent else _number(value)
-
-
 def fraction(value: Any) -> float:
-    if not 0 <= (number := _ratio(value)) < 1:
+    """Parse a ratio or a percentage from 0 to below 100%."""
+    ratio = _ratio_or_nan(value)
+    if not 0 <= ratio < 1:
         raise ValueError("Use a fraction below 1, such as 0.03, or a percentage such as 3%.")
-    return number
+    return ratio
 
 
 def growth(value: Any) -> float:
-    """Unlike a fraction, it may be 100% or more."""
-    if not 0 <= (number := _ratio(value)) < math.inf:
+    """Parse a ratio or a percentage that, unlike a fraction, may be 100% or more."""
+    ratio = _ratio_or_nan(value)
+    if not 0 <= ratio < math.inf:
         raise ValueError("Use a percentage such as 10%.")
-    return number
+    return ratio
 
 
 def share(value: Any) -> float:
-    if str(value).strip() == "100%" or _number(value) == 1:
+    """Parse a ratio or a percentage from 0 up to and including 100%."""
+    if str(value).strip() == "100%" or _number_or_nan(value) == 1:
         return 1.0
     try:
         return fraction(value)
@@ -81,69 +115,81 @@ def share(value: Any) -> float:
 
 
 def positive(value: Any) -> float:
-    if not 0 < (number := _number(value)) < math.inf:
+    """Parse a number above 0."""
+    number = _number_or_nan(value)
+    if not 0 < number < math.inf:
         raise ValueError("Use a number above 0, without a unit.")
     return number
 
 
 def milliseconds(text: str) -> float:
-    match = re.fullmatch(r"\s*(\d*\.?\d+)\s*(ms|s|)\s*", text.lower())
-    if not match or not 0 < float(match[1]) < math.inf:
+    """Parse a time such as ``50ms`` or ``1.5s`` into milliseconds, which a bare number means."""
+    match = _TIME.fullmatch(text.lower())
+    if not match or not 0 < float(match["number"]) < math.inf:
         raise ValueError("Use a time such as 50ms or 1.5s.")
-    return float(match[1]) * (1000 if match[2] == "s" else 1)
+    number = float(match["number"])
+    return number * 1000 if match["unit"] == "s" else number
 
 
 def size(value: Any) -> int:
-    """Bytes. GB is 10^9; GiB and a bare g, as in Docker and Slurm, are 2^30."""
+    """Parse a size into bytes. GB is 10^9; GiB and a bare g, as in Docker and Slurm, are 2^30."""
     match = _SIZE.fullmatch(str(value).strip())
     if match:
-        number, prefix, binary, byte = match.groups()
-        base = 1000 if byte and not binary else 1024
-        count = round(float(number) * base ** " kmgt".index(prefix.lower() or " "))
-        if count >= _SMALLEST_SIZE:
-            return int(count)
+        base = 1000 if match["byte"] and not match["binary"] else 1024
+        power = _POWERS_OF_PREFIXES[match["prefix"].lower()]
+        size_bytes = round(float(match["number"]) * base**power)
+        if size_bytes >= _SMALLEST_SIZE_BYTES:
+            return int(size_bytes)
     raise ValueError("Use a size of 1MB or more with its unit, such as 16GB, 16GiB or 16g.")
 
 
 def flag(value: Any) -> bool:
-    word = str(value).strip().lower()
-    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+    """Parse true or false, or another common word for them."""
+    written = str(value).strip().lower()
+    if written not in (*_TRUE_WORDS, *_FALSE_WORDS):
         raise ValueError("Use true or false.")
-    return word in ("true", "yes", "on", "1")
+    return written in _TRUE_WORDS
 
 
 def text(value: Any) -> str:
+    """Parse one name or path that is not blank."""
     if isinstance(value, bool | list | dict) or value is None or not str(value).strip():
         raise ValueError("Use one name or path.")
     return str(value)
 
 
 def text_encoding(value: Any) -> str:
-    """Python's own name for it, so that windows-1252 and cp1252 are one value."""
+    """Parse an encoding into Python's own name for it, so that windows-1252 is cp1252."""
     try:
-        "".encode(name := text(value).strip())  # which refuses codecs that give no text, as zip
+        name = text(value).strip()
+        "".encode(name)  # Unlike codecs.lookup, this refuses codecs that give no text, such as zip.
     except (LookupError, ValueError):
         raise ValueError("Use an encoding such as cp1252, latin-1 or shift_jis.") from None
     return codecs.lookup(name).name
 
 
 def one_or_two(value: Any) -> tuple[str, ...]:
-    names = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    """Parse one column or a pair of them. Null gives none."""
+    if value is None:
+        return ()
+    names = value if isinstance(value, list | tuple) else [value]
     if len(names) > 2:
         raise ValueError("Use one column, or a pair such as [question,context].")
     return tuple(map(text, names))
 
 
 def word(value: Any) -> str:
-    """A name that goes into labels and folder names."""
-    if not re.fullmatch(r"\w[\w.+-]*", name := text(value)):
+    """Parse a name that goes into labels and folder names."""
+    name = text(value)
+    if not re.fullmatch(r"\w[\w.+-]*", name):
         raise ValueError("Use letters, digits, dots, dashes and underscores.")
     return name
 
 
 def function(value: Any) -> str:
-    """As an entry point names one: ``package.module:function``."""
-    module, _, name = (written := text(value).strip()).partition(":")
+    """Parse a function as an entry point names one: ``package.module:function``."""
+    written = text(value).strip()
+    module, _, name = written.partition(":")
     if module.endswith(".py") or "/" in module:
         dotted = module.removesuffix(".py").strip("./").replace("/", ".")
         raise ValueError(f"Name the file as you would import it: {dotted}:{name or 'FUNCTION'}.")
@@ -153,52 +199,63 @@ def function(value: Any) -> str:
 
 
 def mapping(value: Any) -> dict[str, Any]:
+    """Parse a mapping. Its names become text, and its values stay as they are."""
     if not isinstance(value, dict):
         raise ValueError("Use a mapping of names to values.")
-    return {str(key): item for key, item in value.items()}
+    return {str(name): item for name, item in value.items()}
 
 
 def mapping_of(parser: Parser) -> Parser:
+    """Return a parser of mappings whose values ``parser`` parses."""
     return lambda value: {name: parser(item) for name, item in mapping(value).items()}
 
 
-def entries(names: str, advice: str, parser: Parser) -> Parser:
-    """A mapping whose names match a pattern. An entry that is null is left out."""
+def entries(name_pattern: str, advice: str, parser: Parser) -> Parser:
+    """Return a parser of mappings whose names match a pattern. A null entry is left out.
+
+    ``advice`` is the message for a name that does not match.
+    """
 
     def parse(value: Any) -> dict[str, Any]:
-        found = mapping({} if value is None else value)
-        if not all(re.fullmatch(names, name, re.ASCII) and len(name) <= 200 for name in found):
-            raise ValueError(advice)
-        return {name: parser(item) for name, item in found.items() if item is not None}
+        items = {} if value is None else mapping(value)
+        for name in items:
+            if len(name) > _LONGEST_NAME or not re.fullmatch(name_pattern, name, re.ASCII):
+                raise ValueError(advice)
+        return {name: parser(item) for name, item in items.items() if item is not None}
 
     return parse
 
 
 def scalar(value: Any) -> str:
-    """Any one value, as text that MLflow and a process's environment can hold."""
+    """Parse any one value into text that MLflow and a process's environment can hold."""
     if isinstance(value, list | dict):
         raise ValueError("Use one value, in quotes if it begins with a bracket.")
-    found = str(value).lower() if isinstance(value, bool) else str(value)
-    if len(found) > 5000 or not re.fullmatch(r"[^\0\ud800-\udfff]*", found):
-        raise ValueError("Use valid text of at most 5,000 characters.")
-    return found
+    written = str(value).lower() if isinstance(value, bool) else str(value)
+    if len(written) > _LONGEST_VALUE or _NOT_TEXT.search(written):
+        raise ValueError(f"Use valid text of at most {_LONGEST_VALUE:,} characters.")
+    return written
 
 
 def choice(value: Any) -> str:
+    """Parse an option's value, in any letter case."""
     return scalar(value).strip().lower()
 
 
 def choices(value: Any) -> list[str]:
+    """Parse the list of values that an option takes."""
     if not isinstance(value, list):
         raise ValueError("Use a list of the values that it takes, such as [1, 2].")
     return list(map(choice, value))
 
 
 def anything(value: Any) -> Any:
+    """Take the value as it is, for a key that is checked where it is used."""
     return value
 
 
 def one_of(*names: str) -> Parser:
+    """Return a parser of one of these names, in any letter case or by one of the ``ALIASES``."""
+
     def parse(value: Any) -> str:
         name = str(value).strip().lower()
         name = ALIASES.get(name, name)
@@ -210,16 +267,20 @@ def one_of(*names: str) -> Parser:
 
 
 def some_of(*names: str, **aliases: str) -> Parser:
-    """From ``a``, ``a,b`` or a list; in the order of ``names``."""
+    """Return a parser of ``a``, ``a,b`` or a list, which gives them in the order of ``names``."""
+    parse_name = one_of(*names)
 
     def parse(value: Any) -> tuple[str, ...]:
+        if value is None:
+            return ()
         parts = value if isinstance(value, list | tuple) else str(value).split(",")
-        words = (str(part).strip().lower() for part in (() if value is None else parts))
-        found = {one_of(*names)(aliases.get(word, word)) for word in words}
-        return tuple(name for name in names if name in found)
+        written = [str(part).strip().lower() for part in parts]
+        chosen = {parse_name(aliases.get(name, name)) for name in written}
+        return tuple(name for name in names if name in chosen)
 
     return parse
 
 
 def optional(parser: Parser) -> Parser:
+    """Return a parser that also takes null."""
     return lambda value: None if value is None else parser(value)
