@@ -1,60 +1,72 @@
-"""The rows that people put above a table's header."""
+"""The rows that people put above a table's header.
+
+In this module, ``names`` are the columns that the user has chosen by name.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 
+from duelbench.core.wording import singular_or_plural
 from duelbench.data.records import Record
 
 #: So many of a table's first rows show where its header is.
 ROWS_LOOKED_AT = 50
+#: What a column of texts is most often called.
 USUAL_NAME = "text"
 _MOST_TITLE_ROWS = 10
+_SHOWN_OF_A_TITLE = 60  # characters
 
 
-def names_among(asked: Collection[str]) -> list[str]:
+def names_among(chosen_columns: Collection[str]) -> list[str]:
     """Return the columns that the user has chosen by name, and not by number."""
-    return [column.strip() for column in asked if not column.isdecimal()]
+    return [column.strip() for column in chosen_columns if not column.isdecimal()]
 
 
 def is_header(record: Record, names: Collection[str]) -> bool:
-    """Whether it has the names that the user has given, or without any, the usual one."""
+    """Return whether the record has all these names, or without any, the usual one."""
     return set(names or [USUAL_NAME]) <= {cell.strip() for cell in record.cells}
 
 
-def rows_of_title(first: Sequence[Record], names: Collection[str]) -> int:
-    """Count the rows above the header. ``names`` are the columns that the user has named.
+def rows_of_title(first_rows: Sequence[Record], names: Collection[str]) -> int:
+    """Count the rows above the header, which is the row with those names if there is one."""
+    for index, record in enumerate(first_rows[: _MOST_TITLE_ROWS + 1]):
+        if not is_header(record, names):
+            continue
+        if names or index == 0 or _heads_sentences(record, first_rows[index + 1 :]):
+            return index
+    return _rows_that_look_like_a_title(first_rows)
 
-    The header is the row with those names. Failing that, a title is the rows that fill only
-    their first cell, above a table with several columns and no fewer rows.
-    """
-    leading = first[: _MOST_TITLE_ROWS + 1]
-    for count, record in enumerate(leading):
-        if is_header(record, names) and (names or count == 0 or _heads_sentences(first, count)):
-            return count
-    left = min((_filled(one.cells)[0] for one in first), default=0)
-    for count, record in enumerate(leading):
-        if _filled(record.cells) != [left]:
-            return count if len(first) > 2 * count else 0
+
+def _heads_sentences(header: Record, rows_below: Sequence[Record]) -> bool:
+    """Return whether the usual name stands mostly above sentences, and not in a list of words."""
+    column = [cell.strip() for cell in header.cells].index(USUAL_NAME)
+    cells = [record.cells[column] for record in rows_below if column < len(record.cells)]
+    sentences = [cell for cell in cells if " " in cell.strip()]
+    return len(sentences) > len(cells) / 2
+
+
+def _rows_that_look_like_a_title(first_rows: Sequence[Record]) -> int:
+    """Count the top rows that fill only the first column, if a wider and longer table follows."""
+    first_column = min((_filled_columns(record)[0] for record in first_rows), default=0)
+    for count, record in enumerate(first_rows[: _MOST_TITLE_ROWS + 1]):
+        if _filled_columns(record) != [first_column]:
+            rows_of_table = len(first_rows) - count
+            return count if rows_of_table > count else 0
     return 0
 
 
-def _heads_sentences(first: Sequence[Record], count: int) -> bool:
-    """Whether the usual name stands above sentences there, and so is no word in a list of words."""
-    place = [cell.strip() for cell in first[count].cells].index(USUAL_NAME)
-    cells = [cell for one in first[count + 1 :] for cell in one.cells[place : place + 1]]
-    return 2 * sum(" " in cell.strip() for cell in cells) > len(cells)
-
-
-def _filled(cells: Sequence[str]) -> list[int]:
-    return [place for place, cell in enumerate(cells) if cell.strip()]
+def _filled_columns(record: Record) -> list[int]:
+    return [column for column, cell in enumerate(record.cells) if cell.strip()]
 
 
 def below(header: Record, records: Iterator[Record]) -> Iterator[Record]:
-    return (one for one in records if one.place > header.place or one.is_empty)
+    """Return the records below the header, and every empty one, since those are counted."""
+    return (record for record in records if record.position > header.position or record.is_empty)
 
 
 def notes_on(title: Sequence[Record]) -> tuple[str, ...]:
+    """Return the note that these rows were skipped, or none if there are no such rows."""
     if not title:
         return ()
-    begins = " ".join(title[0].cells).strip()[:60]
-    rows = f"{len(title)} row{'s' * (len(title) > 1)}"
-    return (f"Skipped a title of {rows} above the header: {begins!r}.",)
+    beginning = " ".join(title[0].cells).strip()[:_SHOWN_OF_A_TITLE]
+    rows = f"{len(title)} {singular_or_plural('row', len(title))}"
+    return (f"Skipped a title of {rows} above the header: {beginning!r}.",)

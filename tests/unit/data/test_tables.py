@@ -45,7 +45,7 @@ def read(tmp_path):
         path = tmp_path / name
         if content is not None:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        rows._digest.cache_clear()  # a file may be written twice within one tick of the clock
+        rows._file_digest.cache_clear()  # a file may be written twice within one tick of the clock
         return rows.rows_of(Workload(data=str(path), data_digest=rows.digest_of(str(path)), **keys))
 
     return read
