@@ -19,9 +19,9 @@ def install(monkeypatch):
     def composed_once(presets, *overrides):
         if not _has_usual_files(presets) or any("hydra" in text for text in overrides):
             return compose(presets, *overrides)
-        composed, are_nodes_apart = _once(compose, presets, *overrides)
+        composed = _once(compose, presets, *overrides)
         composed.hydra["runtime"]["cwd"] = composed.config.hydra.runtime.cwd = os.getcwd()
-        return composed, are_nodes_apart
+        return composed
 
     def defaults_once(presets):
         return _once(defaults, presets) if _has_usual_files(presets) else defaults(presets)
@@ -31,11 +31,11 @@ def install(monkeypatch):
 
 
 def _has_usual_files(presets):
-    return presets._is_own_root and set(presets._folders) <= {PRESETS}
+    return presets._has_built_in_root and set(presets._folders) <= {PRESETS}
 
 
 def _once(method, presets, *arguments):
-    """Each caller gets a copy, which it may change."""
+    """Call the method only once for these arguments, and return a copy that may be changed."""
     key = method, tuple(presets._folders), arguments
     if key not in _pickled:
         _pickled[key] = pickle.dumps(method(presets, *arguments))

@@ -9,53 +9,78 @@ import yaml
 
 from duelbench.core.declare import Flat
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-_CHECKOUT = _PACKAGE.parents[1] / "conf"
-#: An editable install keeps a stale copy in the package, so a checkout's own folder comes first.
-BUILT_IN = _CHECKOUT if _PACKAGE.parent.name == "src" and _CHECKOUT.is_dir() else _PACKAGE / "conf"
+
+def _folder_of_presets() -> Path:
+    """Return the checkout's conf/ if this runs from a checkout, or else the package's.
+
+    An editable install has both, and its copy in the package is stale.
+    """
+    package = Path(__file__).resolve().parents[1]
+    in_checkout = package.parents[1] / "conf"
+    if package.parent.name == "src" and in_checkout.is_dir():
+        return in_checkout
+    return package / "conf"
+
+
+BUILT_IN = _folder_of_presets()
 
 
 @functools.cache
 def _models() -> dict[str, dict[str, Any]]:
+    """Return the built-in models' presets, by their names."""
     presets = (yaml.safe_load(file.read_bytes()) for file in BUILT_IN.glob("model/*.yaml"))
     return {preset["name"]: preset for preset in presets}
 
 
 def leaves_of(config: Mapping[str, Any], prefix: str = "") -> Flat:
+    """Return a nested mapping's values by their dotted names. An empty mapping is a value."""
     leaves: Flat = {}
     for name, value in config.items():
-        is_branch = isinstance(value, dict) and value
-        leaves |= leaves_of(value, f"{prefix}{name}.") if is_branch else {f"{prefix}{name}": value}
+        if isinstance(value, dict) and value:
+            leaves |= leaves_of(value, f"{prefix}{name}.")
+        else:
+            leaves[f"{prefix}{name}"] = value
     return leaves
 
 
 def other_source(flat: Flat) -> str | None:
-    """The model's source, unless it is that of the built-in of its name."""
+    """Return the model's source, or None if it is that of the built-in model of its name."""
     source: str | None = flat["model.source"]
-    return None if source == _models().get(flat["model.name"], {}).get("source") else source
+    preset = _models().get(flat["model.name"], {})
+    return None if source == preset.get("source") else source
 
 
-def changes(flat: Flat, but: Collection[str] = ()) -> Flat:
-    """How its config differs from that of the built-in of its name, if there is one."""
-    preset, config = _models().get(flat["model.name"]), flat["model.config"]
-    if not preset or not config or config == preset["config"] or "model.config" in but:
+def changes(flat: Flat, ignored: Collection[str]) -> Flat:
+    """Return the settings in which the model differs from the built-in of its name, if any.
+
+    Leave out the settings that ``ignored`` names, and all below them.
+    """
+    preset = _models().get(flat["model.name"])
+    config = flat["model.config"]
+    if not preset or not config or config == preset["config"] or "model.config" in ignored:
         return {}
-    theirs, ours = leaves_of(preset["config"]), leaves_of(config)
+    current = leaves_of(config)
+    original = leaves_of(preset["config"])
     return {
-        name: ours.get(name)
-        for name in ours | theirs
-        if ours.get(name) != theirs.get(name)
-        and not any(f"{name}.".startswith(f"{typed}.") for typed in but)
+        name: current.get(name)
+        for name in current | original
+        if current.get(name) != original.get(name) and not _lies_under(name, ignored)
     }
+
+
+def _lies_under(name: str, parents: Collection[str]) -> bool:
+    return any(name == parent or name.startswith(f"{parent}.") for parent in parents)
 
 
 def clashes(flat: Flat) -> Flat:
-    """The settings in which its config contradicts a built-in whose checkpoint it would load."""
-    ours, source = flat["model.config"], flat["model.source"]
-    return {
-        name: ours[name]
-        for preset in _models().values()
-        if source and preset["source"] == source
-        for name, value in preset["config"].items()
-        if ours.get(name, value) != value
-    }
+    """Return the settings in which the model contradicts a built-in with the same checkpoint."""
+    config = flat["model.config"]
+    source = flat["model.source"]
+    clashing = {}
+    for preset in _models().values():
+        if not source or preset["source"] != source:
+            continue
+        for name, value in preset["config"].items():
+            if name in config and config[name] != value:
+                clashing[name] = config[name]
+    return clashing

@@ -2,66 +2,122 @@
 
 import os
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from duelbench.catalog.media import AUDIO, IMAGES, TEXT
+from duelbench.catalog.tasks import Task, TaskHead
 from duelbench.core.cells import Cell
 from duelbench.core.declare import as_text
 from duelbench.core.keys import KEYS, Workload
-from duelbench.data import rows
+from duelbench.core.wording import dtypes_where, singular_or_plural, tasks_where
+from duelbench.data.rows import FEWEST_TO_CALIBRATE, SAMPLE, Rows, digest_of, medium_in, rows_of
 from duelbench.errors import BadInput
 
-_NEED_DATA = (
+_KEYS_THAT_NEED_DATA = (
     "columns", "labels", "header", "encoding", "padding", "time_rows", "judge_rows", "skip_rows",
     "prompt",
 )  # fmt: skip
-_SHOWN_CHARACTERS = 200
-_UNITS = {TEXT: "row", IMAGES: "image", AUDIO: "clip"}
+#: The terminal shows so many characters of the first row's texts, and of its label.
+_SHOWN_OF_A_TEXT = 200
+_SHOWN_OF_A_LABEL = 40
+_WORD_FOR_A_ROW = {TEXT: "row", IMAGES: "image", AUDIO: "clip"}
+_TASKS_THAT_PREDICT = tasks_where(lambda task: task.predicts)
 
 
-def located(data: str) -> tuple[str, str]:
-    """Its absolute path, and its digest."""
-    data = data if data == rows.SAMPLE else os.path.abspath(os.path.expanduser(data))
-    return data, rows.digest_of(data)
+class LocatedData(NamedTuple):
+    """The values of ``data`` and ``data_digest`` that a cell stores."""
+
+    path: str
+    digest: str
+
+
+def located(data: str) -> LocatedData:
+    """Return the data's absolute path and its digest. The built-in sample keeps its name."""
+    path = data if data == SAMPLE else os.path.abspath(os.path.expanduser(data))
+    return LocatedData(path, digest_of(path))
 
 
 def check_keys(workload: Workload) -> None:
-    if workload.data and workload.task == "train":
-        raise BadInput("task=train takes no data. Use task=predict, or leave data out.")
-    if workload.labels and workload.task != "predict":
-        raise BadInput(f"labels need task=predict. Leave them out for task={workload.task}.")
-    for name in () if workload.data else _NEED_DATA:
-        if (value := getattr(workload, name)) != KEYS[name].default:
+    """Refuse keys of the data that do not go with the task, or that have no data to apply to."""
+    task = workload.task_kind
+    if workload.data and not task.takes_data:
+        raise BadInput(
+            f"task={task.name} takes no data. Use {_TASKS_THAT_PREDICT}, or leave data out."
+        )
+    if workload.labels and not task.predicts:
+        raise BadInput(f"labels need {_TASKS_THAT_PREDICT}. Leave them out for task={task.name}.")
+    if workload.data:
+        return
+    for name in _KEYS_THAT_NEED_DATA:
+        value = getattr(workload, name)
+        if value != KEYS[name].default:
             raise BadInput(f"{name}={as_text(value)} needs data. Add data=FILE, or leave it out.")
 
 
 def check_calibration(cells: Iterable[Cell]) -> None:
-    for workload in {
-        c.workload.id: c.workload for c in cells if c.setup.precision.needs_calibration
-    }.values():
-        if workload.module:
-            continue  # on examples of other seeds
+    """Refuse a dtype that is calibrated, where the data has too few rows to do that and judge it.
+
+    A module needs no rows: it is calibrated on its own examples, with other seeds.
+    """
+    calibrated = {
+        (cell.workload.id, cell.setup.dtype): cell
+        for cell in cells
+        if cell.setup.precision.needs_calibration and not cell.workload.module
+    }
+    for cell in calibrated.values():
+        _check_rows_to_calibrate(cell.workload, cell.setup.dtype)
+
+
+def _check_rows_to_calibrate(workload: Workload, dtype: str) -> None:
+    if not workload.data:
+        without_rows = dtypes_where(
+            lambda precision: precision.is_lossy and not precision.needs_calibration
+        )
+        raise BadInput(
+            f"dtype={dtype} is calibrated on your rows, and so needs data. "
+            f"Add {_TASKS_THAT_PREDICT} data=FILE, or use {without_rows}, which needs none."
+        )
+    rows = rows_of(workload)
+    if len(rows.chosen) < FEWEST_TO_CALIBRATE:
+        raise BadInput(
+            f"data={workload.data} has {_counted(len(rows.chosen), rows.medium)}, and "
+            f"dtype={dtype} needs {FEWEST_TO_CALIBRATE} or more: some to calibrate "
+            "on, and the rest to judge it by."
+        )
+    if not rows.judged(rows.for_calibration(workload.seed)):
+        raise BadInput(
+            f"data={workload.data} repeats so few rows that none would be left to judge "
+            f"dtype={dtype} by, after its calibration. Add different ones."
+        )
+
+
+def read(cells: Iterable[Cell]) -> list[str]:
+    """Read each workload's data, and refuse what cannot be measured.
+
+    Return notes on what was read. They quote the user's rows, and so are for the terminal alone.
+    """
+    workloads = {cell.workload.id: cell.workload for cell in cells}
+    notes = []
+    for workload in workloads.values():
         if not workload.data:
-            raise BadInput(
-                "dtype=int8_static is calibrated on your rows, and so needs data. "
-                "Add task=predict data=FILE, or use dtype=int8, which needs none."
-            )
-        if (count := len((found := rows.rows_of(workload)).chosen)) < rows.FEWEST_TO_CALIBRATE:
-            raise BadInput(
-                f"data={workload.data} has {count} {_UNITS[found.medium]}{'s' * (count > 1)}, and "
-                f"dtype=int8_static needs {rows.FEWEST_TO_CALIBRATE} or more: some to calibrate "
-                "on, and the rest to judge it by."
-            )
-        if not found.judged(found.for_calibration(workload.seed)):
-            raise BadInput(
-                f"data={workload.data} repeats so few rows that none would be left to judge "
-                "dtype=int8_static by, after its calibration. Add different ones."
-            )
+            continue
+        _check_medium(workload, medium_in(workload.data))
+        rows = rows_of(workload)
+        _check_enough_rows(workload, rows)
+        notes += [_note_on(workload.data, rows), *rows.notes]
+    return list(dict.fromkeys(notes))
+
+
+def _takes_texts(task: Task) -> bool:
+    """Return whether the task runs on the user's texts. Without a head, it gets random ids."""
+    return task.takes_data and task.head is not TaskHead.NONE
 
 
 def _check_medium(workload: Workload, medium: str) -> None:
-    if medium == TEXT and workload.task == "forward":
+    if medium == TEXT and not _takes_texts(workload.task_kind):
         raise BadInput(
-            "task=forward takes no texts, only random ids. Add task=predict or task=generate."
+            f"task={workload.task} takes no texts, only random ids. "
+            f"Add {tasks_where(_takes_texts)}."
         )
     if medium != TEXT and workload.prompt is not None:
         raise BadInput(f"prompt does not apply to {medium}. Leave it out.")
@@ -69,31 +125,33 @@ def _check_medium(workload: Workload, medium: str) -> None:
         raise BadInput(f"padding={workload.padding} does not apply to images. Leave it out.")
 
 
-def read(cells: Iterable[Cell]) -> list[str]:
-    """Refuse data that cannot be measured, and say what was read, for the terminal alone."""
-    lines = []
-    for workload in {cell.workload.id: cell.workload for cell in cells}.values():
-        if not workload.data:
-            continue
-        _check_medium(workload, rows.medium_in(workload.data))
-        found = rows.rows_of(workload)
-        if workload.batch > (count := len(found.chosen)):
-            raise BadInput(
-                f"batch={workload.batch} is more than the {count:,} rows that are used of "
-                f"data={workload.data}. Use a smaller batch."
-            )
-        if not found.judged_for(workload, ()):
-            raise BadInput(
-                f"data={workload.data} has {len(found.spare(workload.seed)):,} rows to judge, and "
-                f"skip_rows={workload.skip_rows} leaves none. Skip fewer, or add rows."
-            )
-        sample = f", and drew {count:,} of them" * (count < found.total)
-        shown = " and ".join(repr(text[:_SHOWN_CHARACTERS]) for text in found.first.inputs)
-        label = "" if found.first.label is None else f", labelled {found.first.label[:40]!r}"
-        lines.append(
-            f"Read {found.total:,} {_UNITS[found.medium]}{'s' * (found.total > 1)} from "
-            f"{found.origin and f'{found.origin} of '}{os.path.basename(workload.data)}{sample}. "
-            f"The first is {shown}{label}."
+def _check_enough_rows(workload: Workload, rows: Rows) -> None:
+    if workload.batch > len(rows.chosen):
+        raise BadInput(
+            f"batch={workload.batch} is more than the {len(rows.chosen):,} rows that are used of "
+            f"data={workload.data}. Use a smaller batch."
         )
-        lines += found.notes
-    return list(dict.fromkeys(lines))
+    if not rows.judged_for(workload, calibrated=()):
+        raise BadInput(
+            f"data={workload.data} has {len(rows.spare(workload.seed)):,} rows to judge, and "
+            f"skip_rows={workload.skip_rows} leaves none. Skip fewer, or add rows."
+        )
+
+
+def _note_on(data: str, rows: Rows) -> str:
+    """Return the note that says how many rows were read from where, and shows the first."""
+    source = os.path.basename(data)
+    if rows.origin:
+        source = f"{rows.origin} of {source}"
+    summary = f"Read {_counted(rows.total, rows.medium)} from {source}"
+    if len(rows.chosen) < rows.total:
+        summary += f", and drew {len(rows.chosen):,} of them"
+
+    first = " and ".join(repr(text[:_SHOWN_OF_A_TEXT]) for text in rows.first.inputs)
+    if rows.first.label is not None:
+        first += f", labelled {rows.first.label[:_SHOWN_OF_A_LABEL]!r}"
+    return f"{summary}. The first is {first}."
+
+
+def _counted(count: int, medium: str) -> str:
+    return f"{count:,} {singular_or_plural(_WORD_FOR_A_ROW[medium], count)}"

@@ -1,4 +1,4 @@
-"""Expand axes into configs, asking for one composition per combination of groups.
+"""Expand axes into configs, asking Hydra for one composition per combination of groups.
 
 Composing every cell would take a minute for a thousand of them.
 """
@@ -6,8 +6,9 @@ Composing every cell would take a minute for a thousand of them.
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 from omegaconf import DictConfig, OmegaConf
 
@@ -28,114 +29,180 @@ _SHAPE_KEYS = ("batch", "seq_len")
 
 @dataclass(frozen=True)
 class Branch:
-    """One combination of groups, and the axes that lie over it, in written order."""
+    """The part of a grid that has one combination of groups, and so one composition."""
 
     composed: Composed
+    #: The command's axes in written order, and then those of the presets.
     axes: tuple[Axis, ...]
-    chosen: dict[str, int]  # for each group's axis, the place of its value
+    #: For each axis that is a group, the index of this branch's value.
+    chosen: dict[str, int]
 
     @property
     def groups(self) -> dict[str, str]:
-        return {a.key: a.values[self.chosen[a.key]] for a in self.axes if a.is_group}
+        """The preset that it takes from each group."""
+        return _presets_at(self.axes, self.chosen)
 
     @property
-    def places(self) -> list[Sequence[int]]:
-        return [[self.chosen[a.key]] if a.is_group else range(len(a.values)) for a in self.axes]
+    def indices(self) -> list[Sequence[int]]:
+        """For each axis, the indices of the values that this branch covers."""
+        return [
+            [self.chosen[axis.key]] if axis.is_group else range(len(axis.values))
+            for axis in self.axes
+        ]
+
+    @property
+    def size(self) -> int:
+        """The number of its configs."""
+        return math.prod(map(len, self.indices))
+
+    @property
+    def is_interpolated(self) -> bool:
+        """Whether its values are known only once each point's interpolations are resolved."""
+        return is_interpolated([self.composed.tree, *(axis.values for axis in self.axes)])
 
     @property
     def first_values(self) -> Flat:
-        return self.values_at([places[0] for places in self.places])
+        """The plain values of its first config."""
+        return self.values_at([indices[0] for indices in self.indices])
 
-    def values_at(self, places: Sequence[int]) -> Flat:
-        pairs = zip(self.axes, places, strict=True)
-        return {axis.key: axis.values[place] for axis, place in pairs if not axis.is_group}
+    def values_at(self, indices: Sequence[int]) -> Flat:
+        """Return the values of the axes that are no groups, given an index for every axis."""
+        return {
+            axis.key: axis.values[index]
+            for axis, index in zip(self.axes, indices, strict=True)
+            if not axis.is_group
+        }
 
 
-def branches(overrides: Overrides, presets: Presets) -> list[Branch]:
-    if (least := math.prod(len(axis.values) for axis in overrides.axes)) > MOST_CELLS:
-        raise too_many(least, "this grid")
-    found = list(_branch(overrides.axes, {}, overrides, presets))
-    if (size := sum(math.prod(map(len, branch.places)) for branch in found)) > MOST_CELLS:
+class _Point(NamedTuple):
+    """One point of the grid."""
+
+    #: For each of its branch's axes, the index of its value.
+    indices: tuple[int, ...]
+    branch: Branch
+    #: What its branch's presets set, or None if each point has to be resolved by itself.
+    from_presets: Flat | None
+
+
+def branches(command: Overrides, presets: Presets) -> list[Branch]:
+    """Return a branch for each combination of groups, or refuse a grid that is too large."""
+    size_without_presets = math.prod(len(axis.values) for axis in command.axes)
+    if size_without_presets > MOST_CELLS:
+        raise too_many(size_without_presets, "this grid")
+    all_branches = list(_branches_of(command.axes, {}, command, presets))
+    size = sum(branch.size for branch in all_branches)
+    if size > MOST_CELLS:
         raise too_many(size, "this grid")
-    return found
+    return all_branches
 
 
-def _branch(
-    axes: tuple[Axis, ...], chosen: dict[str, int], command: Overrides, presets: Presets
+def _branches_of(
+    axes: tuple[Axis, ...], chosen_before: dict[str, int], command: Overrides, presets: Presets
 ) -> Iterator[Branch]:
-    """A preset may sweep further groups, whose presets may sweep again."""
-    open_groups = [axis for axis in axes if axis.is_group and axis.key not in chosen]
-    for places in _combinations([len(axis.values) for axis in open_groups]):
-        now = chosen | {axis.key: place for axis, place in zip(open_groups, places, strict=True)}
-        groups = {axis.key: axis.values[now[axis.key]] for axis in axes if axis.is_group}
+    """Yield a branch for each way to choose the groups that ``chosen_before`` leaves open.
+
+    A preset may sweep further groups, whose presets may sweep again.
+    """
+    open_groups = [axis for axis in axes if axis.is_group and axis.key not in chosen_before]
+    keys_with_an_axis = {axis.key for axis in axes}
+    for indices in _combinations([len(axis.values) for axis in open_groups]):
+        chosen = dict(chosen_before)
+        for axis, index in zip(open_groups, indices, strict=True):
+            chosen[axis.key] = index
+        groups = _presets_at(axes, chosen)
         composed = presets.compose_quickly(groups, command.hydra)
-        grid = composed.grid
-        if "experiment" in groups and any(axis.key == "shape" for axis in command.axes):
-            # The experiment is merged last, but a shape on the command line has to win over it.
-            shape = presets.compose({"shape": groups["shape"]})
-            grid = {key: value for key, value in grid.items() if key not in _SHAPE_KEYS}
-            grid |= {key: shape.tree[key] for key in _SHAPE_KEYS if key not in shape.grid}
-            grid |= shape.grid
-        taken = {axis.key for axis in axes}
-        written = tuple(f"{key}={'null' if v is None else v}" for key, v in grid.items())
-        more = tuple(axis for axis in _preset_axes(written, presets) if axis.key not in taken)
-        if new_groups := [axis for axis in more if axis.is_group]:
-            yield from _branch(axes + tuple(new_groups), now, command, presets)
+
+        preset_axes = _axes_in(_grid_of_presets(composed, groups, command, presets), presets)
+        new_axes = tuple(axis for axis in preset_axes if axis.key not in keys_with_an_axis)
+        new_groups = tuple(axis for axis in new_axes if axis.is_group)
+        if new_groups:
+            yield from _branches_of(axes + new_groups, chosen, command, presets)
             continue
-        branch = Branch(composed, axes + more, now)
-        if _is_late(branch):
+        branch = Branch(composed, axes + new_axes, chosen)
+        if branch.is_interpolated:  # Hydra resolves those, and needs this very branch's config.
             branch = replace(branch, composed=presets.compose(groups, command.hydra))
         yield branch
 
 
+def _presets_at(axes: Sequence[Axis], chosen: Mapping[str, int]) -> dict[str, str]:
+    return {axis.key: axis.values[chosen[axis.key]] for axis in axes if axis.is_group}
+
+
 def _combinations(sizes: Sequence[int]) -> Iterable[tuple[int, ...]]:
-    """All of them. The first few hold every option between them, so only those need composing."""
-    diagonal = (tuple(min(n, size - 1) for size in sizes) for n in range(max(sizes, default=0)))
+    """Return every combination of indices into lists of these sizes.
+
+    The diagonal comes first. It holds every index of every list, so only it needs composing.
+    """
+    diagonal = [
+        tuple(min(index, size - 1) for size in sizes) for index in range(max(sizes, default=0))
+    ]
     return dict.fromkeys([*diagonal, *itertools.product(*map(range, sizes))])
 
 
+def _grid_of_presets(
+    composed: Composed, groups: Mapping[str, str], command: Overrides, presets: Presets
+) -> tuple[str, ...]:
+    """Return the overrides that a composition's presets sweep."""
+    grid = composed.grid
+    if "experiment" in groups and any(axis.key == "shape" for axis in command.axes):
+        # The experiment is merged last, but a shape on the command line has to win over it.
+        shape = presets.compose({"shape": groups["shape"]})
+        grid = {key: value for key, value in grid.items() if key not in _SHAPE_KEYS}
+        grid |= {key: shape.tree[key] for key in _SHAPE_KEYS if key not in shape.grid}
+        grid |= shape.grid
+    return tuple(schema.as_override(key, value) for key, value in grid.items())
+
+
 @functools.lru_cache(maxsize=8)
-def _preset_axes(written: tuple[str, ...], presets: Presets) -> tuple[Axis, ...]:
-    """Most branches have the same grid, and Hydra's parser is slow."""
-    return read_overrides(written, presets).axes
+def _axes_in(grid: tuple[str, ...], presets: Presets) -> tuple[Axis, ...]:
+    """Parse a presets' grid only once: most branches have the same, and Hydra's parser is slow."""
+    return read_overrides(grid, presets).axes
 
 
-def _is_late(branch: Branch) -> bool:
-    """Whether its values are known only once each point's interpolations are resolved."""
-    return is_interpolated([branch.composed.tree, *(axis.values for axis in branch.axes)])
+def configs(all_branches: Sequence[Branch], command: Overrides, presets: Presets) -> list[Flat]:
+    """Return the config of every point of the grid. The last axis written changes fastest."""
+    points = [point for branch in all_branches for point in _points_of(branch)]
+    points.sort(key=lambda point: point.indices)
+    return [_config_at(point, number, command, presets) for number, point in enumerate(points)]
 
 
-def configs(found: Sequence[Branch], typed: Overrides, presets: Presets) -> list[Flat]:
-    """Every point of the grid; the last axis written changes fastest."""
-    points = []
-    for branch in found:
-        model_keys.check_model_settings(branch.axes, dict(schema.flatten(branch.composed.tree)))
-        base = None if _is_late(branch) else schema.parse_tree(branch.composed.tree)
-        points += [(places, branch, base) for places in itertools.product(*branch.places)]
-    flats = []
-    for number, (places, branch, base) in enumerate(sorted(points, key=lambda point: point[0])):
-        values = branch.values_at(places)
-        if base:
-            flat = schema.assigned(base, values)
-        else:
-            set_values(branch.composed, values)
-            hydra_node.fill_in(branch.composed.config, typed, presets, number)
-            flat = schema.parse_tree(_resolved_tree(branch.composed.config))
-        is_unset = branch.composed.tree.get("seq_len", schema.UNSET_SEQ_LEN) == schema.UNSET_SEQ_LEN
-        if flat["data"] and is_unset and "seq_len" not in values:
-            flat["seq_len"] = None  # so rows are cut only at the model's own limit
-        flats.append(model_keys.with_model_renamed(flat, values))
-    return flats
+def _points_of(branch: Branch) -> list[_Point]:
+    tree = branch.composed.tree
+    model_keys.check_settings(branch.axes, dict(schema.flatten(tree)))
+    from_presets = None if branch.is_interpolated else schema.parse_tree(tree)
+    return [_Point(indices, branch, from_presets) for indices in itertools.product(*branch.indices)]
+
+
+def _config_at(point: _Point, job_number: int, command: Overrides, presets: Presets) -> Flat:
+    composed = point.branch.composed
+    values = point.branch.values_at(point.indices)
+    if point.from_presets is not None:
+        flat = schema.with_values(point.from_presets, values)
+    else:
+        set_values(composed, values)
+        hydra_node.fill_in(composed.config, command, presets, job_number)
+        flat = schema.parse_tree(_resolved_tree(composed.config))
+
+    presets_seq_len = composed.tree.get("seq_len", schema.UNSET_SEQ_LEN)
+    is_seq_len_set = "seq_len" in values or presets_seq_len != schema.UNSET_SEQ_LEN
+    if flat["data"] and not is_seq_len_set:
+        flat["seq_len"] = None  # The user's rows are then cut only at the model's own limit.
+    return model_keys.with_model_renamed(flat, values)
 
 
 def set_values(composed: Composed, values: Flat) -> None:
-    """In Hydra's own config, where interpolations can see them."""
-    flat = schema.assigned(dict(schema.flatten(composed.tree)), values)
-    for key in filter(None, map(schema.declared, values)):
-        OmegaConf.update(composed.config, key.name, flat[key.name], merge=False, force_add=True)
+    """Set these values in Hydra's own config, where interpolations can see them."""
+    flat = schema.with_values(dict(schema.flatten(composed.tree)), values)
+    for name in values:
+        key = schema.key_of(name)
+        if key:
+            OmegaConf.update(composed.config, key.name, flat[key.name], merge=False, force_add=True)
 
 
-def _resolved_tree(config: DictConfig) -> dict[str, object]:
-    """Without the hydra node, parts of which can be resolved only in a running job."""
+def _resolved_tree(config: DictConfig) -> dict[str, Any]:
+    """Resolve all but the hydra node, parts of which can be resolved only in a running job."""
     nodes = {str(name): config[name] for name in config if name != "hydra"}
-    return {k: plain(v, resolve=True) if OmegaConf.is_config(v) else v for k, v in nodes.items()}
+    return {
+        name: plain(node, resolve=True) if OmegaConf.is_config(node) else node
+        for name, node in nodes.items()
+    }

@@ -1,4 +1,4 @@
-"""Take ``seq_len`` from the configs whose inputs are images or audio."""
+"""Drop ``seq_len`` from the configs whose inputs are images or audio."""
 
 import functools
 import json
@@ -10,76 +10,113 @@ from pathlib import Path
 
 from duelbench.catalog.frameworks import BUILT_IN_PREFIX
 from duelbench.catalog.media import TEXT, medium_of
+from duelbench.config.paths import LocatedConfig
 from duelbench.core.declare import Flat
 from duelbench.core.keys import KEYS
 from duelbench.core.secrecy import HIDDEN
-from duelbench.data import rows
+from duelbench.data.rows import medium_in
 from duelbench.errors import BadInput
 from duelbench.protocol.booting import boot_command
 
-_PATIENCE_S = 20
+#: Prints the config of a checkpoint on the Hub.
+_HUB_CONFIG_MODULE = "duelbench.worker.models.hub_config"
+_HUB_TIMEOUT_S = 20
 
 
 class Lengths:
-    """Looks at each checkpoint and each folder only once."""
+    """Fits each config's ``seq_len`` to its medium, and remembers the lengths that it dropped.
+
+    It looks at each checkpoint and each folder only once.
+    """
 
     def __init__(self, secrets: Mapping[str, str]) -> None:
         self._secrets = secrets
-        self._medium_in = functools.cache(rows.medium_in)
+        self._medium_in_data = functools.cache(medium_in)
+        #: By a checkpoint's source and revision.
         self._media: dict[tuple[str, str | None], str | None] = {}
-        self._dropped: dict[str, dict[int, None]] = {}
+        #: By a model's name and its medium.
+        self._dropped_lengths: dict[tuple[str | None, str], list[int]] = {}
 
-    def applied(self, flat: Flat) -> Flat:
-        """Where the medium stays unknown, the worker checks that ``seq_len`` suits the model."""
-        medium, seq_len = self._medium(flat), flat["seq_len"]
+    def fitted(self, flat: Flat) -> Flat:
+        """Return the config without a ``seq_len`` that does not apply, or refuse a missing one.
+
+        Where the medium stays unknown, the worker checks that ``seq_len`` suits the model.
+        """
+        medium = self._medium_of(flat)
+        seq_len = flat["seq_len"]
         if medium == TEXT and not seq_len and not flat["data"]:
             raise BadInput(
                 "seq_len=null is not valid for text without data. Use a length, such as 128."
             )
-        if medium in (TEXT, None) or not seq_len:
+        if medium is None or medium == TEXT or not seq_len:
             return flat
-        name = flat["checkpoint"] or flat.get("model.name")
-        self._dropped.setdefault(f"{name}, as it does not apply to {medium}", {})[seq_len] = None
+        model = flat["checkpoint"] or flat.get("model.name")
+        self._dropped_lengths.setdefault((model, medium), []).append(seq_len)
         return flat | {"seq_len": None}
 
-    def distinct(self, configs: Sequence[tuple[Flat, int]]) -> list[tuple[Flat, int]]:
-        """Those that differed in nothing but a dropped length become one."""
-        applied = [(self.applied(flat), interpreter) for flat, interpreter in configs]
-        keyed = {(n if one[0]["seq_len"] else repr(one)): one for n, one in enumerate(applied)}
-        return list(keyed.values())
+    def all_fitted(self, configs: Sequence[LocatedConfig]) -> list[LocatedConfig]:
+        """Fit every config. Those that differed in nothing but a dropped length become one."""
+        kept = []
+        seen_without_length: set[str] = set()
+        for flat, interpreter in configs:
+            config = LocatedConfig(self.fitted(flat), interpreter)
+            if not config.flat["seq_len"]:
+                as_text = repr(config)
+                if as_text in seen_without_length:
+                    continue
+                seen_without_length.add(as_text)
+            kept.append(config)
+        return kept
 
     def notes(self) -> list[str]:
-        return [
-            f"Dropped seq_len={','.join(map(str, lengths))} for {why}."
-            for why, lengths in self._dropped.items()
-            if [*lengths] != [KEYS["seq_len"].default]
-        ]
+        """Return a note for each model whose lengths were dropped, unless that was the default."""
+        notes = []
+        for (model, medium), dropped in self._dropped_lengths.items():
+            lengths = list(dict.fromkeys(dropped))
+            if lengths != [KEYS["seq_len"].default]:
+                notes.append(
+                    f"Dropped seq_len={','.join(map(str, lengths))} for {model}, "
+                    f"as it does not apply to {medium}."
+                )
+        return notes
 
-    def _medium(self, flat: Flat) -> str | None:
+    def _medium_of(self, flat: Flat) -> str | None:
+        """Return whether the config's inputs are text, images or audio, or None if unknown."""
         if flat["module"]:
-            return None  # its inputs function may use a length, or not
+            return None  # Its inputs function may use a length, or not.
         if flat["data"]:
-            return self._medium_in(flat["data"])
+            return self._medium_in_data(flat["data"])
         if not flat.get("framework._target_", "").startswith(BUILT_IN_PREFIX):
-            return None  # another backend may feed any model from token ids
+            return None  # An outside backend may feed any model from token ids.
         if flat["model.config"] and not flat["checkpoint"]:
             return medium_of(flat["model.config"])
-        if (key := (flat["model.source"], flat["revision"])) not in self._media:
-            try:
-                self._media[key] = key[0] and medium_of(dict(json.loads(self._config(flat))))
-            except (OSError, ValueError, TypeError, subprocess.TimeoutExpired):
-                self._media[key] = None  # its worker will name the cause
-        return self._media[key]
+        checkpoint = (flat["model.source"], flat["revision"])
+        if checkpoint not in self._media:
+            self._media[checkpoint] = self._medium_of_checkpoint(flat)
+        return self._media[checkpoint]
 
-    def _config(self, flat: Flat) -> bytes:
-        if os.path.isabs(source := flat["model.source"]):
-            return Path(source, "config.json").read_bytes()
-        python, module = flat["python"] or sys.executable, "duelbench.worker.models.hub_config"
-        own = {name: value for name, value in flat["env"].items() if value != HIDDEN}
+    def _medium_of_checkpoint(self, flat: Flat) -> str | None:
+        source = flat["model.source"]
+        if not source:
+            return None
+        try:
+            if os.path.isabs(source):
+                config = Path(source, "config.json").read_bytes()
+            else:
+                config = self._config_on_the_hub(flat)
+            return medium_of(dict(json.loads(config)))
+        except (OSError, ValueError, TypeError, subprocess.TimeoutExpired):
+            return None  # Its worker will fail too, and name the cause.
+
+    def _config_on_the_hub(self, flat: Flat) -> bytes:
+        """Fetch a checkpoint's config.json as its worker would: in its Python, with its ``env``."""
+        python = flat["python"] or sys.executable
+        revision = flat["revision"] or ""
+        variables = {name: value for name, value in flat["env"].items() if value != HIDDEN}
         return subprocess.run(
-            boot_command(python, module, "main", source, flat["revision"] or ""),
-            env={**os.environ, **self._secrets, **own},
+            boot_command(python, _HUB_CONFIG_MODULE, "main", flat["model.source"], revision),
+            env={**os.environ, **self._secrets, **variables},
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_PATIENCE_S,
+            timeout=_HUB_TIMEOUT_S,
         ).stdout

@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 from pathlib import Path
+from typing import NamedTuple
 
 from duelbench.config import data_keys, module_keys, schema
 from duelbench.config.presets import Presets
@@ -17,44 +18,66 @@ from duelbench.errors import BadInput, nearest
 _HUB_ID = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*", re.ASCII)
 
 
+class LocatedConfig(NamedTuple):
+    """A config whose paths are absolute, and have been checked."""
+
+    flat: Flat
+    #: The number of its ``python`` among those that are swept, from 0.
+    interpreter: int
+
+
 class Locator:
     """Makes a config's folders and interpreters absolute, looking at each only once."""
 
     def __init__(self, presets: Presets) -> None:
         self._presets = presets
-        self._source = functools.cache(checkpoint_source)
+        self._source = functools.cache(_checkpoint_source)
         self._data = functools.cache(data_keys.located)
         self._module_dir = functools.cache(module_keys.located)
         self._interpreter = functools.cache(interpreter)
         self._backend_folder = functools.cache(presets.backend_folder)
-        self._swept: dict[str | None, int] = {}
+        #: Each value of ``python`` that has been met, with its number.
+        self._interpreter_numbers: dict[str | None, int] = {}
 
-    def located(self, flat: Flat) -> tuple[Flat, int]:
-        """Also the number of its interpreter."""
+    def located(self, flat: Flat) -> LocatedConfig:
+        """Return a copy of the config with absolute paths, and with its data's digest."""
         flat = dict(flat)
         if flat["checkpoint"]:
             flat["model.source"] = self._source(flat["checkpoint"])
         if flat["module"]:
             flat["module_dir"] = self._module_dir(flat["module_dir"])
         if flat["data"]:
-            flat["data"], digest = self._data(flat["data"])
-            flat["data_digest"] = flat["data_digest"] or digest  # one that is given must hold
+            data = self._data(flat["data"])
+            flat["data"] = data.path
+            # A digest that is given stays, so that reading refuses data that has another.
+            flat["data_digest"] = flat["data_digest"] or data.digest
         if not flat["framework.path"] and "framework._target_" in flat:
             flat["framework.path"] = self._backend_folder(flat["framework._target_"])
-        swept = flat["python"] and self._interpreter(flat["python"])
-        own = None
+
+        swept_python = self._interpreter(flat["python"]) if flat["python"] else None
+        frameworks_python = self._python_for_framework(flat)
+        if swept_python or not frameworks_python:
+            flat["python"] = swept_python
+        else:
+            flat["python"] = self._interpreter(frameworks_python)
+        number = self._interpreter_numbers.setdefault(swept_python, len(self._interpreter_numbers))
+        return LocatedConfig(flat, number)
+
+    def _python_for_framework(self, flat: Flat) -> str | None:
+        """Return what ``interpreters.*`` names for the config's framework, and check its names."""
+        chosen = None
         for name, python in flat["interpreters"].items():
-            framework, known = ALIASES.get(name.lower(), name), self._presets.options("framework")
+            framework = ALIASES.get(name.lower(), name)
+            known = self._presets.names_in("framework")
             if framework == flat.get("framework.name"):
-                own = schema.parse("python", python)
+                chosen = schema.parse("python", python)
             elif framework not in known:
                 raise BadInput(f"interpreters.{name}: no such framework. {nearest(name, known)}")
-        flat["python"] = swept or (own and self._interpreter(own))
-        return flat, self._swept.setdefault(swept, len(self._swept))
+        return chosen
 
 
-def checkpoint_source(checkpoint: str) -> str:
-    """An absolute folder, or else a Hub id."""
+def _checkpoint_source(checkpoint: str) -> str:
+    """Return the absolute path of a checkpoint's folder, or else its Hub id."""
     folder = Path(os.path.expanduser(checkpoint))
     if not os.path.exists(folder):
         if _HUB_ID.fullmatch(checkpoint):
@@ -63,22 +86,7 @@ def checkpoint_source(checkpoint: str) -> str:
             f"checkpoint={checkpoint} is neither a folder nor a Hub id. "
             "Give a folder written by save_pretrained, or an id such as org/name."
         )
-    try:
-        if not (folder / "config.json").exists():
-            names = [folder.name] if folder.is_file() else _names_in(folder)
-            if holds := what_it_holds(names):
-                raise BadInput(f"checkpoint={checkpoint} {holds}.")
-        if is_lfs_pointer(folder / "config.json"):
-            raise BadInput(f"checkpoint={checkpoint} holds Git LFS pointers. Run: git lfs pull")
-        config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
-        has_type = "model_type" in config or "pretrained_cfg" in config  # the second is timm's
-        problem = "" if has_type else "its config.json has no model_type"
-    except PermissionError as error:
-        problem = f"{error.filename} may not be read"
-    except OSError:
-        problem = "it is not a folder with a config.json"
-    except (ValueError, TypeError) as error:
-        problem = f"its config.json is not plain UTF-8 JSON ({error})"
+    problem = _why_no_model(checkpoint, folder)
     if problem:
         raise BadInput(
             f"checkpoint={checkpoint} is no model: {problem}. "
@@ -87,18 +95,53 @@ def checkpoint_source(checkpoint: str) -> str:
     return os.path.abspath(folder)
 
 
+def _why_no_model(checkpoint: str, folder: Path) -> str | None:
+    """Return why the folder has no model's config, or None if it has one."""
+    try:
+        _refuse_known_mistakes(checkpoint, folder)
+        config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
+        if "model_type" in config or "pretrained_cfg" in config:  # The second is timm's.
+            return None
+        return "its config.json has no model_type"
+    except PermissionError as error:
+        return f"{error.filename} may not be read"
+    except OSError:
+        return "it is not a folder with a config.json"
+    except (ValueError, TypeError) as error:
+        return f"its config.json is not plain UTF-8 JSON ({error})"
+
+
+def _refuse_known_mistakes(checkpoint: str, folder: Path) -> None:
+    """Refuse what people take for a checkpoint, each with a cure of its own."""
+    config_file = folder / "config.json"
+    if not config_file.exists():
+        diagnosis = what_it_holds(_names_in(folder))
+        if diagnosis:
+            raise BadInput(f"checkpoint={checkpoint} {diagnosis}.")
+    if is_lfs_pointer(config_file):
+        raise BadInput(f"checkpoint={checkpoint} holds Git LFS pointers. Run: git lfs pull")
+
+
 def _names_in(folder: Path) -> list[str]:
+    """Return the names in a folder and its subfolders' configs, or a single file's own name."""
+    if folder.is_file():
+        return [folder.name]
     paths = (*folder.iterdir(), *folder.glob("*/config.json"))
     return [str(path.relative_to(folder)) for path in paths]
 
 
 def interpreter(python: str) -> str:
-    """An absolute path. Links are kept, since a virtual environment's python is one."""
+    """Return the absolute path of a Python, given its path, its name or its environment's folder.
+
+    Links are kept, since a virtual environment's python is one.
+    """
     path = os.path.expanduser(python)
-    found = shutil.which(os.path.join(path, "bin", "python") if os.path.isdir(path) else path)
-    if found is None:
+    if os.path.isdir(path):
+        path = os.path.join(path, "bin", "python")
+    program = shutil.which(path)
+    if program is None:
         raise BadInput(
             f"python={python} is no program. Give an environment's interpreter, "
             "such as .venv/bin/python."
         )
-    return os.path.abspath(found)
+    return os.path.abspath(program)

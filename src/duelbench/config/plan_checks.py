@@ -11,53 +11,71 @@ from duelbench.core.keys import Measure, Tracking
 from duelbench.core.records import is_own_name
 from duelbench.errors import BadInput
 
+#: These keys of ``measure`` decide when timing stops, which ``until=verdict`` does in their place.
+_KEYS_THAT_STOP_TIMING = ("samples", "precision", "processes")
+
 
 def checked_plan(cells: Sequence[Cell], flat: Flat, secrets: Collection[str]) -> Plan:
-    """``flat`` gives the settings of the whole sweep."""
+    """Return the plan of these cells, with their commits pinned and each baseline first.
+
+    ``flat`` gives the settings of the whole sweep. ``secrets`` are the names of the secret
+    variables whose values were given.
+    """
     settings = schema.settings_of(flat)
     _check_until(settings.measure)
     check_variables(cells, secrets)
     _check_tags(settings.tags, cells)
     data_keys.check_calibration(cells)
-    cells = module_keys.pinned(cells)
-    cells = [
-        c if c.across == settings.across else replace(c, across=settings.across) for c in cells
-    ]
+    cells = [_with_across(cell, settings.across) for cell in module_keys.pinned(cells)]
     _check_labels(cells)
     return Plan(baseline.ordered(cells, settings.baseline), settings, build(Tracking, flat))
 
 
+def _with_across(cell: Cell, across: tuple[str, ...]) -> Cell:
+    """Return the cell with the sweep's ``across``. A re-run's cells may each bring another."""
+    return cell if cell.across == across else replace(cell, across=across)
+
+
 def _check_until(measure: Measure) -> None:
-    """The keys that would decide when timing stops, in its place."""
+    """Refuse the keys that do not go with the value of ``measure.until``."""
     if measure.until != "verdict":
         if measure.threshold is not None:
             raise BadInput("measure.threshold needs measure.until=verdict. Add it, or set null.")
         return
-    usual = Measure()
-    for name in ("samples", "precision", "processes"):
-        if (value := getattr(measure, name)) != (default := getattr(usual, name)):
+    defaults = Measure()
+    for name in _KEYS_THAT_STOP_TIMING:
+        value = getattr(measure, name)
+        default = getattr(defaults, name)
+        if value != default:
+            reset = schema.as_override(f"measure.{name}", default)
             raise BadInput(
-                f"measure.until=verdict decides by itself how long to time, so it does not go with "
-                f"measure.{name}={value}. Use measure.until=precision, or "
-                f"measure.{name}={'null' if default is None else default}."
+                "measure.until=verdict decides by itself how long to time, so it does not go with "
+                f"measure.{name}={value}. Use measure.until=precision, or {reset}."
             )
 
 
 def _check_tags(tags: Collection[str], cells: Sequence[Cell]) -> None:
-    taken = [(name, "duelbench") for name in tags if is_own_name(name)]
-    taken += [
-        (name, f"framework={cell.setup.framework}")
-        for cell in cells
-        for name in cell.setup.offered_options
-        if name in tags
-    ]
-    for name, owner in taken:
-        raise BadInput(f"mlflow.tags.{name}: {owner} logs {name} itself. Choose another name.")
+    """Refuse a tag of the user's whose name duelbench logs, or a backend for one of its options."""
+    for name in tags:
+        if is_own_name(name):
+            raise _tag_is_taken(name, "duelbench")
+    for cell in cells:
+        for name in cell.setup.offered_options:
+            if name in tags:
+                raise _tag_is_taken(name, f"framework={cell.setup.framework}")
+
+
+def _tag_is_taken(name: str, owner: str) -> BadInput:
+    return BadInput(f"mlflow.tags.{name}: {owner} logs {name} itself. Choose another name.")
 
 
 def _check_labels(cells: Sequence[Cell]) -> None:
-    """A label names a worker and a folder, which may ignore letter case."""
-    seen: dict[tuple[str, str], Cell] = {}
+    """Refuse two cells of a race with one label.
+
+    A label names a worker and a folder, and a folder's name may ignore letter case.
+    """
+    first_with_label: dict[tuple[str, str], Cell] = {}
     for cell in cells:
-        if seen.setdefault((cell.race_id, cell.label.lower()), cell) is not cell:
+        first = first_with_label.setdefault((cell.race_id, cell.label.lower()), cell)
+        if first is not cell:
             raise BadInput(f"two cells of a race are both {cell.label}. Give each its own name.")

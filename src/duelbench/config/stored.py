@@ -1,7 +1,7 @@
 """A cell's stored config: writing it, and reading one that anybody may have written."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,55 +16,65 @@ from duelbench.core.parsers import optional, text, whole
 from duelbench.core.repository import is_hash
 from duelbench.errors import BadInput
 
+#: Every format has these keys. A newer key is stored only where it is not at its default.
 _ALWAYS_STORED = {name for name, key in KEYS.items() if key.is_released and key.is_stored}
 
 
 def dump_cell(cell: Cell, settings: Settings) -> dict[str, Any]:
-    """Resolved, so that it is read back without any preset."""
-    place: dict[str, Any] = {
+    """Return a cell's config to store. It is resolved, so that it is read back without any preset.
+
+    Its node ``cell`` holds what planning has derived, and what no command can set.
+    """
+    derived: dict[str, Any] = {
         "position": cell.position,
         "interpreter": cell.setup.interpreter,
         "rerun_of": cell.rerun_of,
     }
-    keys = values_of(cell.setup, cell.workload, settings, settings.measure)
-    flat = {key.name: value for key, value in keys if key.parse and key.is_stored}
     if cell.workload.other_source:
-        place["source_in_id"] = cell.workload.other_source
+        derived["source_in_id"] = cell.workload.other_source
     if cell.setup.git_commit:
-        place["git_commit"] = cell.setup.git_commit
-    return {"format": FORMAT, "cell": place, **schema.nested(flat)}
+        derived["git_commit"] = cell.setup.git_commit
+    values = values_of(cell.setup, cell.workload, settings, settings.measure)
+    flat = {key.name: value for key, value in values if key.parse and key.is_stored}
+    return {"format": FORMAT, "cell": derived, **schema.nested(flat)}
 
 
 def load_flat(document: Any) -> Flat:
-    """Values are taken as they stand: nothing is interpolated, imported or looked up."""
+    """Return a stored config's parsed values. Nothing is interpolated, imported or looked up."""
     check_format(document)
     tree = {name: node for name, node in document.items() if name not in ("format", "cell")}
-    if lacking := _ALWAYS_STORED - dict(schema.flatten(tree)).keys():
+    lacking = _ALWAYS_STORED - dict(schema.flatten(tree)).keys()
+    if lacking:
         raise ValueError(f"it lacks {min(lacking)}")
     return schema.parse_tree(tree)
 
 
 def interpreter_in(document: Any) -> int:
+    """Return the number of a stored cell's ``python`` among those that its sweep had."""
     return int(whole(0)(document["cell"]["interpreter"]))
 
 
 def load_cell(document: Any) -> Cell:
+    """Return the cell of a stored config, with the id that it had when it was stored."""
     cell = cell_of(load_flat(document), interpreter_in(document))
     if cell is None:
         raise ValueError("its framework has no such accelerator")
-    place = document["cell"]
+    derived = document["cell"]
+
     # Its results lie under the id that it had then, and before format 3 that held no source.
-    if (source := optional(text)(place.get("source_in_id"))) != cell.workload.other_source:
-        cell = replace(cell, workload=replace(cell.workload, other_source=source))
+    source_in_id = optional(text)(derived.get("source_in_id"))
+    if source_in_id != cell.workload.other_source:
+        cell = replace(cell, workload=replace(cell.workload, other_source=source_in_id))
     if cell.setup.git_ref not in (None, WORKING_TREE):
-        if not is_hash(commit := place["git_commit"]):
+        commit = derived["git_commit"]
+        if not is_hash(commit):
             raise ValueError("its git_commit is no commit")
         cell = replace(cell, setup=replace(cell.setup, git_commit=commit))
-    return replace(cell, position=int(place["position"]), rerun_of=place["rerun_of"])
+    return replace(cell, position=int(derived["position"]), rerun_of=derived["rerun_of"])
 
 
 def load_run(run_id: str, document: Any) -> tuple[Cell, Flat]:
-    """From the config.yaml of a run that a user has named."""
+    """Return the cell and the values in the config.yaml of a run that the user has named."""
     try:
         flat = load_flat(document)
         return load_cell(document), flat
@@ -80,30 +90,47 @@ def require_consent(
     ``chosen`` is what the user has just typed: interpreters, and the names of keys.
     ``also`` is code that something beside the cells has chosen.
     """
-    refused = dict.fromkeys(also)
+    choices = list(also)
     for cell in cells:
-        setup, workload, python = cell.setup, cell.workload, cell.setup.python
-        is_foreign = setup.backend_path or not setup.backend.startswith(BUILT_IN_PREFIX)
-        if is_foreign and "framework" not in chosen:
-            where = f" from {setup.backend_path}" if setup.backend_path else ""
-            refused[f"framework: import {setup.backend}{where}"] = None
-        for key in (key for key, _ in values_of(workload, setup) if key.needs_trust):
-            params = params_under((key,), params_of(workload, setup)).items()
-            refused |= {f"{n}: {v!r}": None for n, v in params if {n, key.name}.isdisjoint(chosen)}
-        if python and not (python in chosen and os.path.isabs(python)):
-            refused[f"python: start {python}"] = None
-        runs_code = workload.trust_remote_code or _names_code(workload.config)
-        if runs_code and "trust_remote_code" not in chosen:
-            refused[f"trust_remote_code: run the code that {workload.model} names"] = None
-    if refused:
-        listed = "".join(f"\n  {choice}" for choice in refused)
+        choices += _choices_of_code(cell, chosen)
+    if choices:
+        listing = "".join(f"\n  {choice}" for choice in dict.fromkeys(choices))
         raise BadInput(
-            f"the stored config chooses code to run:{listed}\nIf you trust it, add --trust."
+            f"the stored config chooses code to run:{listing}\nIf you trust it, add --trust."
         )
 
 
+def _choices_of_code(cell: Cell, chosen: Collection[str]) -> Iterator[str]:
+    """Yield a line for each way in which the cell chooses code that the user has not just typed."""
+    setup = cell.setup
+    workload = cell.workload
+    if "framework" not in chosen:
+        if setup.backend_path:
+            yield f"framework: import {setup.backend} from {setup.backend_path}"
+        elif not setup.backend.startswith(BUILT_IN_PREFIX):
+            yield f"framework: import {setup.backend}"
+
+    for key, _ in values_of(workload, setup):
+        if not key.needs_trust or key.name in chosen:
+            continue
+        for name, value in params_under((key,), params_of(workload, setup)).items():
+            if name not in chosen:
+                yield f"{name}: {value!r}"
+
+    # A typed Python is an absolute path. Any other that is in ``chosen`` is only a key's name.
+    if setup.python and not (setup.python in chosen and os.path.isabs(setup.python)):
+        yield f"python: start {setup.python}"
+
+    runs_models_code = workload.trust_remote_code or _names_code(workload.config)
+    if runs_models_code and "trust_remote_code" not in chosen:
+        yield f"trust_remote_code: run the code that {workload.model} names"
+
+
 def _names_code(value: Any, key: str = "") -> bool:
-    """transformers fetches and runs a kernel that a model's config names as "org/name"."""
+    """Return whether a model's config names code, at any depth.
+
+    That is an ``auto_map``, or a kernel named as "org/name", which transformers fetches and runs.
+    """
     if isinstance(value, dict):
         return any(_names_code(item, f"{key}.{name}") for name, item in value.items())
     return "auto_map" in key or ("implementation" in key and "/" in str(value))

@@ -1,7 +1,7 @@
 """``env.*``: keep secrets out of the cells, and refuse what fights with ``threads``."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from duelbench.core.abilities import THREAD_COUNTS
 from duelbench.core.cells import Cell
@@ -11,6 +11,7 @@ from duelbench.errors import BadInput
 
 
 def unsweepable_secret(key: str) -> BadInput:
+    """Return the refusal of a secret that was given several values."""
     return BadInput(
         f"{key} is a secret, which is stored by name only and cannot be swept. "
         "Give one value; put quotes around one that contains a comma."
@@ -18,20 +19,29 @@ def unsweepable_secret(key: str) -> BadInput:
 
 
 def without_secrets(flats: Sequence[Flat]) -> tuple[list[Flat], dict[str, str]]:
-    """The configs with ``***`` for each secret, and the values that were given for them."""
+    """Return the configs with ``***`` for each secret, and the values that were given for those."""
     cleaned: list[Flat] = []
     secrets: dict[str, str] = {}
     for flat in flats:
-        own = {name: value for name, value in flat["env"].items() if is_secret(name, value)}
-        for name, value in own.items():
-            if value != HIDDEN and secrets.setdefault(name, value) != value:
+        hidden = {}
+        for name, value in flat["env"].items():
+            if value == HIDDEN or not is_secret(name, value):
+                continue
+            if name in secrets and secrets[name] != value:
                 raise unsweepable_secret(f"env.{name}")
-        cleaned.append(flat | {"env": flat["env"] | dict.fromkeys(own, HIDDEN)} if own else flat)
+            secrets[name] = value
+            hidden[name] = HIDDEN
+        cleaned.append(flat | {"env": flat["env"] | hidden} if hidden else flat)
     return cleaned, secrets
 
 
-def check_variables(cells: Iterable[Cell], secrets: Iterable[str] = ()) -> None:
-    for setup in (cell.setup for cell in cells):
+def check_variables(cells: Iterable[Cell], secrets: Collection[str] = ()) -> None:
+    """Refuse a secret that has no value, and a thread count that ``threads`` would overrule.
+
+    ``secrets`` are the names of those whose values were given. Others come from the environment.
+    """
+    for cell in cells:
+        setup = cell.setup
         for name, value in setup.env.items():
             if value == HIDDEN and name not in secrets and name not in os.environ:
                 raise BadInput(

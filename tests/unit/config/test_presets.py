@@ -154,6 +154,11 @@ def test_a_typed_sweeper_grid_sweeps(typed):
     assert [c.workload.shape for c in plan_sweep([typed, "seq_len=8"]).plan.cells] == ["1x8", "2x8"]
 
 
+def test_quoted_values_in_a_typed_sweeper_grid_are_swept_as_they_are():
+    cells = plan_sweep(["+hydra.sweeper.params.env.A='a b','c,d'"]).plan.cells
+    assert [cell.setup.env for cell in cells] == [{"A": "a b"}, {"A": "c,d"}]
+
+
 @pytest.mark.parametrize("digits", [400, 5000])
 @pytest.mark.parametrize(
     "typed",
