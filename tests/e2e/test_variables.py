@@ -1,5 +1,6 @@
 """``env.*`` and ``mlflow.tags.*``."""
 
+import json
 import os
 import re
 import shutil
@@ -155,6 +156,32 @@ def test_tags_are_on_every_run_and_all_of_our_own_are_refused(here):
         assert (run.data.tags["pr"], run.data.tags["team/note"]) == ("0123", "l'été")
         names = {*run.data.tags, *run.data.params, *run.data.metrics}
         assert {name for name in names if not is_own_name(name)} == {"pr", "team/note"}
+
+
+@pytest.mark.slow
+def test_a_stored_tag_whose_name_is_now_reserved_stays_and_a_rerun_says_what_to_type(
+    here, monkeypatch
+):
+    tags = {"module": "mine", "xla_clusters": "7", "git_commit": "abc", "pr": "1"}
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr("duelbench.config.plan_checks.is_own_name", lambda name: False)
+        here(*scripted("batch=1,2", *(f"mlflow.tags.{n}={v}" for n, v in tags.items())))
+    (folder,) = here.sweeps()
+    shutil.rmtree(here.results()[-1].parents[1])
+    here("resume", "--trust")
+    assert len(here.results()) == 2
+    assert all(tags.items() <= run.data.tags.items() for run in here.runs())
+    for source in ([folder], ["--filter", "tags.module = 'mine'"]):
+        rows = json.loads(here("report", *source, "--format=json").out)
+        assert {(row["module"], row["xla_clusters"]) for row in rows} == {("mine", "7")}
+        assert "scripted-eager" in here("report", *source).out
+
+    rerun = "rerun", here.runs()[0].info.run_id, "--trust"
+    advised = here(*rerun, code=2).text.partition("add: ")[2].split()
+    assert "Choose another name" in here(*rerun, *advised, "mlflow.tags.head=a", code=2).text
+    here(*rerun, *advised)
+    repeated = here.runs()[-1].data.tags
+    assert repeated["rerun_of"] == rerun[1] and repeated.keys() & tags.keys() == {"pr"}
 
 
 @pytest.mark.slow

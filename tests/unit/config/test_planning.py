@@ -3,9 +3,11 @@
 import codecs
 import json
 import sys
+from dataclasses import replace
 
 import pytest
 
+from duelbench.catalog.tasks import GENERATE, TASKS
 from duelbench.config import stored
 from duelbench.config.planning import plan_sweep
 from duelbench.core.cells import heats_of
@@ -124,6 +126,18 @@ def test_the_studys_grid(experiment, device, xla):
     assert {cell.setup.device for cell in planned.cells} == {device}
     assert {cell.setup.mode for cell in planned.cells} == {"eager", "torchscript", "graph", xla}
     assert planned.settings.measure.samples == 30
+
+
+@pytest.mark.parametrize("name", ["xla_clusters", "module", "git_commit"])
+def test_a_tag_of_one_mode_or_of_modules_is_refused_in_any_sweep(name):
+    with pytest.raises(BadInput, match=f"logs {name} itself. Choose another name"):
+        plan(f"mlflow.tags.{name}=mine")
+
+
+def test_a_refusal_offers_the_tasks_that_the_catalog_declares(monkeypatch):
+    monkeypatch.setitem(TASKS, "translate", replace(GENERATE, name="translate"))
+    with pytest.raises(BadInput, match="Add task=predict, task=generate or task=translate"):
+        plan("data=sample")
 
 
 @pytest.mark.slow
