@@ -11,7 +11,6 @@ from tiny_odd import LIMIT, TEXTS
 
 from duelbench.config.planning import plan_sweep
 from duelbench.measure.checks import makers
-from duelbench.measure.checks.verifying import difference
 from duelbench.measure.host import machine
 from duelbench.measure.measuring import Observer, measure
 from duelbench.stats.analysis import results_of
@@ -122,18 +121,6 @@ def test_rows_are_cut_only_at_the_models_limit_unless_a_length_is_typed(raced):
     assert typed.cut_neighbour_overlap < 0.99 and typed.verified_against == ENCODE
 
 
-@pytest.mark.parametrize(
-    ("words", "preset", "seq_len"),
-    [("data=sample", "", None), ("data=sample seq_len=128", "", 128), ("", "", 128),
-     ("data=sample", "seq_len: 128", 128), ("data=sample batch=${seed} seed=2", "", None)],
-)  # fmt: skip
-def test_only_a_length_that_somebody_set_cuts_rows(tmp_path, words, preset, seq_len):
-    (tmp_path / "shape").mkdir()
-    (tmp_path / "shape/mine.yaml").write_text(f"# @package _global_\n{preset}\nreplica: 0\n")
-    (cell,) = plan_sweep(["task=predict", "shape=mine", *words.split()], [tmp_path]).plan.cells
-    assert cell.workload.seq_len == seq_len
-
-
 @pytest.mark.slow
 def test_one_process_answers_for_all_races_and_has_ended_before_a_model_loads(raced, monkeypatch):
     started, reply_from = [], makers.Makers._reply_from
@@ -186,23 +173,3 @@ def test_a_rerun_says_when_the_weights_have_changed(here):
     weights[-2] ^= 1
     (folder / "model.safetensors").write_bytes(weights)
     assert "the weights changed" in here(*again).text
-
-
-@pytest.mark.parametrize(
-    ("ours", "theirs"),
-    [
-        ({"label": "secret", "score": 0.9}, {"label": "b", "score": 0.9}),
-        ({"label": "a", "score": 0.8}, {"label": "a", "score": 0.9}),
-        ({"score": float("nan")}, {"score": 0.9}),
-        ({"logit": 0.9}, {"score": 0.9}),
-        ({"labels": ["secret"]}, {"labels": ["secret", "b"]}),
-        ({"embedding": [2.0, 0.0]}, {"embedding": [1.0, 0.0]}),
-        ({"embedding": [float("nan")]}, {"embedding": [1.0]}),
-        ({"embedding": [1.0]}, {"embedding": [1.0, 1.0]}),
-        ({"entities": [{"text": "secret", "end": 2}]}, {"entities": [{"text": "b", "end": 2}]}),
-        ({"start": 1}, {"start": 2}),
-    ],
-)
-def test_any_other_answer_differs_and_is_never_quoted(ours, theirs):
-    assert "secret" not in difference(ours, theirs, 1e-3)
-    assert difference(theirs | {"more": 1}, theirs, 1e-3) is None

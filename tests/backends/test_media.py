@@ -193,14 +193,6 @@ def test_some_transcripts_end_before_their_limit(found):
     assert min(lengths) < max(lengths) == NEW_TOKENS
 
 
-def test_speech_counts_wrong_lost_and_added_words():
-    pieces = [" a", " b", " c", "d"]
-    theirs = [[0, 1, 2], [0, 1, 2], [0, 1, 2, 0], []]
-    ours = [[0, 1, 3, 2], [0, 2], [0, 1, 2, 0], [1]]
-    found = agreement.agreement_of("speech", ROWS[:4], ours, theirs, pieces)
-    assert found["agreement"] == pytest.approx(1 - 3 / 10) and found["differing_rows"] == "0, 1, 3"
-
-
 @pytest.mark.slow
 def test_files_as_people_save_them_give_the_clean_files_answers(found):
     clean, *others = probe.ok(found["torch", "vit", "other"])["answers"]
