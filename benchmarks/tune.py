@@ -25,7 +25,7 @@ from duelbench.core.cells import Cell
 from duelbench.core.decision import Decision
 from duelbench.core.keys import Measure, Settings
 from duelbench.core.results import Estimate
-from duelbench.data.rows import rows_of
+from duelbench.data.drawing import rows_of
 from duelbench.measure import stopping, turns
 from duelbench.measure.feeding import feed_for
 from duelbench.measure.host import machine

@@ -10,7 +10,9 @@ from duelbench.core.cells import Cell
 from duelbench.core.declare import as_text
 from duelbench.core.keys import KEYS, Workload
 from duelbench.core.wording import dtypes_where, singular_or_plural, tasks_where
-from duelbench.data.rows import FEWEST_TO_CALIBRATE, SAMPLE, Rows, digest_of, medium_in, rows_of
+from duelbench.data.drawing import rows_of
+from duelbench.data.rows import FEWEST_TO_CALIBRATE, Rows
+from duelbench.data.source import SAMPLE, digest_of, medium_in
 from duelbench.errors import BadInput
 
 _KEYS_THAT_NEED_DATA = (

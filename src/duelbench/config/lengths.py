@@ -14,7 +14,7 @@ from duelbench.config.paths import LocatedConfig
 from duelbench.core.declare import Flat
 from duelbench.core.keys import KEYS
 from duelbench.core.secrecy import HIDDEN
-from duelbench.data.rows import medium_in
+from duelbench.data.source import medium_in
 from duelbench.errors import BadInput
 from duelbench.protocol.booting import boot_command
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from duelbench.catalog.media import AUDIO, IMAGES, TEXT
 from duelbench.core.keys import Workload
-from duelbench.data import rows
+from duelbench.data.drawing import rows_of
 from duelbench.data.rows import Row
+from duelbench.data.source import SAMPLE, digest_of
 from duelbench.errors import BadInput
 from duelbench.measure.feeding import SAMPLED_FILES, inputs_of, sample_of
 
@@ -43,7 +44,7 @@ def trial_for(workload: Workload, medium: str, has_pairs: bool, folder: Path) ->
     trial_workload = replace(
         workload,
         # The rows are given, so this only tells the medium.
-        data=rows.SAMPLE if medium == TEXT else None,
+        data=SAMPLE if medium == TEXT else None,
         # Without data, it was the length of random ids, and no limit that the user chose.
         seq_len=workload.seq_len if workload.data else None,
     )
@@ -59,7 +60,7 @@ def _sample_of_data(workload: Workload) -> list[Row]:
     if not workload.data:
         return []
     try:
-        data = rows.rows_of(workload)
+        data = rows_of(workload)
         sample = [data.chosen[index] for index in sample_of(data)]
         return [row._replace(inputs=inputs_of(row, data.medium, workload)) for row in sample]
     except BadInput:
@@ -68,7 +69,7 @@ def _sample_of_data(workload: Workload) -> list[Row]:
 
 def _made_up_rows(medium: str, has_pairs: bool, folder: Path) -> list[Row]:
     if medium == TEXT:
-        built_in = Workload(data=rows.SAMPLE, data_digest=rows.digest_of(rows.SAMPLE))
+        built_in = Workload(data=SAMPLE, data_digest=digest_of(SAMPLE))
         question = ["What is it about?"] if has_pairs else []
         return [_row(*question, *review.inputs) for review in _sample_of_data(built_in)]
     seeds = range(SAMPLED_FILES)

@@ -2,7 +2,7 @@
 
 from duelbench.catalog.heads import SPEECH
 from duelbench.core.cells import Cell, twin_of
-from duelbench.data.rows import is_on_texts
+from duelbench.data.source import is_on_texts
 from duelbench.measure.checks import agreement, outputs, verifying
 from duelbench.measure.checks.distances import Packed
 from duelbench.measure.race_set import RaceSet

@@ -12,7 +12,8 @@ from duelbench.catalog.media import TEXT
 from duelbench.core.cells import Cell, Race
 from duelbench.core.inputs import InputFiles, random_ids
 from duelbench.core.keys import Workload
-from duelbench.data.rows import Row, Rows, rows_of
+from duelbench.data.drawing import rows_of
+from duelbench.data.rows import Row, Rows
 from duelbench.errors import BadInput, StoreError
 from duelbench.measure.checks import agreement, screening
 from duelbench.measure.workers.pool import Pool

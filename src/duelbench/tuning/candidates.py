@@ -11,7 +11,7 @@ from duelbench.core.abilities import declaration_of, is_exact
 from duelbench.core.cells import Cell, grouped
 from duelbench.core.decision import Wishes
 from duelbench.core.keys import Setup, Workload
-from duelbench.data.rows import is_on_texts
+from duelbench.data.source import is_on_texts
 from duelbench.measure.host import machine
 from duelbench.measure.workers.environment import threads_of
 from duelbench.tuning.space import Space

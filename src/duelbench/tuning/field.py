@@ -13,6 +13,7 @@ from duelbench.core.cells import Cell, grouped
 from duelbench.core.decision import USUAL_MIN_NEIGHBOURS, Wishes
 from duelbench.core.keys import Setup, Workload
 from duelbench.data import rows as data
+from duelbench.data.drawing import MOST_FILES, MOST_ROWS, rows_of
 from duelbench.deploy.handing import require_makers
 from duelbench.errors import BadInput, DuelbenchError
 from duelbench.measure.checks import verifying
@@ -87,7 +88,7 @@ def field_of(space: Space, wishes: Wishes, pool: Pool) -> Field:
 
 def _field_of(space: Space, wishes: Wishes, pool: Pool) -> Field:
     workload, seed = space.workload, space.workload.seed
-    found = data.rows_of(workload) if workload.data else None
+    found = rows_of(workload) if workload.data else None
     total, spare = (len(found.chosen), len(found.spare(seed))) if found else (0, 0)
     setups, emulated = candidates.setups_in(space, wishes)
     plain = Cell(workload, space.baseline)
@@ -199,7 +200,7 @@ def _shortage(space: Space, wishes: Wishes, medium: str, rows: tuple[int, int, i
 
     if total >= data.FEWEST_TO_CALIBRATE and is_enough(spare):
         return ""
-    most, unit = (data.MOST_ROWS, "rows") if medium == TEXT else (data.MOST_FILES, "files")
+    most, unit = (MOST_ROWS, "rows") if medium == TEXT else (MOST_FILES, "files")
     counts = itertools.takewhile(most.__ge__, itertools.count(data.FEWEST_TO_CALIBRATE))
     enough = next((n for n in counts if is_enough(n - data.calibrated_of(n))), None)
     if enough is None:

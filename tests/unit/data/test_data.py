@@ -9,7 +9,7 @@ import pytest
 from duelbench.config import stored
 from duelbench.config.planning import plan_sweep
 from duelbench.core.formats import FORMAT
-from duelbench.data import rows
+from duelbench.data import drawing, lines
 from duelbench.errors import BadInput
 
 CLEAN = 'text,label\nNA,0\nnull,1\n007,0\n"é, ""so""\nit goes",1\n'
@@ -22,7 +22,7 @@ def planned(name, content, *keys):
 
 
 def read(*arguments):
-    return rows.rows_of(planned(*arguments).plan.cells[0].workload)
+    return drawing.rows_of(planned(*arguments).plan.cells[0].workload)
 
 
 @pytest.mark.slow
@@ -84,7 +84,7 @@ def test_an_encoding_has_one_name_and_is_stored_in_format_10(here):
 
 def test_a_file_past_the_limit_is_refused_unread(here):
     with open("a.txt", "w") as file:
-        file.truncate(rows.LARGEST_BYTES + 1)
+        file.truncate(lines.LARGEST_BYTES + 1)
     with pytest.raises(BadInput, match="the limit is 2 GB"):
         planned("a.txt", None)
 

@@ -11,7 +11,7 @@ import soundfile
 from PIL import Image
 
 from duelbench.config.planning import plan_sweep
-from duelbench.data import folders, rows
+from duelbench.data import drawing, folders, source
 from duelbench.errors import BadInput
 
 POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
@@ -43,7 +43,7 @@ def test_what_systems_leave_in_a_folder_changes_nothing(here):
     again = planned("labels=folder", data="moved")
     assert again.plan.cells[0].id == clean.id
     assert "Skipped 2 other files: .db, .heic." in again.notes
-    found = rows.rows_of(again.plan.cells[0].workload).chosen
+    found = drawing.rows_of(again.plan.cells[0].workload).chosen
     assert [(*row.inputs, row.label) for row in found] == [
         ("cats/b.png", "cats"),
         ("dogs/é 1.JPG", "dogs"),
@@ -52,11 +52,11 @@ def test_what_systems_leave_in_a_folder_changes_nothing(here):
 
 def test_the_digest_covers_each_files_content_and_name(here):
     image("in/a/1.png")
-    digests = [rows.digest_of("in")]
+    digests = [source.digest_of("in")]
     image("in/a/1.png", "L")
-    digests.append(rows.digest_of("in"))
+    digests.append(source.digest_of("in"))
     os.rename("in/a", "in/b")
-    assert len({*digests, rows.digest_of("in")}) == 3
+    assert len({*digests, source.digest_of("in")}) == 3
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_a_large_folder_is_sampled_by_the_seed(here):
     image("in/0.png")
     for number in range(1, 600):
         os.link("in/0.png", f"in/{number}.png")
-    one, other = (rows.rows_of(planned(f"seed={n}").plan.cells[0].workload) for n in (0, 1))
+    one, other = (drawing.rows_of(planned(f"seed={n}").plan.cells[0].workload) for n in (0, 1))
     assert (one.total, len(one.chosen)) == (600, 500) and one.chosen != other.chosen
 
 

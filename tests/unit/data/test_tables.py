@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from duelbench.core.keys import Workload
-from duelbench.data import json_tables, lines, rows, workbooks
+from duelbench.data import drawing, json_tables, lines, source, workbooks
 from duelbench.errors import BadInput
 
 TEXTS = ["NA", "null", "007", 'é, "so"; or|\nit goes']
@@ -45,8 +45,10 @@ def read(tmp_path):
         path = tmp_path / name
         if content is not None:
             path.write_bytes(content.encode() if isinstance(content, str) else content)
-        rows._file_digest.cache_clear()  # a file may be written twice within one tick of the clock
-        return rows.rows_of(Workload(data=str(path), data_digest=rows.digest_of(str(path)), **keys))
+        source._file_digest.cache_clear()  # a file may be written twice in one clock tick
+        return drawing.rows_of(
+            Workload(data=str(path), data_digest=source.digest_of(str(path)), **keys)
+        )
 
     return read
 
@@ -322,7 +324,7 @@ def test_a_line_past_the_limit_is_refused_before_it_is_in_memory(read, tmp_path,
         (lines, "LARGEST_BYTES", "gzip", "unpacks to more than"),
         (json_tables, "LONGEST_ARRAY", "JSON array", "would be read whole"),
         (workbooks, "LARGEST_UNPACKED_BYTES", "workbook", "Save it as .csv"),
-        (rows, "MOST_CHARACTERS", "clean", "characters together"),
+        (drawing, "MOST_CHARACTERS", "clean", "characters together"),
     ],
 )
 def test_what_would_not_fit_in_memory_is_refused(read, monkeypatch, module, limit, form, words):

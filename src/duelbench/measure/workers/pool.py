@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from duelbench.core.cells import Cell
-from duelbench.data.rows import is_on_texts
+from duelbench.data.source import is_on_texts
 from duelbench.measure.checks.makers import Makers
 from duelbench.measure.checks.steadiness import Steadiness
 from duelbench.measure.host import machine
