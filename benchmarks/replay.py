@@ -23,7 +23,7 @@ from duelbench.core.results import Estimate, Sample
 from duelbench.measure import stopping
 from duelbench.stats import drift, paired
 from duelbench.stats.intervals import median_of
-from duelbench.stats.paired import FASTER, SAME, SLOWER, verdict
+from duelbench.stats.verdicts import FASTER, SAME, SLOWER, verdict
 
 FEWEST_IN_A_STINT = 8  # turns, so that it has an interval under either rule
 DEVIATIONS_FOR_95 = 1.96  # of a normal distribution
@@ -93,7 +93,7 @@ def cut(race: Race, until: str) -> Race:
     sides = [one_sample_per_turn(side) for side in race.sides]
     all_turns = len(sides[0])
     for turns in range(1, all_turns + 1):
-        cells = [stopping.Entry(side[:turns], spent_ms=0, is_renewed=True) for side in sides]
+        cells = [stopping.CellProgress(side[:turns], spent_ms=0, is_renewed=True) for side in sides]
         if not stopping.going_on(cells, measure):
             break
     kept = [side[:turns] for side in sides]

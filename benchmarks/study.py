@@ -15,7 +15,7 @@ from study_rows import CSV, WORKLOAD
 from duelbench.core.keys import Measure
 from duelbench.core.results import Estimate
 from duelbench.stats.overall import overall_speedup
-from duelbench.stats.paired import verdict
+from duelbench.stats.verdicts import verdict
 
 
 @dataclass(frozen=True)

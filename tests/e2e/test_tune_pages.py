@@ -18,7 +18,7 @@ from synthetic import measurements_for
 
 from duelbench.core.cells import Plan
 from duelbench.core.decision import Decision, Wishes
-from duelbench.report.content import tune_races
+from duelbench.report.content.decision import tune_races
 from duelbench.report.render.page import page_of
 from duelbench.stats.analysis import results_of
 from duelbench.stats.shares import exact_share

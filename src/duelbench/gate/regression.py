@@ -8,7 +8,7 @@ from duelbench.core.results import Estimate, Result
 from duelbench.report.content import stored_text
 from duelbench.report.content.sections import in_order, shape_of
 from duelbench.stats import unpaired
-from duelbench.stats.paired import FASTER, SAME, SLOWER, UNSURE, verdict
+from duelbench.stats.verdicts import FASTER, SAME, SLOWER, UNSURE, verdict
 
 #: Two peaks within this share of each other count as the same. docs/performance.md has the
 #: measurement.

@@ -11,7 +11,7 @@ from duelbench.stats import paired
 from duelbench.stats.intervals import fewest_for_median, is_within, median_of
 from duelbench.stats.limits import Fit, Limit
 from duelbench.stats.offsets import ALLOWANCE, ASSUMED, MEASURED
-from duelbench.stats.paired import UNSURE, verdict
+from duelbench.stats.verdicts import UNSURE, verdict
 
 #: The fewest turns of a cell that races alone.
 FEWEST_CALLS = 5
@@ -19,7 +19,7 @@ FEWEST_CALLS = 5
 _FEWEST_TURNS_TO_BE_PRECISE = 10
 
 
-class Entry(NamedTuple):
+class CellProgress(NamedTuple):
     """How far one cell has come in its race."""
 
     #: One sample for each turn, from the race's first until the cell was dropped.
@@ -48,7 +48,7 @@ def readings_for(cell: Cell, measure: Measure) -> dict[str, Any]:
     return readings
 
 
-def going_on(cells: Sequence[Entry], measure: Measure) -> list[int]:
+def going_on(cells: Sequence[CellProgress], measure: Measure) -> list[int]:
     """Return the indices of the cells that need another turn. Index 0 is the baseline."""
     turns = max(len(cell.turns) for cell in cells)
     racing = [index for index, cell in enumerate(cells) if len(cell.turns) == turns]
@@ -85,7 +85,7 @@ def _fewest_turns_for_a_winner(cell_count: int, measure: Measure) -> int:
     return fewest_for_median(method.tail, method.is_anytime)
 
 
-def _are_precise(cells: Sequence[Entry], measure: Measure) -> bool:
+def _are_precise(cells: Sequence[CellProgress], measure: Measure) -> bool:
     """Return whether every interval is as narrow as ``measure.precision`` asks.
 
     It looks at the intervals' widths and never at where they lie, which would breed winners.
@@ -104,7 +104,7 @@ def _are_precise(cells: Sequence[Entry], measure: Measure) -> bool:
 
 
 def _undecided_against_twins(
-    cells: Sequence[Entry], racing: list[int], limit: Limit, method: paired.Method
+    cells: Sequence[CellProgress], racing: list[int], limit: Limit, method: paired.Method
 ) -> list[int]:
     """Return each cell whose slowdown may still be on either side of the limit, and its twin."""
     needed: set[int] = set()
@@ -118,7 +118,9 @@ def _undecided_against_twins(
     return sorted(needed)
 
 
-def _without_a_verdict(cells: Sequence[Entry], racing: list[int], measure: Measure) -> list[int]:
+def _without_a_verdict(
+    cells: Sequence[CellProgress], racing: list[int], measure: Measure
+) -> list[int]:
     """Return both cells of each pair without a verdict.
 
     The pairs are each cell with the baseline, and each cell with the leader.

@@ -221,7 +221,7 @@ class _Schedule:
         if self._fixed_calls:
             return self.racing if self._turns_taken < len(self._fixed_calls) else []
         so_far = [
-            stopping.Entry(cell.summaries, cell.spent_ms, self._is_renewed(cell), cell.twin)
+            stopping.CellProgress(cell.summaries, cell.spent_ms, self._is_renewed(cell), cell.twin)
             for cell in self._cells
         ]
         return [self._cells[index] for index in stopping.going_on(so_far, self._measure)]

@@ -9,8 +9,8 @@ from duelbench.core.declare import params_of
 from duelbench.core.keys import Settings
 from duelbench.core.results import Estimate, Measurement, Readings, Result, Sample, Timing
 from duelbench.stats import drift, latency, paired, passes, stored_text
-from duelbench.stats.paired import IS_BASELINE, UNSURE, verdict
 from duelbench.stats.standings import with_standings
+from duelbench.stats.verdicts import IS_BASELINE, UNSURE, verdict
 
 #: By the cell's id.
 Samples = Mapping[str, Sequence[Sample]]

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from duelbench.core.results import Result, Sample
 from duelbench.stats import paired
-from duelbench.stats.paired import FASTER, verdict
+from duelbench.stats.verdicts import FASTER, verdict
 
 #: The leader, where it is faster than every other cell.
 WINNER = "winner"

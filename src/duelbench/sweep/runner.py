@@ -23,7 +23,8 @@ from duelbench.core.results import ANSWERS, Result
 from duelbench.errors import StoreError
 from duelbench.measure.activities import Activity
 from duelbench.measure.workers.pool import Pool
-from duelbench.report.content import answer, recommendation
+from duelbench.report.content import answer
+from duelbench.report.content.decision import recommendation
 from duelbench.store.address import check_writable, sqlite_path
 from duelbench.store.folder.cellfiles import Saved
 from duelbench.store.folder.finding import remember

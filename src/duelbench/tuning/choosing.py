@@ -9,7 +9,7 @@ from duelbench.core.decision import BASELINE, CONFIRMED, Candidate, Wishes
 from duelbench.core.keys import Setup
 from duelbench.core.results import Estimate
 from duelbench.report.content import digits
-from duelbench.stats.paired import FASTER, verdict
+from duelbench.stats.verdicts import FASTER, verdict
 from duelbench.tuning.figures import Miss, Stage, candidate_of, misses_of, unmeasured
 
 #: Files that differ by less than this factor are of one size.

@@ -11,7 +11,8 @@ from duelbench.core.results import Result
 from duelbench.deploy.handing import Handover, hand_over
 from duelbench.errors import DuelbenchError
 from duelbench.measure.workers.process import Failure
-from duelbench.report.content import digits, recommendation
+from duelbench.report.content import digits
+from duelbench.report.content.decision import recommendation
 from duelbench.sweep.runner import near
 from duelbench.tuning.choosing import ranked, without_a_pick
 from duelbench.tuning.course import Course

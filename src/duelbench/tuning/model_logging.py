@@ -7,7 +7,7 @@ from pathlib import PurePath
 from duelbench.core.decision import Decision
 from duelbench.deploy.handing import Handover
 from duelbench.errors import StoreError
-from duelbench.report.content import recommendation
+from duelbench.report.content.decision import recommendation
 from duelbench.sweep.runner import Destination
 
 #: The most characters that the checkpoint and the setup each give to a logged model's name.

@@ -16,7 +16,7 @@ from duelbench.deploy.target import free_folder
 from duelbench.errors import BadInput, DuelbenchError, StoreError
 from duelbench.measure.host import lock
 from duelbench.measure.measuring import open_pool
-from duelbench.report.content import places
+from duelbench.report.content.decision import links
 from duelbench.report.render import terminal
 from duelbench.store.folder.sweep_folder import Sweep
 from duelbench.sweep.hints import ui_command
@@ -144,7 +144,7 @@ def _print_places(
     """Print how to run the pick, and where its model, its report and its runs are."""
     lines = {}
     if handover:
-        command = places.script_command(near(handover.folder))
+        command = links.script_command(near(handover.folder))
         lines["Run"] = f"{command} (checked on {handover.checked_rows} rows)"
     if decision.model_uri:
         lines["Model"] = decision.model_uri

@@ -11,7 +11,8 @@ from duelbench.core.results import Estimate
 from duelbench.measure import stopping, turns
 from duelbench.stats import paired
 from duelbench.stats.intervals import is_within
-from duelbench.stats.paired import verdict
+from duelbench.stats.limits import Fit, Limit
+from duelbench.stats.verdicts import verdict
 
 
 def runner(latencies, diary=None, name=None, offsets=None, renewal_ms=500):
@@ -257,6 +258,8 @@ def test_twins_stop_once_their_threshold_is_settled_whatever_the_others_do(facto
     turns.race(runners, measure)
     old, new, on_the_edge, its_new = runners
     method = stopping.method_for(measure)
-    assert paired.exceeds(ratio(new, old, method), 0.1) is is_over
-    assert paired.exceeds(ratio(its_new, on_the_edge, method), 0.1) is None
+    assert Limit.on_slowdown(0.1).judge(ratio(new, old, method)) is (
+        Fit.MISSES if is_over else Fit.FITS
+    )
+    assert Limit.on_slowdown(0.1).judge(ratio(its_new, on_the_edge, method)) is Fit.UNDECIDED
     assert len(new.turns) == len(old.turns) < 20 < len(on_the_edge.turns)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from duelbench.core.results import Estimate
 from duelbench.stats.limits import Fit, Limit
-from duelbench.stats.paired import FASTER, SAME, SLOWER, UNSURE, verdict
+from duelbench.stats.verdicts import FASTER, SAME, SLOWER, UNSURE, verdict
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from duelbench.core.results import Estimate, Sample
 from duelbench.stats import drift, latency, paired, shares
 from duelbench.stats.intervals import median_of
 from duelbench.stats.overall import overall_speedup
+from duelbench.stats.verdicts import verdict
 
 
 def metrics_of(calls):
@@ -36,25 +37,25 @@ def test_the_medians_interval_is_scipys(count):
 def test_five_turns_give_no_interval_and_so_no_winner():
     estimate = paired.speedup(samples([10] * 5), samples([1] * 5))
     assert estimate == Estimate(10)
-    assert paired.verdict(estimate, 0.03) == "unsure"
+    assert verdict(estimate, 0.03) == "unsure"
 
 
 @pytest.mark.parametrize(
-    ("low", "high", "verdict"),
+    ("low", "high", "expected"),
     [
         (1.04, 1.2, "faster"), (1.02, 1.2, "unsure"), (0.98, 1.02, "same"), (1.01, 1.025, "same"),
         (0.9, 1.1, "unsure"), (0.8, 0.98, "unsure"), (0.8, 0.96, "slower"),
     ],
 )  # fmt: skip
-def test_a_verdict_needs_the_whole_interval(low, high, verdict):
-    assert paired.verdict(Estimate((low + high) / 2, low, high), 0.03) == verdict
+def test_a_verdict_needs_the_whole_interval(low, high, expected):
+    assert verdict(Estimate((low + high) / 2, low, high), 0.03) == expected
 
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(st.lists(st.tuples(st.floats(9, 11), st.floats(10, 12)), min_size=1, max_size=30))
 def test_swapping_the_sides_mirrors_the_verdict(turns):
     a, b = (samples(side) for side in zip(*turns, strict=True))
-    there, back = (paired.verdict(paired.speedup(*pair), 0.03) for pair in ((a, b), (b, a)))
+    there, back = (verdict(paired.speedup(*pair), 0.03) for pair in ((a, b), (b, a)))
     assert back == {"faster": "slower", "slower": "faster"}.get(there, there)
 
 

@@ -21,9 +21,9 @@ from duelbench.core.results import Sample
 from duelbench.data.rows import Row, Rows
 from duelbench.measure.host import machine
 from duelbench.measure.workers.process import Limits
-from duelbench.report.content import recommendation
+from duelbench.report.content.decision import recommendation
+from duelbench.report.render.decision.chart import palette_for, tradeoff_chart
 from duelbench.report.render.page import page_of
-from duelbench.report.render.tradeoff import palette_for, tradeoff_chart
 from duelbench.stats.analysis import results_of
 from duelbench.stats.shares import exact_share
 from duelbench.stats.tail import p95_of

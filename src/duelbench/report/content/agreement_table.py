@@ -6,9 +6,9 @@ from duelbench.catalog.precisions import PRECISIONS
 from duelbench.core.decision import REJECTED
 from duelbench.core.results import UNVERIFIED, Result, percent_of
 from duelbench.report.content import digits, likeness, stored_text, wording
+from duelbench.report.content.decision.tune_races import is_rejected
 from duelbench.report.content.listing import Listing, with_asides
 from duelbench.report.content.sections import Section, shape_of
-from duelbench.report.content.tune_races import is_rejected
 
 _CALIBRATED_DTYPES = " or ".join(
     name for name, precision in PRECISIONS.items() if precision.needs_calibration

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from duelbench.core.results import Result
-from duelbench.report.content import digits, quality, tune_races, wording
+from duelbench.report.content import digits, quality, wording
+from duelbench.report.content.decision import tune_races
 from duelbench.report.content.outcome import Outcome, outcomes_of
 from duelbench.report.content.overall import Overall, overalls_of
 from duelbench.report.content.sections import sections_of

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from duelbench.core.cells import grouped
 from duelbench.core.results import Result
-from duelbench.report.content import digits, tune_races
+from duelbench.report.content import digits
+from duelbench.report.content.decision import tune_races
 from duelbench.report.content.sections import Section, sections_of
 from duelbench.stats.latency import fewest_for
 from duelbench.stats.limits import Fit, Limit, figure_of

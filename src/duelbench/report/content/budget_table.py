@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 
 from duelbench.core.results import Result
-from duelbench.report.content import digits, quality, tune_races
+from duelbench.report.content import digits, quality
 from duelbench.report.content.budget import Budget, eligible_by_length
+from duelbench.report.content.decision import tune_races
 from duelbench.report.content.listing import Listing, with_asides
 from duelbench.report.content.outcome import Outcome, outcomes_of
 from duelbench.report.content.sections import Section

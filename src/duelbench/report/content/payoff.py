@@ -9,7 +9,7 @@ from duelbench.core.keys import SETUP_KEYS
 from duelbench.core.results import Result
 from duelbench.report.content import digits, wording
 from duelbench.stats.intervals import EXACTLY_ONE, quotient_of
-from duelbench.stats.paired import FASTER, SLOWER, verdict
+from duelbench.stats.verdicts import FASTER, SLOWER, verdict
 
 _COMPILING_MODES = ("graph", "torchscript", "compile", "xla", "xla_auto", "jit")
 #: The values of ``accelerator`` to compare with, of which the first that ran is used.

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from duelbench.core.decision import REJECTED
 from duelbench.core.results import Result
-from duelbench.report.content.tune_races import is_rejected
+from duelbench.report.content.decision.tune_races import is_rejected
 
 
 def marks_of(*results: Result) -> list[str]:

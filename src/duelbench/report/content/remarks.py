@@ -8,7 +8,8 @@ from duelbench.core.declare import params_under
 from duelbench.core.keys import SETUP_KEYS
 from duelbench.core.results import Result
 from duelbench.core.secrecy import HIDDEN
-from duelbench.report.content import digits, stored_text, tune_races
+from duelbench.report.content import digits, stored_text
+from duelbench.report.content.decision import tune_races
 from duelbench.report.content.provenance import origin_of
 from duelbench.report.content.sections import is_of_a_module, shape_of
 from duelbench.stats.offsets import ASSUMED

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from duelbench.core.results import Estimate, Result
 from duelbench.report.content import digits
 from duelbench.stats.intervals import FEWEST_FOR_MEDIAN
-from duelbench.stats.paired import FASTER, IS_BASELINE, SAME, SLOWER, is_probably_faster, verdict
 from duelbench.stats.passes import calls_per_pass
+from duelbench.stats.verdicts import FASTER, IS_BASELINE, SAME, SLOWER, is_probably_faster, verdict
 
 #: Two setups are close if they are the same by this wider margin.
 _MARGIN_OF_CLOSE = 0.1

@@ -5,15 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from duelbench.core.decision import Decision
 from duelbench.core.results import Result
-from duelbench.report.content import (
-    agreement_table,
-    answer,
-    budget_table,
-    grid,
-    recommendation,
-    reruns,
-)
+from duelbench.report.content import agreement_table, answer, budget_table, grid, reruns
 from duelbench.report.content.budget import Budget
+from duelbench.report.content.decision import recommendation
 from duelbench.report.content.listing import Listing
 from duelbench.report.content.provenance import provenance_of
 from duelbench.report.content.remarks import remarks, tracebacks

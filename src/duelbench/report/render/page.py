@@ -18,22 +18,21 @@ from duelbench.report.content import (
     budget_table,
     digits,
     page_tables,
-    recommendation,
     reruns,
-    tune_races,
     winners_map,
 )
 from duelbench.report.content.budget import Budget
+from duelbench.report.content.decision import recommendation, tune_races
+from duelbench.report.content.decision.links import links_of, script_command
 from duelbench.report.content.overall import overalls_of
-from duelbench.report.content.places import links_of, script_command
 from duelbench.report.content.provenance import provenance_of
 from duelbench.report.content.remarks import remarks
 from duelbench.report.content.sections import Section, in_order, labels_of, sections_of
 from duelbench.report.render.charts import charts_of
+from duelbench.report.render.decision.chart import palette_for, tradeoff_chart
 from duelbench.report.render.drawing import Chart
 from duelbench.report.render.ladders import speedup_chart
 from duelbench.report.render.palette import Palette
-from duelbench.report.render.tradeoff import palette_for, tradeoff_chart
 
 #: Charts take about half a second a model. Later models still get every table.
 _MOST_CHARTED_SECTIONS = 12
@@ -103,8 +102,9 @@ def _file_name_of(section: Section) -> str:
 
 @functools.cache
 def _template() -> jinja2.Template:
+    folders = [Path(__file__).with_name(name) for name in ("templates", "decision")]
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+        loader=jinja2.FileSystemLoader(folders),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -19,16 +19,16 @@ from duelbench.report.content import (
     budget_table,
     digits,
     grid,
-    recommendation,
     reruns,
     stored_text,
     wording,
 )
 from duelbench.report.content.budget import Budget
+from duelbench.report.content.decision import recommendation
 from duelbench.report.content.listing import Listing
 from duelbench.report.content.remarks import remarks, tracebacks
 from duelbench.report.content.sections import Section, sections_of, shape_of
-from duelbench.stats.paired import FASTER, IS_BASELINE, UNSURE
+from duelbench.stats.verdicts import FASTER, IS_BASELINE, UNSURE
 
 #: All control characters but the line break.
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")

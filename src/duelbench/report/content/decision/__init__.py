@@ -1,0 +1,1 @@
+"""What a report says of a tune's decision, and of the races that led to it."""

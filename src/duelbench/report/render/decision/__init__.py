@@ -1,0 +1,1 @@
+"""The chart of a tune's decision, and its part of the HTML page."""
