@@ -10,7 +10,8 @@ from own_code import KERNEL, NET, OWN, QUICKLY, Repository, compiled, with_forwa
 from synthetic import measurements_for
 
 from duelbench.stats.analysis import results_of
-from duelbench.store.folder.sweep_folder import Origin, create_sweep, open_sweep
+from duelbench.store.folder.creating import create_sweep
+from duelbench.store.folder.sweep_folder import Origin, open_sweep
 
 #: Sleeps, so that the ratio holds however busy the machine is.
 WAITS = "import time", "time.sleep(0.03)"

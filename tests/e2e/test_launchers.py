@@ -12,7 +12,8 @@ from place import is_alive, scripted, wait_until
 from duelbench.config.launcher import Launcher
 from duelbench.config.planning import plan_sweep
 from duelbench.measure.host import machine
-from duelbench.store.folder.sweep_folder import Origin, create_sweep
+from duelbench.store.folder.creating import create_sweep
+from duelbench.store.folder.sweep_folder import Origin
 from duelbench.sweep.launchers.order import Order
 
 local_launchers = pytest.mark.parametrize("name", ["joblib", "submitit_local"])

@@ -22,7 +22,8 @@ from duelbench.report.content.decision import tune_races
 from duelbench.report.render.page import page_of
 from duelbench.stats.analysis import results_of
 from duelbench.stats.shares import exact_share
-from duelbench.store.folder.sweep_folder import Origin, create_sweep, open_sweep
+from duelbench.store.folder.creating import create_sweep
+from duelbench.store.folder.sweep_folder import Origin, open_sweep
 from duelbench.store.mlflow.connection import MlflowClient
 from duelbench.sweep.runner import store_opener
 from duelbench.tuning.choosing import ranked

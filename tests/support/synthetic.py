@@ -9,7 +9,8 @@ from duelbench.core.cells import races_of
 from duelbench.core.results import Measurement, Sample
 from duelbench.measure.stopping import readings_for
 from duelbench.stats.analysis import results_of
-from duelbench.store.folder.sweep_folder import Origin, create_sweep
+from duelbench.store.folder.creating import create_sweep
+from duelbench.store.folder.sweep_folder import Origin
 
 FOUR_SETUPS = "framework=torch,tf accelerator=none,torchscript,xla"
 STUDY = f"model=glob(*,exclude=tiny*) shape=study {FOUR_SETUPS}"

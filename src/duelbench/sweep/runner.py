@@ -27,8 +27,9 @@ from duelbench.report.content import answer
 from duelbench.report.content.decision import recommendation
 from duelbench.store.address import check_writable, sqlite_path
 from duelbench.store.folder.cellfiles import Saved
+from duelbench.store.folder.creating import create_sweep
 from duelbench.store.folder.finding import remember
-from duelbench.store.folder.sweep_folder import Contents, Origin, Sweep, create_sweep
+from duelbench.store.folder.sweep_folder import Contents, Origin, Sweep
 from duelbench.sweep.environment_check import SameEquipment, Scope
 from duelbench.sweep.launchers.watch import Watch
 from duelbench.sweep.progress import Display

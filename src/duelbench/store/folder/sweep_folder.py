@@ -1,13 +1,12 @@
 """A sweep's folder: its plan, and one folder of results per race."""
 
 import contextlib
-import itertools
 import json
 import os
 import re
 import secrets
 import shutil
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
@@ -16,7 +15,7 @@ from typing import Any
 from duelbench.config.launcher import Launcher
 from duelbench.core.cells import Plan, Race, races_of
 from duelbench.core.decision import DECISION, Decision
-from duelbench.core.formats import FORMAT, check_format
+from duelbench.core.formats import check_format
 from duelbench.core.names import slug
 from duelbench.core.originals import beside_original
 from duelbench.core.results import Measurement, Progress, Result
@@ -337,80 +336,3 @@ def _project_in(document: Mapping[str, Any], origin: Origin) -> str | None:
     # The first releases did not note the project, but a default store lies in it.
     store = address.sqlite_path(plan_document.tracking_in(document).uri or "")
     return str(store.parent) if store else None
-
-
-def create_sweep(
-    wished: str,
-    plan: Plan,
-    origin: Origin,
-    launcher: Launcher | None = None,
-    is_fixed: bool = True,
-    extras: Mapping[str, str] | None = None,
-    originals: Mapping[str, Result] | None = None,
-) -> Sweep:
-    """Create the wished folder, and write the plan into it.
-
-    A folder that is not fixed, such as a dated one, gets a number if another sweep has it.
-    ``extras`` are more files to keep, all in one subfolder, by their relative paths.
-    """
-    extras = extras or {}
-    subfolders = {name.partition("/")[0] for name in extras}
-    if clashes := subfolders.intersection(OWN_NAMES):
-        raise BadInput(
-            f"hydra.output_subdir={clashes.pop()} is one of the sweep's own names. Use another."
-        )
-    folder = _new_folder(Path(os.path.abspath(os.path.expanduser(wished))), is_fixed, subfolders)
-    files.write_file(folder / ownership.LEDGER, "")
-    ownership.write_reports(folder, extras)
-    created = datetime.now().astimezone()
-    origin = replace(origin, folder=str(folder))
-    sweep = Sweep(folder, new_id(created), plan, origin, originals=originals or {})
-    if launcher and launcher != Launcher():
-        # This comes before the plan, or a resume after a crash could measure on the login node.
-        sweep.save_launcher(launcher)
-    _write_plan(sweep, created)
-    return sweep
-
-
-def _write_plan(sweep: Sweep, created: datetime) -> None:
-    document = {
-        "format": FORMAT,
-        "id": sweep.id,
-        "created": created.isoformat(),
-        "origin": vars(sweep.origin),
-        "project": os.getcwd(),
-        **plan_document.entries_of(sweep.plan, sweep.originals),
-    }
-    files.write_file(sweep.folder / PLAN, json.dumps(document))
-
-
-def _new_folder(wished: Path, is_fixed: bool, subfolders: Collection[str]) -> Path:
-    """Take the wished folder, or unless it is fixed, the first numbered one that no sweep has."""
-    for number in itertools.count(1):
-        folder = wished if number == 1 else wished.with_name(f"{wished.name}-{number}")
-        try:
-            _take(folder, subfolders)
-            break
-        except (BadInput, StoreError):
-            belongs_to_a_sweep = os.path.lexists(folder / RESULTS)
-            if is_fixed or not belongs_to_a_sweep:
-                raise
-    return folder
-
-
-def _take(folder: Path, subfolders: Collection[str]) -> None:
-    """Make the folder this sweep's, unless something is in the way.
-
-    Two sweeps may start in one second. The folder belongs to whichever creates ``results``.
-    """
-    try:
-        # Moving aside to "new-2" would leave a script to read the old results as this sweep's.
-        if (folder / PLAN).exists() and (folder / RESULTS).exists():
-            raise BadInput(f"hydra.sweep.dir={folder} holds a sweep. Resume it, or name another.")
-        needed = (folder / name for name in (*OWN_NAMES, *subfolders))
-        ownership.refuse_foreign(
-            filter(os.path.lexists, needed), "Set hydra.sweep.dir to a new folder, or move them."
-        )
-        (folder / RESULTS).mkdir(parents=True)
-    except OSError as error:
-        raise StoreError.of("create", folder, error) from None
