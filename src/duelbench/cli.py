@@ -112,7 +112,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
         options = _parser_for(_SWEEP).parse_intermixed_args(arguments)
         options.command = _SWEEP
         if options.overrides is not None:
-            from duelbench.commands.arguments import with_overrides
+            from duelbench.config.arguments import with_overrides
 
             return parse(with_overrides(arguments, options.overrides))
         if options.config_path:

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from duelbench.commands.arguments import parsed, split_overrides, store_named
+from duelbench.config.arguments import parsed, split_overrides, store_named
 from duelbench.errors import BadInput
 from duelbench.gate.output import errors_in_document, print_comparison
 from duelbench.gate.sides import BOTH_SIDES, comparison_of

@@ -3,8 +3,8 @@
 import shlex
 from argparse import Namespace
 
-from duelbench.commands.arguments import run_id_in, split_overrides, store_named
 from duelbench.config import schema
+from duelbench.config.arguments import run_id_in, split_overrides, store_named
 from duelbench.deploy.exporting import export_run
 from duelbench.deploy.target import free_folder
 from duelbench.errors import BadInput

@@ -5,9 +5,9 @@ import sys
 from argparse import Namespace
 from dataclasses import replace
 
-from duelbench.commands.arguments import split_overrides
 from duelbench.commands.compare import thresholds_in
 from duelbench.commands.sweep import preview
+from duelbench.config.arguments import split_overrides
 from duelbench.core.keys import Tracking
 from duelbench.errors import BadInput
 from duelbench.gate.comparison import Comparison

@@ -5,7 +5,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from duelbench.commands.arguments import one_sweep, parsed
+from duelbench.config.arguments import one_sweep, parsed
 from duelbench.core import parsers
 from duelbench.report.content.budget import Budget
 from duelbench.report.formats import Report, write_report

@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from duelbench.commands.arguments import run_id_in, split_overrides
 from duelbench.commands.sweep import preview
+from duelbench.config.arguments import run_id_in, split_overrides
 from duelbench.errors import BadInput
 from duelbench.sweep.rerunning import rerun_of
 from duelbench.sweep.starting import start

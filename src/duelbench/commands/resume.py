@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from duelbench.commands.arguments import one_sweep
+from duelbench.config.arguments import one_sweep
 from duelbench.config.launcher import is_about_launcher
 from duelbench.sweep.resuming import resume
 

@@ -5,7 +5,7 @@ from argparse import Namespace
 
 import psutil
 
-from duelbench.commands.arguments import parsed
+from duelbench.config.arguments import parsed
 from duelbench.core import parsers
 from duelbench.core.decision import Wishes
 from duelbench.errors import BadInput
