@@ -69,12 +69,13 @@ def main(framework: str, plan: str) -> None:
         config = AutoConfig.for_model(**settings, use_cache=False)
         caller = functools.cache(builders[framework](config))
         for batch, seq_len, warmup, samples in shapes or map(json.loads, sys.stdin):
-            call, latencies = caller(batch, seq_len), []
+            call = caller(batch, seq_len)
+            latencies_ms = []
             for _ in range(warmup + samples):
                 started = time.perf_counter()
                 call()
-                latencies.append((time.perf_counter() - started) * 1000)
-            print(json.dumps(latencies[warmup:]), flush=True)
+                latencies_ms.append((time.perf_counter() - started) * 1000)
+            print(json.dumps(latencies_ms[warmup:]), flush=True)
 
 
 if __name__ == "__main__":

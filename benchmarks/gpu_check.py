@@ -14,6 +14,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "src"))
@@ -26,26 +27,37 @@ from duelbench.measure.measuring import measure  # noqa: E402
 from duelbench.measure.workers.environment import python_of  # noqa: E402
 from duelbench.stats.analysis import results_of  # noqa: E402
 
-MOST_SECONDS, TOLERANCE = 480, 0.03
+MOST_SECONDS = 480
+#: How far our clock may be from a second one, as a share.
+TOLERANCE = 0.03
 BERT_BASE = {"model_type": "bert"}
 TINY = BERT_BASE | {"hidden_size": 96, "num_hidden_layers": 1, "intermediate_size": 96}
 #: Attention over this many tokens takes 3 TB.
 TOO_MANY = 2**18
-#: The backend, the one that also reads a second clock, and the modes and dtypes to race.
+
+
+class Framework(NamedTuple):
+    backend: str
+    #: A subclass in gpu_clocks/ that also reads a second clock.
+    clocked_backend: str | None
+    #: The setups to race, each as a mode and perhaps a dtype. The first has no accelerator.
+    ways: list[str]
+
+
 FRAMEWORKS = {
-    "torch": (
+    "torch": Framework(
         "pytorch.TorchBackend",
         "torch_clock.Clocked",
         ["eager", "torchscript", "compile", "eager bfloat16", "eager float16"],
     ),
-    "tf": (
+    "tf": Framework(
         "tensorflow.TensorFlowBackend",
         "tf_clock.Clocked",
         ["graph", "xla", "xla_auto", "graph float16"],
     ),
-    "keras": ("kerashub.on_tensorflow.KerasBackend", None, ["graph"]),
-    "jax": ("kerashub.on_jax.JaxBackend", None, ["jit"]),
-    "ort": ("ort.OrtBackend", None, ["graph"]),
+    "keras": Framework("kerashub.on_tensorflow.KerasBackend", None, ["graph"]),
+    "jax": Framework("kerashub.on_jax.JaxBackend", None, ["jit"]),
+    "ort": Framework("ort.OrtBackend", None, ["graph"]),
 }
 
 
@@ -63,8 +75,10 @@ def is_installed(setup: Setup) -> bool:
     if setup.framework in ("keras", "jax"):
         beneath = "jax" if setup.framework == "jax" else "tensorflow"
         return all(map(version_of, ["keras_hub", beneath])) or python_of(setup) != sys.executable
-    runtime = "onnxruntime-gpu" if setup.device == "cuda" else "onnxruntime"
-    return all(map(version_of, ["torch", *([runtime, "onnx"] if setup.framework == "ort" else [])]))
+    packages = ["torch"]
+    if setup.framework == "ort":
+        packages += ["onnxruntime-gpu" if setup.device == "cuda" else "onnxruntime", "onnx"]
+    return all(map(version_of, packages))
 
 
 def setups_of(framework: str, device: str) -> Iterator[Setup]:
@@ -100,7 +114,8 @@ def race_checks(
     workload: Workload, setups: list[Setup], clocks: Path
 ) -> Iterator[tuple[bool, str]]:
     results = raced(workload, setups)
-    for name, value in sorted({k: v for r in results for k, v in r.facts.items()}.items()):
+    facts = {name: value for result in results for name, value in result.facts.items()}
+    for name, value in sorted(facts.items()):
         if name.startswith(("hardware.", "version.")):
             print(f"      {name}: {value}")
     for setup, result in zip(setups, results, strict=True):
@@ -124,7 +139,7 @@ def oom_checks(setups: list[Setup]) -> Iterator[tuple[bool, str]]:
     workload = Workload(
         model="long", config=config, weights="random", seq_len=TOO_MANY, new_tokens=None
     )
-    plain = [s for s in setups if s.accelerator == "none" and s.dtype == "float32"]
+    plain = [setup for setup in setups if setup.accelerator == "none" and setup.precision.is_full]
     for result in raced(workload, plain):
         yield result.status == "oom", f"{result.setup}: {result.status}: {result.reason[:100]}"
 
@@ -133,8 +148,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rehearse", action="store_true")
     parser.add_argument("frameworks", nargs="*", default=list(FRAMEWORKS), metavar="FRAMEWORK")
-    options, started = parser.parse_args(), time.monotonic()
-    if unknown := set(options.frameworks) - FRAMEWORKS.keys():
+    options = parser.parse_args()
+    started_s = time.monotonic()
+    unknown = set(options.frameworks) - FRAMEWORKS.keys()
+    if unknown:
         parser.error(f"{min(unknown)} is none of {', '.join(FRAMEWORKS)}")
     device = "cpu" if options.rehearse else "cuda"
     setups = [setup for name in options.frameworks for setup in setups_of(name, device)]
@@ -150,11 +167,14 @@ def main() -> int:
         os.environ.update(GPU_CHECK_FOLDER=folder, HF_HUB_OFFLINE="1")
         for checks in (race_checks(workload, setups, Path(folder)), oom_checks(setups)):
             for has_passed, text in checks:
-                failures += not has_passed
+                if not has_passed:
+                    failures += 1
                 print(f"{'ok  ' if has_passed else 'FAIL'}  {text}", flush=True)
-    took_s = time.monotonic() - started
-    rehearsal = " This was a rehearsal, in which the clocks are not judged." * options.rehearse
-    print(f"{failures} checks failed, in {took_s:.0f} s of {MOST_SECONDS} allowed.{rehearsal}")
+    took_s = time.monotonic() - started_s
+    summary = f"{failures} checks failed, in {took_s:.0f} s of {MOST_SECONDS} allowed."
+    if options.rehearse:
+        summary += " This was a rehearsal, in which the clocks are not judged."
+    print(summary)
     return int(failures > 0 or took_s > MOST_SECONDS)
 
 

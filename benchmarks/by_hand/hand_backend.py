@@ -18,14 +18,15 @@ class ByHand(Backend):
         return self.checkpoint.architecture()
 
     def load(self):
-        """A recipe loads once it knows its shape."""
+        """Build nothing yet, since a recipe loads once it knows its shape."""
         self.is_loaded = False
 
     def prepare(self, ids, new_tokens):
         raise NotImplementedError
 
     def prepare_inputs(self, inputs):
-        job, shape = self.job, list(inputs.batches[0]["input_ids"].shape)
+        job = self.job
+        shape = list(inputs.batches[0]["input_ids"].shape)
         folder = Path(os.environ["GRAPHS_MADE_BY_HAND"])
         function = recipes.runner(job.options["recipe"], job.source, folder, shape, job.threads)
         return Calls(function, self.checkpoint, inputs)
@@ -38,7 +39,8 @@ class Calls(Predicting):
     compile_calls = 2
 
     def __init__(self, function, checkpoint, inputs):
-        self.function, (self.output,) = function, checkpoint.head.outputs
+        self.function = function
+        (self.output_name,) = checkpoint.head.outputs
         super().__init__(checkpoint, inputs)
 
     def place(self, batch):
@@ -48,4 +50,4 @@ class Calls(Predicting):
         return self.function(placed)
 
     def read(self, returned):
-        return {self.output: returned}
+        return {self.output_name: returned}

@@ -13,7 +13,7 @@ NAMES = ["input_ids", "attention_mask"]
 
 
 def pytorch_model(checkpoint):
-    """A classifier's logits, or else the normalised mean of the last hidden states."""
+    """Return a model that gives a classifier's logits, or else a normalised mean embedding."""
     import torch
     import transformers
 
@@ -25,11 +25,11 @@ def pytorch_model(checkpoint):
             self.model = getattr(transformers, saved_as).from_pretrained(checkpoint)
 
         def forward(self, input_ids, attention_mask):
-            found = self.model(input_ids=input_ids, attention_mask=attention_mask)[0]
+            output = self.model(input_ids=input_ids, attention_mask=attention_mask)[0]
             if saved_as.endswith("Classification"):
-                return found
+                return output
             mask = attention_mask.unsqueeze(-1)
-            return torch.nn.functional.normalize((found * mask).sum(1) / mask.sum(1))
+            return torch.nn.functional.normalize((output * mask).sum(1) / mask.sum(1))
 
     return Model().eval()
 
@@ -87,7 +87,7 @@ def make(checkpoint, texts, folder):
 
 
 def runner(recipe, checkpoint, folder, shape, threads):
-    """A function from a batch of arrays to the model's output."""
+    """Return a function from a batch of arrays to the model's output."""
     if recipe.startswith("ort"):
         import onnxruntime as ort
 
@@ -108,7 +108,8 @@ def runner(recipe, checkpoint, folder, shape, threads):
     from torchao.quantization import Int8DynamicActivationInt8WeightConfig, quantize_
 
     torch.set_grad_enabled(False)
-    quantize_(model := pytorch_model(checkpoint), Int8DynamicActivationInt8WeightConfig())
+    model = pytorch_model(checkpoint)
+    quantize_(model, Int8DynamicActivationInt8WeightConfig())
     config.freezing = True
     compiled = torch.compile(model, dynamic=False)
     return lambda batch: compiled(*map(torch.from_numpy, batch.values())).numpy()

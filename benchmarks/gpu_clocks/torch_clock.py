@@ -11,7 +11,7 @@ import torch  # isort: skip (the backend tells transformers which framework to u
 
 
 class _HostEvent:
-    """For a rehearsal on the CPU."""
+    """Stands in for a CUDA event, in a rehearsal on the CPU."""
 
     def record(self) -> None:
         self.at = time.monotonic()
@@ -22,7 +22,8 @@ class _HostEvent:
 
 class Clocked(TorchBackend):
     def prepare(self, ids, new_tokens):
-        program, self._pairs = super().prepare(ids, new_tokens), []
+        program = super().prepare(ids, new_tokens)
+        self._pairs = []
         call = program.call
 
         def between_events():
