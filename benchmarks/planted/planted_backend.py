@@ -3,7 +3,7 @@
 import os
 from time import perf_counter
 
-from duelbench.worker.backends.pytorch import TorchBackend, programs, quirks
+from duelbench.worker.backends.pytorch import TorchBackend, quirks
 
 quirks.import_without_torchao()
 SHARE = float(os.environ["PLANTED"])
@@ -13,13 +13,15 @@ class Planted(TorchBackend):
     can_fork = True
 
     def prepare(self, ids, new_tokens):
-        return Slowed(self.model, self.checkpoint, ids, new_tokens)
+        program = super().prepare(ids, new_tokens)
+        call = program.call
 
+        def slowed():
+            started_s = perf_counter()
+            call()
+            end_s = started_s + (perf_counter() - started_s) * (1 + SHARE)
+            while perf_counter() < end_s:
+                pass
 
-class Slowed(programs.Forward):
-    def call(self):
-        started = perf_counter()
-        super().call()
-        end = started + (perf_counter() - started) * (1 + SHARE)
-        while perf_counter() < end:
-            pass
+        program.call = slowed
+        return program

@@ -43,7 +43,7 @@ def found(made):
             jobs["embedder", "pair"] = job(home, "embedder", rows=tiny_heads.PAIRS)
             jobs["embedder", "plain"] = job(home, "embedder") | {"source": f"{home}/embedder-plain"}
         if framework == "ort":
-            bound = {"backend": "outside_ort.Bound", "backend_path": str(PRESETS)}
+            bound = {"backend": "bound_ort.Bound", "backend_path": str(PRESETS)}
             jobs["qa", "bound"] = job(home, "qa", mode, modes={"none": mode}, **bound)
         answers[framework] = probe.lazily(framework, jobs)
     return probe.flattened(answers)

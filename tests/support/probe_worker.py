@@ -32,7 +32,8 @@ def _what_ran(session):
     op_callbacks.remove_op_callback(note)
     with contextlib.suppress(AttributeError, ValueError):  # raised unless XLA compiled it
         program = session.program
-        seen.add(program.function.experimental_get_compiler_ir(program.ids)(stage="hlo")[:9])
+        compiler_ir = program.function.experimental_get_compiler_ir(program.placed[0])
+        seen.add(compiler_ir(stage="hlo")[:9])
     return sorted(seen)
 
 
@@ -114,7 +115,7 @@ def _predict(session, fields, given, *batching):
     answers = [answer for _, answer in sorted(zip(encoded["order"], answers, strict=True))]
     found = {"answers": answers}
     if "keras_hub" in sys.modules and fields.get("task") == "generate":
-        sequences, mask = map(np.asarray, session.program.batch_calls[0]())
+        sequences, mask = map(np.asarray, session.program.timed_calls()[0]())
         found["written"] = sequences.tolist(), mask.sum(axis=1).tolist()
     return encoded | prepared | found | session.turn(2) | session.finish()
 
@@ -162,7 +163,7 @@ def _answer(
             if is_eager_generation and "keras_hub" not in sys.modules:
                 answer["fed"] = _tokens_fed(session)
             if readiness:
-                returned = session.program.batch_calls[0]()
+                returned = session.program.call()
                 answer["is_ready"] = all(tensor.is_ready() for tensor in returned.values())
             if threading:
                 answer["threading"] = _threading()

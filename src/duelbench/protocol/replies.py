@@ -19,7 +19,7 @@ class Surveyed(TypedDict):
     head: str
     needs_pairs: bool
     download_s: float
-    missing: list[str]  # of the packages that were asked about
+    missing: list[str]  # those of the packages in the request that are not installed
 
 
 class Encoded(TypedDict):
@@ -28,7 +28,7 @@ class Encoded(TypedDict):
     order: list[int]  # the places of the judged rows, as they stand in their batches
     batches: int
     timed_batches: int
-    calibration: str  # the digest of its inputs, if there are any
+    calibration: str  # the digest of the inputs to calibrate on, if there are any
     #: The rows for the check against the makers' code, as both sides are to get them.
     sample: list[list[str]]
     sample_order: list[int]  # their places, as they stand in their batches
@@ -38,7 +38,7 @@ class Encoded(TypedDict):
     notes: list[str]
 
 
-#: Of inputs that are one made-up batch.
+#: The reply for inputs that are one made-up batch.
 NO_ROWS: Encoded = {
     "head": "",
     "classes": [],
@@ -60,7 +60,7 @@ class MakersAnswer(TypedDict):
 
 
 class MakersAnswered(TypedDict):
-    name: str  # of the code that answered
+    name: str  # the name of the code that answered
     answers: list[MakersAnswer]
 
 
@@ -99,13 +99,13 @@ class Timed(TypedDict):
     started_s: list[float]
     latency_ms: list[float]
     first_token_ms: list[float]  # empty unless the task generates
-    core: int | None  # on which the turn ended
+    core: int | None  # the one on which the turn ended
 
 
 class Finished(TypedDict):
     peak_bytes: int | None
     device_peak_bytes: int | None
-    reusable: bool
+    reusable: bool  # whether the worker can go on to another shape
     resting_bytes: int | None
     #: Files that the worker made for this shape: each one's name as an artifact, and its path.
     files: dict[str, str]

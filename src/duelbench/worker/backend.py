@@ -1,11 +1,15 @@
-"""What a framework has to provide. See docs/extending.md."""
+"""What a framework has to provide: a ``Backend``, which makes a ``Program`` for each shape.
+
+See docs/extending.md.
+"""
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 from duelbench.catalog.media import TEXT
 from duelbench.core.inputs import Array as Array
@@ -15,6 +19,10 @@ from duelbench.protocol.failures import Unsupported as Unsupported
 from duelbench.protocol.job import Job
 
 Outputs = dict[str, Array]
+#: Work that is timed. What it returns is ignored.
+Call = Callable[[], object]
+#: ``Backend.untimed``, as the code that builds a model is handed it.
+Untimed = Callable[[], contextlib.AbstractContextManager[None]]
 
 
 @dataclass(frozen=True)
@@ -23,36 +31,63 @@ class Architecture:
 
     vocab_size: int
     width: int
-    longest: int | None = None
+    longest: int | None = None  # the most tokens that it takes
     pad_id: int | None = None
     kind: str = "encoder"  # or "decoder", or "encoder-decoder"
     medium: str = TEXT  # or "images", or "audio"
 
 
 class Program(ABC):
-    """One shape, ready to be called."""
+    """A model with one set of inputs, ready to be called.
+
+    A worker times, checks and questions every program through these methods alone. ``call`` and
+    ``outputs`` are enough for random token ids. ``batched.Batched`` and the tasks on top of it
+    derive them all from a framework's ``place``, ``run`` and ``read``.
+    """
 
     #: Calls after which tracing and compiling are over. They count as ``prepare_s``.
     compile_calls = 1
     #: Set where a call changes the weights: outputs are then read first, and the worker retires.
     changes_weights = False
     #: For generation: the same call, stopped after one new token.
-    first_token: Callable[[], object] | None = None
+    first_token: Call | None = None
 
     @abstractmethod
     def call(self) -> object:
-        """The work that is timed, on the ids the program was prepared with."""
+        """Do the work that is timed, on the inputs that the program was prepared with."""
 
     @abstractmethod
     def outputs(self, ids: Array) -> Outputs:
-        """What the timed code answers for other ids of the same shape."""
+        """Return what the timed code computes for other token ids of the same shape."""
 
     def outputs_for(self, inputs: Inputs) -> Outputs:
-        """The same for any inputs. A backend with its own ``prepare_inputs`` overrides this."""
+        """Return what the timed code computes for other inputs.
+
+        A program that takes more than one batch of token ids overrides this.
+        """
         return self.outputs(inputs.batches[0]["input_ids"])
 
+    def timed_calls(self) -> Sequence[Call]:
+        """Return the parts of ``call`` that each get a time of their own: one for each batch."""
+        return [self.call]
+
+    def first_token_calls(self) -> Sequence[Call]:
+        """Return the timed calls of a generation, each stopped after one new token."""
+        return [self.first_token] if self.first_token else []
+
+    def answers(self, batch: Mapping[str, Array], given: Sequence[Any] | None) -> list[Any] | None:
+        """Return an answer for each of the user's rows, or None if an output is not a number.
+
+        A generation is led along the reference's answers, which ``given`` then begins with.
+        """
+        raise Unsupported(f"{type(self).__name__} gives no answers, which data needs")
+
+    def printed(self, batch: Mapping[str, Array], labels: Sequence[str]) -> list[Any] | None:
+        """Return each row's answer as ``predict.py`` prints it, or None if one is not a number."""
+        raise Unsupported(f"{type(self).__name__} is no Predicting, which data needs")
+
     def facts(self) -> dict[str, str]:
-        """Tags on how it ran. Raises if the accelerator did not run."""
+        """Return tags on how it ran. Raise if the accelerator did not run."""
         return {}
 
     def files(self) -> Mapping[str, Path]:
@@ -63,7 +98,10 @@ class Program(ABC):
         return {}
 
     def compilations(self) -> int:
-        """A count that grows with each trace or compilation; it must stand still while timing."""
+        """Return a count that grows with each trace or compilation.
+
+        It must stand still while the program is timed.
+        """
         return 0
 
 
@@ -79,7 +117,7 @@ class Backend(ABC):
     #: Set where importing the class starts no thread and touches no device, so that fresh workers
     #: can be forked after that. A subclass does not inherit this.
     can_fork = False
-    #: For ``dtype=int8_static``, from before ``fetch``: the rows to calibrate on, one in a batch.
+    #: The rows to calibrate on, one in a batch, if the precision needs any. Set before ``fetch``.
     calibration: Inputs | None = None
 
     def __init__(self, job: Job) -> None:
@@ -89,19 +127,20 @@ class Backend(ABC):
 
     @classmethod  # noqa: B027 (optional hook)
     def import_model(cls, job: Job) -> None:
-        """With ``can_fork``: import what loading this model would, and compute nothing."""
+        """Import what loading this model would, and compute nothing. Only ``can_fork`` uses it."""
 
     @contextlib.contextmanager
     def untimed(self) -> Iterator[None]:
-        """For work of our own within ``load``, which no user's program would do."""
-        started = perf_counter()
+        """Keep work out of ``load_s`` that no user's program would do, such as seeding weights."""
+        started_s = perf_counter()
         try:
             yield
         finally:
-            self.untimed_s += perf_counter() - started
+            self.untimed_s += perf_counter() - started_s
 
     @abstractmethod
-    def architecture(self) -> Architecture: ...
+    def architecture(self) -> Architecture:
+        """Describe the model without building it."""
 
     def fetch(self) -> None:  # noqa: B027 (optional hook)
         """Refuse what cannot run, then download, convert or export. Not timed."""
@@ -111,40 +150,47 @@ class Backend(ABC):
         """Build the model with its weights on the device. Timed as ``load_s``."""
 
     def observe(self, inputs: Inputs) -> dict[str, str]:
-        """Tags that only a call can tell, such as ``compute_dtype``. Comes before ``prepare``.
+        """Return the tags that only a call can tell, such as ``compute_dtype``.
 
-        Not timed. Use these inputs: others may be refused by the model, or change it for good.
+        It comes before ``prepare``, and is not timed. Use these inputs: others may be refused by
+        the model, or change it for good.
         """
         return {}
 
     @abstractmethod
     def prepare(self, ids: Array, new_tokens: int | None) -> Program:
-        """For one batch of token ids."""
+        """Return the program for one batch of token ids."""
 
     def prepare_inputs(self, inputs: Inputs) -> Program:
-        """Override this to take more than token ids, such as masks, images or several batches."""
-        if (ids := inputs.token_ids) is None:
-            raise Unsupported(f"{type(self).__name__} takes only one batch of token ids")
-        return self.prepare(ids, inputs.new_tokens)
+        """Return the program for these inputs. A worker gets every program by this method.
+
+        Override it to take more than token ids, such as masks, images or several batches.
+        """
+        name = type(self).__name__
+        if self.job.task_kind.predicts:
+            raise Unsupported(f"{name} has no prepare_inputs for task={self.job.task}")
+        if inputs.token_ids is None:
+            raise Unsupported(f"{name} takes only one batch of token ids")
+        return self.prepare(inputs.token_ids, inputs.new_tokens)
 
     @abstractmethod
     def facts(self) -> dict[str, str]:
-        """Tags of the loaded model: ``version.*``, ``hardware.*``, attention and so on."""
+        """Return the tags of the loaded model, such as ``version.*`` and ``hardware.*``."""
 
     def model_bytes(self) -> int | None:
-        """The size of the weights as they would be deployed. Asked once a shape is prepared."""
+        """Return the size of the weights as they would be deployed, once a shape is prepared."""
         return None
 
     def reconsider(self, timed: Inputs, checked: Inputs, error: Exception | None) -> bool:
-        """The program for these inputs raised ``error``, or else differs from the reference.
+        """Return whether to prepare the same inputs once more, in another way.
 
-        Raise ``Unsupported`` if a known limit is the cause. Return True to be asked to prepare
-        the same inputs once more, in another way.
+        The program for them has raised ``error``, or else differs from the reference. Raise
+        ``Unsupported`` if a known limit is the cause.
         """
         return False
 
     def is_as_loaded(self) -> bool:
-        """False once a shape has changed the model, so that the next gets a fresh worker."""
+        """Return False once a shape has changed the model, so that the next gets a fresh worker."""
         return True
 
     def synchronize(self) -> None:  # noqa: B027 (optional hook)
@@ -157,6 +203,7 @@ class Backend(ABC):
         """Start a new reading of the device allocator's peak."""
 
     def device_peak_bytes(self) -> int | None:
+        """Return the device allocator's peak since ``reset_device_peak``, or None on the CPU."""
         return None
 
     def explain(self, error: Exception) -> Exception:

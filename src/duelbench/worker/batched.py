@@ -1,98 +1,125 @@
-"""A program on batches of any shape, with one timed call for each, in any framework."""
+"""The one protocol for a timed call, in any framework: ``place``, ``run`` and ``read``.
+
+The tasks are written once on top of it, in ``predicting.py``, ``generating.py`` and
+``training.py``. Random token ids are inputs like any other, with one batch.
+"""
 
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from duelbench.core.cells import grouped
 from duelbench.core.inputs import UNPADDED, Inputs, without_asides
-from duelbench.worker.backend import Array, Outputs, Program
+from duelbench.worker.backend import Array, Call, Program, Unsupported
 
+#: One call's arrays, by the names of the model's arguments.
 Batch = Mapping[str, Array]
 
 
 class Batched(Program):
-    """A subclass makes itself ready for ``place``, and then calls this constructor."""
+    """A program with one timed call for each batch of its inputs.
 
-    #: For generation: each batch again, stopped after one new token.
-    first_token_calls: Sequence[Callable[[], object]] = ()
+    A subclass makes itself ready for ``place``, and then calls this constructor.
+    """
+
+    _replaced_call: Call | None = None
 
     def __init__(self, inputs: Inputs) -> None:
-        self.placed: list[Any] = []
-        self.batch_calls: list[Callable[[], Any]] = []
-        for batch in inputs.batches:
-            parts = [self.place(arguments_in(part)) for _, part in parts_of(batch)]
-            self.placed += parts
-            if len(parts) == 1:
-                self.batch_calls.append(functools.partial(self.run, parts[0]))
-            else:
-                self.batch_calls.append(functools.partial(self._run_in_turn, parts))
+        self._is_on_data = inputs.is_data
+        self._placed_by_batch = [
+            [self.place(self.arguments_for(part.batch)) for part in parts_of(batch)]
+            for batch in inputs.batches
+        ]
+        #: All that ``run`` is timed on, in order.
+        self.placed = [placed for parts in self._placed_by_batch for placed in parts]
+
+    @abstractmethod
+    def place(self, batch: Batch) -> Any:
+        """Return the batch as ``run`` takes it, on the device. Not timed."""
+
+    @abstractmethod
+    def run(self, placed: Any) -> Any:
+        """Do the work that is timed, on what ``place`` returned."""
+
+    @abstractmethod
+    def read(self, returned: Any) -> Any:
+        """Return what ``run`` returned as arrays on the host. Not timed."""
+
+    def arguments_for(self, batch: Batch) -> Batch:
+        """Return what ``place`` is given of a batch."""
+        return arguments_in(batch)
+
+    @property
+    def call(self) -> Call:
+        """One pass over all batches.
+
+        A method would put a Python frame between the clock and ``run``, which a short call shows.
+        As with a method, a subclass may override it, and a backend may assign a wrapper to it.
+        """
+        if self._replaced_call:
+            return self._replaced_call
+        return self._call_on(self.placed)
+
+    @call.setter
+    def call(self, wrapper: Call) -> None:
+        self._replaced_call = wrapper
+
+    def timed_calls(self) -> Sequence[Call]:
+        if self._replaced_call and self._is_on_data:
+            raise Unsupported(
+                "the backend has replaced its program's call, but data is timed and answered "
+                "batch by batch; replace program.run instead"
+            )
+        if len(self._placed_by_batch) == 1:
+            return [self.call]
+        return [self._call_on(parts) for parts in self._placed_by_batch]
+
+    def _call_on(self, parts: Sequence[Any]) -> Call:
+        """Return a call that runs these placed batches.
+
+        None is kept: a program that referred to itself would still hold its memory on the device
+        when the backend is asked to release that.
+        """
+        if len(parts) == 1:
+            return functools.partial(self.run, parts[0])
+        return functools.partial(self._run_in_turn, parts)
 
     def _run_in_turn(self, parts: Sequence[Any]) -> None:
         for placed in parts:
             self.run(placed)
 
-    @abstractmethod
-    def place(self, batch: Batch) -> Any:
-        """The batch as ``run`` takes it, on the device. Not timed."""
 
-    @abstractmethod
-    def run(self, placed: Any) -> Any:
-        """The work that is timed."""
+class Part(NamedTuple):
+    """Those lines of a batch that the model gets in one call."""
 
-    @abstractmethod
-    def outputs_for(self, inputs: Inputs) -> Outputs:
-        """Of all batches together, since one row's only score may be too near 0 to compare."""
+    #: Their places in the whole batch. Empty if the part is the whole batch.
+    lines: list[int]
+    batch: Batch
 
-    @abstractmethod
-    def answers(self, batch: Batch, given: Sequence[Any] | None) -> list[Any] | None:
-        """One for each row, or None if an output is not a number.
 
-        ``given`` begins with the reference's answers for these rows, where they are to be followed.
-        """
-
-    def call(self) -> None:
-        for call in self.batch_calls:
-            call()
-
-    def outputs(self, ids: Array) -> Outputs:
-        return self.outputs_for(Inputs(({"input_ids": ids},), len(ids)))
+def parts_of(batch: Batch) -> list[Part]:
+    """Return the batch as one part, or if its clips must not be padded, one for each length."""
+    if UNPADDED not in batch:
+        return [Part([], batch)]
+    lengths = batch[UNPADDED]
+    lines_by_length = grouped(range(len(lengths)), lambda line: int(lengths[line]))
+    return [
+        Part(lines, {"input_values": batch["input_values"][lines, :length]})
+        for length, lines in lines_by_length.items()
+    ]
 
 
 def arguments_in(batch: Batch) -> Batch:
-    """What the model is given. Random ids get the mask that a tokeniser would give them."""
+    """Return the arrays that are for the model. Random ids get the mask that a tokeniser would."""
     arguments = without_asides(batch)
     if "input_ids" in batch:
         arguments.setdefault("attention_mask", np.ones_like(batch["input_ids"]))
     return arguments
 
 
-def parts_of(batch: Batch) -> list[tuple[list[int], Batch]]:
-    """Return the batch, or if its clips must not be padded, one for each length of clip.
-
-    Each of several comes with the places of its lines in the whole batch.
-    """
-    if UNPADDED not in batch:
-        return [([], batch)]
-    by_length = grouped(range(len(batch[UNPADDED])), lambda line: int(batch[UNPADDED][line]))
-    return [
-        (lines, {"input_values": batch["input_values"][lines, :length]})
-        for length, lines in by_length.items()
-    ]
-
-
-def joined(rows: Sequence[Batch], most_tokens: int) -> Iterator[tuple[list[int], Batch]]:
-    """Single texts of one length in batches, which need no padding, each with its rows' places."""
-    lengths = grouped(range(len(rows)), lambda place: rows[place]["input_ids"].shape)
-    for (windows, length), places in lengths.items():
-        count = max(most_tokens // (windows * length), 1)
-        for part in (places[start : start + count] for start in range(0, len(places), count)):
-            yield part, {name: np.concatenate([rows[p][name] for p in part]) for name in rows[0]}
-
-
 def are_numbers(*arrays: Array) -> bool:
-    """Minus infinity is how a choice is ruled out."""
+    """Return whether no value is NaN or plus infinity. Minus infinity rules a choice out."""
     return not any(np.isnan(array).any() or np.isposinf(array).any() for array in arrays)

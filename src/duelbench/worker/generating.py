@@ -1,4 +1,4 @@
-"""Greedy generation on batches, from texts or from audio."""
+"""``task=generate``: greedy generation from token ids, from texts or from audio."""
 
 import functools
 from abc import abstractmethod
@@ -10,32 +10,43 @@ import numpy as np
 from duelbench.catalog.media import AUDIO
 from duelbench.core.inputs import Inputs
 from duelbench.worker import digest
-from duelbench.worker.backend import Array, Outputs
-from duelbench.worker.batched import Batch, Batched, are_numbers, arguments_in
+from duelbench.worker.backend import Array, Call, Outputs
+from duelbench.worker.batched import Batch, Batched, are_numbers
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.models import whisper
 
-_MOST_CHECKED_OF_A_TRANSCRIPT = 32
+_MOST_CHECKED_TOKENS_OF_A_TRANSCRIPT = 32
+#: The last two of Whisper's rules are for the transcript itself. Those before write its opening.
+_RULES_AFTER_THE_OPENING = 2
 
 
 class Generating(Batched):
-    """A transcript of the user's audio stops where it ends. All else takes ``new_tokens`` steps."""
+    """A subclass supplies ``place``, ``run`` and ``read``, and ``build``, ``first`` and ``follow``.
+
+    A transcript of the user's audio stops where it ends. All else takes ``new_tokens`` steps.
+    """
 
     def __init__(self, checkpoint: Checkpoint, inputs: Inputs) -> None:
         assert inputs.new_tokens
-        self.checkpoint, self.job = checkpoint, checkpoint.job
-        is_speech = inputs.is_data and checkpoint.medium == AUDIO
-        #: As ``whisper.rules_of`` gives them.
-        self.rules = whisper.rules_of(checkpoint) if is_speech else None
-        self._opening = 0 if self.rules is None else len(self.rules) - 2
-        self.steps = self._opening + inputs.new_tokens
+        self.checkpoint = checkpoint
+        self.job = checkpoint.job
+        #: Whether the prompts are one batch of random token ids, whose shape never changes.
+        self.is_on_bare_ids = not checkpoint.needs_batches(inputs)
+        self._transcribes = inputs.is_data and checkpoint.medium == AUDIO
+        #: For a transcript: what to add to each step's scores, from ``whisper.rules_of``.
+        self.rules = whisper.rules_of(checkpoint) if self._transcribes else None
+        self._opening_steps = 0
+        if self.rules is not None:
+            self._opening_steps = len(self.rules) - _RULES_AFTER_THE_OPENING
+        #: The most tokens that ``run`` writes, and transformers' settings for writing them.
+        self.steps = self._opening_steps + inputs.new_tokens
         self.settings = checkpoint.greedy(self.steps)
-        if is_speech:
+        if self._transcribes:
             self.settings.eos_token_id = self.settings.pad_token_id = checkpoint.config.eos_token_id
         self.build()
         super().__init__(inputs)
-        if not is_speech:
-            self.first_token_calls = [functools.partial(self.first, one) for one in self.placed]
+        if self.is_on_bare_ids:
+            self.first_token = functools.partial(self.first, self.placed[0])
 
     @abstractmethod
     def build(self) -> None:
@@ -43,41 +54,62 @@ class Generating(Batched):
 
     @abstractmethod
     def first(self, placed: Any) -> Any:
-        """As ``run``, for one step."""
+        """Do what ``run`` does, but stop after one new token."""
 
     @abstractmethod
     def read(self, returned: Any) -> Array:
-        """The sequences that ``run`` returned, with their prompts."""
+        """Return the sequences that ``run`` returned, with their prompts."""
 
     @abstractmethod
     def follow(self, placed: Any, tokens: Array) -> Array:
-        """Scores by row and step, from code like ``run``'s that is made to write ``tokens``."""
+        """Return the scores by row and step, from code like ``run``'s made to write ``tokens``."""
 
     def prompt_length(self, placed: Any) -> int:
-        has_two = self.checkpoint.kind == "encoder-decoder"
-        return 1 if has_two else int(placed["input_ids"].shape[1])
+        """Return how many tokens come before the new ones in a sequence from ``read``."""
+        if self.checkpoint.kind == "encoder-decoder":
+            return 1  # the decoder's start mark
+        return int(placed["input_ids"].shape[1])
 
-    def _written(self, placed: Any) -> Array:
-        """A transcript that ended is filled with its end mark."""
-        tokens = self.read(self.run(placed))[:, self.prompt_length(placed) :]
-        if (lacking := self.steps - tokens.shape[1]) and self.rules is None:
-            raise RuntimeError(f"{tokens.shape[1]} tokens were generated instead of {self.steps}")
-        return np.pad(tokens, ((0, 0), (0, lacking)), constant_values=self.settings.pad_token_id)
+    def first_token_calls(self) -> Sequence[Call]:
+        if self._transcribes:  # its first token is only the opening
+            return []
+        if self.is_on_bare_ids:
+            return super().first_token_calls()
+        return [functools.partial(self.first, placed) for placed in self.placed]
+
+    def outputs(self, ids: Array) -> Outputs:
+        return self._outputs_of({"input_ids": ids})
 
     def outputs_for(self, inputs: Inputs) -> Outputs:
-        found, opening = [], self._opening
-        for placed in map(self.place, map(arguments_in, inputs.batches)):
-            tokens = self._written(placed)
-            if self.rules is not None:
-                tokens = tokens[:, : opening + _MOST_CHECKED_OF_A_TRANSCRIPT]
-            scores = self.follow(placed, tokens)
-            found.append(digest.generation(tokens[:, opening:], scores[:, opening:]))
-        return {name: np.concatenate([one[name] for one in found]) for name in found[0]}
+        if self.is_on_bare_ids:
+            return super().outputs_for(inputs)
+        by_batch = [self._outputs_of(batch) for batch in inputs.batches]
+        return {name: np.concatenate([part[name] for part in by_batch]) for name in by_batch[0]}
 
     def answers(self, batch: Batch, given: Sequence[Any] | None) -> list[Any] | None:
-        placed = self.place(arguments_in(batch))
+        placed = self.place(self.arguments_for(batch))
         if given:
-            scores = self.follow(placed, np.array(given[: len(batch["input_ids"])]))
+            reference_tokens = np.array(given[: len(batch["input_ids"])])
+            scores = self.follow(placed, reference_tokens)
             return list(scores.argmax(axis=-1).tolist()) if are_numbers(scores) else None
-        end, rows = self.settings.eos_token_id, self._written(placed)[:, self._opening :].tolist()
-        return [row[: row.index(end)] if end in row else row for row in rows]
+        rows = self._new_tokens(placed)[:, self._opening_steps :].tolist()
+        end_mark = self.settings.eos_token_id
+        return [row[: row.index(end_mark)] if end_mark in row else row for row in rows]
+
+    def _outputs_of(self, batch: Batch) -> Outputs:
+        """Return the tokens that the timed code writes for one batch, and their best scores."""
+        placed = self.place(self.arguments_for(batch))
+        opening = self._opening_steps
+        tokens = self._new_tokens(placed)
+        if self._transcribes:
+            tokens = tokens[:, : opening + _MOST_CHECKED_TOKENS_OF_A_TRANSCRIPT]
+        scores = self.follow(placed, tokens)
+        return digest.generation(tokens[:, opening:], scores[:, opening:])
+
+    def _new_tokens(self, placed: Any) -> Array:
+        """Return what the timed code writes. An ended transcript is filled with its end mark."""
+        tokens = self.read(self.run(placed))[:, self.prompt_length(placed) :]
+        lacking = self.steps - tokens.shape[1]
+        if lacking and not self._transcribes:
+            raise RuntimeError(f"{tokens.shape[1]} tokens were generated instead of {self.steps}")
+        return np.pad(tokens, ((0, 0), (0, lacking)), constant_values=self.settings.pad_token_id)

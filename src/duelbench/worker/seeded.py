@@ -8,16 +8,23 @@ import numpy as np
 
 from duelbench.core.inputs import Array
 
-_SPAN = 0.02 * math.sqrt(12)  # of a uniform draw with transformers' usual deviation, 0.02
+#: The width of a uniform draw that has transformers' usual standard deviation, 0.02.
+_SPAN = 0.02 * math.sqrt(12)
 
 
 def labels(ids: Array, kind: str) -> Array:
-    """An encoder learns each position's own token; a decoder the next one, wrapping at the end."""
+    """Return the tokens to train a model of this kind on.
+
+    An encoder learns each position's own token. A decoder learns the next, wrapping at the end.
+    """
     return ids if kind == "encoder" else np.roll(ids, -1, axis=1)
 
 
 def weight(name: str, shape: Sequence[int], seed: int) -> Array:
-    """The tensor that PyTorch calls ``name`` (less the base model's prefix), in its layout."""
+    """Return the tensor that PyTorch calls ``name``, in PyTorch's layout.
+
+    The name is without the base model's prefix.
+    """
     generator = np.random.default_rng([seed, zlib.crc32(name.encode())])
     values = generator.random(tuple(shape), dtype=np.float32)  # four times quicker than normal
     values -= 0.5

@@ -1,23 +1,67 @@
 """Backends as users write them, on top of a built-in one."""
 
 import functools
+from pathlib import Path
 
+from duelbench.worker.backend import Program
 from duelbench.worker.backends.pytorch import TorchBackend
 
 
-class TakesAnything(TorchBackend):
-    """Stands for a built-in backend that has learned of more inputs than token ids."""
-
-    def prepare_inputs(self, inputs):
-        return TorchBackend.prepare(self, inputs.batches[0]["input_ids"], inputs.new_tokens)
-
-
-class Outside(TakesAnything):
-    """Written before that, so it knows only ``prepare``."""
+class Outside(TorchBackend):
+    """Overrides only ``prepare``, and marks the program that it returns."""
 
     def prepare(self, ids, new_tokens):
         program = super().prepare(ids, new_tokens)
         program.facts = lambda: {"prepared_by": "Outside"}
+        return program
+
+
+class Counting(TorchBackend):
+    """Replaces ``program.function`` as the manual's example does, and saves how often it ran."""
+
+    def prepare(self, ids, new_tokens):
+        program = super().prepare(ids, new_tokens)
+        function, tally = program.function, Path(self.job.scratch, "tally")
+
+        def counted(*tensors):
+            with tally.open("a") as file:
+                file.write(".")
+            return function(*tensors)
+
+        def facts():
+            tally.write_text("")  # asked after the compiling calls, and before the check
+            return {}
+
+        program.function, program.facts = counted, facts
+        program.files = lambda: {"tally.txt": tally}
+        return program
+
+
+class OwnProgram(TorchBackend):
+    """Makes a program of its own from the ids."""
+
+    def prepare(self, ids, new_tokens):
+        return Echo()
+
+
+class Echo(Program):
+    def call(self):
+        pass
+
+    def outputs(self, ids):
+        return {"last_hidden_state": ids}
+
+
+class OtherIds(TorchBackend):
+    def prepare(self, ids, new_tokens):
+        return super().prepare(ids[:, ::-1].copy(), new_tokens)
+
+
+class WrappedCall(TorchBackend):
+    def prepare(self, ids, new_tokens):
+        program = super().prepare(ids, new_tokens)
+        call = program.call
+        program.call = lambda: call()
         return program
 
 

@@ -17,27 +17,32 @@ COMPILE_CALLS = 2
 
 @contextlib.contextmanager
 def switched_on() -> Iterator[None]:
-    """Around TensorFlow's first look at its devices, which is when it reads its flags.
+    """Switch auto-clustering on. Enter this around TensorFlow's first look at its devices.
 
-    Without the flag it would silently leave the CPU out. A user's own flags come later, and win.
+    That is when it reads its flags. Without ours it would silently leave the CPU out. A user's own
+    flags come later, and win.
     """
-    given = os.environ.get(_FLAGS)
-    os.environ[_FLAGS] = f"--tf_xla_cpu_global_jit {given or ''}"
+    users_flags = os.environ.get(_FLAGS)
+    os.environ[_FLAGS] = f"--tf_xla_cpu_global_jit {users_flags or ''}"
     try:
         yield
     finally:
-        del os.environ[_FLAGS]
-        os.environ.update({} if given is None else {_FLAGS: given})
+        if users_flags is None:
+            del os.environ[_FLAGS]
+        else:
+            os.environ[_FLAGS] = users_flags
     tf.config.optimizer.set_jit("autoclustering")
 
 
 def facts_of(call: Callable[[], object], scratch: str) -> dict[str, str]:
-    """From a profile of one call, since a cluster that is not compiled runs as plain ops.
+    """Return how many clusters ran compiled, from a profile of one call. Raise if none did.
 
-    Each visit counts: one in a loop may be compiled for some of its rounds only.
+    A cluster that is not compiled runs as plain ops. Each visit counts, since a cluster in a loop
+    may be compiled for some of its iterations only.
     """
     kinds = _kinds_of_ops_in(call, scratch)
-    reached, ran = kinds["_XlaCompile"], kinds["_XlaRun"]
+    reached = kinds["_XlaCompile"]
+    ran = kinds["_XlaRun"]
     if not ran:
         cause = "compiled none of its clusters" if reached else "formed no cluster"
         raise RuntimeError(
@@ -47,6 +52,7 @@ def facts_of(call: Callable[[], object], scratch: str) -> dict[str, str]:
 
 
 def _kinds_of_ops_in(call: Callable[[], object], scratch: str) -> Counter[str]:
+    """Profile one call, and count the ops that it ran by their kinds."""
     options = tf.profiler.experimental.ProfilerOptions(device_tracer_level=0)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         with tf.profiler.experimental.Profile(folder, options):

@@ -9,18 +9,18 @@ from duelbench.protocol import nvidia
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Backend, Unavailable, Unsupported
 
-_TASKS = Path("/proc/self/task")
-_COMPILING = "/jax/core/compile/backend_compile_duration"
+_THREADS_FOLDER = Path("/proc/self/task")
+_COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
 #: One entry for each program that XLA has compiled. Even an eager op is one.
 compiled_programs: list[float] = []
 
 
-def _note(event: str, duration_s: float, **_: object) -> None:
-    if event == _COMPILING:
+def _note_compilation(event: str, duration_s: float, **_: object) -> None:
+    if event == _COMPILE_EVENT:
         compiled_programs.append(duration_s)
 
 
-jax.monitoring.register_event_duration_secs_listener(_note)
+jax.monitoring.register_event_duration_secs_listener(_note_compilation)
 
 
 class JaxRuntime(Backend):
@@ -43,7 +43,8 @@ class JaxRuntime(Backend):
             cards = jax.devices("cuda")
         except (RuntimeError, AssertionError):
             cards = []
-        if (index := self.job.device_index) >= len(cards):
+        index = self.job.device_index
+        if index >= len(cards):
             raise Unavailable(nvidia.missing_card(index, len(cards), "JAX"))
         return cards[index]
 
@@ -56,12 +57,12 @@ class JaxRuntime(Backend):
         return facts
 
     def _check_threads(self) -> None:
-        """The variable that sets them is not documented, so on Linux they are counted."""
-        if not _TASKS.is_dir():
+        """Count JAX's threads on Linux, since the variable that sets them is not documented."""
+        if not _THREADS_FOLDER.is_dir():
             return
-        found = sum(_name_of(task).endswith("XLAEigen") for task in _TASKS.iterdir())
-        if found != self.job.threads:
-            raise RuntimeError(f"threads={self.job.threads}, but JAX computes with {found}")
+        count = sum(_name_of(thread).endswith("XLAEigen") for thread in _THREADS_FOLDER.iterdir())
+        if count != self.job.threads:
+            raise RuntimeError(f"threads={self.job.threads}, but JAX computes with {count}")
 
     def explain(self, error: Exception) -> Exception:
         text = str(error)
@@ -74,8 +75,8 @@ class JaxRuntime(Backend):
         return error
 
 
-def _name_of(task: Path) -> str:
+def _name_of(thread: Path) -> str:
     try:
-        return (task / "comm").read_text().strip()
+        return (thread / "comm").read_text().strip()
     except OSError:  # it has just ended
         return ""

@@ -6,14 +6,15 @@ from typing import Any
 
 
 def offering(package: str, backend: str) -> Callable[[str], Any]:
-    """The package's ``__getattr__``."""
+    """Return a ``__getattr__`` for the package, which imports the backend's class on first use."""
 
     def attribute(name: str) -> Any:
         if name != backend:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
         try:
             return getattr(importlib.import_module(f"{package}.backend"), name)
-        except AttributeError as error:  # of a broken library, and not to be read as "no such name"
+        except AttributeError as error:
+            # It comes from a broken library, and must not be read as "no such name".
             raise ImportError(str(error)) from error
 
     return attribute

@@ -4,7 +4,7 @@ import json
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from duelbench.catalog.media import AUDIO, IMAGES, TEXT
 from duelbench.protocol.replies import Handed
@@ -13,9 +13,19 @@ from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.models.model_config import TIMM
 from duelbench.worker.process import helpers
 
+#: The packages that a script reads each medium's files with.
 _READERS = {TEXT: (), IMAGES: ("pillow",), AUDIO: ("scipy", "soundfile")}
 #: timm's processor is made of torchvision's transforms, whichever engine runs the model.
-_FOR_TIMM = ("timm", "torch", "torchvision")
+_PACKAGES_FOR_TIMM = ("timm", "torch", "torchvision")
+
+
+class WrittenModel(NamedTuple):
+    """What a backend's ``write_model`` returns."""
+
+    #: What the script has to know of the files, by the names in the backend's template.
+    script: dict[str, Any]
+    #: The packages that the script needs to run the model.
+    packages: list[str]
 
 
 def copy_files(paths: Iterable[Path], folder: Path) -> None:
@@ -24,38 +34,45 @@ def copy_files(paths: Iterable[Path], folder: Path) -> None:
 
 
 def hand_over(backend: Any, program: Program, folder: Path) -> Handed:
-    """``backend`` is a built-in one with ``write_model``."""
+    """Write the model, its config and its preprocessing into a new folder.
+
+    ``backend`` is a built-in one that has ``write_model``.
+    """
     # Here, since backends import this module, and a worker's memory should not hold processors.
     from duelbench.worker.inputs import media_inputs
 
     checkpoint: Checkpoint = backend.checkpoint
-    medium = checkpoint.medium
     folder.mkdir()
-    script, packages = backend.write_model(program, folder)
-    # With the config, by which transformers picks a tokeniser's class.
-    config = checkpoint.files.config()
-    own_code = config.parent.glob("*.py") if checkpoint.job.trust_remote_code else ()
-    copy_files([config, *own_code], folder)
-    if medium == TEXT:
-        checkpoint.tokenizer.save_pretrained(folder)
-        script |= _of_texts(checkpoint)
+    model: WrittenModel = backend.write_model(program, folder)
+    _copy_config(checkpoint, folder)
+    if checkpoint.medium == TEXT:
+        preprocessing = _write_tokenizer(checkpoint, folder)
     else:
-        if checkpoint.model_type != TIMM:  # whose processor is described in the config
-            media_inputs.processor_of(checkpoint).save_pretrained(folder)
-        script["is_grey"] = media_inputs.is_grey(checkpoint)
-        script["convolutions"] = media_inputs.convolutions_of(checkpoint)
+        preprocessing = _write_processor(checkpoint, folder)
     (folder / "labels.json").write_text(json.dumps(media_inputs.labels_of(checkpoint)))
+    script = model.script | preprocessing
     script |= {"activation": checkpoint.head.activation, "has_lengths": checkpoint.has_lengths}
-    packages = ["numpy", "transformers", *packages, *_READERS[medium]]
+    packages = ["numpy", "transformers", *model.packages, *_READERS[checkpoint.medium]]
     if checkpoint.model_type == TIMM:
-        packages += _FOR_TIMM
+        packages += _PACKAGES_FOR_TIMM
     return {"script": script, "requirements": helpers.versions_of(checkpoint.job, packages)}
 
 
-def _of_texts(checkpoint: Checkpoint) -> dict[str, Any]:
+def _copy_config(checkpoint: Checkpoint, folder: Path) -> None:
+    """Copy the config, by which transformers picks a tokeniser's class, and any trusted code."""
+    config = checkpoint.files.config()
+    copy_files([config], folder)
+    if checkpoint.job.trust_remote_code:
+        copy_files(config.parent.glob("*.py"), folder)
+
+
+def _write_tokenizer(checkpoint: Checkpoint, folder: Path) -> dict[str, Any]:
+    """Save the tokeniser, and return what a script has to know to use it."""
     from duelbench.worker.inputs import texts
 
-    head, padding = checkpoint.head, texts.padding_of(checkpoint)
+    checkpoint.tokenizer.save_pretrained(folder)
+    head = checkpoint.head
+    padding = texts.padding_of(checkpoint)
     return {
         "own_limit": texts.own_limit(checkpoint),
         "lowers": head.lowers,
@@ -64,4 +81,16 @@ def _of_texts(checkpoint: Checkpoint) -> dict[str, Any]:
         "is_prompt_fixed": not head.pools_prompt,
         "padding_id": padding.token_id,
         "pads_left": padding.is_left,
+    }
+
+
+def _write_processor(checkpoint: Checkpoint, folder: Path) -> dict[str, Any]:
+    """Save the processor of images or audio, and return what a script has to know to use it."""
+    from duelbench.worker.inputs import media_inputs
+
+    if checkpoint.model_type != TIMM:  # whose processor is described in the config
+        media_inputs.processor_of(checkpoint).save_pretrained(folder)
+    return {
+        "is_grey": media_inputs.is_grey(checkpoint),
+        "convolutions": media_inputs.convolutions_of(checkpoint),
     }

@@ -1,20 +1,18 @@
-"""The requests that a worker answers, in the order they come: import, open, load, each shape."""
+"""The requests that a worker answers, in the order they come: import, open, load, each shape.
+
+Each public method of ``Session`` is one request, and ``protocol/replies.py`` has their replies.
+"""
 
 import gc
-import importlib
 import os
 import platform
-import sys
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 
-from duelbench.core.abilities import backend_of, refusal_of
 from duelbench.core.inputs import InputFiles, Inputs
-from duelbench.core.secrecy import HIDDEN
 from duelbench.protocol import packing, telemetry
 from duelbench.protocol.job import Job
 from duelbench.protocol.replies import (
@@ -31,206 +29,219 @@ from duelbench.protocol.replies import (
     Surveyed,
     Timed,
 )
-from duelbench.worker.backend import Backend, Program, Unavailable, Unsupported
-from duelbench.worker.batched import Batch, Batched, joined
-from duelbench.worker.process import cores, disks, forking, memory
-from duelbench.worker.process.serve import is_unexplained
+from duelbench.worker.backend import Backend, Program, Unsupported
+from duelbench.worker.process import answering, disks, forking, memory, proofs, timing
+from duelbench.worker.process.choosing import backend_class_of
+from duelbench.worker.process.errors import is_unexplained
 
 
 class Session:
-    #: That of the latest request that named one.
+    #: The job of the latest request that named one.
     job: Job | None = None
     backend: Backend
     program: Program
-    _facts: dict[str, str]
-    _inputs: tuple[Inputs, Inputs]
+    _loaded_facts: dict[str, str]
+    _timed_inputs: Inputs
+    _checked_inputs: Inputs
     _examples: Any = None
-    _compilations = 0
-    _peak_is_own = False
+    _compilations_before_timing = 0
+    #: Whether the peak of memory could be restarted, so that it is the timing's own.
+    _peak_was_reset = False
 
     def _take_on(self, fields: dict[str, Any]) -> Job:
         """Remember the job, and keep the libraries that it will import from calling home."""
-        job = self.job = Job(**fields)
-        os.environ.update(telemetry.switches(but=job.env))
-        return job
+        self.job = Job(**fields)
+        os.environ.update(telemetry.switches(but=self.job.env))
+        return self.job
+
+    # Requests to a process that loads no backend. Each imports only what it needs.
 
     def encode(
         self, job: dict[str, Any], batching: list[Any], given: dict[str, Any], stem: str
     ) -> Encoded:
-        """Batch the user's rows into the files at ``stem``. That process loads no model.
+        """Batch the user's rows into the files at ``stem``.
 
         The rows come in the request, so that their text is never in a temporary file.
         """
-        asked = self._take_on(job)
+        taken_job = self._take_on(job)
         from duelbench.worker.inputs.encoding import Batching, encode
 
-        return encode(asked, Batching(*batching), given, InputFiles.at(stem))
+        return encode(taken_job, Batching(*batching), given, InputFiles.at(stem))
 
     def ask_makers(self, job: dict[str, Any], questions: list[Any]) -> MakersAnswered:
         """Answer rows with the outside code that users run. That process does nothing else."""
-        asked = self._take_on(job)
+        taken_job = self._take_on(job)
         with memory.collecting_seldom():
             from duelbench.worker.models.makers import answers_of
 
-            return answers_of(asked, questions)
+            return answers_of(taken_job, questions)
 
     def example(self, job: dict[str, Any], shape: list[Any], files: list[str]) -> Encoded:
-        """Call a module's ``inputs``. This process, too, loads no model."""
-        asked = self._take_on(job)
+        """Call a module's ``inputs``, and save what it returns in the files."""
+        taken_job = self._take_on(job)
         from duelbench.worker.usercode.examples import Examples
 
-        examples: Examples = self._examples or Examples(asked)
+        examples: Examples = self._examples or Examples(taken_job)
         self._examples = examples
-        return examples.save(asked, shape[0], shape[1], files)
+        batch, seq_len = shape
+        return examples.save(taken_job, batch, seq_len, files)
 
     def survey(self, job: dict[str, Any], packages: list[str]) -> Surveyed:
-        asked = self._take_on(job)
+        """Say which head the checkpoint has, and which of the packages are missing."""
+        taken_job = self._take_on(job)
         from duelbench.worker.models.survey import survey
 
-        return survey(asked, packages)
+        return survey(taken_job, packages)
+
+    # Requests for one model.
 
     def import_backend(self, **fields: Any) -> Imported:
+        """Import the backend, and say whether fresh workers may be forked from this process."""
         job = self._take_on(fields)
         with memory.collecting_seldom():
-            return {"can_fork": forking.is_safe(_backend_class(job), job)}
+            return {"can_fork": forking.is_safe(backend_class_of(job), job)}
 
     def import_model(self, **fields: Any) -> Imported:
-        """Asked of a parent once a child has loaded the model, to spare later ones the imports."""
+        """Import what the model needs, to spare later children that.
+
+        A parent is asked for it once one of its children has loaded the model.
+        """
         job = self._take_on(fields)
-        _backend_class(job).import_model(job)
+        backend_class_of(job).import_model(job)
         return self.import_backend(**fields)
 
     def open(self, **fields: Any) -> Opened:
         """Start the framework and read the model's config."""
-        kind = _backend_class(job := self._take_on(fields))
-        # In two steps, so that it is there to explain an error in its own constructor.
-        self.backend = kind.__new__(kind)
+        job = self._take_on(fields)
+        backend_class = backend_class_of(job)
+        # In two steps, so that the backend is there to explain an error in its own constructor.
+        self.backend = backend_class.__new__(backend_class)
         self.backend.job = job
-        kind.__init__(self.backend, job)
-        found = self.backend.architecture()
+        backend_class.__init__(self.backend, job)
+        architecture = self.backend.architecture()
         return Opened(
-            vocab_size=found.vocab_size,
-            width=found.width,
-            longest=found.longest,
-            pad_id=found.pad_id,
-            medium=found.medium,
+            vocab_size=architecture.vocab_size,
+            width=architecture.width,
+            longest=architecture.longest,
+            pad_id=architecture.pad_id,
+            medium=architecture.medium,
         )
 
     def load(self, calibration: str | None = None) -> Loaded:
+        """Fetch and build the model. ``calibration`` is the file of the rows to calibrate on."""
         backend = self.backend
         backend.calibration = Inputs.load(calibration) if calibration else None
         backend.fetch()
         gc.freeze()  # or a collection over the libraries' million objects may fall into load_s
-        started = perf_counter()
+        started_s = perf_counter()
         backend.load()
         backend.synchronize()
-        build_s = perf_counter() - started
+        build_s = perf_counter() - started_s
         load_s = build_s - backend.untimed_s if backend.is_loaded else None
         versions = {"version.python": platform.python_version(), "version.numpy": np.__version__}
-        facts = self._facts = versions | backend.facts()
+        self._loaded_facts = versions | backend.facts()
         memory.trim()
-        gc.freeze()  # and those between shapes skip the model's too
-        peak = memory.peak_bytes()
+        gc.freeze()  # so that the collections between shapes skip the model's objects too
+        peak_bytes = memory.peak_bytes()
         memory.reset_peak()
-        return {"load_s": load_s, "build_s": build_s, "facts": facts, "peak_bytes": peak}
+        return {
+            "load_s": load_s,
+            "build_s": build_s,
+            "facts": self._loaded_facts,
+            "peak_bytes": peak_bytes,
+        }
+
+    # Requests for one shape.
 
     def prepare(self, timed: str, checked: str) -> Prepared:
         """Trace or compile for the inputs in one file, and read the outputs for the other's."""
-        self._inputs = Inputs.load(timed), Inputs.load(checked)
+        self._timed_inputs = Inputs.load(timed)
+        self._checked_inputs = Inputs.load(checked)
         return self._prepare()
 
     def reconsider(self) -> Reconsidered:
-        """The driver has found the outputs wrong. The backend may know why, or do better."""
-        return {"prepared": self._prepare(is_retry=True) if self._tries_again(None) else None}
+        """Tell the backend that the outputs were wrong. It may know why, or do better."""
+        if self._backend_tries_again(None):
+            return {"prepared": self._prepare(is_retry=True)}
+        return {"prepared": None}
 
-    def _tries_again(self, error: Exception | None) -> bool:
-        if tries_again := self.backend.reconsider(*self._inputs, error):
-            vars(self).pop("program", None)
+    def _backend_tries_again(self, error: Exception | None) -> bool:
+        tries_again = self.backend.reconsider(self._timed_inputs, self._checked_inputs, error)
+        if tries_again and hasattr(self, "program"):
+            del self.program  # so that its memory is free for the next
         return tries_again
 
     def _prepare(self, is_retry: bool = False) -> Prepared:
+        """Prepare the program, and after an unexplained error let the backend try once more."""
         try:
-            return self._prepare_once(*self._inputs)
+            return self._prepare_once()
         except Exception as error:
             # Asked after a retry too, since the backend may know the cause by then.
-            tries_again = is_unexplained(error, self.backend) and self._tries_again(error)
+            tries_again = is_unexplained(error, self.backend) and self._backend_tries_again(error)
             if is_retry or not tries_again:
                 raise
         return self._prepare(is_retry=True)
 
-    def _prepare_once(self, timed: Inputs, checked: Inputs) -> Prepared:
-        observed = self.backend.observe(timed)
-        started = perf_counter()
-        program = self.program = _program_for(self.backend, timed)
-        prepare_s = perf_counter() - started
-        if program.changes_weights:
-            outputs = packing.pack(program.outputs_for(checked))
-        prepare_s += sum(self._time(program.call) for _ in range(program.compile_calls)) / 1000
-        calls = program.compile_calls * len(_calls_of(program))
-        facts = observed | program.facts() | {"prepare_calls": str(calls)}
-        _check_applied(self.backend.job, self._facts | facts)
-        for first_token in _first_tokens_of(program) * program.compile_calls:
-            first_token()
+    def _prepare_once(self) -> Prepared:
+        backend = self.backend
+        observed_facts = backend.observe(self._timed_inputs)
+        if backend.job.task_kind.predicts and not backend.can_predict:
+            raise Unsupported(f"{type(backend).__name__} does not run task={backend.job.task}")
+        started_s = perf_counter()
+        program = self.program = backend.prepare_inputs(self._timed_inputs)
+        prepare_s = perf_counter() - started_s
+        prepare_calls = program.compile_calls * len(program.timed_calls())
+
+        if program.changes_weights:  # so that they are still the reference's when it is checked
+            outputs = packing.pack(program.outputs_for(self._checked_inputs))
+        for _ in range(program.compile_calls):
+            prepare_s += timing.latency_ms(program.call, backend) / 1000
+        facts = observed_facts | program.facts() | {"prepare_calls": str(prepare_calls)}
+        proofs.check_applied(backend.job, self._loaded_facts | facts)
+        for _ in range(program.compile_calls):
+            for first_token in program.first_token_calls():
+                first_token()
         if not program.changes_weights:
-            outputs = packing.pack(program.outputs_for(checked))
-        preparing_peak = memory.peak_bytes()
-        self._settle()
+            outputs = packing.pack(program.outputs_for(self._checked_inputs))
+
+        preparing_peak_bytes = memory.peak_bytes()
+        self._start_counting()
         return {
             "prepare_s": prepare_s,
-            "model_bytes": self.backend.model_bytes(),
+            "model_bytes": backend.model_bytes(),
             "outputs": outputs,
             "facts": facts,
-            "notes": self.backend.notes,
-            "peak_bytes": preparing_peak,
+            "notes": backend.notes,
+            "peak_bytes": preparing_peak_bytes,
         }
 
-    def _settle(self) -> None:
-        """What compiles or is allocated from here on belongs to the timing."""
-        self._compilations = self.program.compilations()
+    def _start_counting(self) -> None:
+        """Count what compiles or is allocated from here on as a part of the timing."""
+        self._compilations_before_timing = self.program.compilations()
         memory.trim()
-        self._peak_is_own = memory.reset_peak()
+        self._peak_was_reset = memory.reset_peak()
         self.backend.reset_device_peak()
 
     def answer(self, file: str, start: int, stop: int, given: list[Any] | None = None) -> Answered:
-        """The answers for some of the batches in a file. Comes before any turn."""
-        if not isinstance(program := self.program, Batched):
-            raise Unsupported(f"{type(program).__name__} gives no answers, which data needs")
-        return self._gathered(
-            Inputs.load(file, slice(start, stop)),
-            lambda batch, answered: program.answers(batch, given and given[answered:]),
-        )
-
-    def _gathered(
-        self, inputs: Inputs, answers_for: Callable[[Batch, int], Sequence[Any] | None]
-    ) -> Answered:
-        """``answers_for`` takes a batch, and how many rows were answered before it."""
-        answers: list[Any] = []
-        for batch in inputs.batches:
-            if (found := answers_for(batch, len(answers))) is None:
-                return {"answers": None}
-            answers += found
-        self._settle()
+        """Answer the rows of some of the batches in a file. It comes before any turn."""
+        inputs = Inputs.load(file, slice(start, stop))
+        answers = answering.answers_of(self.program, inputs, given)
+        self._start_counting()
         return {"answers": answers}
 
     def answer_together(self, file: str, most_tokens: int) -> Answered:
-        """The same for a whole file of single texts, sooner. Only eager floats answer alike so."""
-        assert isinstance(self.program, Batched)
-        answers: dict[int, Any] = {}
-        for places, batch in joined(Inputs.load(file).batches, most_tokens):
-            if (found := self.program.answers(batch, None)) is None:
-                return {"answers": None}
-            answers.update(zip(places, found, strict=True))
-        return {"answers": [answers[place] for place in sorted(answers)]}
+        """Answer a whole file of single texts, in batches of at most so many tokens."""
+        inputs = Inputs.load(file)
+        return {"answers": answering.answers_in_joined_batches(self.program, inputs, most_tokens)}
 
     def printed(self, file: str, labels: list[str]) -> Answered:
-        """The answers for a whole file, as a handed-over script would print them."""
-        from duelbench.worker.predicting import Predicting
-
-        if not isinstance(program := self.program, Predicting):
-            raise Unsupported(f"{type(program).__name__} is no Predicting, which data needs")
-        return self._gathered(Inputs.load(file), lambda batch, _: program.printed(batch, labels))
+        """Answer the rows of a whole file as a handed-over script would print them."""
+        answers = answering.printed_by(self.program, Inputs.load(file), labels)
+        self._start_counting()
+        return {"answers": answers}
 
     def hand_over(self, folder: str) -> Handed:
+        """Write the prepared model's files into a new folder."""
         from duelbench.worker.process.hand_over import hand_over
 
         with disks.naming_a_full_one(self.backend.job, output=Path(folder)):
@@ -241,103 +252,24 @@ class Session:
 
         On the user's data each is a pass, and every batch in it has a time of its own.
         """
-        program, parts = self.program, _calls_of(self.program)
-        # A move lands on the core of a helper thread, which costs the next call about 6 ms.
-        if lead_in or len(parts) > 1 or self.backend.job.threads == 1:
-            cores.move_to(core)
-        if len(parts) > 1:  # a pass may be too long for a lead-in, and its first call still short
-            self._time(parts[-1])
-        for _ in range(lead_in):
-            self._time(program.call)
-        timed = [self._clock(part) for _ in range(calls) for part in parts]
-        first_token_ms = [self._time(first) for first in _first_tokens_of(program) * calls]
-        return {
-            "started_s": [started_s for started_s, _ in timed],
-            "latency_ms": [latency_ms for _, latency_ms in timed],
-            "first_token_ms": first_token_ms,
-            "core": cores.current(),
-        }
+        return timing.turn(self.program, self.backend, calls, lead_in, core)
 
     def finish(self) -> Finished:
         """Read the shape's peaks, then let go of it."""
-        if self.program.compilations() != self._compilations:
+        if self.program.compilations() != self._compilations_before_timing:
             raise RuntimeError("the model was traced or compiled again while it was being timed")
-        peak = memory.peak_bytes() if self._peak_is_own else None
-        device_peak = self.backend.device_peak_bytes()
-        reusable = not self.program.changes_weights and self.backend.is_as_loaded()
+        peak_bytes = memory.peak_bytes() if self._peak_was_reset else None
+        device_peak_bytes = self.backend.device_peak_bytes()
+        is_reusable = not self.program.changes_weights and self.backend.is_as_loaded()
         files = {name: str(path) for name, path in self.program.files().items()}
         del self.program
         self.backend.release()
         memory.trim()
         memory.reset_peak()
         return {
-            "peak_bytes": peak,
-            "device_peak_bytes": device_peak,
-            "reusable": reusable,
+            "peak_bytes": peak_bytes,
+            "device_peak_bytes": device_peak_bytes,
+            "reusable": is_reusable,
             "resting_bytes": memory.resident_bytes(),
             "files": files,
         }
-
-    def _time(self, call: Callable[[], object]) -> float:
-        return self._clock(call)[1]
-
-    def _clock(self, call: Callable[[], object]) -> tuple[float, float]:
-        """Return when the call began, in seconds, and how many milliseconds it took."""
-        synchronize = self.backend.synchronize
-        started = perf_counter()
-        call()
-        synchronize()
-        return started, round((perf_counter() - started) * 1000, 6)
-
-
-def _calls_of(program: Program) -> Sequence[Callable[[], object]]:
-    """Those that are timed apart."""
-    return program.batch_calls if isinstance(program, Batched) else [program.call]
-
-
-def _first_tokens_of(program: Program) -> list[Callable[[], object]]:
-    if isinstance(program, Batched):
-        return [*program.first_token_calls]
-    return [program.first_token] if program.first_token else []
-
-
-def _check_applied(job: Job, facts: dict[str, str]) -> None:
-    if job.precision.is_lossy and not float(facts.get("int8_share", 0)) > 0:
-        told = facts.get("engine_precision") or "the backend has no tag int8_share above 0"
-        raise RuntimeError(f"dtype={job.dtype}, but no matrix product ran in int8 ({told})")
-    for name, value in job.options.items():
-        if (told := facts.get(name, "missing")).lower() != value:
-            raise RuntimeError(f"options.{name}={value}, but the backend's tag {name} is {told}")
-    for name, value in job.env.items():
-        if value not in (HIDDEN, os.environ.get(name)):
-            raise RuntimeError(
-                f"env.{name} was overwritten by the backend or a library; leave it out"
-            )
-
-
-def _program_for(backend: Backend, inputs: Inputs) -> Program:
-    """A subclass that overrides ``prepare`` alone must not be bypassed by its parent."""
-    if backend.job.task == "predict" and not backend.can_predict:
-        raise Unsupported(f"{type(backend).__name__} does not run task=predict")
-    for owner in type(backend).__mro__:
-        if "prepare_inputs" in vars(owner):
-            return backend.prepare_inputs(inputs)
-        if "prepare" in vars(owner):
-            if backend.job.task == "predict":
-                raise Unsupported(f"{owner.__name__} has no prepare_inputs for task=predict")
-            break
-    return Backend.prepare_inputs(backend, inputs)
-
-
-def _backend_class(job: Job) -> type[Backend]:
-    if refusal := refusal_of(job):
-        raise Unsupported(refusal)
-    if job.backend_path and job.backend_path not in sys.path:
-        sys.path.append(job.backend_path)
-    if not (backend := backend_of(job, job)):
-        raise Unsupported(f"{job.backend} runs no module; use framework=torch, or tf for Keras")
-    module, _, name = backend.rpartition(".")
-    found = getattr(importlib.import_module(module), name, None)
-    if not (isinstance(found, type) and issubclass(found, Backend)):
-        raise Unavailable(f"{job.backend} is no Backend class; correct the framework's _target_")
-    return found

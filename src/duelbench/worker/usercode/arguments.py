@@ -20,12 +20,14 @@ from duelbench.worker.batched import Batch
 
 #: Positional arguments, and those by keyword.
 Arguments = tuple[list[Any], dict[str, Any]]
-#: Of an outline: a ``name``, a ``kind``, and the ``value``, ``class`` or ``parts`` that it has.
+#: One node of an outline. It has a ``name``, a ``kind``, and a ``value``, ``class`` or ``parts``.
 Node = dict[str, Any]
 
 _OUTLINE = ASIDE + "outline"
 _PLAIN_TYPES = (type(None), bool, int, float, str)
+#: Containers nested more deeply are taken to hold themselves.
 _DEEPEST = 20
+#: In characters, so that it fits into a tag.
 _LONGEST_LAYOUT = 2000
 _ALLOWED = (
     "Return tensors, arrays, numbers, strings and None, "
@@ -37,8 +39,9 @@ def batch_of(returned: Any) -> Batch:
     """Flatten what ``inputs`` returned. A tuple or list is positional, and a dict by keyword."""
     flattener = _Flattener()
     if isinstance(returned, Mapping):
-        if others := [key for key in returned if not isinstance(key, str)]:
-            raise OwnError(f"its dict has the key {others[0]!r}, which can name no argument.")
+        bad_keys = [key for key in returned if not isinstance(key, str)]
+        if bad_keys:
+            raise OwnError(f"its dict has the key {bad_keys[0]!r}, which can name no argument.")
         outline = flattener.node_of(dict(returned), "kwargs")
     else:
         values = list(returned) if isinstance(returned, tuple | list) else [returned]
@@ -49,9 +52,12 @@ def batch_of(returned: Any) -> Batch:
 
 
 class _Flattener:
+    """Makes an outline of the arguments, and gathers their tensors in ``arrays``."""
+
     def __init__(self) -> None:
         self.arrays: dict[str, Array] = {}
-        #: By their ids. Attention takes a faster path where its query *is* its key.
+        #: Each tensor with its array's name, by its id. One that is given twice has to stay one
+        #: object, since attention takes a faster path where its query *is* its key.
         self._tensors: dict[int, tuple[Any, str]] = {}
 
     def node_of(self, value: Any, name: str, depth: int = 0) -> Node:
@@ -66,13 +72,14 @@ class _Flattener:
         return node | {"name": name, "parts": inner}
 
     def _keep(self, tensor: Any, name: str) -> str:
-        """Return the name of its array."""
+        """Keep the tensor's values unless they are kept already, and return their array's name."""
         if id(tensor) not in self._tensors:
             while name in self.arrays:  # the keys 1 and "1" have one path
                 name += "_"
             self.arrays[name] = _array_of(name, tensor)
-            self._tensors[id(tensor)] = tensor, name
-        return self._tensors[id(tensor)][1]
+            self._tensors[id(tensor)] = tensor, name  # held, so that no other object gets its id
+        _, kept_name = self._tensors[id(tensor)]
+        return kept_name
 
 
 def _container_of(value: Any, name: str) -> tuple[Node, list[tuple[Any, Any]]]:
@@ -86,34 +93,39 @@ def _container_of(value: Any, name: str) -> tuple[Node, list[tuple[Any, Any]]]:
         return {"kind": "tuple" if isinstance(value, tuple) else "list"}, list(enumerate(value))
     if not isinstance(value, Mapping):
         raise OwnError(f"{name} is of type {type(value).__name__}. {_ALLOWED}")
-    if others := [key for key in value if type(key) not in _PLAIN_TYPES]:
-        raise OwnError(f"{name} has the key {others[0]!r}. Use strings or numbers as keys.")
+    bad_keys = [key for key in value if type(key) not in _PLAIN_TYPES]
+    if bad_keys:
+        raise OwnError(f"{name} has the key {bad_keys[0]!r}. Use strings or numbers as keys.")
     return {"kind": "dict"}, list(value.items())
 
 
 def _record_of(value: Any, name: str) -> Node:
-    """Each worker imports the class by its name, and so gets that of its own commit."""
-    kind = type(value)
-    named = f"{kind.__module__}:{kind.__qualname__}"
+    """Return the node of a dataclass or a named tuple.
+
+    Each worker imports the class by its name, and so gets that of its own commit.
+    """
+    record_class = type(value)
+    import_name = f"{record_class.__module__}:{record_class.__qualname__}"
     try:
-        pkgutil.resolve_name(named)
+        pkgutil.resolve_name(import_name)
     except (ImportError, AttributeError, ValueError):
         raise OwnError(
-            f"{name} is a {kind.__name__}, which cannot be imported as {named}. "
+            f"{name} is a {record_class.__name__}, which cannot be imported as {import_name}. "
             "Define the class under that name at the top of its file."
         ) from None
-    return {"kind": "record", "class": named}
+    return {"kind": "record", "class": import_name}
 
 
 def _array_of(name: str, value: Any) -> Array:
-    """Floats become float32, from which each setup makes its own dtype."""
+    """Return a copy of a tensor or array. Floats become float32, which each setup converts."""
     if hasattr(value, "detach"):
         value = value.detach().cpu()
-        value = value.float() if value.is_floating_point() else value
+        if value.is_floating_point():  # NumPy has no bfloat16
+            value = value.float()
     array = np.asarray(value)
     if "float" in array.dtype.name:
         return array.astype(np.float32, order="C")
-    if array.dtype.kind not in "biuc":
+    if array.dtype.kind not in "biuc":  # booleans, integers or complex numbers
         raise OwnError(f"{name} holds {array.dtype}. Return arrays of numbers only.")
     return array.copy(order="C")
 
@@ -128,12 +140,16 @@ class Signature:
         self._build = _builder_of(outline)
 
     def arguments_of(self, tensors: Mapping[str, Any]) -> Arguments:
-        """The containers are new each time, since a model may add to them or take from them."""
+        """Return the model's arguments, with these tensors in them.
+
+        The containers are new each time, since a model may add to them or take from them.
+        """
         built = self._build(tensors)
         return ([], built) if isinstance(built, dict) else (built, {})
 
 
 def _builder_of(node: Node) -> Callable[[Mapping[str, Any]], Any]:
+    """Return a function that builds the node's value from the tensors by their names."""
     kind = node["kind"]
     if kind == "plain":
         return lambda _tensors: node["value"]
@@ -168,6 +184,7 @@ def plain_values_of(batch: Batch) -> dict[str, str]:
 
 
 def shapes_of(batch: Batch) -> str:
+    """Return each array's name, dtype and shape, in one line."""
     arrays = without_asides(batch).items()
     return ", ".join(f"{name} {array.dtype}{list(array.shape)}" for name, array in arrays)
 

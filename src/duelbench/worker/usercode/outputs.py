@@ -4,18 +4,29 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+_ROOT = "output"
+
 
 def tensors_in(returned: Any, is_tensor: Callable[[Any], bool]) -> dict[str, Any]:
-    """By their paths, as ``output.logits`` or ``output.0``. Whatever else it holds is left out."""
-    return {name: leaf for name, leaf in _leaves(returned, "output") if is_tensor(leaf)}
+    """Return the tensors in what a model returned. Whatever else it holds is left out.
+
+    Each is named by its path, as ``output.logits`` or ``output.0``.
+    """
+    return {name: leaf for name, leaf in _leaves(returned, _ROOT) if is_tensor(leaf)}
+
+
+def is_output_name(name: str) -> bool:
+    """Return whether ``tensors_in`` could have given this name."""
+    return name.partition(".")[0] == _ROOT
 
 
 def _leaves(value: Any, path: str) -> Iterator[tuple[str, Any]]:
+    """Yield each value that is no container, after its path."""
     parts: Any
     if isinstance(value, Mapping):
         parts = value.items()
     elif dataclasses.is_dataclass(value):
-        parts = ((one.name, getattr(value, one.name)) for one in dataclasses.fields(value))
+        parts = ((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
     elif isinstance(value, tuple | list):
         parts = enumerate(value)
     else:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from duelbench.protocol.job import Job
+from duelbench.worker.backend import Call
+from duelbench.worker.backends.compiler import Compiler
 from duelbench.worker.backends.hiding import hidden
 from duelbench.worker.backends.kerashub import FOR_CONFIGS_ONLY
 
@@ -17,71 +19,69 @@ with hidden("tensorflow", "tensorflow_text", "torch"):
 
     from duelbench.worker.backends.jax_runtime import JaxRuntime, compiled_programs
     from duelbench.worker.backends.kerashub.backend import KerasHubBackend
-    from duelbench.worker.backends.kerashub.compiling import Compiling
-    from duelbench.worker.backends.kerashub.forward import Forward
-    from duelbench.worker.backends.kerashub.generate import Generate
 
+#: A matrix product in JAX's lowered code. The groups are the "b" of a bfloat, and the bits.
 _PRODUCTS = re.compile(r"stablehlo\.(?:dot_general|convolution)\b.* : \(tensor<[\dx]*(b?)f(\d+)>")
 
 
 def _jitted(function: Callable[..., Any], model: Any) -> tuple[Any, list[Any]]:
-    """Also the weights, which are its first argument. As constants they would be compiled in."""
+    """Return the function under ``jax.jit``, and the weights that it takes as its first argument.
+
+    As constants, they would be compiled in.
+    """
     variables = model.variables
 
-    def pure(values: list[Any], *arguments: Any) -> Any:
-        with keras.StatelessScope(state_mapping=list(zip(variables, values, strict=True))):
+    def pure(weights: list[Any], *arguments: Any) -> Any:
+        with keras.StatelessScope(state_mapping=list(zip(variables, weights, strict=True))):
             return function(*arguments)
 
     return jax.jit(pure), [variable.value for variable in variables]
 
 
-class _Functions(Compiling):
-    """A call of JAX returns before its work is done, on the CPU too, so each of these waits."""
+class _JaxCompiler(Compiler):
+    """A call of JAX returns before its work is done, on the CPU too, so each function waits."""
 
-    job: Job
+    def __init__(self, job: Job, model: Any) -> None:
+        self._job = job
+        self._model = model
 
     def compiled(self, function: Callable[..., Any]) -> Any:
-        if self.job.mode == "jit":
-            jitted, values = _jitted(function, self.model)
-            self.functions.append(jitted)
-            return lambda *arguments: jax.block_until_ready(jitted(values, *arguments))
-        if self.job.task == "generate":  # or JAX would compile the loop, and anew for each call
+        if self._job.mode == "jit":
+            jitted, weights = _jitted(function, self._model)
+            return lambda *arguments: jax.block_until_ready(jitted(weights, *arguments))
+        if self._job.task_kind.generates:  # or JAX would compile the loop, and anew for each call
             function = jax.disable_jit()(function)
         return lambda *arguments: jax.block_until_ready(function(*arguments))
 
-    def placed_on_device(self, arrays: Any) -> Any:
+    def to_device(self, arrays: Any) -> Any:
         return jax.block_until_ready(jax.device_put(arrays))
 
     def compilations(self) -> int:
         return len(compiled_programs)
 
-    def facts(self) -> dict[str, str]:
-        if self.functions and jax.config.jax_disable_jit:
+    def facts(self, call: Call) -> dict[str, str]:
+        if self._job.mode == "jit" and jax.config.jax_disable_jit:
             raise RuntimeError("jax.jit ran eagerly; unset JAX_DISABLE_JIT")
-        has_cache = jax.config.jax_enable_compilation_cache and jax.config.jax_compilation_cache_dir
-        return super().facts() | {"compile_cache": "unknown" if has_cache else "none"}
-
-
-class _Forward(_Functions, Forward):
-    pass
-
-
-class _Generate(_Functions, Generate):
-    pass
+        if jax.config.jax_enable_compilation_cache and jax.config.jax_compilation_cache_dir:
+            return {"compile_cache": "unknown"}
+        return {"compile_cache": "none"}
 
 
 class JaxBackend(KerasHubBackend, JaxRuntime):
-    name, forward, generate = "jax", _Forward, _Generate
+    name = "jax"
     can_fork = True
 
     def load(self) -> None:
         super().load()
         jax.block_until_ready([variable.value for variable in self.model.variables])
 
+    def new_compiler(self) -> Compiler:
+        return _JaxCompiler(self.job, self.model)
+
     def dtypes_in(self, function: Callable[[Any], Any], arrays: Any) -> list[str]:
-        jitted, values = _jitted(function, self.model)
-        found = _PRODUCTS.findall(jitted.lower(values, arrays).as_text())
-        return sorted({f"{brain}float{bits}" for brain, bits in found})
+        jitted, weights = _jitted(function, self.model)
+        products = _PRODUCTS.findall(jitted.lower(weights, arrays).as_text())
+        return sorted({f"{prefix}float{bits}" for prefix, bits in products})
 
     def facts(self) -> dict[str, str]:
         return super().facts() | JaxRuntime.facts(self)

@@ -3,17 +3,17 @@
 import math
 import re
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 
 from duelbench.worker import seeded
-from duelbench.worker.backend import Array
+from duelbench.worker.backend import Array, Untimed
 from duelbench.worker.backends.kerashub.families import Config, Family
 from duelbench.worker.backends.kerashub.model import converter_of
 from duelbench.worker.models import archives
 
+#: A converter's function that turns a stored array into one of a variable's shape.
 Hook = Callable[[Array, list[int]], Array]
 
 #: Their kernels join the heads. Those of the other attention layers split into them.
@@ -30,47 +30,61 @@ class Loader:
         config: Config,
         stored: archives.Stored,
         seed: int,
-        untimed: Callable[[], AbstractContextManager[None]],
+        untimed: Untimed,
     ) -> None:
-        self._family, self._config, self._stored = family, config, stored
-        self._seed, self._untimed = seed, untimed
-        self._assigned: set[int] = set()
-        self._asked: set[str] = set()
+        self._family = family
+        self._config = config
+        self._stored = stored
+        self._seed = seed
+        self._untimed = untimed
+        self._assigned_ids: set[int] = set()
+        self._requested_names: set[str] = set()
 
     @property
     def missing(self) -> set[str]:
-        return self._asked - self._stored.keys()
+        """The names of the weights that were needed, but not stored."""
+        return self._requested_names - self._stored.keys()
 
     @property
     def unused(self) -> list[str]:
-        return [key for name, (_, key) in self._stored.items() if name not in self._asked]
+        """The keys of the weights that were stored, but not needed."""
+        return [key for name, (_, key) in self._stored.items() if name not in self._requested_names]
 
     def fill(self, backbone: Any) -> None:
+        """Assign every weight of the backbone."""
         converter_of(self._family).convert_weights(backbone, self, self._config)
         if self._family.lacks_pooler:
-            self.port_weight(backbone.pooled_dense.kernel, "pooler.dense.weight", lambda a, _: a.T)
-            self.port_weight(backbone.pooled_dense.bias, "pooler.dense.bias")
-        for left in (one for one in backbone.weights if id(one) not in self._assigned):
-            raise RuntimeError(f"KerasHub's converter left {left.path} with random values")
+            pooler = backbone.pooled_dense
+            self.port_weight(pooler.kernel, "pooler.dense.weight", lambda array, _shape: array.T)
+            self.port_weight(pooler.bias, "pooler.dense.bias")
+        unassigned = [weight for weight in backbone.weights if id(weight) not in self._assigned_ids]
+        if unassigned:
+            raise RuntimeError(f"KerasHub's converter left {unassigned[0].path} with random values")
 
     def get_tensor(self, hf_weight_key: str) -> Array:
-        """Converters only try this to find out whether names are old, and ours never are."""
+        """Raise. Converters only try this to learn whether names are old, and ours never are."""
         raise KeyError(hf_weight_key)
 
     def port_weight(
         self, keras_variable: Any, hf_weight_key: str, hook_fn: Hook | None = None
     ) -> None:
-        name, shape = hf_weight_key.removeprefix(self._family.prefix), list(keras_variable.shape)
+        """Assign one variable. Converters call this, with these names for its arguments."""
+        name = hf_weight_key.removeprefix(self._family.prefix)
+        shape = list(keras_variable.shape)
         if name == _POSITIONS and self._family.prefix == "roberta.":
             array = self._positions_of_roberta(shape[1])
         else:
             array = self._tensor(name, self._shape_in_pytorch(name, keras_variable))
-            array = hook_fn(array, shape) if hook_fn else array
+            if hook_fn:
+                array = hook_fn(array, shape)
         keras_variable.assign(array)
-        self._assigned.add(id(keras_variable))
+        self._assigned_ids.add(id(keras_variable))
 
     def _positions_of_roberta(self, width: int) -> Array:
-        """They begin after the pad id. The backbone has no token types, so they hold the first."""
+        """Return the embeddings of RoBERTa's positions, which begin after the pad id.
+
+        The backbone has no token types, so the first type's embedding is added to each.
+        """
         config = self._config
         table = self._tensor(_POSITIONS, (config["max_position_embeddings"], width))
         types = self._tensor(
@@ -80,7 +94,8 @@ class Loader:
         return joined
 
     def _tensor(self, name: str, shape: tuple[int, ...]) -> Array:
-        self._asked.add(name)
+        """Return the stored tensor of that name, or else a seeded one."""
+        self._requested_names.add(name)
         if name not in self._stored:
             with self._untimed():
                 return seeded.weight(name, shape, self._seed)
@@ -91,7 +106,9 @@ class Loader:
         return array
 
     def _shape_in_pytorch(self, name: str, variable: Any) -> tuple[int, ...]:
-        shape, size = tuple(variable.shape), math.prod(variable.shape)
+        """Return the shape of the weight in PyTorch from which this variable is made."""
+        shape = tuple(variable.shape)
+        size = math.prod(shape)
         parts = 3 if ".c_attn." in name else 1  # GPT-2 stores query, key and value as one
         if variable.name == "bias":
             return (parts * size,)
@@ -99,8 +116,9 @@ class Loader:
             return 1, *shape
         if variable.name not in ("kernel", "reverse_embeddings"):
             return shape
-        if len(shape) == 4:
-            return shape[3], shape[2], *shape[:2]
+        if len(shape) == 4:  # a convolution's
+            height, width, in_channels, out_channels = shape
+            return out_channels, in_channels, height, width
         inputs = size // shape[-1] if _JOINS_HEADS.search(name) else shape[0]
         outputs = parts * size // inputs
         return (inputs, outputs) if self._config["model_type"] == "gpt2" else (outputs, inputs)

@@ -1,15 +1,20 @@
 """A checkpoint in OpenVINO."""
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import ClassVar
 
+from duelbench.catalog.tasks import FORWARD, PREDICT, Task
 from duelbench.core.inputs import Inputs
 from duelbench.worker.backend import Array, Program
-from duelbench.worker.backends.openvino import convert, programs
+from duelbench.worker.backends.checkpoint_backend import CheckpointBackend, ProgramClass
+from duelbench.worker.backends.openvino import convert
 from duelbench.worker.backends.openvino.engine import OpenVinoEngine
+from duelbench.worker.backends.openvino.predict import Predict
 from duelbench.worker.graphs.engine import feed_of
 from duelbench.worker.graphs.exported import ExportedBackend
+from duelbench.worker.process.hand_over import WrittenModel
 
 _IDLE_STREAMS = (
     "options.performance_hint=throughput shares a batch among {0} streams, so below batch={0} "
@@ -17,32 +22,33 @@ _IDLE_STREAMS = (
 )
 
 
-class OpenVinoBackend(OpenVinoEngine, ExportedBackend):
+class OpenVinoBackend(OpenVinoEngine, ExportedBackend, CheckpointBackend):
+    programs: ClassVar[Mapping[Task, ProgramClass]] = {FORWARD: Predict, PREDICT: Predict}
     can_fork = True
 
-    def _streams_for(self, inputs: Inputs) -> programs.Streams:
-        """Inputs of one shape get a model compiled for it, which is quicker on short calls."""
-        names = convert.input_names(self.compiled)
-        arrays, count = feed_of(names, inputs.batches[0]).values(), self._streams
-        shapes = [[math.ceil(len(array) / count), *array.shape[1:]] for array in arrays]
-        if (wanted := shapes if inputs.has_one_shape else None) != self._shapes:
-            self._compile(wanted)
-        idle = _IDLE_STREAMS.format(count)
-        self.notes = [note for note in self.notes if note != idle]
-        self.notes += [idle] * any(len(array) < count for array in arrays)
-        facts = self.profile({}) | {"shapes": "fixed" if wanted else "dynamic"}
-        return programs.Streams(self.compiled, count, facts | {"compile_cache": "none"})
+    def make_program(self, program_class: ProgramClass, inputs: Inputs) -> Program:
+        """Make the program. Inputs of one shape get a model compiled for it, which is quicker."""
+        streams = self._streams
+        arrays = list(feed_of(convert.input_names(self.compiled), inputs.batches[0]).values())
+        shapes = None
+        if inputs.has_one_shape:
+            shapes = [[math.ceil(len(array) / streams), *array.shape[1:]] for array in arrays]
+        if shapes != self._shapes:
+            self._compile(shapes)
+        self._note_idle_streams(streams, arrays)
+        facts = self.profile({})
+        facts |= {"shapes": "fixed" if shapes else "dynamic", "compile_cache": "none"}
+        return program_class(self.compiled, streams, facts, self.checkpoint, inputs)
 
-    def prepare(self, ids: Array, new_tokens: int | None) -> Program:
-        return programs.Forward(self._streams_for(Inputs(({"input_ids": ids},), len(ids))), ids)
+    def _note_idle_streams(self, streams: int, arrays: list[Array]) -> None:
+        """Say so if this batch has fewer rows than streams. Take back an earlier shape's note."""
+        idle_note = _IDLE_STREAMS.format(streams)
+        self.notes = [note for note in self.notes if note != idle_note]
+        if any(len(array) < streams for array in arrays):
+            self.notes.append(idle_note)
 
-    def prepare_inputs(self, inputs: Inputs) -> Program:
-        if not self.checkpoint.needs_batches(inputs):
-            return super().prepare_inputs(inputs)
-        return programs.Predict(self._streams_for(inputs), self.checkpoint, inputs)
-
-    def write_model(self, program: Any, folder: Path) -> tuple[dict[str, Any], list[str]]:
-        """What its script has to know, and the packages that it needs."""
+    def write_model(self, program: Program, folder: Path) -> WrittenModel:
+        """Write the files that a handed-over script runs."""
         assert self.graph
         self.graph.copy_to(folder)
         script = {
@@ -52,4 +58,4 @@ class OpenVinoBackend(OpenVinoEngine, ExportedBackend):
             "shapes": self._shapes,
             "streams": self._streams,
         }
-        return script, ["openvino"]
+        return WrittenModel(script, ["openvino"])

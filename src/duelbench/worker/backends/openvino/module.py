@@ -13,6 +13,7 @@ from duelbench.worker.batched import Batch
 from duelbench.worker.graphs.engine import feed_of
 from duelbench.worker.usercode.backend import ModuleProgram
 from duelbench.worker.usercode.exported import ExportedModule
+from duelbench.worker.usercode.outputs import is_output_name
 
 
 class OpenVinoModuleBackend(OpenVinoEngine, ExportedModule):
@@ -31,16 +32,23 @@ class OpenVinoModuleBackend(OpenVinoEngine, ExportedModule):
 
 class _Call(ModuleProgram):
     def __init__(self, compiled: Any, job: Job, inputs: Inputs) -> None:
-        self._compiled, self._request = compiled, compiled.create_infer_request()
+        self._compiled = compiled
+        self._request = compiled.create_infer_request()
         super().__init__(job, inputs)
 
     def place(self, batch: Batch) -> list[Any]:
-        return list(map(ov.Tensor, feed_of(input_names(self._compiled), batch).values()))
+        feed = feed_of(input_names(self._compiled), batch)
+        return [ov.Tensor(array) for array in feed.values()]
 
     def run(self, placed: Any) -> Any:
-        """The outputs stay in the request, uncopied, as they do in the other frameworks."""
+        """Infer, and leave the outputs in the request, uncopied as in the other frameworks."""
         return self._request.infer(placed, share_outputs=True)
 
     def read(self, returned: Any) -> Outputs:
-        ports = ((name, port) for port in self._compiled.outputs for name in port.names)
-        return {name: returned[port] for name, port in ports if name.partition(".")[0] == "output"}
+        # A port may have other names besides the one that the export gave it.
+        return {
+            name: returned[port]
+            for port in self._compiled.outputs
+            for name in port.names
+            if is_output_name(name)
+        }

@@ -1,8 +1,10 @@
-"""Generation on the user's texts, and on audio, in PyTorch."""
+"""``task=generate`` in PyTorch, by transformers' own ``generate``."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 
@@ -10,75 +12,118 @@ from duelbench.core.inputs import Inputs
 from duelbench.worker.backend import Array
 from duelbench.worker.backends.pytorch import compiling
 from duelbench.worker.backends.pytorch.predict import tensors_for
+from duelbench.worker.backends.pytorch.programs import TorchProgram
 from duelbench.worker.backends.pytorch.runtime import array_of
 from duelbench.worker.batched import Batch
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.generating import Generating
 
+_Placed = dict[str, torch.Tensor]
+#: One of transformers' logits processors: given the ids so far, it changes a step's scores.
+_Processor = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
-class Generate(Generating):
-    """Prompts vary in length, so the compiler takes any shape, and the cache may grow."""
+
+class Generate(TorchProgram, Generating):
+    """``forward`` is the model's method, compiled if the mode asks for that.
+
+    Bare token ids are compiled for their one shape, with a static cache. For other prompts the
+    compiler takes any shape, and the cache may grow.
+    """
 
     def __init__(self, model: Any, checkpoint: Checkpoint, inputs: Inputs) -> None:
         self.model = model
         super().__init__(checkpoint, inputs)
 
     def build(self) -> None:
-        self.model.generation_config = self.checkpoint.greedy(self.steps)
-        self._one_step = self.checkpoint.greedy(1)
-        device = self.model.device
-        self._rules = None if self.rules is None else torch.from_numpy(self.rules).to(device)
-        forward = type(self.model).forward.__get__(self.model)
-        self.forward = compiling.compiled(forward, self.job, has_lengths=True)
+        model = self.model
+        model.generation_config = self.checkpoint.greedy(self.steps)
+        forward = type(model).forward.__get__(model)
+        self.forward = compiling.compiled(forward, self.job, has_lengths=not self.is_on_bare_ids)
 
-    def _ruled(self, ids: Any, scores: Any) -> Any:
-        assert self._rules is not None
-        return scores + self._rules[min(ids.shape[1], len(self._rules)) - 1]
+        is_compiled_for_one_shape = self.is_on_bare_ids and self.job.mode == "compile"
+        if is_compiled_for_one_shape:
+            self.compile_calls = 2  # the first call also allocates the cache
+        # A growing cache would be a new shape, and a new compilation, at every step.
+        self._has_static_cache = (
+            is_compiled_for_one_shape and model._supports_default_dynamic_cache()
+        )
+        if self._has_static_cache:
+            vars(model).pop("_cache", None)  # the last shape's, which may be longer
+        self.settings = self._with_cache(self.settings)
+        self._settings_for_one_step = self._with_cache(self.checkpoint.greedy(1))
 
-    def _generate(self, placed: Any, settings: Any, *watchers: Callable[..., Any]) -> Any:
-        rules = [] if self._rules is None else [self._ruled]
+        self._processors: list[_Processor] = []
+        if self.rules is not None:
+            rules = torch.from_numpy(self.rules).to(model.device)
+            self._processors.append(functools.partial(_apply_rules, rules))
+        self._is_whisper = self.checkpoint.model_type == "whisper"
+
+    def _with_cache(self, settings: Any) -> Any:
+        """Set the kind of cache that this program has, and return the settings."""
+        if self._has_static_cache:
+            settings.cache_implementation = "static"
+            settings.disable_compile = True  # or transformers would compile ``forward`` again
+        return settings
+
+    def _generate(self, placed: _Placed, settings: Any, *processors: _Processor) -> Any:
+        generate = self.model.generate
+        if self._is_whisper:  # its own method runs the encoder twice, once to tell the language
+            generate = functools.partial(transformers.GenerationMixin.generate, self.model)
         self.model.forward = self.forward
         try:
-            # Whisper's own method adds a second pass through the encoder, to tell the language.
-            is_whisper = self.checkpoint.model_type == "whisper"
-            owner = transformers.GenerationMixin if is_whisper else type(self.model)
-            return owner.generate(
-                self.model,
+            return generate(
                 **placed,
                 generation_config=settings,
-                logits_processor=transformers.LogitsProcessorList([*rules, *watchers]),
+                logits_processor=transformers.LogitsProcessorList([*self._processors, *processors]),
             )
         finally:
             del self.model.forward
 
-    def place(self, batch: Batch) -> dict[str, torch.Tensor]:
+    def place(self, batch: Batch) -> _Placed:
         return tensors_for(self.model, batch)
 
-    def run(self, placed: Any) -> Any:
+    def run(self, placed: _Placed) -> Any:
         return self._generate(placed, self.settings)
 
-    def first(self, placed: Any) -> Any:
-        return self._generate(placed, self._one_step)
+    def first(self, placed: _Placed) -> Any:
+        return self._generate(placed, self._settings_for_one_step)
 
     def read(self, returned: Any) -> Array:
         sequences: Array = returned.cpu().numpy()
         return sequences
 
-    def follow(self, placed: Any, tokens: Array) -> Array:
-        noted: list[torch.Tensor] = []
-        wanted = torch.from_numpy(tokens).to(self.model.device)
-
-        def note(ids: Any, scores: Any) -> Any:
-            noted.append(scores.cpu())
-            return torch.zeros_like(scores).scatter(1, wanted[:, [len(noted) - 1]], 1)
-
-        self._generate(placed, self.checkpoint.greedy(tokens.shape[1]), note)
-        return array_of(torch.stack(noted, dim=1))
-
-    def compilations(self) -> int:
-        return compiling.count(self.job)
+    def follow(self, placed: _Placed, tokens: Array) -> Array:
+        """Return the scores of the timed code: compiled if it is, and with its kind of cache."""
+        follower = _Follower(torch.from_numpy(tokens).to(self.model.device))
+        self._generate(placed, self._with_cache(self.checkpoint.greedy(tokens.shape[1])), follower)
+        return follower.scores
 
     def facts(self) -> dict[str, str]:
-        return compiling.facts(self.job) | (
-            {} if self.job.mode == "eager" else {"shapes": "dynamic"}
-        )
+        facts = super().facts()
+        if self.job.mode != "eager" and not self.is_on_bare_ids:
+            facts["shapes"] = "dynamic"
+        return facts
+
+
+def _apply_rules(rules: torch.Tensor, ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+    """Add this step's rule to its scores. The last rule holds for all later steps."""
+    return scores + rules[min(ids.shape[1], len(rules)) - 1]
+
+
+class _Follower:
+    """A logits processor that notes each step's scores, and then has the given token chosen."""
+
+    #: By row and step.
+    scores: Array
+
+    def __init__(self, tokens: torch.Tensor) -> None:
+        self._tokens = tokens
+        self._step = 0
+
+    def __call__(self, ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        if self._step == 0:
+            self.scores = np.full((*self._tokens.shape, scores.shape[1]), np.nan, np.float32)
+        self.scores[:, self._step] = array_of(scores)
+        chosen = self._tokens[:, [self._step]]
+        self._step += 1
+        return torch.zeros_like(scores).scatter(1, chosen, 1)

@@ -1,23 +1,27 @@
 """Build a PyTorch model with seeded or pretrained weights."""
 
 import re
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Collection
 from typing import Any
 
 import torch
 
+from duelbench.protocol.job import Job
 from duelbench.worker import seeded
-from duelbench.worker.backend import Unavailable, Unsupported
+from duelbench.worker.backend import Unavailable, Unsupported, Untimed
 from duelbench.worker.backends.pytorch import quirks
 from duelbench.worker.checkpoint import Checkpoint, is_computed
 
-#: transformers 5 gives these layers other names than checkpoints and other frameworks do.
-_STORED_BY_VIT = {
-    r"^layers": "encoder.layer", "q_proj": "attention.query", "k_proj": "attention.key",
-    "v_proj": "attention.value", "o_proj": "output.dense", r"mlp\.fc1": "intermediate.dense",
+#: transformers 5 gives these layers of ViT other names than checkpoints and other frameworks do.
+_STORED_NAMES_IN_VIT = {
+    r"^layers": "encoder.layer",
+    "q_proj": "attention.query",
+    "k_proj": "attention.key",
+    "v_proj": "attention.value",
+    "o_proj": "output.dense",
+    r"mlp\.fc1": "intermediate.dense",
     r"mlp\.fc2": "output.dense",
-}  # fmt: skip
+}
 
 
 def fetch(checkpoint: Checkpoint) -> None:
@@ -27,61 +31,74 @@ def fetch(checkpoint: Checkpoint) -> None:
         checkpoint.weight_files()
 
 
-def build(
-    checkpoint: Checkpoint, untimed: Callable[[], AbstractContextManager[None]]
-) -> tuple[Any, list[str]]:
-    """The model in evaluation mode on the CPU, and notes on its weights."""
+def build(checkpoint: Checkpoint, untimed: Untimed) -> tuple[Any, list[str]]:
+    """Return the model, in evaluation mode on the CPU, and notes on its weights."""
     job = checkpoint.job
     builder = checkpoint.model_class("", "PyTorch")
-    is_auto = not hasattr(builder, "_from_config")
-    # Training keeps float32 weights under autocast: AdamW's small steps vanish in 16 bits.
-    # int8 is made from them.
-    dtype = (
-        torch.float32
-        if job.task == "train" or job.precision.is_lossy
-        else getattr(torch, job.dtype)
-    )
-    options = {"dtype": dtype} | ({"trust_remote_code": job.trust_remote_code} if is_auto else {})
-    if attention := job.options.get("attention"):
-        options["attn_implementation"] = attention
+    is_auto_class = not hasattr(builder, "_from_config")
+    dtype = _dtype_of_weights(job)
+    options = {"dtype": dtype}
+    if is_auto_class:
+        options["trust_remote_code"] = job.trust_remote_code
+    if "attention" in job.options:
+        options["attn_implementation"] = job.options["attention"]
+
     if job.weights == "random":
-        from_config = builder.from_config if is_auto else builder._from_config
+        from_config = builder.from_config if is_auto_class else builder._from_config
         with quirks.no_init_weights():
             model = from_config(checkpoint.config, **options)
         model.tie_weights()
-        notes, to_seed = [], {name for name, _ in model.named_parameters()}
+        to_seed = {name for name, _ in model.named_parameters()}
+        notes = []
     else:
-        model, loaded = _pretrained(builder, checkpoint, options)
+        model, loading_info = _pretrained(builder, checkpoint, options)
         computed = tuple(f"{name}." for name, layer in model.named_modules() if is_computed(layer))
-        to_seed = {name for name in loaded["missing_keys"] if not name.startswith(computed)}
-        notes = checkpoint.notes_on(to_seed, loaded["unexpected_keys"])
-    is_quantized = bool(checkpoint.quantization)
-    for name, weight in model.named_parameters():
-        if name in to_seed:
-            with untimed():
-                values = seeded.weight(short_name(model, name), weight.shape, job.seed)
-            weight.data.copy_(torch.from_numpy(values))
-        elif not is_quantized:
-            # A tensor mapped from its file may be misaligned, and counts only where it was read.
-            weight.data = weight.data.clone()
+        to_seed = {name for name in loading_info["missing_keys"] if not name.startswith(computed)}
+        notes = checkpoint.notes_on(to_seed, loading_info["unexpected_keys"])
+
+    _fill_weights(model, checkpoint, to_seed, untimed)
     if checkpoint.is_one_half and not checkpoint.head_suffix:
         model = quirks.without_head(model)
     quirks.mend(model, dtype)
     return model.eval(), notes
 
 
+def _dtype_of_weights(job: Job) -> torch.dtype:
+    if job.task_kind.trains:  # under autocast, since AdamW's small steps vanish in 16 bits
+        return torch.float32
+    return getattr(torch, job.precision.float_dtype)
+
+
+def _fill_weights(
+    model: Any, checkpoint: Checkpoint, to_seed: Collection[str], untimed: Untimed
+) -> None:
+    """Seed the weights of these names, and give the others memory of their own."""
+    is_quantized = bool(checkpoint.quantization)
+    for name, weight in model.named_parameters():
+        if name in to_seed:
+            with untimed():
+                values = seeded.weight(short_name(model, name), weight.shape, checkpoint.job.seed)
+            weight.data.copy_(torch.from_numpy(values))
+        elif not is_quantized:
+            # A tensor mapped from its file may be misaligned, and counts only where it was read.
+            weight.data = weight.data.clone()
+
+
 def short_name(model: Any, name: str) -> str:
-    """What a weight is called in every framework, with or without a head."""
+    """Return what a weight is called in every framework, with or without a head."""
     name = name.removeprefix(model.base_model_prefix + ".")
-    for new, stored in _STORED_BY_VIT.items() if model.config.model_type == "vit" else ():
-        name = re.sub(new, stored, name)
+    if model.config.model_type == "vit":
+        for pattern, stored_name in _STORED_NAMES_IN_VIT.items():
+            name = re.sub(pattern, stored_name, name)
     return name
 
 
 def _pretrained(builder: Any, checkpoint: Checkpoint, options: dict[str, Any]) -> tuple[Any, Any]:
-    source, method = checkpoint.job.source, checkpoint.quantization
+    """Return the model with the checkpoint's weights, and transformers' account of loading them."""
+    source = checkpoint.job.source
+    method = checkpoint.quantization
     try:
-        model, loaded = builder.from_pretrained(
+        model, loading_info = builder.from_pretrained(
             source,
             revision=checkpoint.files.revision,
             config=checkpoint.config,
@@ -96,8 +113,13 @@ def _pretrained(builder: Any, checkpoint: Checkpoint, options: dict[str, Any]) -
             f"{source} is quantised ({method}), and transformers cannot load that here; "
             f"install what {method} needs, or use the unquantised model ({cause})"
         ) from error
-    # transformers skips a method that it does not know, and unpacks some that it cannot run.
-    settings = getattr(getattr(model, "hf_quantizer", None), "quantization_config", None)
-    if method and (settings is None or getattr(settings, "dequantize", False)):
+    if method and not _is_still_quantized(model):
         raise Unsupported(f"{source} is quantised ({method}), but would run in floats here")
-    return model, loaded
+    return model, loading_info
+
+
+def _is_still_quantized(model: Any) -> bool:
+    """Return False if transformers skipped a method that it does not know, or unpacked it."""
+    quantizer = getattr(model, "hf_quantizer", None)
+    settings = getattr(quantizer, "quantization_config", None)
+    return settings is not None and not getattr(settings, "dequantize", False)

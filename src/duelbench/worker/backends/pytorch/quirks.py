@@ -13,45 +13,52 @@ from unittest import mock
 import torch
 import transformers
 
-_BEFORE_5 = int(transformers.__version__.split(".")[0]) < 5
+_IS_BEFORE_VERSION_5 = int(transformers.__version__.split(".")[0]) < 5
 
 
 def no_init_weights() -> Any:
     """Skip the library's own initialisation, which is slow and is overwritten anyway."""
-    home = "transformers.modeling_utils" if _BEFORE_5 else "transformers.initialization"
-    return importlib.import_module(home).no_init_weights()
+    name = "modeling_utils" if _IS_BEFORE_VERSION_5 else "initialization"
+    return importlib.import_module(f"transformers.{name}").no_init_weights()
 
 
 def import_without_torchao() -> None:
-    """transformers imports it wherever it is installed, which would add to every peak."""
+    """Import transformers' quantisers as if torchao were not installed.
+
+    They import it wherever it is, which would add to every peak of memory.
+    """
     with mock.patch("transformers.utils.is_torchao_available", return_value=False):
         importlib.import_module("transformers.quantizers")
 
 
 def mend(model: Any, dtype: torch.dtype) -> None:
-    if model.config.model_type == "transfo-xl":
+    """Correct the architectures that would not run, or not in this dtype."""
+    model_type = model.config.model_type
+    if model_type == "transfo-xl":
         _mend_transformer_xl(model.base_model)
-    if model.config.model_type in ("transfo-xl", "xlnet"):
+    if model_type in ("transfo-xl", "xlnet"):
         model.to(dtype)  # they create some weights as float32, whatever is asked for
-    if model.config.model_type == "ctrl":
+    if model_type == "ctrl":
         # Not registered as a buffer, so it stays float32 and promotes the activations.
         model.base_model.pos_encoding = model.base_model.pos_encoding.to(dtype)
 
 
 def _mend_transformer_xl(model: Any) -> None:
-    """Its forward pass calls ``type_as(dtype=...)``, which no PyTorch release accepts.
+    """Correct a call of ``type_as(dtype=...)``, which no PyTorch release accepts.
 
     The call is corrected in the method's source. A wrapper around ``Tensor.type_as`` would
     slow every call, and ``torch.compile`` could not follow it.
     """
-    owner = type(model)
-    if getattr(owner, "_mended", False):
+    model_class = type(model)
+    if getattr(model_class, "_mended", False):
         return
-    source = textwrap.dedent(inspect.getsource(inspect.unwrap(owner.forward)))
-    source = re.sub(r"\.type_as\(\s*dtype=", ".to(dtype=", source[source.index("def forward") :])
+    source = textwrap.dedent(inspect.getsource(inspect.unwrap(model_class.forward)))
+    without_decorators = source[source.index("def forward") :]
+    corrected = re.sub(r"\.type_as\(\s*dtype=", ".to(dtype=", without_decorators)
     defined: dict[str, Any] = {}
-    exec(source, vars(sys.modules[owner.__module__]), defined)
-    owner.forward, owner._mended = defined["forward"], True
+    exec(corrected, vars(sys.modules[model_class.__module__]), defined)
+    model_class.forward = defined["forward"]
+    model_class._mended = True
 
 
 def _mask_by_broadcasting(
@@ -67,15 +74,16 @@ def _mask_by_broadcasting(
     device = cache_position.device
     keys = torch.arange(kv_length, device=device) + kv_offset
     rows = torch.arange(batch_size, device=device).view(-1, 1, 1, 1)
-    queries, head = cache_position.view(1, 1, -1, 1), keys.new_zeros(())
+    queries = cache_position.view(1, 1, -1, 1)
+    head = keys.new_zeros(())
     mask = mask_function(rows, head, queries, keys.view(1, 1, 1, -1)).expand(batch_size, -1, -1, -1)
     return mask if attention_mask is None else mask & attention_mask[:, None, None, :].bool()
 
 
 @contextlib.contextmanager
 def traceable_masks() -> Iterator[None]:
-    """transformers 4 builds causal masks with ``vmap``, which a tracer cannot record."""
-    if not _BEFORE_5:
+    """Build causal masks without ``vmap``, which transformers 4 uses and no tracer can record."""
+    if not _IS_BEFORE_VERSION_5:
         yield
         return
     from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS as masks
@@ -89,16 +97,20 @@ def traceable_masks() -> Iterator[None]:
 
 
 def exportable_masks() -> contextlib.AbstractContextManager[object]:
-    """transformers 5 looks for packed sequences with ``diff``, which the ONNX exporter lacks.
+    """Build masks in a way that the ONNX exporter can record.
 
-    A row is always one sequence here, so the search gets the answer it has in an eager call.
+    transformers 5 looks for packed sequences with ``diff``, which the exporter lacks. A row is
+    always one sequence here, so the search is given the answer that it has in an eager call.
     """
-    if _BEFORE_5:
+    if _IS_BEFORE_VERSION_5:
         return traceable_masks()
     return mock.patch("transformers.masking_utils.find_packed_sequence_indices", return_value=None)
 
 
 def without_head(model: Any) -> Any:
-    """Of one half of an encoder-decoder. BART's decoder sits in a wrapper that hides its inputs."""
+    """Return the body of a model that is one half of an encoder-decoder.
+
+    BART's decoder sits in a wrapper that hides its inputs, so that goes too.
+    """
     base = model.base_model
     return base.decoder if type(base).__name__.endswith("DecoderWrapper") else base

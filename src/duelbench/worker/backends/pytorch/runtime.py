@@ -1,10 +1,12 @@
-"""Threads, device and errors of a PyTorch worker, whatever its model."""
+"""Threads, device, precision and errors of a PyTorch worker, whatever its model."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._pytree import tree_leaves
 
+from duelbench.catalog.precisions import INT8
 from duelbench.protocol import nvidia
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Array, Backend, Unavailable
@@ -13,31 +15,37 @@ from duelbench.worker.backends.pytorch import compiling, int8
 _OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "_ALLOC_FAILED", "std::bad_alloc")
 
 
+class Quantizer(NamedTuple):
+    #: Refuses what cannot run, and imports its library.
+    fetch: Callable[[Job], None]
+    #: Changes a loaded model in place, and returns tags and notes.
+    quantize: Callable[[Any, Job], tuple[dict[str, str], list[str]]]
+
+
+#: For each lossy precision that PyTorch has. Any other is only its ``float_dtype`` here.
+_QUANTIZERS = {INT8: Quantizer(int8.fetch, int8.quantize)}
+
+
 class TorchRuntime(Backend):
     model: Any
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
         self.on_cuda = job.device == "cuda"
-        self.device = torch.device("cpu")
-        if self.on_cuda:
-            # The count comes from a library that also lists cards which CUDA cannot start.
-            if old := nvidia.old_driver("PyTorch", torch.version.cuda):
-                raise Unavailable(old)
-            if job.device_index >= (found := torch.cuda.device_count()):
-                raise Unavailable(nvidia.missing_card(job.device_index, found, "PyTorch"))
-            self.device = torch.device("cuda", job.device_index)
+        self.device = _card(job.device_index) if self.on_cuda else torch.device("cpu")
+        self.quantizer = _QUANTIZERS.get(job.precision)
+        self._quantizer_facts: dict[str, str] = {}
         self.apply_keys()
         torch.manual_seed(job.seed)
 
     def apply_keys(self) -> None:
-        """Those that are settings of the whole process."""
+        """Apply those of the job's keys that are settings of the whole process."""
         job = self.job
         # OMP_NUM_THREADS has usually set the count. This call also stops MKL from giving small
         # products fewer threads, which made them a fifth slower than in a plain script.
         if torch.get_num_threads() != job.threads:
             torch.set_num_threads(job.threads)
-        torch.set_grad_enabled(job.autograd or job.task == "train")
+        torch.set_grad_enabled(job.autograd or job.task_kind.trains)
         if self.on_cuda:
             torch.cuda.set_device(self.device)
             allows_tf32 = job.options.get("tf32") == "true"
@@ -45,25 +53,41 @@ class TorchRuntime(Backend):
 
     def fetch(self) -> None:
         compiling.check_options(self.job)
-        if self.job.dtype == "int8":
-            int8.fetch(self.job)
+        if self.quantizer:
+            self.quantizer.fetch(self.job)
+
+    def quantize(self) -> None:
+        """Quantise the loaded model, if the job's precision asks for that."""
+        if self.quantizer:
+            self._quantizer_facts, notes = self.quantizer.quantize(self.model, self.job)
+            self.notes += notes
 
     def facts(self) -> dict[str, str]:
-        onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+        has_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
         facts = {
             "version.torch": str(torch.__version__),
             "parameters": str(sum(weight.numel() for weight in self.model.parameters())),
-            "onednn": "on" if onednn else "off",
+            "onednn": "on" if has_onednn else "off",
             "model_class": type(self.model).__name__,
         }
         if self.on_cuda:
             name = torch.cuda.get_device_name(self.device)
             allows_tf32 = torch.backends.cuda.matmul.allow_tf32
             facts |= nvidia.facts(self.device.index, name, allows_tf32, torch.version.cuda)
-        return facts
+        return facts | self._quantizer_facts
 
     def model_bytes(self) -> int:
-        return bytes_of(self.model)
+        """Return the size of what ``state_dict`` would save, with tied weights counted once."""
+        bytes_by_address = {}
+        pending = tree_leaves(dict(self.model.state_dict()))
+        while pending:
+            value = pending.pop()
+            if hasattr(value, "__tensor_flatten__"):  # made of others, such as int8 and its scales
+                part_names, _ = value.__tensor_flatten__()
+                pending += [getattr(value, name) for name in part_names]
+            elif isinstance(value, torch.Tensor):
+                bytes_by_address[value.data_ptr()] = value.numel() * value.element_size()
+        return sum(bytes_by_address.values())
 
     def synchronize(self) -> None:
         if self.on_cuda:
@@ -93,17 +117,18 @@ class TorchRuntime(Backend):
         return error
 
 
-def bytes_of(model: Any) -> int:
-    """Of what ``state_dict`` would save, with tied weights counted once."""
-    sizes, tensors = {}, tree_leaves(dict(model.state_dict()))
-    while tensors:
-        if hasattr(one := tensors.pop(), "__tensor_flatten__"):  # such as int8 with its scales
-            tensors += (getattr(one, name) for name in one.__tensor_flatten__()[0])
-        elif isinstance(one, torch.Tensor):
-            sizes[one.data_ptr()] = one.numel() * one.element_size()
-    return sum(sizes.values())
+def _card(index: int) -> torch.device:
+    # The driver comes first, since the count also lists cards that CUDA cannot start.
+    old_driver = nvidia.old_driver("PyTorch", torch.version.cuda)
+    if old_driver:
+        raise Unavailable(old_driver)
+    count = torch.cuda.device_count()
+    if index >= count:
+        raise Unavailable(nvidia.missing_card(index, count, "PyTorch"))
+    return torch.device("cuda", index)
 
 
 def array_of(tensor: torch.Tensor) -> Array:
+    """Return the tensor's values on the host, as float32."""
     array: Array = tensor.detach().float().cpu().numpy()
     return array

@@ -1,36 +1,49 @@
 """A checkpoint in TensorFlow."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import ClassVar
 
 import tf_keras
 import transformers
 
+from duelbench.catalog.precisions import BFLOAT16, FLOAT16, Precision
+from duelbench.catalog.tasks import FORWARD, GENERATE, PREDICT, TRAIN, Task
 from duelbench.core.inputs import Inputs
 from duelbench.protocol.job import Job
-from duelbench.worker.backend import Architecture, Array, Program, Unavailable, Unsupported
-from duelbench.worker.backends.tensorflow import generate, model, predict, programs
+from duelbench.worker.backend import Program, Unavailable, Unsupported
+from duelbench.worker.backends.checkpoint_backend import CheckpointBackend, ProgramClass
+from duelbench.worker.backends.tensorflow import model
+from duelbench.worker.backends.tensorflow.generate import Generate
+from duelbench.worker.backends.tensorflow.predict import Predict
+from duelbench.worker.backends.tensorflow.tensors import tensors_for
+from duelbench.worker.backends.tensorflow.train import Train
 from duelbench.worker.backends.tf_runtime import TensorFlowRuntime, dtypes_in
+from duelbench.worker.batched import Batch
 from duelbench.worker.checkpoint import Checkpoint
 
-_PROGRAMS: dict[str, type[programs.TensorFlowProgram]] = {
-    "forward": programs.Forward,
-    "train": programs.Train,
-    "generate": programs.Generate,
-}
+_MIXES_DTYPES = "adds float32 positions to 16-bit activations, and raises"
 _OVERFLOWS = "masks with a constant that float16 cannot hold"
-#: What transformers' TensorFlow code cannot do, by model type and dtype or task.
-GAPS = {
-    ("ctrl", "bfloat16"): "adds float32 positions to 16-bit activations, and raises",
-    ("ctrl", "float16"): "adds float32 positions to 16-bit activations, and raises",
-    ("t5", "float16"): _OVERFLOWS,
-    ("transfo-xl", "float16"): _OVERFLOWS,
-    ("xlm", "float16"): _OVERFLOWS,
-    ("transfo-xl", "train"): "does not tie its head to its embeddings, so it is another model",
+#: What transformers' TensorFlow code cannot do, by model type and precision or task.
+GAPS: Mapping[tuple[str, Precision | Task], str] = {
+    ("ctrl", BFLOAT16): _MIXES_DTYPES,
+    ("ctrl", FLOAT16): _MIXES_DTYPES,
+    ("t5", FLOAT16): _OVERFLOWS,
+    ("transfo-xl", FLOAT16): _OVERFLOWS,
+    ("xlm", FLOAT16): _OVERFLOWS,
+    ("transfo-xl", TRAIN): "does not tie its head to its embeddings, so it is another model",
 }
 
 
-class TensorFlowBackend(TensorFlowRuntime):
-    can_predict = can_fork = True
+class TensorFlowBackend(TensorFlowRuntime, CheckpointBackend):
+    programs: ClassVar[Mapping[Task, ProgramClass]] = {
+        FORWARD: Predict,
+        PREDICT: Predict,
+        TRAIN: Train,
+        GENERATE: Generate,
+    }
+    can_predict = True
+    can_fork = True
     _compute_dtype = ""
 
     def __init__(self, job: Job) -> None:
@@ -40,60 +53,54 @@ class TensorFlowBackend(TensorFlowRuntime):
                 "install 'transformers<5', or give TensorFlow its own interpreters.tf"
             )
         super().__init__(job)
-        tf_keras.utils.set_random_seed(job.seed % 2**32)
+        tf_keras.utils.set_random_seed(job.seed % 2**32)  # NumPy takes no larger seed there
         tf_keras.mixed_precision.set_global_policy(self.policy)
         self.checkpoint = Checkpoint(job)
-        self._files: list[Path] = []
+        self._weight_files: list[Path] = []
 
     @classmethod
     def import_model(cls, job: Job) -> None:
         Checkpoint(job).model_class("TF", "TensorFlow")
 
-    def architecture(self) -> Architecture:
-        return self.checkpoint.architecture()
-
     def fetch(self) -> None:
         model_type = self.checkpoint.model_type
-        for wish in (self.job.dtype, self.job.task):
-            if gap := GAPS.get((model_type, wish)):
-                raise Unsupported(f"no {wish}: transformers' TensorFlow {model_type} {gap}")
-        self._files = model.fetch(self.checkpoint)
+        for wanted in (self.job.precision, self.job.task_kind):
+            gap = GAPS.get((model_type, wanted))
+            if gap:
+                raise Unsupported(f"no {wanted.name}: transformers' TensorFlow {model_type} {gap}")
+        self._weight_files = model.fetch(self.checkpoint)
 
     def load(self) -> None:
-        self.model, notes = model.build(self.checkpoint, self._files, self.untimed)
+        self.model, notes = model.build(self.checkpoint, self._weight_files, self.untimed)
         self.notes = [*self.checkpoint.notes, *notes]
         self.check_card(self.model.weights[0])
 
     def observe(self, inputs: Inputs) -> dict[str, str]:
-        self._compute_dtype = self._compute_dtype or self._dtypes_for(self.checkpoint.trial(inputs))
+        if not self._compute_dtype:
+            self._compute_dtype = self._compute_dtype_on(self.checkpoint.trial(inputs))
         return {"compute_dtype": self._compute_dtype}
 
-    def prepare(self, ids: Array, new_tokens: int | None) -> Program:
-        return _PROGRAMS[self.job.task](self.model, self.checkpoint, ids, new_tokens)
-
-    def prepare_inputs(self, inputs: Inputs) -> Program:
-        if not self.checkpoint.needs_batches(inputs):
-            return super().prepare_inputs(inputs)
-        kind = generate.Generate if self.job.task == "generate" else predict.Predict
-        return kind(self.model, self.checkpoint, inputs)
-
-    def facts(self) -> dict[str, str]:
-        # transformers has no fused attention for TensorFlow.
-        own = {"version.tf_keras": tf_keras.__version__, "attention": "eager"}
-        return self.checkpoint.facts() | super().facts() | own
-
-    def _dtypes_for(self, row: dict[str, Array]) -> str:
-        """The dtypes of the products in a traced call, since a layer may ignore the policy."""
-        if self.job.dtype == "float32":
+    def _compute_dtype_on(self, row: Batch) -> str:
+        """Return the dtypes of the products in a traced call. A layer may ignore the policy."""
+        if self.job.precision.is_full:
             return str(self.model.compute_dtype)
-        tensors = {name: programs.tensor_of(array) for name, array in row.items()}
-        dtypes = dtypes_in(lambda given: self.model(**given)[0], tensors)
-        if self.job.dtype not in dtypes:
+        dtypes = dtypes_in(lambda arguments: self.model(**arguments)[0], tensors_for(row))
+        if self.job.precision.float_dtype not in dtypes:
             raise RuntimeError(f"dtype={self.job.dtype}, but the model multiplies in {dtypes}")
         return "+".join(dtypes)
 
+    def make_program(self, program_class: ProgramClass, inputs: Inputs) -> Program:
+        return program_class(self.model, self.checkpoint, inputs)
+
+    def facts(self) -> dict[str, str]:
+        # transformers has no fused attention for TensorFlow.
+        facts = {"version.tf_keras": tf_keras.__version__, "attention": "eager"}
+        return self.checkpoint.facts() | super().facts() | facts
+
     def reconsider(self, timed: Inputs, checked: Inputs, error: Exception | None) -> bool:
-        cause = error and self.checkpoint.explain_first_call(error, self.model.call)
-        if cause and cause is not error:
-            raise cause from error
+        """Refuse a model whose error shows that it needs more than token ids."""
+        if error is not None:
+            cause = self.checkpoint.explain_first_call(error, self.model.call)
+            if cause is not error:
+                raise cause from error
         return False
