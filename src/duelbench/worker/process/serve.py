@@ -6,8 +6,7 @@ import traceback
 from typing import TYPE_CHECKING, Any, TextIO
 
 from duelbench.protocol import warm_line
-from duelbench.worker.process.errors import describe as describe
-from duelbench.worker.process.errors import is_unexplained as is_unexplained
+from duelbench.worker.process.errors import describe
 
 if TYPE_CHECKING:
     from duelbench.worker.process.session import Session
