@@ -260,15 +260,6 @@ class Checkpoint:
             decoder_start_token_id=getattr(self.config, "decoder_start_token_id", None) or 0,
         )
 
-    def steps_in(self, length: int, prompt_length: int, new_tokens: int | None) -> int:
-        """Count the new tokens in a generated sequence. Raise unless there are ``new_tokens``."""
-        # An encoder-decoder's sequence begins with a start mark, and a decoder's with the prompt.
-        given_tokens = 1 if self.kind == "encoder-decoder" else prompt_length
-        steps = length - given_tokens
-        if steps != new_tokens:
-            raise RuntimeError(f"{steps} tokens were generated instead of {new_tokens}")
-        return steps
-
 
 def is_computed(layer: object) -> bool:
     """Return whether a layer's weights follow from a formula.
