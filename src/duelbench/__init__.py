@@ -12,7 +12,10 @@ __all__ = ["BadInput", "DuelbenchError", "__version__", "load_results", "run", "
 
 
 def __getattr__(name: str) -> Any:
-    """On first use: workers import this package where Hydra and MLflow are not installed."""
+    """Import the Python interface when it is first used.
+
+    Workers import this package too, where Hydra and MLflow may not be installed.
+    """
     if name in __all__:
         from duelbench import api
 

@@ -61,6 +61,8 @@ class PrecisionSupport:
     devices: tuple[str, ...] = DEVICES
     #: A package that it imports for this precision alone. ``tune`` looks whether it is installed.
     package: str | None = None
+    #: The extra of duelbench that installs that package, if the framework's own does not.
+    extra: str | None = None
     #: Some processors and cards have no kernels for it, which only a worker can find out.
     depends_on_hardware: bool = False
 
@@ -129,7 +131,10 @@ _PYTORCH = Declaration(
             (TEXT, AUDIO), {"torchscript": "a TorchScript trace cannot hold task=generate"}
         ),
     },
-    precisions={**_ALL_FLOATS, INT8: PrecisionSupport(_CPU_ONLY, package="torchao")},
+    precisions={
+        **_ALL_FLOATS,
+        INT8: PrecisionSupport(_CPU_ONLY, package="torchao", extra="torchao"),
+    },
     options={
         "attention": Option(("eager", "sdpa")),
         "compile_mode": Option(

@@ -1,6 +1,6 @@
 """Get a cell ready to be timed: prepare its worker, and hold its outputs against the reference."""
 
-from duelbench.catalog.heads import SPEECH
+from duelbench.catalog.heads import HEADS
 from duelbench.core.cells import Cell, twin_of
 from duelbench.data.source import is_on_texts
 from duelbench.measure.checks import agreement, outputs, verifying
@@ -165,7 +165,7 @@ def _judge_answers(race_set: RaceSet, cell: Cell) -> None:
         class_names = feed.encoded["classes"]
         readings = agreement.agreement_of(head, feed.rows, answers, expected, class_names)
         state.update(cell, **readings)
-    if head == SPEECH.name:
+    if HEADS[head].is_transcript:
         limit = cell.workload.new_tokens
         cut_short = sum(len(tokens) == limit for tokens in answers)
         if cut_short:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from duelbench.catalog.heads import GENERATION
+from duelbench.catalog.heads import HEADS
 from duelbench.catalog.media import TEXT
 from duelbench.core.cells import Cell, Race
 from duelbench.core.inputs import InputFiles, random_ids
@@ -77,7 +77,7 @@ class Feed:
             answers = worker.answers_together(self.files.every_row)
         else:
             given = None
-            if expected and self.encoded["head"] == GENERATION.name:
+            if expected and HEADS[self.encoded["head"]].is_led_by_reference:
                 given = [expected[index] for index in row_indices]
             answers = worker.answers(self.files.every_row, self.encoded["batches"], given)
         return [answers[place] for place in np.argsort(row_indices)]

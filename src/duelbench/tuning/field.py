@@ -5,10 +5,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from duelbench.catalog.heads import EMBEDDER
+from duelbench.catalog.heads import HEADS
 from duelbench.catalog.media import TEXT
 from duelbench.catalog.precisions import FLOAT32
-from duelbench.core.abilities import is_exact
+from duelbench.core.abilities import declaration_of, is_exact
 from duelbench.core.cells import Cell, grouped
 from duelbench.core.decision import USUAL_MIN_NEIGHBOURS, Wishes
 from duelbench.core.keys import Setup, Workload
@@ -28,7 +28,6 @@ from duelbench.tuning.figures import rows_needed
 from duelbench.tuning.schedule import Sizes
 from duelbench.tuning.space import Space
 
-_EXTRAS = {"torchao": "torchao", "nncf": "openvino"}
 _NOT_OF_THE_INPUT = ("oom", "crashed", "timeout", "mismatch")
 
 
@@ -159,11 +158,19 @@ def _on_missing(
     notes = []
     for package, same in grouped(missing.values(), lambda pair: pair[1]).items():
         setup = same[0][0]
-        install = f"pip install '.[{_EXTRAS.get(package, setup.framework)}]'"
+        install = f"pip install '.[{_extra_with(package, setup)}]'"
         notes.append(f"{package} is not installed. In duelbench's checkout, run: {install}")
     if missing and len(missing) >= len(setups) and space.typed & {"framework", "dtype"}:
         raise BadInput(" ".join(notes))
     return notes
+
+
+def _extra_with(package: str, setup: Setup) -> str:
+    """Return the extra of duelbench that installs a package which this setup needs."""
+    support = declaration_of(setup).precisions[setup.precision]
+    if support.extra and package == support.package:
+        return support.extra
+    return setup.framework
 
 
 def _shapes(space: Space, wishes: Wishes, medium: str, rows: float) -> list[Workload]:
@@ -176,9 +183,9 @@ def _shapes(space: Space, wishes: Wishes, medium: str, rows: float) -> list[Work
 
 
 def _for_head(head: str, wishes: Wishes) -> Wishes:
-    if head == EMBEDDER.name and wishes.min_neighbours is None:
+    if HEADS[head].is_embedding and wishes.min_neighbours is None:
         return replace(wishes, min_neighbours=USUAL_MIN_NEIGHBOURS)
-    if head != EMBEDDER.name and wishes.min_neighbours is not None:
+    if not HEADS[head].is_embedding and wishes.min_neighbours is not None:
         raise BadInput(f"--min-neighbours is for an embedder, not a {head}. Leave it out.")
     return wishes
 

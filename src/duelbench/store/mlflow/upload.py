@@ -221,7 +221,7 @@ class Uploader:
 
     def _summary_run_id(self, sweep: Sweep, identity: dict[str, str]) -> str:
         """Return the id of the sweep's own run: an earlier one, ``mlflow run``'s, or a new one."""
-        earlier = list(self._search(f"{runs.of_sweep(sweep.id)} and tags.kind = 'summary'"))
+        earlier = list(self._search(runs.summary_of(sweep.id)))
         if earlier:
             return str(earlier[0].info.run_id)
         if run_id := self._project_run_id(sweep):
