@@ -38,6 +38,14 @@ def test_a_function_that_prepare_replaced_is_the_one_that_is_timed(inputs):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("task", "shape"), [("train", (2, 8)), ("generate", (2, 8, 2))])
+def test_a_task_that_calls_no_function_has_none_to_replace_in_vain(task, shape):
+    wish = job("gpt2", "eager", [shape], task=task, **as_subclass("outside.Counting"))
+    (answer,) = run("torch", wish)
+    assert answer["status"] == "error" and "no attribute 'function'" in answer["reason"]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "inputs", "words"),
     [

@@ -126,7 +126,7 @@ class Predict(TorchProgram, Predicting):
         # Around bare ids only tracers need the wrapper, and it is 2% of an eager call of 1 ms.
         is_needless = self._takes_bare_ids and self.job.mode == "eager"
         self._needless_wrapper = self.wrapper if is_needless else None
-        self.function = self.wrapper
+        self.function: Any = self.wrapper
         if self.job.mode == "torchscript":
             self.function = compiling.traced(self.function, self.place(example).in_order, self.job)
             self.compile_calls = compiling.CALLS_OF_A_NEW_TRACE
@@ -157,7 +157,7 @@ class Predict(TorchProgram, Predicting):
         return {name: array_of(tensors[name]) for name in names if name in tensors}
 
     def facts(self) -> dict[str, str]:
-        facts = super().facts()
+        facts = compiling.facts(self.job, self.function)
         if self.job.mode != "eager" and not self._takes_bare_ids:
             is_dynamic = self._has_varying_lengths or self.job.options.get("dynamic") == "true"
             facts["shapes"] = "dynamic" if is_dynamic else "fixed"

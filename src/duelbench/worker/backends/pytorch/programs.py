@@ -14,14 +14,12 @@ class TorchProgram(Program):
     """A program of a checkpoint, with the proof that it was traced or compiled as its mode asks."""
 
     job: Job
-    #: What ``run`` calls, in a program that may hold a trace.
-    function: Any = None
 
     def compilations(self) -> int:
         return compiling.count(self.job)
 
     def facts(self) -> dict[str, str]:
-        return compiling.facts(self.job, self.function)
+        return compiling.facts(self.job)
 
 
 class Headless(torch.nn.Module):
