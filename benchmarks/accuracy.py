@@ -69,7 +69,9 @@ class Loop:
         self.process.wait()
 
 
-def one_set(pool: Pool, framework: str, seconds: float) -> Iterator[tuple[str, list[turns.Runner]]]:
+def one_set(
+    pool: Pool, framework: str, seconds: float
+) -> Iterator[tuple[str, list[turns.TimedCell]]]:
     with contextlib.ExitStack() as stack:
         stack.callback(pool.next_set)
         loop = None
@@ -89,7 +91,7 @@ def one_set(pool: Pool, framework: str, seconds: float) -> Iterator[tuple[str, l
                 return turns.Turn(timed["latency_ms"], [])
 
             loop.call_ms = math.inf
-            runners = [turns.Runner(ours), turns.Runner(functools.partial(loop.turn, cell))]
+            runners = [turns.TimedCell(ours), turns.TimedCell(functools.partial(loop.turn, cell))]
             turns.race(runners, Measure(max_seconds=seconds, precision=1e-9))
             yield cell.workload.shape, runners
 

@@ -177,7 +177,7 @@ def script(project: Path) -> None:
         places = rows.timed({workload.batch}, workload.seed, workload.time_rows)
         with looping(fresh, deploy, [rows.chosen[place].inputs[0] for place in places]) as theirs:
             sides = [lambda *asked: turns.Turn(worker.turn(*asked)["latency_ms"], []), theirs]
-            runners = [turns.Runner(side, feed.calls_per_pass, fmean) for side in sides]
+            runners = [turns.TimedCell(side, feed.calls_per_pass, fmean) for side in sides]
             turns.race(runners, Measure(max_seconds=15, precision=1e-9))
     method = stopping.method_for(Measure())
     ratio = paired.speedup(runners[1].summaries, runners[0].summaries, method)

@@ -3,8 +3,9 @@
 import pytest
 from probe import job, lazily, ok
 
+from duelbench.catalog.precisions import PRECISIONS
 from duelbench.core.records import is_own_name
-from duelbench.measure.checks.outputs import TRAINING_TOLERANCE, output_error
+from duelbench.measure.checks.outputs import output_error
 
 TASKS = {
     "forward": ("bert", [(2, 8), (3, 5)]),
@@ -46,7 +47,10 @@ def test_clusters_run_and_compute_what_pytorch_does(answers, framework, task):
         ran, reached = map(int, ours["facts"]["xla_clusters"].split(" of "))
         assert 1 <= ran <= reached
         assert all(is_own_name(tag, modes=["xla_auto"]) for tag in ours["facts"])
-        assert output_error(ours["outputs"], theirs["outputs"]) < TRAINING_TOLERANCE["float32"] / 10
+        assert (
+            output_error(ours["outputs"], theirs["outputs"])
+            < PRECISIONS["float32"].training_tolerance / 10
+        )
 
 
 @pytest.mark.slow

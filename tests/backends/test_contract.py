@@ -5,10 +5,11 @@ from place import FRAMEWORK_YAMLS, PRESETS
 from probe import TWO_SHAPES, job, lazily, ok
 
 from duelbench.catalog.frameworks import BUILT_IN
+from duelbench.catalog.precisions import PRECISIONS
 from duelbench.core.abilities import declaration_of
 from duelbench.core.keys import Setup
 from duelbench.core.records import is_own_name
-from duelbench.measure.checks.outputs import TOLERANCE, check_finite, output_error
+from duelbench.measure.checks.outputs import check_finite, output_error
 
 YAMLS = FRAMEWORK_YAMLS | {"outside": {"_target_": "outside.Outside", "modes": {"none": "own"}}}
 DECLARED = {
@@ -83,7 +84,9 @@ def test_each_mode_computes_the_reference_at_shape_after_shape(answers, name, mo
     ok(answers[name][mode])
     for answer, reference in zip(answers[name][mode], answers["torch"]["eager"], strict=True):
         check_finite(answer["outputs"])
-        assert output_error(answer["outputs"], reference["outputs"]) < TOLERANCE["float32"]
+        assert (
+            output_error(answer["outputs"], reference["outputs"]) < PRECISIONS["float32"].tolerance
+        )
         assert len(answer["latency_ms"]) == 2 and min(answer["latency_ms"]) > 0
         assert answer["reusable"] and answer["peak_bytes"] > 0
 
@@ -135,7 +138,10 @@ def test_each_option_is_confirmed_by_a_tag_and_changes_no_answer(
     answer = ok(answers[name][option, value, mode])
     assert all(map(is_own_name, answer["facts"]))
     assert answer["facts"][option] == value
-    assert output_error(answer["outputs"], plain(answers, name)["outputs"]) < TOLERANCE["float32"]
+    assert (
+        output_error(answer["outputs"], plain(answers, name)["outputs"])
+        < PRECISIONS["float32"].tolerance
+    )
 
 
 @pytest.mark.slow

@@ -9,8 +9,9 @@ from place import ROOT
 from probe import SMALL, TRANSFORMERS_5, job, lazily, ok, run
 from tiny_families import DECODERS, PLAIN, SAVED
 
+from duelbench.catalog.precisions import PRECISIONS
 from duelbench.core.records import is_own_name
-from duelbench.measure.checks.outputs import TOLERANCE, output_error
+from duelbench.measure.checks.outputs import output_error
 from duelbench.worker.backends.kerashub.families import FAMILIES
 
 STORED = [*SAVED, "in-shards", "pickled"]
@@ -129,7 +130,7 @@ def test_every_family_is_tested():
 )
 def test_it_computes_what_pytorch_does(answers, framework, key):
     ours, theirs = ok(answers[framework][key]), ok(answers["torch"][key[1:]])
-    assert output_error(ours["outputs"], theirs["outputs"]) < TOLERANCE["float32"] / 10
+    assert output_error(ours["outputs"], theirs["outputs"]) < PRECISIONS["float32"].tolerance / 10
     assert ours["notes"] == theirs["notes"]
     assert len(ours["first_token_ms"]) == len(theirs["first_token_ms"])
     assert all(map(is_own_name, ours["facts"]))
@@ -155,7 +156,7 @@ def test_prompts_of_unequal_length_each_go_on_from_their_own_end(answers, framew
 @pytest.mark.parametrize(("framework", "key"), cases("half"))
 def test_16_bits_hold_the_weights_and_the_products(answers, framework, key):
     ours, exact = ok(answers[framework][key]), ok(answers["torch"]["half", "float32"])
-    assert 1e-5 < output_error(ours["outputs"], exact["outputs"]) < TOLERANCE[key[-1]]
+    assert 1e-5 < output_error(ours["outputs"], exact["outputs"]) < PRECISIONS[key[-1]].tolerance
     assert ours["facts"]["compute_dtype"] == key[-1]
     assert ours["model_bytes"] == 2 * int(exact["facts"]["parameters"])
 

@@ -5,9 +5,8 @@ import pytest
 from place import PRESETS, ROOT
 from probe import TRANSFORMERS_5, job, ok, run
 
+from duelbench.catalog.precisions import PRECISIONS
 from duelbench.measure.checks.outputs import (
-    TOLERANCE,
-    TRAINING_TOLERANCE,
     check_finite,
     output_error,
 )
@@ -84,7 +83,7 @@ def test_it_agrees_with_pytorch_in_float32_and_computes_in_its_dtype(key):
     for answer, reference in zip(answers(key), answers(reference_of(key)), strict=True):
         check_finite(answer["outputs"])
         error = output_error(answer["outputs"], reference["outputs"])
-        assert error < TOLERANCE[dtype]
+        assert error < PRECISIONS[dtype].tolerance
         assert dtype == F32 or error > 0
 
 
@@ -125,7 +124,10 @@ def test_the_check_sees_frozen_layers_and_wrong_logits_in_the_timed_code(task, d
     faulty = {"backend": "outside.Faulty", "backend_path": str(PRESETS), "modes": {"none": "eager"}}
     wish = job("gpt2", "eager", SHAPES[task], task=task, dtype=dtype, **faulty)
     found, reference = run("torch", wish), answers(("torch", "gpt2", task, F32, "eager"))
-    assert output_error(ok(found)["outputs"], ok(reference)["outputs"]) > TRAINING_TOLERANCE[BF16]
+    assert (
+        output_error(ok(found)["outputs"], ok(reference)["outputs"])
+        > PRECISIONS[BF16].training_tolerance
+    )
 
 
 @pytest.mark.slow

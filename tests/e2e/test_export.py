@@ -17,6 +17,7 @@ from duelbench.deploy import checking, script
 from duelbench.deploy.handing import hand_over
 from duelbench.measure.host import machine
 from duelbench.measure.measuring import Observer, measure, open_pool
+from duelbench.measure.workers.pool import ALL_SHORTCUTS, Shortcuts
 from duelbench.measure.workers.process import Failure
 from duelbench.stats.analysis import results_of
 
@@ -68,7 +69,7 @@ def handed_over(name, keys, folder):
     quick = ["task=predict", "measure.samples=2", "measure.warmup=0"]
     plan = plan_sweep([*checkpoint_and_data(name), *quick, *keys]).plan
     with open_pool(plan.settings, Observer(), None) as pool:
-        pool.is_hurried = True
+        pool.shortcuts = ALL_SHORTCUTS
         (race,) = measure(plan.cells, plan.settings, pool=pool)
         (result,) = results_of(race, plan.settings)
         assert result.status == "ok", result.reason
@@ -181,7 +182,7 @@ def test_only_a_hurried_pool_keeps_a_tokeniser_in_memory_while_models_load(is_hu
     plan = plan_sweep([f"checkpoint={tiny_heads.home()}/qa", "task=predict"]).plan
     before = set(machine.workers)
     with open_pool(plan.settings, Observer(), None) as pool:
-        pool.is_hurried = is_hurried
+        pool.shortcuts = Shortcuts(keep_encoders=is_hurried)
         assert (
             pool.ask_encoder(plan.cells[0], "survey", packages=[])["head"] == "question answering"
         )

@@ -16,6 +16,7 @@ from duelbench.errors import BadInput, DuelbenchError
 from duelbench.measure.host import lock
 from duelbench.measure.measuring import open_pool
 from duelbench.measure.workers.environment import threads_of
+from duelbench.measure.workers.pool import ALL_SHORTCUTS
 from duelbench.measure.workers.process import Failure
 from duelbench.report.render.terminal import printable
 from duelbench.store.address import resolve_uri
@@ -76,7 +77,7 @@ def _hand_over_alone(cell: Cell, result: Result, settings: Settings, folder: Pat
         lock.holding(lock.devices_of([cell.setup]), settings.lock_dir, say_waiting),
         open_pool(settings, Narrator(), None) as pool,
     ):
-        pool.is_hurried = True
+        pool.shortcuts = ALL_SHORTCUTS
         try:
             return hand_over(cell, result, pool, folder, wording.figures_of(result))
         except Failure as failure:

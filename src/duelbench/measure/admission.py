@@ -44,7 +44,7 @@ def _read_reference(race_set: RaceSet, cell: Cell) -> None:
     if truth:
         _verify(race_set, cell, truth)
         has_single_texts = cell.workload.batch == 1 and is_on_texts(cell.workload)
-        is_joined = pool.is_hurried and has_single_texts
+        is_joined = pool.shortcuts.join_reference_rows and has_single_texts
         reference.answers = feed.answers_from(pool[cell], is_joined=is_joined)
     reference.outputs = expected
     is_racing = any(other.id == cell.id for other in race_set.state.race)

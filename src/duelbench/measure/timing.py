@@ -61,14 +61,14 @@ def _check_room(race_set: RaceSet, cell: Cell, admitted: Group) -> None:
         raise Setback(cell, is_crowded=True)
 
 
-def _timed_cell(race_set: RaceSet, cell: Cell, group: Group, watch: LoadWatch) -> turns.Runner:
+def _timed_cell(race_set: RaceSet, cell: Cell, group: Group, watch: LoadWatch) -> turns.TimedCell:
     """Return the cell as ``turns`` sees it, which knows neither workers nor clocks."""
     measurement = race_set.state[cell]
     middle_of = statistics.fmean if measurement.timed_rows else statistics.median
     # Calls on batches of different sizes are compared by what each item costs.
     items = items_per_call(measurement, cell.workload.batch) if "batch" in cell.across else 1
     can_renew = _can_renew(race_set, cell)
-    return turns.Runner(
+    return turns.TimedCell(
         take=functools.partial(_take_turn, race_set, cell, pause=len(group) > 1),
         calls_per_pass=race_set.feed_of(cell).calls_per_pass,
         summary=lambda calls_ms: middle_of(calls_ms) / items,
@@ -135,7 +135,7 @@ def _finish(race_set: RaceSet, cell: Cell) -> None:
         state.update(cell, files=worker_files.collect(shape.files, state[cell].files))
 
 
-def _record(race_set: RaceSet, cell: Cell, timed: turns.Runner, is_contended: bool) -> None:
+def _record(race_set: RaceSet, cell: Cell, timed: turns.TimedCell, is_contended: bool) -> None:
     state = race_set.state
     state.update(
         cell,
@@ -148,7 +148,7 @@ def _record(race_set: RaceSet, cell: Cell, timed: turns.Runner, is_contended: bo
         state.add_warning(cell, _UNSTEADY)
 
 
-def _samples_of(race_set: RaceSet, cell: Cell, timed: turns.Runner) -> Iterator[Sample]:
+def _samples_of(race_set: RaceSet, cell: Cell, timed: turns.TimedCell) -> Iterator[Sample]:
     """Yield a sample for each timed call, with turns and workers numbered through the race."""
     state = race_set.state
     # A baseline that races in several groups has workers behind it.

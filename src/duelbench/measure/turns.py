@@ -53,7 +53,7 @@ Taker = Callable[[int, int, float], Turn]
 
 
 @dataclass
-class Runner:
+class TimedCell:
     """One cell while it takes turns: how to time it, and what it has given so far."""
 
     take: Taker
@@ -106,7 +106,7 @@ class Runner:
         return self.spent_ms - before_ms
 
 
-def warm_up(cell: Runner, measure: Measure) -> None:
+def warm_up(cell: TimedCell, measure: Measure) -> None:
     """Make ``measure.warmup`` calls, or else as many as it takes. None counts as time spent."""
     spent_before_ms = cell.spent_ms
     cell.spent_ms = 0.0
@@ -117,14 +117,14 @@ def warm_up(cell: Runner, measure: Measure) -> None:
     cell.spent_ms = spent_before_ms
 
 
-def _warm_up_with(cell: Runner, calls: int) -> None:
+def _warm_up_with(cell: TimedCell, calls: int) -> None:
     while calls:
         part = min(calls, cell.calls_in(_FIXED_WARM_UP_PART_MS))
         cell.run(part)
         calls -= part
 
 
-def _warm_up_until_steady(cell: Runner, budget_ms: float) -> None:
+def _warm_up_until_steady(cell: TimedCell, budget_ms: float) -> None:
     """Make stretches of calls until one is no quicker than the best so far."""
     cell.run(1)
     # One call of a short program says too little to be compared with.
@@ -157,7 +157,7 @@ def orders(count: int) -> Iterator[list[int]]:
 
 
 def race(
-    cells: Sequence[Runner], measure: Measure, is_late: Callable[[], bool] = lambda: False
+    cells: Sequence[TimedCell], measure: Measure, is_late: Callable[[], bool] = lambda: False
 ) -> None:
     """Take turns until there are enough, or until it is late and there are enough for an interval.
 
@@ -180,7 +180,7 @@ def race(
 class _Schedule:
     """Where a race stands: who still takes turns, in which order, and since which renewal."""
 
-    def __init__(self, cells: Sequence[Runner], measure: Measure) -> None:
+    def __init__(self, cells: Sequence[TimedCell], measure: Measure) -> None:
         self._cells = cells
         self._measure = measure
         #: Under ``measure.samples``, the calls of each turn. Otherwise it is empty.
@@ -189,7 +189,7 @@ class _Schedule:
         self._orders = orders(len(cells))
         self._turns_taken = 0
         #: The cell that had the latest turn, unless workers have been renewed since.
-        self._latest: Runner | None = None
+        self._latest: TimedCell | None = None
         self._turns_since_renewal = 0
         self._timed_since_renewal_ms = 0.0
 
@@ -206,7 +206,7 @@ class _Schedule:
         self._turns_taken += 1
         self._turns_since_renewal += 1
 
-    def _lead_in_for(self, cell: Runner) -> int:
+    def _lead_in_for(self, cell: TimedCell) -> int:
         """Return how many untimed calls begin the cell's turn."""
         if len(self.racing) == 1:
             return 0
@@ -216,7 +216,7 @@ class _Schedule:
             return max(int(LEAD_IN_MS / cell.call_ms), 1)
         return 0
 
-    def cells_going_on(self) -> list[Runner]:
+    def cells_going_on(self) -> list[TimedCell]:
         """Return the cells that need another turn."""
         if self._fixed_calls:
             return self.racing if self._turns_taken < len(self._fixed_calls) else []
@@ -236,7 +236,7 @@ class _Schedule:
         """Whether the number of turns is even, so that each cell went first as often as last."""
         return self._turns_taken % 2 == 0
 
-    def keep_only(self, cells: list[Runner]) -> None:
+    def keep_only(self, cells: list[TimedCell]) -> None:
         self.racing = cells
         self._orders = orders(len(cells))
 
@@ -259,7 +259,7 @@ class _Schedule:
         self._turns_since_renewal = 0
         self._timed_since_renewal_ms = 0.0
 
-    def _is_renewed(self, cell: Runner) -> bool:
+    def _is_renewed(self, cell: TimedCell) -> bool:
         """Return whether the cell gets fresh workers during the race, since that is cheap.
 
         Several sets of processes are fresh workers already.
@@ -275,7 +275,7 @@ class _Schedule:
         return self._turns_taken * (self._measure.max_seconds * 1000 / spent_ms - 1)
 
 
-def _fixed_calls_per_turn(cells: Sequence[Runner], measure: Measure) -> list[int]:
+def _fixed_calls_per_turn(cells: Sequence[TimedCell], measure: Measure) -> list[int]:
     """Spread ``measure.samples`` evenly over turns. With data, no cell gets fewer than that."""
     if not measure.samples:
         return []

@@ -16,6 +16,7 @@ from duelbench.deploy.target import free_folder
 from duelbench.errors import BadInput, DuelbenchError, StoreError
 from duelbench.measure.host import lock
 from duelbench.measure.measuring import open_pool
+from duelbench.measure.workers.pool import ALL_SHORTCUTS
 from duelbench.report.content.decision import links
 from duelbench.report.render import terminal
 from duelbench.store.folder.sweep_folder import Sweep
@@ -67,7 +68,7 @@ def tune(
     ):
         if target and home.is_relative_to(target):
             raise BadInput(f"--output {output_folder} would hold the sweeps. Name another folder.")
-        pool.is_hurried = True
+        pool.shortcuts = ALL_SHORTCUTS
         stages = Stages(planned, destination, home, pool, started)
 
         stages.say("Loading plain PyTorch")

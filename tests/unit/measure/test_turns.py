@@ -33,7 +33,7 @@ def runner(latencies, diary=None, name=None, offsets=None, renewal_ms=500):
         offset[0] = next(offsets)
         return renewal_ms
 
-    return turns.Runner(take, renew=renew if offsets else None, renewal_ms=renewal_ms)
+    return turns.TimedCell(take, renew=renew if offsets else None, renewal_ms=renewal_ms)
 
 
 def noisy(ms, spread, seed):

@@ -15,8 +15,6 @@ from duelbench.measure.checks import distances
 from duelbench.measure.checks.distances import Packed
 from duelbench.measure.workers.process import Failure
 
-TOLERANCE = {precision.name: precision.tolerance for precision in FLOATS}
-TRAINING_TOLERANCE = {precision.name: precision.training_tolerance for precision in FLOATS}
 #: A good int8 model is further from the reference than any tolerance could allow. This only keeps
 #: a broken one from being timed; agreement says how good the others are.
 LEAST_COSINE = 0.8

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +30,24 @@ _ENCODERS_WORK = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class Shortcuts:
+    """Ways to save seconds outside the timing. An ordinary sweep takes none of them."""
+
+    #: An encoder stays for the next race, at the cost of its memory.
+    keep_encoders: bool = False
+    #: An encoder of texts imports no framework, which would take most of its time.
+    tokenise_without_framework: bool = False
+    #: The reference answers single texts in batches, and then needs a fresh worker.
+    join_reference_rows: bool = False
+
+
+#: For work on the setups of ``task=predict``, where seconds count for more than memory.
+ALL_SHORTCUTS = Shortcuts(
+    keep_encoders=True, tokenise_without_framework=True, join_reference_rows=True
+)
+
+
 class Pool:
     """Has one worker for each label, which serves that label's cell in race after race."""
 
@@ -52,9 +70,7 @@ class Pool:
         self._workers_folders = contextlib.ExitStack()
         #: The encoders that stay for a later request, by what they were started with.
         self._paused_encoders: dict[str, Process] = {}
-        #: Set by a search among the setups of ``task=predict``, where seconds count for more than
-        #: memory: encoders stay for the next race, and the reference answers in batches.
-        self.is_hurried = False
+        self.shortcuts = Shortcuts()
         #: The labels that raced together at the latest shape, in the order they did.
         self.latest_groups: list[list[str]] = []
         #: The core on which the latest turn ended, and so on which the next begins.
@@ -100,7 +116,7 @@ class Pool:
                 failure = failure_in(reply)
                 failure.log = encoder.log.text()
                 raise failure
-            if self.is_hurried or job.module:
+            if self.shortcuts.keep_encoders or job.module:
                 encoder.pause()
                 self._paused_encoders[key] = encoder
         finally:
@@ -111,9 +127,8 @@ class Pool:
     def _start_encoder(self, cell: Cell) -> Process:
         workload = cell.workload
         variables = variables_of(cell)
-        # A tokeniser needs no framework, whose import would take most of the time.
         needs_only_a_tokeniser = is_on_texts(workload) and not workload.trust_remote_code
-        if self.is_hurried and needs_only_a_tokeniser:
+        if self.shortcuts.tokenise_without_framework and needs_only_a_tokeniser:
             variables |= {"USE_TORCH": "0", "USE_TF": "0"}
         if workload.module:  # or TensorFlow would take a whole card to make a few tensors
             variables["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
