@@ -11,7 +11,8 @@ import pytest
 from duelbench.protocol.failures import OwnError
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Unsupported
-from duelbench.worker.graphs.chain import Export, Graphs
+from duelbench.worker.graphs.chain import Graphs
+from duelbench.worker.graphs.passes import Export
 from duelbench.worker.process import helpers
 from duelbench.worker.process.disks import DiskFull
 from duelbench.worker.process.errors import describe, is_unexplained
@@ -86,5 +87,5 @@ def test_the_cache_is_not_blamed_for_another_disk_and_keeps_nothing(disks, monke
 
     monkeypatch.setattr(helpers, "call", export)
     with pytest.raises(DiskFull, match=f"the disk at {disks.scratch},"):
-        Graphs(disks.job, str(disks.cache), lambda: "a key").get(Export("float32"), None, None)
+        Graphs(disks.job, str(disks.cache), lambda: "a key").get(Export("float32"), [], None)
     assert not [path for path in (disks.cache / "graphs").iterdir() if path.is_dir()]

@@ -2,15 +2,13 @@
 
 import functools
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from duelbench.core.abilities import exporter_of
-from duelbench.core.inputs import Array, Inputs
+from duelbench.core.inputs import Inputs
 from duelbench.protocol.cache import Cache, Entry
 from duelbench.protocol.failures import Unavailable
 from duelbench.protocol.job import Job
@@ -21,9 +19,6 @@ from duelbench.worker.process import disks, helpers
 
 if TYPE_CHECKING:
     from duelbench.worker.checkpoint import Checkpoint
-
-#: Of a float graph's outputs against PyTorch's, relative to their size.
-_MOST_PROBE_ERROR = 1e-3
 
 
 @dataclass(frozen=True)
@@ -80,11 +75,8 @@ class Graphs:
         self._key_of_model = functools.cache(key_of_model)
         self._were_built: list[bool] = []  # of each result that the latest ``get`` needed
 
-    def get(
-        self, export: Export, passes: Sequence[Pass] | None, calibration: Inputs | None
-    ) -> Graph:
+    def get(self, export: Export, passes: Sequence[Pass], calibration: Inputs | None) -> Graph:
         """Return what the passes make of the export, one after another."""
-        passes = passes or []
         link = self._link_of_export(export)
         for count, step in enumerate(passes, start=1):
             link = self._link_of_pass(step, link, _kind_of(passes[:count]), calibration)
@@ -151,21 +143,3 @@ def _cache_state(were_built: Sequence[bool]) -> str:
     if all(were_built):
         return "cold"
     return "partly warm" if any(were_built) else "warm"
-
-
-def check_probe(outputs: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
-    """Raise unless a float graph's outputs for the probe are PyTorch's.
-
-    Call it before quantising. Afterwards, a slightly wrong graph would pass for a lossy one.
-    """
-    for name, array in expected.items():
-        if not _is_close(outputs[name], array):
-            raise RuntimeError(
-                f"the float graph's {name} is not PyTorch's, so it was not quantised"
-            )
-
-
-def _is_close(array: Array, expected: Array) -> bool:
-    if array.shape != expected.shape:
-        return False
-    return bool(np.linalg.norm(array - expected) <= _MOST_PROBE_ERROR * np.linalg.norm(expected))

@@ -1,30 +1,19 @@
 """What the engines have in common that run a graph exported from PyTorch."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-
-import numpy as np
 
 from duelbench.catalog.frameworks import Declaration
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Backend, Unsupported
-from duelbench.worker.batched import Batch, arguments_in
+from duelbench.worker.batched import Batch
 from duelbench.worker.graphs.chain import Graph
 from duelbench.worker.graphs.passes import Export, Pass
 from duelbench.worker.process.errors import is_unexplained
 
 #: An engine's own message may list a whole graph.
 _MOST_CHARACTERS_OF_A_CAUSE = 300
-
-
-def feed_of(names: Iterable[str], batch: Batch) -> Batch:
-    """Return the arrays for a graph with these inputs. An export drops those that it ignores."""
-    arrays = dict(arguments_in(batch))
-    if "input_ids" in batch:
-        ids = batch["input_ids"]
-        arrays = {"ids": ids, "token_type_ids": np.zeros_like(ids)} | arrays
-    return {name: arrays[name] for name in names}
 
 
 class Engine(Backend):

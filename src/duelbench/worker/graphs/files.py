@@ -2,11 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-
-from duelbench.core.inputs import Array, Inputs
 
 ONNX = "model.onnx"
 PROBE = "probe.npz"
@@ -39,21 +37,6 @@ class Description:
         """Write it beside a finished graph, with the hash of that graph among the tags."""
         facts = self.facts | {"graph_digest": graph_digest(graph_files(folder))}
         (folder / _DESCRIPTION).write_text(json.dumps(asdict(replace(self, facts=facts))))
-
-
-@dataclass(frozen=True)
-class Probe:
-    """PyTorch's outputs for inputs that the exporter did not see."""
-
-    feed: Mapping[str, Array]
-    outputs: Mapping[str, Array]
-
-    @classmethod
-    def read(cls, folder: Path) -> "Probe":
-        return cls(*Inputs.load(str(folder / PROBE)).batches)
-
-    def write(self, folder: Path) -> None:
-        Inputs((self.feed, self.outputs), items=1).save(folder / PROBE)
 
 
 def graph_files(folder: Path) -> list[Path]:

@@ -12,8 +12,9 @@ from duelbench.core.inputs import Inputs
 from duelbench.protocol.failures import Unavailable
 from duelbench.protocol.job import Job
 from duelbench.worker.graphs.chain import Graphs
-from duelbench.worker.graphs.files import Description, Probe
+from duelbench.worker.graphs.files import Description
 from duelbench.worker.graphs.passes import Export, Pass
+from duelbench.worker.graphs.probe import Probe
 from duelbench.worker.process import helpers
 
 MINE = """

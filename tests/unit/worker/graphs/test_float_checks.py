@@ -5,7 +5,7 @@ import pytest
 
 from duelbench.protocol.job import Job
 from duelbench.worker.graphs import precision
-from duelbench.worker.graphs.chain import check_probe
+from duelbench.worker.graphs.probe import check_probe
 
 
 @pytest.mark.parametrize("found", [np.ones(3) * 1.01, np.ones(2), np.full(3, np.nan)])

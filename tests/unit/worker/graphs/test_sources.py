@@ -51,6 +51,7 @@ def unedited():
         ("worker/backends/tensorflow/backend.py", set()),
         ("worker/process/session.py", set()),
         ("worker/backends/ort/engine.py", set()),
+        ("worker/graphs/engine.py", set()),
         ("cli.py", set()),
         ("worker/backends/ort/quantize.py", {"quantize"}),
         ("worker/backends/ort/fuse.py", {"fuse"}),

@@ -12,8 +12,8 @@ from duelbench.worker.backends.checkpoint_backend import CheckpointBackend, Prog
 from duelbench.worker.backends.openvino import convert
 from duelbench.worker.backends.openvino.engine import OpenVinoEngine
 from duelbench.worker.backends.openvino.predict import Predict
-from duelbench.worker.graphs.engine import feed_of
 from duelbench.worker.graphs.exported import ExportedBackend
+from duelbench.worker.graphs.feeds import feed_of
 from duelbench.worker.process.hand_over import WrittenModel
 
 _IDLE_STREAMS = (

@@ -10,7 +10,7 @@ from duelbench.worker.backend import Outputs, Program, Unsupported
 from duelbench.worker.backends.openvino.convert import input_names
 from duelbench.worker.backends.openvino.engine import OpenVinoEngine
 from duelbench.worker.batched import Batch
-from duelbench.worker.graphs.engine import feed_of
+from duelbench.worker.graphs.feeds import feed_of
 from duelbench.worker.usercode.backend import ModuleProgram
 from duelbench.worker.usercode.exported import ExportedModule
 from duelbench.worker.usercode.outputs import is_output_name

@@ -11,7 +11,7 @@ from duelbench.worker.backend import Array, Outputs
 from duelbench.worker.backends.openvino.convert import input_names
 from duelbench.worker.batched import Batch
 from duelbench.worker.checkpoint import Checkpoint
-from duelbench.worker.graphs.engine import feed_of
+from duelbench.worker.graphs.feeds import feed_of
 from duelbench.worker.predicting import Predicting
 
 

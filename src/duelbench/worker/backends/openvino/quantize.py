@@ -7,9 +7,8 @@ import openvino as ov
 
 from duelbench.core.inputs import Inputs
 from duelbench.worker.backends.openvino import convert
-from duelbench.worker.graphs import files
-from duelbench.worker.graphs.chain import check_probe
-from duelbench.worker.graphs.engine import feed_of
+from duelbench.worker.graphs.feeds import feed_of
+from duelbench.worker.graphs.probe import Probe, check_probe
 
 _IN_FLOAT32 = {"INFERENCE_PRECISION_HINT": "f32"}
 
@@ -19,7 +18,7 @@ def with_calibrated_scales(
 ) -> dict[str, str]:
     """Write the graph in int8, with the scales that its activations have on these inputs."""
     model = ov.Core().read_model(source / convert.MODEL)
-    _check(model, files.Probe.read(source))
+    _check(model, Probe.read(source))
     import nncf  # only now, since it takes seconds that a wrong graph would waste
 
     feeds = [feed_of(convert.input_names(model), batch) for batch in calibration.batches]
@@ -38,7 +37,7 @@ def with_calibrated_scales(
     return {"version.nncf": nncf.__version__, "int8_weight_bits": str(weight_bits)}
 
 
-def _check(model: Any, probe: files.Probe) -> None:
+def _check(model: Any, probe: Probe) -> None:
     compiled = ov.Core().compile_model(model, "CPU", _IN_FLOAT32)
     outputs = compiled({name: probe.feed[name] for name in convert.input_names(model)})
     check_probe({name: outputs[name] for name in probe.outputs}, probe.outputs)

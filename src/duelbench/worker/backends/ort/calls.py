@@ -8,12 +8,12 @@ import onnxruntime as ort
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Outputs
 from duelbench.worker.batched import Batch
-from duelbench.worker.graphs import engine
+from duelbench.worker.graphs import feeds
 
 
 def feed_of(session: Any, batch: Batch) -> Batch:
     """Return those of the batch's arrays that the session's graph takes, by its names for them."""
-    return engine.feed_of((graph_input.name for graph_input in session.get_inputs()), batch)
+    return feeds.feed_of((graph_input.name for graph_input in session.get_inputs()), batch)
 
 
 class SessionCalls:

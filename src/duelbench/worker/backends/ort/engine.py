@@ -15,7 +15,8 @@ from duelbench.worker.backend import Unavailable, Unsupported
 from duelbench.worker.backends.ort.passes import QUANTIZING, fusing
 from duelbench.worker.batched import Batch
 from duelbench.worker.graphs import files, precision
-from duelbench.worker.graphs.engine import Engine, feed_of
+from duelbench.worker.graphs.engine import Engine
+from duelbench.worker.graphs.feeds import feed_of
 from duelbench.worker.graphs.passes import Pass
 
 _CUDA = "CUDAExecutionProvider"

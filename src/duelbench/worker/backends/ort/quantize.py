@@ -9,8 +9,8 @@ from onnxruntime import quantization
 
 from duelbench.core.inputs import Inputs
 from duelbench.worker.graphs import files
-from duelbench.worker.graphs.chain import check_probe
-from duelbench.worker.graphs.engine import feed_of
+from duelbench.worker.graphs.feeds import feed_of
+from duelbench.worker.graphs.probe import Probe, check_probe
 
 #: Not the embeddings: looking a row up gains no speed from int8, and it costs agreement.
 _SCALED_PER_CALL = ["MatMul", "Attention"]
@@ -75,7 +75,7 @@ def _checked_model(source: Path) -> Any:
 
 def _check(source: Path) -> None:
     session = ort.InferenceSession(source / files.ONNX)
-    probe = files.Probe.read(source)
+    probe = Probe.read(source)
     feed = {graph_input.name: probe.feed[graph_input.name] for graph_input in session.get_inputs()}
     outputs = session.run(list(probe.outputs), feed)
     check_probe(dict(zip(probe.outputs, outputs, strict=True)), probe.outputs)

@@ -18,7 +18,8 @@ from duelbench.worker.backends.pytorch.backend import TorchBackend
 from duelbench.worker.backends.pytorch.predict import Headed, in_dtype_of
 from duelbench.worker.backends.pytorch.programs import Headless
 from duelbench.worker.backends.pytorch.runtime import array_of
-from duelbench.worker.graphs.files import Description, Probe
+from duelbench.worker.graphs.files import Description
+from duelbench.worker.graphs.probe import Probe
 from duelbench.worker.inputs import media_inputs
 from duelbench.worker.process.errors import is_unexplained
 

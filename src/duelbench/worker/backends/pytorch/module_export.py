@@ -17,7 +17,8 @@ from duelbench.worker.backends.pytorch.module import (
     real,
 )
 from duelbench.worker.backends.pytorch.runtime import array_of
-from duelbench.worker.graphs.files import Description, Probe
+from duelbench.worker.graphs.files import Description
+from duelbench.worker.graphs.probe import Probe
 from duelbench.worker.process.errors import is_unexplained
 from duelbench.worker.usercode.arguments import Signature
 
