@@ -46,7 +46,7 @@ def test_clusters_run_and_compute_what_pytorch_does(answers, framework, task):
     for ours, theirs in zip(answers[framework][task], answers["torch"][task], strict=True):
         ran, reached = map(int, ours["facts"]["xla_clusters"].split(" of "))
         assert 1 <= ran <= reached
-        assert all(is_own_name(tag, modes=["xla_auto"]) for tag in ours["facts"])
+        assert all(is_own_name(tag) for tag in ours["facts"])
         assert (
             output_error(ours["outputs"], theirs["outputs"])
             < PRECISIONS["float32"].training_tolerance / 10

@@ -132,7 +132,7 @@ def _answer(
     data=None,
     **fields,
 ):
-    from duelbench.worker.process.serve import describe
+    from duelbench.worker.process.errors import describe
     from duelbench.worker.process.session import Session
 
     session, answers = Session(), []

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from duelbench.worker.backends.ort import OrtBackend, predict
+from duelbench.worker.backends.ort import OrtBackend
 from duelbench.worker.graphs.passes import Pass
 
 
@@ -50,10 +50,3 @@ class OpensItsCopy(OrtBackend):
 
         super().load()
         self.session = onnxruntime.InferenceSession(Path(self.job.scratch, "model.onnx"))
-
-
-class Bound(OrtBackend):
-    """Predicts as it would on a card."""
-
-    def prepare_inputs(self, inputs):
-        return predict.PredictOnCard(self.session, self.checkpoint, inputs)

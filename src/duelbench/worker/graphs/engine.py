@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 
-from duelbench.catalog.frameworks import Declaration
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Backend, Unsupported
 from duelbench.worker.batched import Batch
@@ -25,8 +24,6 @@ class Engine(Backend):
 
     #: What messages call the engine.
     engine: str
-    #: What it can do, which holds for a user's subclass too.
-    declaration: Declaration
     #: Words by which its own errors are known.
     error_signs: tuple[str, ...]
     #: The name of the graph's file that it opens.

@@ -9,9 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from duelbench.core.inputs import Inputs
-from duelbench.errors import one_after_another
 from duelbench.protocol.job import Job
-from duelbench.worker.backend import Architecture, Unavailable, Unsupported
+from duelbench.worker.backend import Unavailable, Unsupported
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.graphs import keys, precision
 from duelbench.worker.graphs.chain import graphs_of
@@ -45,9 +44,6 @@ class ExportedBackend(Engine):
         """Read the imports of the export's source once, so that forked workers need not."""
         keys.code_of_export(job)
 
-    def architecture(self) -> Architecture:
-        return self.checkpoint.architecture()
-
     def fetch(self) -> None:
         self._refuse_known_limits()
         self._passes = list(self.passes())
@@ -66,9 +62,6 @@ class ExportedBackend(Engine):
         self._placeholder = Placeholder(Path(self.job.scratch, self.graph_file))
 
     def _refuse_known_limits(self) -> None:
-        if self.job.task_kind not in self.declaration.tasks:
-            tasks = one_after_another([task.name for task in self.declaration.tasks], "and")
-            raise Unsupported(f"{self.engine} runs task={tasks} only, not {self.job.task}")
         if self.checkpoint.model_type == "transfo-xl":
             raise Unsupported("PyTorch cannot export transfo-xl to ONNX")
         self.checkpoint.refuse_quantized("an ONNX export")

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import openvino as ov
 
-from duelbench.catalog.frameworks import BUILT_IN
 from duelbench.catalog.precisions import FLOAT32
 from duelbench.worker.backend import Unsupported
 from duelbench.worker.backends.openvino import convert
@@ -39,7 +38,6 @@ class OpenVinoEngine(Engine):
     """The half of OpenVINO's backends that compiles a graph."""
 
     engine = "OpenVINO"
-    declaration = BUILT_IN["openvino"]
     error_signs = ("Exception from src/", "failed at src/")
     graph_file = convert.MODEL
     compiled: Any = None

@@ -7,7 +7,6 @@ from typing import Any
 
 import onnxruntime as ort
 
-from duelbench.catalog.frameworks import BUILT_IN
 from duelbench.catalog.precisions import FLOAT32
 from duelbench.protocol import nvidia
 from duelbench.protocol.job import Job
@@ -43,7 +42,6 @@ class OrtEngine(Engine):
     """The half of ONNX Runtime's backends that opens a graph in a session."""
 
     engine = "ONNX Runtime"
-    declaration = BUILT_IN["ort"]
     error_signs = ("[ONNXRuntimeError]",)
     graph_file = files.ONNX
     session: Any = None
