@@ -77,7 +77,7 @@ def test_a_signal_to_a_whole_job_is_not_saved_as_a_crash(here, tmp_path):
     (pids := tmp_path / "pids").mkdir()
     driver = here.start(*scripted("hydra/launcher=joblib", pids=pids, load_ms=600_000))
     job = job_of(pids)
-    (worker,) = (one for one in job.children() if "duelbench.worker.process.serve" in one.cmdline())
+    (worker,) = (one for one in job.children() if "duelbench.worker.serving.serve" in one.cmdline())
     for process in job.children():
         process.terminate()
     wait_until(lambda: not psutil.pid_exists(worker.pid))

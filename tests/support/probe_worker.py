@@ -66,7 +66,7 @@ def _threading():
 def _slow_down_draws():
     """By an hour each, on the clocks that loading is timed with."""
     from duelbench.worker import backend, seeded
-    from duelbench.worker.process import session
+    from duelbench.worker.serving import session
 
     real, draws = seeded.weight, []
     seeded.weight = lambda *arguments: draws.append(1) or real(*arguments)
@@ -133,7 +133,7 @@ def _answer(
     **fields,
 ):
     from duelbench.worker.process.errors import describe
-    from duelbench.worker.process.session import Session
+    from duelbench.worker.serving.session import Session
 
     session, answers = Session(), []
     try:

@@ -23,17 +23,17 @@ def transformers_on_pytorch():
 
 def makers():
     """For a process that answers rows with a pipeline or with sentence-transformers."""
-    libraries("duelbench.worker.process.session", "duelbench.worker.models.makers")
-    sys.modules["duelbench.worker.models.makers"].quirks.import_without_torchao()
+    libraries("duelbench.worker.serving.session", "duelbench.worker.serving.makers")
+    sys.modules["duelbench.worker.serving.makers"].quirks.import_without_torchao()
     libraries("transformers.pipelines", "sentence_transformers")
 
 
 def preprocessors():
     """For a process that only turns rows into batches."""
     libraries(
-        "duelbench.worker.process.session",
+        "duelbench.worker.serving.session",
         "duelbench.worker.inputs.encoding",
-        "duelbench.worker.models.survey",
+        "duelbench.worker.serving.survey",
     )
     _import_auto_classes()
 
@@ -53,7 +53,7 @@ def backend(name, is_for_a_module, compiles):
     """By the requests that a worker's own parent gets, so that it imports just what that would."""
     from duelbench.core.abilities import declaration_of
     from duelbench.core.keys import Setup
-    from duelbench.worker.process.session import Session
+    from duelbench.worker.serving.session import Session
 
     mode = declaration_of(Setup(backend=name)).modes[0]
     job = {"backend": name, "mode": mode, "scratch": ""}

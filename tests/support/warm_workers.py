@@ -61,7 +61,7 @@ def _for_an_encoder(cell):
     if not cell.workload.module:
         return ["preprocessors"]
     framework = "keras" if cell.setup.framework == "tf" else "torch"
-    return ["libraries", "duelbench.worker.process.session", framework]
+    return ["libraries", "duelbench.worker.serving.session", framework]
 
 
 def _for_an_exporter(cell):

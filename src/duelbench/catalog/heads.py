@@ -9,7 +9,7 @@ A new head needs three things:
 
 1. Its declaration here, with a place in ``HEADS``.
 2. Its module in ``duelbench.portable``, which turns a row's outputs into its answer.
-3. Its loader in ``worker/models/makers_loaders.py``, for the code that its users run today.
+3. Its loader in ``worker/serving/makers_loaders.py``, for the code that its users run today.
 """
 
 import enum

@@ -10,7 +10,7 @@ from duelbench.catalog import heads
 from duelbench.catalog.heads import HEADS, Comparison, HeadKind, comparison_of
 
 STORED = Path(__file__).parents[2] / "stored"
-LOADERS_FILE = Path(heads.__file__).parents[1] / "worker/models/makers_loaders.py"
+LOADERS_FILE = Path(heads.__file__).parents[1] / "worker/serving/makers_loaders.py"
 OF_CHECKPOINTS = [kind for kind in HEADS.values() if kind.saved_as]
 #: Every wording that a release has stored.
 RELEASED_MEASURES = {

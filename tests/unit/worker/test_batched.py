@@ -10,7 +10,7 @@ import pytest
 from duelbench.core.inputs import Inputs
 from duelbench.worker.backend import Unsupported
 from duelbench.worker.batched import Batched
-from duelbench.worker.process import timing
+from duelbench.worker.serving import timing
 
 BACKEND = SimpleNamespace(synchronize=lambda: None, job=SimpleNamespace(threads=2))
 IDS = Inputs(({"input_ids": np.full((1, 4), 7)},), 1)

@@ -8,7 +8,7 @@ import pytest
 from place import PRESETS, wait_until
 
 from duelbench.worker.process import cores
-from duelbench.worker.process.session import Session
+from duelbench.worker.serving.session import Session
 
 
 def test_a_thread_moves_to_a_core_without_being_pinned_and_never_leaves_its_own():

@@ -154,7 +154,7 @@ class Process:
         arguments = [str(descriptor) for descriptor in passed_fds]
         try:
             return subprocess.Popen(
-                boot_command(python, "duelbench.worker.process.serve", "serve", *arguments),
+                boot_command(python, "duelbench.worker.serving.serve", "serve", *arguments),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

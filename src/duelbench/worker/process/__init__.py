@@ -1,1 +1,1 @@
-"""A worker's process: the requests that it answers, and the processes that it starts."""
+"""A worker as a process: its memory, cores and disks, its errors, and its helper processes."""

@@ -49,7 +49,7 @@ def unedited():
     ("file", "rebuilt"),
     [
         ("worker/backends/tensorflow/backend.py", set()),
-        ("worker/process/session.py", set()),
+        ("worker/serving/session.py", set()),
         ("worker/backends/ort/engine.py", set()),
         ("worker/graphs/engine.py", set()),
         ("cli.py", set()),

@@ -14,7 +14,7 @@ from duelbench.worker.backends.openvino.engine import OpenVinoEngine
 from duelbench.worker.backends.openvino.predict import Predict
 from duelbench.worker.graphs.exported import ExportedBackend
 from duelbench.worker.graphs.feeds import feed_of
-from duelbench.worker.process.hand_over import WrittenModel
+from duelbench.worker.hand_over import WrittenModel
 
 _IDLE_STREAMS = (
     "options.performance_hint=throughput shares a batch among {0} streams, so below batch={0} "

@@ -11,7 +11,7 @@ from duelbench.worker.backends.checkpoint_backend import CheckpointBackend, Prog
 from duelbench.worker.backends.ort.engine import LEVELS, OrtEngine
 from duelbench.worker.backends.ort.predict import Predict
 from duelbench.worker.graphs.exported import ExportedBackend
-from duelbench.worker.process.hand_over import WrittenModel
+from duelbench.worker.hand_over import WrittenModel
 
 
 class OrtBackend(OrtEngine, ExportedBackend, CheckpointBackend):

@@ -20,7 +20,7 @@ from duelbench.worker.backends.pytorch.runtime import TorchRuntime
 from duelbench.worker.backends.pytorch.train import Train, autocast_for
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.graphs import precision
-from duelbench.worker.process.hand_over import WrittenModel
+from duelbench.worker.hand_over import WrittenModel
 
 
 class TorchBackend(TorchRuntime, CheckpointBackend):

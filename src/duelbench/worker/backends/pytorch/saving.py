@@ -7,7 +7,7 @@ import torch
 
 from duelbench.worker.backends.pytorch.predict import Predict
 from duelbench.worker.checkpoint import Checkpoint
-from duelbench.worker.process.hand_over import copy_files
+from duelbench.worker.hand_over import copy_files
 
 
 def write_model(program: Predict, checkpoint: Checkpoint, folder: Path) -> dict[str, Any]:

@@ -30,9 +30,10 @@ from duelbench.protocol.replies import (
     Timed,
 )
 from duelbench.worker.backend import Backend, Program, Unsupported
-from duelbench.worker.process import answering, disks, forking, memory, proofs, timing
-from duelbench.worker.process.choosing import backend_class_of
+from duelbench.worker.process import disks, memory
 from duelbench.worker.process.errors import is_unexplained
+from duelbench.worker.serving import answering, forking, proofs, timing
+from duelbench.worker.serving.choosing import backend_class_of
 
 
 class Session:
@@ -72,7 +73,7 @@ class Session:
         """Answer rows with the outside code that users run. That process does nothing else."""
         taken_job = self._take_on(job)
         with memory.collecting_seldom():
-            from duelbench.worker.models.makers import answers_of
+            from duelbench.worker.serving.makers import answers_of
 
             return answers_of(taken_job, questions)
 
@@ -89,7 +90,7 @@ class Session:
     def survey(self, job: dict[str, Any], packages: list[str]) -> Surveyed:
         """Say which head the checkpoint has, and which of the packages are missing."""
         taken_job = self._take_on(job)
-        from duelbench.worker.models.survey import survey
+        from duelbench.worker.serving.survey import survey
 
         return survey(taken_job, packages)
 
@@ -242,7 +243,7 @@ class Session:
 
     def hand_over(self, folder: str) -> Handed:
         """Write the prepared model's files into a new folder."""
-        from duelbench.worker.process.hand_over import hand_over
+        from duelbench.worker.hand_over import hand_over
 
         with disks.naming_a_full_one(self.backend.job, output=Path(folder)):
             return hand_over(self.backend, self.program, Path(folder))

@@ -9,7 +9,7 @@ from duelbench.protocol import warm_line
 from duelbench.worker.process.errors import describe
 
 if TYPE_CHECKING:
-    from duelbench.worker.process.session import Session
+    from duelbench.worker.serving.session import Session
 
 
 def serve(requests_fd: str, replies_fd: str, line_fd: str | None = None) -> None:
@@ -49,13 +49,13 @@ def serve(requests_fd: str, replies_fd: str, line_fd: str | None = None) -> None
 
 
 def _start_session() -> "Session":
-    from duelbench.worker.process.session import Session
+    from duelbench.worker.serving.session import Session
 
     return Session()
 
 
 def _fork(replies: TextIO) -> bool:
-    from duelbench.worker.process import forking
+    from duelbench.worker.serving import forking
 
     return forking.fork(replies)
 

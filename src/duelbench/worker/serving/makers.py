@@ -20,7 +20,7 @@ from duelbench.protocol.replies import MakersAnswer, MakersAnswered
 from duelbench.worker.backend import Unavailable, Unsupported
 from duelbench.worker.backends.pytorch import quirks
 from duelbench.worker.checkpoint import Checkpoint
-from duelbench.worker.models.makers_loaders import LOADERS, MakersCode, Row
+from duelbench.worker.serving.makers_loaders import LOADERS, MakersCode, Row
 
 #: A row, with the ``seq_len`` to cut it at, or None for the makers' own limit.
 Question = tuple[Row, int | None]
