@@ -15,6 +15,15 @@ _SECRET_QUERY = re.compile(
     r"([?&;][\w.-]*(?:pass(?!file)|pwd|secret|token|odbc_connect)\w*=)(?!\*\*\*)[^&]+",
     re.IGNORECASE,
 )
+#: What stands between two ``://``, if the second is part of a password and begins no new address.
+_ENDS_WITHIN_PASSWORD = re.compile(
+    r"""
+    [^/:\[]*:                   # a user
+    (?!\d+[/,;?\s])             # and not a host with its port,
+    ([^@]* | .*@([\w+.-]|://)*) # then no @, or nothing after it that could end a host
+    """,
+    re.VERBOSE | re.DOTALL,
+)
 #: A key that sets variables: ``env`` or Hydra's ``env_set``, with or without a variable's name.
 _KEY_OF_VARIABLES = re.compile(r"(?:^[+~]*|\.)env(?:_set)?(?:\.(?P<name>.+))?$", re.IGNORECASE)
 
@@ -51,7 +60,13 @@ def without_password(value: str) -> str:
 
     An address in it runs to the value's end or to the next address, spaces and all.
     """
-    start, *addresses = value.split("://")
+    start, *pieces = value.split("://")
+    addresses: list[str] = []
+    for piece in pieces:
+        if addresses and _ENDS_WITHIN_PASSWORD.fullmatch(addresses[-1]):
+            addresses[-1] += f"://{piece}"
+        else:
+            addresses.append(piece)
     return "://".join([start, *map(_with_secrets_hidden, addresses)])
 
 
