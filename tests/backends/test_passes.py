@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 import probe
 import pytest
+import shared
 import tiny_heads
 from place import PRESETS
 from tiny_heads import job_for_int8 as job
@@ -66,6 +67,17 @@ def test_a_subclass_adds_a_pass_which_never_changes_the_cached_export(home, tmp_
     assert outputs.output_error(floats["outputs"], eager["outputs"]) < 1e-4
 
 
+def test_a_subclass_that_may_open_a_file_of_its_own_is_given_no_size(home):
+    assert probe.ok(run_subclass(home, "OpensItsOwn"))["model_bytes"] is None
+
+
+def test_a_graph_holds_no_path_of_the_code_that_exported_it(home):
+    facts = probe.ok(probe.run("ort", job(home, "graph")))["facts"]
+    (graph,) = shared.HOME.rglob(f"{facts['graph_id']}/model.onnx")
+    assert facts["onnx_exporter"] == "dynamo"
+    assert b"site-packages" not in graph.read_bytes()
+
+
 @pytest.mark.parametrize("name", ["QuantizesItsCopy", "RewritesItsCopy", "OpensItsCopy"])
 def test_a_subclass_that_expects_a_copy_of_the_graph_is_told_to_add_a_pass(home, name):
     (answer,) = run_subclass(home, name)
@@ -77,7 +89,7 @@ def test_a_subclass_is_refused_a_task_that_its_engine_does_not_declare():
     training = probe.job("bert", "graph", task="train", modes={"none": "graph"}, **backend)
     (answer,) = probe.run("ort", training)
     assert answer["status"] == "unsupported"
-    assert answer["reason"] == "ONNX Runtime runs task=forward and predict only, not train"
+    assert answer["reason"] == "Quantized runs task=forward and task=predict, not task=train"
 
 
 def test_a_key_holds_every_file_of_ours_that_the_helper_of_its_pass_loads(

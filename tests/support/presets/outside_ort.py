@@ -22,6 +22,13 @@ class Quantized(OrtBackend):
         return [*super().passes(), mine]
 
 
+class OpensItsOwn(OrtBackend):
+    def load(self):
+        super().load()
+        options = self.session.get_session_options()
+        self.session = type(self.session)(self.session._model_path, options)
+
+
 class ChangesItsCopy(OrtBackend):
     """Written for a release that left a copy of the graph in ``job.scratch``."""
 

@@ -103,4 +103,6 @@ class Engine(Backend):
         return self.graph.facts if self.graph else {}
 
     def model_bytes(self) -> int | None:
-        return self.graph.model_bytes if self.graph else None
+        """Return the graph's size, unless a subclass has a ``load`` that may open another file."""
+        is_our_load = type(self).load.__module__.startswith("duelbench.")
+        return self.graph.model_bytes if self.graph and is_our_load else None

@@ -119,6 +119,8 @@ class ExportedBackend(Engine):
         return not self.graph.is_traced
 
     def observe(self, inputs: Inputs) -> dict[str, str]:
+        assert self._placeholder
+        self._placeholder.check()  # once more, since a subclass may have replaced ``load``
         if self.checkpoint.needs_batches(inputs):
             if self.is_per_shape:
                 raise Unsupported(

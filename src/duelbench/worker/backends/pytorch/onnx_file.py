@@ -87,6 +87,7 @@ def _write_with_current_exporter(subject: Subject, file: Path, model_bytes: int)
         verbose=False,
     )
     _rename_namesakes(program.model.graph, subject.outputs)
+    _drop_stack_traces(program.model.graph)
     program.save(str(file), external_data=model_bytes > files.MOST_INLINE_BYTES)
 
 
@@ -109,6 +110,16 @@ def _dynamic_shapes_of(subject: Subject) -> Any:
         return None
     axes = tuple(subject.axes[name] for name in subject.example)
     return (axes,) if subject.is_variadic else axes
+
+
+def _drop_stack_traces(graph: Any) -> None:
+    """Remove each node's note of the lines of Python that made it.
+
+    The notes would put the user's paths into a graph that is handed over. They would also change
+    its digest whenever a line of code moves, and ``export`` refuses a lossy graph that differs.
+    """
+    for node in graph.all_nodes():
+        node.metadata_props.pop("pkg.torch.onnx.stack_trace", None)
 
 
 def _rename_namesakes(graph: Any, outputs: list[str]) -> None:
