@@ -68,7 +68,8 @@ class Batched(Program):
         self._replaced_call = wrapper
 
     def timed_calls(self) -> Sequence[Call]:
-        if self._replaced_call and self._is_on_data:
+        has_own_call = self._replaced_call or type(self).call is not Batched.call
+        if has_own_call and self._is_on_data:
             raise Unsupported(
                 "the backend has replaced its program's call, but data is timed and answered "
                 "batch by batch; replace program.run instead"

@@ -75,6 +75,15 @@ def test_on_data_a_wrapped_call_is_refused_and_a_wrapped_run_is_timed():
         two_passes(program)
 
 
+def test_on_data_an_overridden_call_is_refused_too():
+    class Idle(Noting):
+        def call(self):
+            pass
+
+    with pytest.raises(Unsupported, match=r"replace program\.run"):
+        two_passes(Idle(DATA))
+
+
 def test_a_program_is_freed_at_once_so_that_its_backend_can_release_the_memory():
     program = Noting(DATA)
     two_passes(program)

@@ -121,9 +121,10 @@ class Generate(CompiledProgram, Generating):
         return sequences
 
     def follow(self, placed: Any, tokens: Array) -> Array:
-        if tokens.shape not in self._followers:
-            self._followers[tokens.shape] = self._follower(*tokens.shape)
-        follower = self._followers[tokens.shape]
+        follower = self._followers.get(tokens.shape) or self._follower(*tokens.shape)
+        # Eager mode has no trace to save, and the scores would count toward the timing's peak.
+        if not self._is_eager:
+            self._followers[tokens.shape] = follower
         follower.function(placed, tensor_of(tokens))
         scores: Array = follower.scores.numpy().swapaxes(0, 1)
         return scores
