@@ -1,5 +1,6 @@
 """Out of memory, peaks, and heats that do not fit together."""
 
+import contextlib
 import itertools
 
 import psutil
@@ -15,8 +16,12 @@ def small_machine(monkeypatch):
 
     def shrink(total_mb):
         def available():
-            workers = [p for p in psutil.Process().children() if "boot.py" in " ".join(p.cmdline())]
-            return int(total_mb * 1e6) - sum(worker.memory_info().rss for worker in workers)
+            taken = 0
+            for child in psutil.Process().children():
+                with contextlib.suppress(psutil.NoSuchProcess):  # it may have just ended
+                    if "boot.py" in " ".join(child.cmdline()):
+                        taken += child.memory_info().rss
+            return int(total_mb * 1e6) - taken
 
         monkeypatch.setattr(machine, "available_bytes", available)
 

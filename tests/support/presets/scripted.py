@@ -16,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
+from duelbench.worker import digest
 from duelbench.worker.backend import Architecture, Backend, Program, Unsupported
 
 
@@ -101,7 +102,7 @@ class Scripted(Backend):
     def prepare(self, ids, new_tokens):
         time.sleep(self.script.get("prepare_ms", 0) / 1000)
         self.kept.append(_hold(self.script.get("leak_mb", 0)))
-        return Call(self.script, ids)
+        return (Generation if new_tokens else Call)(self.script, ids)
 
     def facts(self):
         facts = {"version.scripted": os.environ.get("SCRIPTED_VERSION", "1.0")}
@@ -140,3 +141,8 @@ class Call(Program):
 
     def outputs(self, ids):
         return {"last_hidden_state": ids * float(self.script.get("scale", 1))}
+
+
+class Generation(Call):
+    def outputs(self, ids):
+        return digest.generation(ids, ids[..., None] * 1.0)

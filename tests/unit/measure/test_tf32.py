@@ -19,7 +19,7 @@ def test_tf32_is_no_reference_and_gets_a_tolerance_of_its_own():
 
 
 def test_tf32_that_the_card_would_not_use_is_unsupported(monkeypatch):
-    monkeypatch.setattr(nvidia, "_query", lambda field, *options: "7.5")
+    monkeypatch.setattr(nvidia, "_ask_nvidia_smi", lambda field, *options: "7.5")
     assert nvidia.facts(0, "old card", allows_tf32=False)["tf32"] == "false"
     with pytest.raises(Unsupported, match="compute capability 8"):
         nvidia.facts(0, "old card", allows_tf32=True)
