@@ -256,3 +256,18 @@ def test_a_users_tag_whose_name_is_now_reserved_still_opens(here, old, name):
     assert "0 of 4 cells to measure" in here("resume", old).err
     assert "tf-graph" in here("report", "--filter", f"tags.{name} = 'mine'").out
     assert f"mlflow.tags.{name}" in here("--dry-run", f"mlflow.tags.{name}=mine", code=2).err
+
+
+@pytest.mark.slow
+def test_format_11_opens_whole_with_its_start_times_and_a_workers_file(here):
+    folder = shutil.copytree(ROOT / "tests/stored/format-11", here.folder / "old")
+    cells = duelbench.load_results(folder).set_index("setup")
+    for path in folder.glob("results/*/*/result.json"):
+        stored, row = json.loads(path.read_text()), cells.loc[path.parent.name]
+        assert stored["format"] == 11
+        assert {name: row[name] for name in stored["metrics"]} == stored["metrics"]
+    assert "0 of 2 cells to measure" in here("resume", folder, "--trust").err
+    (run,) = (run for run in here.runs() if run.data.tags["setup"] == "noting-eager")
+    assert here.artifact(run, "shape.txt") == "(1, 128)\n"
+    assert "0,0,1.074934,1.458555446" in here.artifact(run, "samples.csv")
+    assert "1.09x" in here("report", folder, "--baseline=noting-eager").text
