@@ -34,7 +34,8 @@ def pytest_ignore_collect(collection_path, config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
-    warm.is_allowed = any(map(item.get_closest_marker, ("slow", "gpu")))
+    is_unit_test = item.path.is_relative_to(Path(__file__).parent / "unit")
+    warm.is_allowed = not is_unit_test and any(map(item.get_closest_marker, ("slow", "gpu")))
 
 
 @pytest.fixture(autouse=True)

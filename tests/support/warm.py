@@ -38,12 +38,12 @@ _READ_LATE = (
 #: Neither threads nor CUDA survive a fork. The frameworks are told their threads in the child.
 _OF_A_PARENT = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
 
-#: conftest.py clears it for a test without the mark, so that `make test-quick` stays quick.
+#: conftest.py clears it for tests that are not slow or lie in unit/, so that those stay quick.
 is_allowed = True
 
 
 def check_allowed():
-    assert is_allowed, "this test needs a framework, so give it @pytest.mark.slow"
+    assert is_allowed, "this test needs a framework, so mark it slow, and keep it out of unit/"
 
 
 class Child:
