@@ -18,6 +18,20 @@ def old(here):
     return shutil.copytree(ROOT / "tests/stored/format-1", here.folder / "old")
 
 
+def assert_all_metrics_are_loaded(folder, cells, formats):
+    """``cells`` is indexed by the names of the cells' folders."""
+    for path in folder.glob("results/*/*/result.json"):
+        stored, row = json.loads(path.read_text()), cells.loc[path.parent.name]
+        assert stored["format"] in formats
+        assert {name: row[name] for name in stored["metrics"]} == stored["metrics"]
+
+
+def stored_arguments(folder):
+    """What followed the program's name in the command that made the sweep."""
+    path = next(folder.glob("results/*/*/result.json"))
+    return shlex.split(json.loads(path.read_text())["tags"]["command"])[1:]
+
+
 def test_format_1_opens_whole(old):
     cells = duelbench.load_results(old)
     assert list(cells.setup) == ["torch-eager", "tf-graph"] * 2
@@ -66,7 +80,7 @@ def test_format_2_opens_whole_and_can_be_uploaded_and_planned_again(here, monkey
         "would have 2 cells."
         in here("rerun", "--filter", "tags.pr = '123'", "--dry-run", "--trust").out
     )
-    today = plan_sweep(shlex.split(stored["tags"]["command"])[1:]).plan.cells
+    today = plan_sweep(stored_arguments(folder)).plan.cells
     assert [(cell.label, cell.id) for cell in today] == list(cells.cell_id.items())
 
 
@@ -80,7 +94,7 @@ def test_format_3_opens_whole_and_can_be_uploaded_and_planned_again(here):
     assert {name: row[name] for name in stored["metrics"]} == stored["metrics"]
     assert "0 of 1 cells to measure" in here("resume", folder).err
     assert "would have 1 cell." in here("rerun", "--filter", "params.source != ''", "--dry-run").out
-    (today,) = plan_sweep(shlex.split(stored["tags"]["command"])[1:]).plan.cells
+    (today,) = plan_sweep(stored_arguments(folder)).plan.cells
     assert today.id == row["cell_id"]
 
 
@@ -99,16 +113,13 @@ def test_format_4_opens_whole_and_gives_its_speed_up_again_from_whole_passes(her
     folder = shutil.copytree(ROOT / "tests/stored/format-4", here.folder / "old")
     cells = duelbench.load_results(folder).set_index("contender")
     assert list(cells.padding) == ["longest", "sorted"] and set(cells.timed_rows) == {48}
-    for path in folder.glob("results/*/*/result.json"):
-        stored, row = json.loads(path.read_text()), cells.loc[path.parent.name]
-        assert stored["format"] == 4
-        assert {name: row[name] for name in stored["metrics"]} == stored["metrics"]
+    assert_all_metrics_are_loaded(folder, cells, formats={4})
     turned = duelbench.load_results(folder, baseline="torch-eager@sorted")
     assert turned.speedup_low[0] == pytest.approx(1 / cells.speedup_high.iloc[1])
     assert "0 of 2 cells to measure" in here("resume", folder).err
     assert "have 2 cells." in here("rerun", "--filter", "params.data = 'sample'", "--dry-run").out
     # That release cut rows at 128 tokens unless it was told otherwise.
-    today = plan_sweep([*shlex.split(stored["tags"]["command"])[1:], "seq_len=128"]).plan.cells
+    today = plan_sweep([*stored_arguments(folder), "seq_len=128"]).plan.cells
     assert [cell.id for cell in today] == list(cells.cell_id)
 
 
@@ -117,9 +128,7 @@ def test_format_4_opens_whole_without_a_seq_len(here):
     folder = shutil.copytree(ROOT / "tests/stored/format-4-audio", here.folder / "old")
     cells = duelbench.load_results(folder).set_index("contender")
     assert cells.seq_len.isna().all() and cells.real_time_factor.notna().all()
-    for path in folder.glob("results/*/*/result.json"):
-        stored = json.loads(path.read_text())["metrics"]
-        assert {name: cells.loc[path.parent.name, name] for name in stored} == stored
+    assert_all_metrics_are_loaded(folder, cells, formats={4})
     assert "0 of 2 cells to measure" in here("resume", folder).err
     again = ("rerun", "--filter", "metrics.batch = 2", "--dry-run")
     assert " batch2 torch-eager" in here(*again).out
@@ -134,14 +143,12 @@ def test_format_5_opens_whole_with_its_lossy_setup_marked(here):
     cells = duelbench.load_results(folder).set_index("setup")
     assert list(cells.index) == ["openvino-graph", "openvino-graph-int8_static"]
     assert set(cells.calibration_rows) == {12} and cells.lossy.iloc[1]
-    for path in folder.glob("results/*/*/result.json"):
-        stored = json.loads(path.read_text())
-        assert {n: cells.loc[path.parent.name, n] for n in stored["metrics"]} == stored["metrics"]
+    assert_all_metrics_are_loaded(folder, cells, formats={4, 5})  # only the int8 cell needed 5
     assert "% agreement" in here("report", folder).text
     assert "0 of 2 cells to measure" in here("resume", folder).err
     assert "have 2 cells." in here("rerun", "--filter", "params.data = 'sample'", "--dry-run").out
     # That release cut rows at 128 tokens unless it was told otherwise.
-    today = plan_sweep([*shlex.split(stored["tags"]["command"])[1:], "seq_len=128"]).plan.cells
+    today = plan_sweep([*stored_arguments(folder), "seq_len=128"]).plan.cells
     assert [cell.id for cell in today] == list(cells.cell_id)
 
 
@@ -172,10 +179,7 @@ def test_format_7_opens_whole_with_its_decision(here):
     folder = shutil.copytree(ROOT / "tests/stored/format-7", here.folder / "old")
     cells, decision = duelbench.load_results(folder), (folder / "decision.json").read_text()
     assert set(cells.skip_rows.astype(int)) == {8} and set(cells.agreement_rows) == {28}
-    for path in folder.glob("results/*/*/result.json"):
-        stored, row = json.loads(path.read_text()), cells.set_index("setup").loc[path.parent.name]
-        assert stored["format"] == 7
-        assert {name: row[name] for name in stored["metrics"]} == stored["metrics"]
+    assert_all_metrics_are_loaded(folder, cells.set_index("setup"), formats={7})
     assert "0 of 5 cells to measure" in here("resume", folder).err
     assert json.loads((folder / "decision.json").read_text()) == json.loads(decision)
     for source in (folder, here.runs()[0].info.run_id):
@@ -207,10 +211,7 @@ def test_format_9_opens_whole_without_a_seq_len_on_texts(here):
     cells, decision = duelbench.load_results(folder), (folder / "decision.json").read_text()
     assert cells.seq_len.isna().all()
     assert set(cells.verified_against) == {"SentenceTransformer.encode"}
-    for path in folder.glob("results/*/*/result.json"):
-        stored, row = json.loads(path.read_text()), cells.set_index("setup").loc[path.parent.name]
-        assert stored["format"] == 9
-        assert {name: row[name] for name in stored["metrics"]} == stored["metrics"]
+    assert_all_metrics_are_loaded(folder, cells.set_index("setup"), formats={9})
     assert "0 of 3 cells to measure" in here("resume", folder).err
     assert (folder / "decision.json").read_text() == decision
     for source in (folder, here.runs()[0].info.run_id):
@@ -225,10 +226,7 @@ def test_format_10_opens_whole_and_reads_its_file_in_the_stored_encoding(here):
     folder = shutil.copytree(ROOT / "tests/stored/format-10", here.folder / "old")
     cells, decision = duelbench.load_results(folder), (folder / "decision.json").read_text()
     assert set(cells.encoding) == {"cp1252"} and json.loads(decision)["format"] == 10
-    for path in folder.glob("results/*/*/result.json"):
-        stored, row = json.loads(path.read_text()), cells.set_index("setup").loc[path.parent.name]
-        assert stored["format"] == 10
-        assert {name: row[name] for name in stored["metrics"]} == stored["metrics"]
+    assert_all_metrics_are_loaded(folder, cells.set_index("setup"), formats={10})
     assert "0 of 3 cells to measure" in here("resume", folder).err
     assert (folder / "decision.json").read_text() == decision
     run_id = here.runs()[0].info.run_id
@@ -262,10 +260,7 @@ def test_a_users_tag_whose_name_is_now_reserved_still_opens(here, old, name):
 def test_format_11_opens_whole_with_its_start_times_and_a_workers_file(here):
     folder = shutil.copytree(ROOT / "tests/stored/format-11", here.folder / "old")
     cells = duelbench.load_results(folder).set_index("setup")
-    for path in folder.glob("results/*/*/result.json"):
-        stored, row = json.loads(path.read_text()), cells.loc[path.parent.name]
-        assert stored["format"] == 11
-        assert {name: row[name] for name in stored["metrics"]} == stored["metrics"]
+    assert_all_metrics_are_loaded(folder, cells, formats={11})
     assert "0 of 2 cells to measure" in here("resume", folder, "--trust").err
     (run,) = (run for run in here.runs() if run.data.tags["setup"] == "noting-eager")
     assert here.artifact(run, "shape.txt") == "(1, 128)\n"
