@@ -2,15 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt $(PIP_OPTIONS)
 TORCH := $(shell sed -n 's/^torch==//p' constraints.txt)
-TRANSFORMERS_5 := 5.27.1
 UNPACK := xargs $(BIN)/pip install --quiet --no-compile --no-deps --ignore-installed $(PIP_OPTIONS)
-LARGEST := ^(tensorflow|torch|jaxlib|mlflow|scipy|pandas|transformers)==
+LARGEST := ^(tensorflow|torch|jaxlib|mlflow|scipy|pandas|transformers)[<=]=
+ADD_TRANSFORMERS_4 := -m duelbench add-transformers4 \
+	--pip-args='--quiet --constraint constraints.txt $(PIP_OPTIONS)'
 
 .PHONY: install install-gpu bench docs test test-quick lint
 .PHONY: unpack-largest unpack-others resolve byte-compile
 MAKEFLAGS += --no-print-directory
 
-install: .venv/installed
+install: .venv-transformers4/installed
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(None if (3, 11) <= sys.version_info[:2] <= (3, 13) else \
@@ -23,10 +24,11 @@ $(BIN)/python:
 	if [ -z "$$($(BIN)/pip freeze)" ]; then \
 		$(MAKE) --jobs 2 unpack-largest unpack-others && $(MAKE) --jobs 2 resolve byte-compile; \
 	else $(MAKE) resolve; fi
-	touch $@ .venv/installed-for-bench
+	touch $@
 
 resolve:
-	$(INSTALL) --editable '.[torch,torchao,tf,keras,jax,ort,openvino,slurm,joblib,dev]'
+	$(INSTALL) 'transformers>=5' \
+		--editable '.[torch,torchao,tensorflow,keras,jax,ort,openvino,slurm,joblib,dev]'
 
 # Left to the first import, this would count in a first sweep's prepare_s. As pip does, it passes
 # over a library's files that are written for another version of Python.
@@ -39,12 +41,18 @@ unpack-largest:
 unpack-others:
 	grep -Ev '^#|$(LARGEST)' constraints.txt | $(UNPACK)
 
+# For framework=tf, and the models that transformers 5 has dropped. It borrows the rest from .venv.
+.venv-transformers4/installed: .venv/installed
+	$(BIN)/python $(ADD_TRANSFORMERS_4)
+	touch $@ .venv/installed-for-bench
+
 .venv/installed-for-bench: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable '.[torch,tf]'
+	$(INSTALL) 'transformers>=5' --editable '.[torch,tensorflow]'
+	$(BIN)/python $(ADD_TRANSFORMERS_4)
 	touch $@
 
 # `===` refuses a "+cpu" build of the same version, which `==` would keep.
-install-gpu: install .venv-tf/installed .venv-jax/installed
+install-gpu: install .venv-tf-transformers4/installed .venv-jax/installed
 	$(INSTALL) 'torch===$(TORCH)'
 
 # TensorFlow's CUDA 12 libraries and PyTorch's CUDA 13 ones would overwrite each other's files.
@@ -54,7 +62,11 @@ install-gpu: install .venv-tf/installed .venv-jax/installed
 .venv-tf/installed .venv-jax/installed: constraints.txt | $(BIN)/python
 	$(BIN)/python -m venv $(@D)
 	$(@D)/bin/pip install --quiet --constraint constraints.txt $(PIP_OPTIONS) \
-		$(FRAMEWORK) keras-hub transformers
+		$(FRAMEWORK) keras-hub 'transformers>=5' pillow scipy soundfile
+	touch $@
+
+.venv-tf-transformers4/installed: .venv-tf/installed
+	PYTHONPATH=src .venv-tf/bin/python $(ADD_TRANSFORMERS_4)
 	touch $@
 
 bench: .venv/installed-for-bench
@@ -64,17 +76,8 @@ docs: install
 	$(BIN)/python docs/key_table.py > docs/keys.md
 	$(BIN)/python docs/framework_table.py
 
-# The tests also run PyTorch under transformers 5. This environment borrows the rest from .venv.
-.venv-transformers5/installed: .venv/installed
-	$(BIN)/python -m venv --clear --without-pip $(@D)
-	$(BIN)/python -c 'import site; print(site.getsitepackages()[0])' \
-		> "$$(echo $(@D)/lib/*/site-packages)/borrowed.pth"
-	$(@D)/bin/python -m pip install --quiet --no-compile --no-warn-conflicts \
-		transformers==$(TRANSFORMERS_5)
-	touch $@
-
 # Three processes keep two cores busy, since many tests wait for scripted workers.
-test: install .venv-transformers5/installed
+test: install
 	$(BIN)/python -m pytest --numprocesses 3 --dist worksteal
 
 test-quick: install

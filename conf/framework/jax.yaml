@@ -4,4 +4,3 @@ modes:  # accelerator: what it runs as
   none: jit
   eager: eager
   xla: jit
-install: pip install '.[jax]'

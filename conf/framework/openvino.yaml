@@ -2,4 +2,3 @@ name: openvino
 _target_: duelbench.worker.backends.openvino.OpenVinoBackend
 modes:  # accelerator: what it runs as
   none: graph
-install: pip install '.[openvino]'

@@ -2,4 +2,3 @@ name: ort
 _target_: duelbench.worker.backends.ort.OrtBackend
 modes:  # accelerator: what it runs as
   none: graph
-install: pip install '.[ort]'

@@ -5,4 +5,3 @@ modes:  # accelerator: what it runs as
   eager: eager
   xla: xla
   xla_auto: xla_auto
-install: pip install '.[tf]'

@@ -6,4 +6,3 @@ modes:  # accelerator: what it runs as
   torchscript: torchscript
   compile: compile
 has_autograd: true
-install: pip install '.[torch]'

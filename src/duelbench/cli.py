@@ -22,6 +22,7 @@ class _Command(NamedTuple):
 
 #: The command that needs no name. Like each below, it is a module of ``commands/``.
 _SWEEP = "sweep"
+_ADD_TRANSFORMERS_4 = "add-transformers4"
 _COMMANDS = {
     "tune": _Command(
         "KEY=VALUE...", "Find the setup to deploy, prove it, and write it to a folder."
@@ -43,6 +44,9 @@ _COMMANDS = {
     ),
     "compare": _Command("OLD NEW | SWEEP", "List what changed between two sweeps, or within one."),
     "ui": _Command("[SWEEP | RUN_ID]", "Start MLflow on this machine, and print links to a sweep."),
+    _ADD_TRANSFORMERS_4: _Command(
+        "", "Give framework=tf and older models an environment beside this one."
+    ),
 }
 #: What Hydra can print for ``--info``.
 _INFO_KINDS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
@@ -78,7 +82,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     atexit.register(gc.freeze)  # once MLflow is imported, a last collection slows down the exit
     try:
         options = parse(list(sys.argv[1:] if arguments is None else arguments))
-        command = importlib.import_module(f"duelbench.commands.{options.command}")
+        module = options.command.replace("-", "_")
+        command = importlib.import_module(f"duelbench.commands.{module}")
         return int(command.main(options))
     except DuelbenchError as error:
         print(f"Error: {error}", file=sys.stderr)
@@ -106,7 +111,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     if first in _COMMANDS:
         options = _parser_for(first).parse_intermixed_args(arguments[1:])
         options.command = first
-    elif first.isalpha():
+    elif first[:1].isalpha() and first.replace("-", "").isalnum():
         raise BadInput(f"{first} is no command, and no KEY=VALUE. {nearest(first, _COMMANDS)}")
     else:
         options = _parser_for(_SWEEP).parse_intermixed_args(arguments)
@@ -148,11 +153,13 @@ def _parser_for(command: str) -> _Parser:
         _add_comparison_flags(parser, default_slowdown="10%%")
     if command == "ui":
         add("--port", type=int, help="default: 5000, or a free one")
+    if command == _ADD_TRANSFORMERS_4:
+        add("--pip-args", default="", metavar="TEXT", help="for pip: --pip-args='--quiet'")
     return parser
 
 
 def _sweep_parser() -> _Parser:
-    commands = "\n".join(f"  {name:8} {command.summary}" for name, command in _COMMANDS.items())
+    commands = "\n".join(f"  {name:17} {command.summary}" for name, command in _COMMANDS.items())
     return _Parser(
         "duelbench",
         usage="duelbench [-m] [KEY=VALUE...]\n       duelbench COMMAND ...",
@@ -165,10 +172,9 @@ def _sweep_parser() -> _Parser:
 
 def _subcommand_parser(name: str) -> _Parser:
     command = _COMMANDS[name]
+    usage = f"{command.usage} [options] [mlflow.tracking_uri=URI]" if command.usage else "[options]"
     return _Parser(
-        f"duelbench {name}",
-        usage=f"duelbench {name} {command.usage} [options] [mlflow.tracking_uri=URI]",
-        description=command.summary,
+        f"duelbench {name}", usage=f"duelbench {name} {usage}", description=command.summary
     )
 
 

@@ -8,9 +8,6 @@ import pytest
 from place import ROOT
 from probe import job, run
 
-from duelbench.config.planning import plan_sweep
-from duelbench.measure.workers import environment
-
 WITHOUT_DRIVER = """
 import sys
 sys.modules.update(dict.fromkeys(["hydra", "omegaconf", "mlflow", "sqlalchemy", "rich", "pandas"]))
@@ -20,16 +17,6 @@ runpy.run_module("pytest", run_name="__main__") if sys.argv[0] == "pytest" else 
     sys.argv[0], run_name="__main__"
 )
 """
-
-
-@pytest.mark.slow
-def test_on_cuda_tensorflow_finds_its_own_environment(tmp_path, monkeypatch):
-    (own := tmp_path / ".venv-tf/bin/python").parent.mkdir(parents=True)
-    own.touch()
-    monkeypatch.setattr(sys, "prefix", str(tmp_path / ".venv"))
-    cells = plan_sweep(["framework=torch,tf", "device=cpu,cuda"]).plan.cells
-    pythons = {cell.label: environment.python_of(cell.setup) for cell in cells}
-    assert pythons.pop("tf-graph-cuda") == str(own) and set(pythons.values()) == {sys.executable}
 
 
 @pytest.mark.slow

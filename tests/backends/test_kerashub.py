@@ -1,4 +1,4 @@
-"""KerasHub on TensorFlow and on JAX, against PyTorch. JAX runs beside transformers 5."""
+"""KerasHub on TensorFlow and on JAX, against PyTorch. JAX runs beside transformers 4."""
 
 import sys
 
@@ -6,7 +6,7 @@ import pytest
 import tiny_families
 import tiny_media
 from place import ROOT
-from probe import SMALL, TRANSFORMERS_5, job, lazily, ok, run
+from probe import SMALL, TRANSFORMERS_4, job, lazily, ok, run
 from tiny_families import DECODERS, PLAIN, SAVED
 
 from duelbench.catalog.precisions import PRECISIONS
@@ -90,8 +90,8 @@ def answers():
     def of(framework):
         if framework.startswith("torch"):
             jobs = jobs_for(home, "eager")
-            if framework == "torch 5":
-                return lazily("torch", jobs, python=TRANSFORMERS_5)
+            if framework == "torch 4":
+                return lazily("torch", jobs, python=TRANSFORMERS_4)
             return lazily("torch", jobs | {("half", "float32"): job("bert", "eager")})
         jobs = {
             (mode, *key): fields
@@ -104,10 +104,10 @@ def answers():
         else:
             jobs["no float16"] = job(PLAIN["llama"], "jit", dtype="float16")
             jobs["no card"] = job("bert", "jit", device="cuda", device_index=99)
-        python = TRANSFORMERS_5 if framework == "jax" else sys.executable
+        python = TRANSFORMERS_4 if framework == "jax" else sys.executable
         return lazily(framework, jobs, python=python)
 
-    return {framework: of(framework) for framework in ("jax", "keras", "torch", "torch 5")}
+    return {framework: of(framework) for framework in ("jax", "keras", "torch", "torch 4")}
 
 
 def cases(*parts):
@@ -138,8 +138,8 @@ def test_it_computes_what_pytorch_does(answers, framework, key):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", PLAIN)
-def test_random_weights_are_the_same_under_transformers_5(answers, name):
-    newer, older = (ok(answers[one]["random", name])["outputs"] for one in ("torch 5", "torch"))
+def test_random_weights_are_the_same_under_transformers_4(answers, name):
+    older, newer = (ok(answers[one]["random", name])["outputs"] for one in ("torch 4", "torch"))
     assert output_error(newer, older) < 1e-5
 
 
@@ -193,7 +193,7 @@ def test_jax_does_not_run_in_another_way_than_it_was_asked(answers, wish, status
 def test_jax_does_not_run_with_other_threads_than_it_was_asked_for():
     """It starts its threads once, so an earlier job in the process has settled their number."""
     first = job("bert", "jit", shapes=[])
-    (answer,) = run("jax", job("bert", "jit", threads=3), TRANSFORMERS_5, after=[first])
+    (answer,) = run("jax", job("bert", "jit", threads=3), TRANSFORMERS_4, after=[first])
     assert answer["status"] == "error" and "threads=3, but JAX computes with 1" in answer["reason"]
 
 

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import sys
 
 import numpy as np
 import probe
@@ -19,7 +18,7 @@ from duelbench.data.rows import Row
 from duelbench.measure.checks import agreement, outputs
 from duelbench.portable.speech import words_of
 
-PLAIN = {"torch": "eager", "tf": "graph", "ort": "graph", "openvino": "graph", "torch5": "eager"}
+PLAIN = {"torch": "eager", "tf": "graph", "ort": "graph", "openvino": "graph", "torch4": "eager"}
 ENGINES, EXPORTED = ("ort", "openvino"), ("resnet", "ctc")
 ROWS = [Row(number, (), None, 0) for number in range(COUNT)]
 
@@ -67,7 +66,7 @@ def found(made):
         if framework in ("torch", "tf"):
             for name in ("resnet", "ctc"):
                 jobs[name, "damaged"] = job(home, name, mode, [1], weights="random")
-        if framework != "torch5":
+        if framework != "torch4":
             jobs["whisper", "forward"] = job(home, "whisper", mode, [2], rows=[], task="forward")
         if framework == "tf":
             jobs |= {(n, "compiled"): job(home, n, "xla", [4]) for n in ("vit", "whisper")}
@@ -91,8 +90,8 @@ def found(made):
             jobs["whisper", "sorted"] = job(home, "whisper", padding="sorted")
             jobs["ctc", "generate"] = job(home, "ctc", task="generate")
             jobs["vit", "train"] = job(home, "vit", task="train")
-        python = probe.TRANSFORMERS_5 if framework == "torch5" else sys.executable
-        answers[framework] = probe.lazily(framework.removesuffix("5"), jobs, python=python)
+        python = probe.TRANSFORMERS_4 if framework == "torch4" else None
+        answers[framework] = probe.lazily(framework.removesuffix("4"), jobs, python=python)
     return probe.flattened(answers)
 
 
@@ -152,7 +151,7 @@ def test_a_compiler_answers_alike_and_says_which_shapes_it_takes(
     ("framework", "name", "case"),
     [("tf", "resnet", "damaged"), ("tf", "ctc", "damaged"), ("tf", "resnet", "forward"),
      ("tf", "whisper", "forward"), ("ort", "whisper", "forward"), ("tf", "whisper", "seeded"),
-     ("torch5", "whisper", "seeded"), ("torch5", "resnet", "forward"),
+     ("torch4", "whisper", "seeded"), ("torch4", "resnet", "forward"),
      ("openvino", "whisper", "forward")],
 )  # fmt: skip
 def test_random_weights_seeded_inputs_and_forward_are_alike_everywhere(
@@ -182,7 +181,7 @@ def test_without_a_head_the_hidden_states_are_compared(found):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("framework", ["torch", "torch5", "tf"])
+@pytest.mark.parametrize("framework", ["torch", "torch4", "tf"])
 def test_a_generator_is_led_along_the_references_text(made, found, framework):
     assert probe.ok(found[framework, "gpt2", "led"])["answers"] == made[1]["gpt2"]
 

@@ -1,9 +1,11 @@
 """Training, generation and 16-bit dtypes, in every framework that can."""
 
+import sys
+
 import numpy as np
 import pytest
-from place import PRESETS, ROOT
-from probe import TRANSFORMERS_5, job, ok, run
+from place import PRESETS
+from probe import TRANSFORMERS_4, job, ok, run
 
 from duelbench.catalog.precisions import PRECISIONS
 from duelbench.measure.checks.outputs import (
@@ -16,7 +18,7 @@ from duelbench.worker.models import training
 SHAPES = {"forward": [(2, 8), (1, 13)], "train": [(2, 8)], "generate": [(2, 8, 5)]}
 F32, BF16, F16 = "float32", "bfloat16", "float16"
 
-# Framework, model, task, dtype, mode. A 5 after the framework means under transformers 5.
+# Framework, model, task, dtype, mode. A 4 after the framework means under transformers 4.
 RUNS = [
     ("torch", "gpt2", "train", F32, "compile"),
     ("torch", "gpt2", "generate", F32, "compile"),
@@ -30,13 +32,13 @@ RUNS = [
     *(("torch", model, "forward", BF16, "eager") for model in ("ctrl", "xlnet", "transfo-xl")),
     ("tf", "bert", "forward", BF16, "graph"),
     ("tf", "gpt2", "train", F16, "graph"),
-    *(("ort", model, "forward", F32, "graph") for model in ("bert", "gpt2")),
+    *(("ort", model, "forward", F32, "graph") for model in ("bert", "gpt2", "llama")),
     ("openvino", "gpt2", "forward", F32, "graph"),
-    *(("ort5", model, "forward", F32, "graph") for model in ("bert", "gpt2", "llama")),
-    *(("torch5", m, "forward", F32, "torchscript") for m in ("bert", "gpt2")),
-    ("torch5", "bert", "forward", F32, "eager"),
-    ("torch5", "gpt2", "forward", F32, "compile"),
-    *(("torch5", m, task, F32, "eager") for m in ("gpt2", "t5") for task in ("train", "generate")),
+    *(("ort4", model, "forward", F32, "graph") for model in ("bert", "gpt2")),
+    *(("torch4", m, "forward", F32, "torchscript") for m in ("bert", "gpt2")),
+    ("torch4", "bert", "forward", F32, "eager"),
+    ("torch4", "gpt2", "forward", F32, "compile"),
+    *(("torch4", m, task, F32, "eager") for m in ("gpt2", "t5") for task in ("train", "generate")),
 ]  # fmt: skip
 UNSUPPORTED = {
     ("torch", "bert", "generate", F32, "eager"): "is an encoder",
@@ -53,7 +55,6 @@ UNSUPPORTED = {
     ("openvino", "gpt2", "generate", F32, "graph"): "and task=predict, not task=generate",
     ("ort", "transfo-xl", "forward", F32, "graph"): "cannot export",
     ("ort", "bert", "forward", BF16, "graph"): "bfloat16",
-    ("torch5", "transfo-xl", "forward", F32, "eager"): "has no transfo-xl",
 }
 
 
@@ -64,11 +65,8 @@ def reference_of(key):
 def answers(key):
     framework, model, task, dtype, mode = key
     wish = job(model, mode, SHAPES[task], task=task, dtype=dtype)
-    if not framework.endswith("5"):
-        return run(framework, wish)
-    if not TRANSFORMERS_5.exists():
-        pytest.skip("`make test` builds this")
-    return run(framework.removesuffix("5"), wish, TRANSFORMERS_5)
+    python = TRANSFORMERS_4 if framework.endswith("4") else None
+    return run(framework.removesuffix("4"), wish, python)
 
 
 def cases(keys):
@@ -106,7 +104,7 @@ def test_generation_gives_exactly_the_tokens_asked_for_and_times_the_first(key):
 
 
 @pytest.mark.slow
-@cases([(framework, "gpt2", "generate", F32, "eager") for framework in ("torch", "tf", "torch5")])
+@cases([(framework, "gpt2", "generate", F32, "eager") for framework in ("torch", "tf", "torch4")])
 def test_generation_uses_the_cache(key):
     assert ok(answers(key))["fed"] == [8, 1, 1, 1, 1]
 
@@ -140,7 +138,7 @@ def test_an_ordinary_model_has_one_onnx_graph_for_every_shape(key):
 @pytest.mark.slow
 def test_each_worker_has_its_own_libraries():
     assert ok(answers(("ort", "bert", "forward", F32, "graph")))["modules"] == []
-    newer = ok(answers(("torch5", "bert", "forward", F32, "eager")))
+    newer = ok(answers(("torch4", "bert", "forward", F32, "eager")))
     assert newer["facts"]["version.transformers"].startswith("5.")
 
 
@@ -150,9 +148,7 @@ def latencies_in(samples):
 
 @pytest.mark.slow
 def test_tasks_and_interpreters_in_one_sweep(here):
-    if not TRANSFORMERS_5.exists():
-        pytest.skip("`make test` builds this")
-    pythons = f"python={ROOT}/.venv/bin/python,{TRANSFORMERS_5}"
+    pythons = f"python={TRANSFORMERS_4},{sys.executable}"
     grid = "model=tiny-gpt2 task=generate new_tokens=8 seq_len=8,1017 threads=1 measure.samples=6"
     here(pythons, *grid.split())
     assert here.statuses() == ["ok", "ok", "too_long", "too_long"]

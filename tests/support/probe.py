@@ -18,11 +18,14 @@ import shared
 import warm
 
 from duelbench.core.abilities import exporter_of
-from duelbench.core.keys import Model
+from duelbench.core.cells import Cell
+from duelbench.core.keys import Model, Setup, Workload
+from duelbench.measure.workers.interpreters import python_of, transformers_4_python
 from duelbench.protocol import telemetry
 from duelbench.protocol.booting import boot_command
 
-TRANSFORMERS_5 = Path(__file__).parents[2] / ".venv-transformers5/bin/python"
+#: `make install` builds it. Without it, TensorFlow's tests need transformers 4 in this environment.
+TRANSFORMERS_4 = transformers_4_python(Setup()) or sys.executable
 BACKENDS = {
     "torch": "duelbench.worker.backends.pytorch.TorchBackend",
     "tf": "duelbench.worker.backends.tensorflow.TensorFlowBackend",
@@ -69,15 +72,22 @@ def job(model, mode, shapes=((2, 8),), **fields):
     return {"config": config, "mode": mode, "shapes": shapes, **usual, **fields}
 
 
-def run(framework, job, python=sys.executable, env=None, after=(), is_cold=False):
+def run(framework, job, python=None, env=None, after=(), is_cold=False):
     """The job's answers, one for each shape.
 
-    The jobs in ``after`` run first, in the same process. A cold one imports for itself.
+    The jobs in ``after`` run first, in the same process. A cold one imports for itself. Without
+    ``python``, it runs where a sweep would run it.
     """
     warm.check_allowed()
+    python = python or _python_for(framework, job)
     how = framework, [*after, job], str(python), env or {}, is_cold
     folder = shared.folder(shared.name_for(*how), functools.partial(_run_in, *how))
     return json.loads((folder / "answers.json").read_text())
+
+
+def _python_for(framework, job):
+    setup = Setup(backend=job.get("backend", BACKENDS[framework]), device=job.get("device", "cpu"))
+    return python_of(Cell(Workload(config=job["config"], source=None), setup))
 
 
 class Lazy(Mapping):

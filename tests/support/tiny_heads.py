@@ -39,7 +39,13 @@ BATCHINGS = [(4, 24, "longest"), (1, 24, "longest"), (4, 24, "sorted"), (4, 24, 
 
 def home():
     """The checkpoints' folder, which no test may change."""
-    return shared.folder("heads", lambda folder: warm.with_transformers(__file__, folder))
+    return shared.folder("heads", _write)
+
+
+def _write(folder):
+    warm.with_transformers(__file__, folder)
+    # transformers 5 has no pipeline for questions.
+    warm.with_transformers(__file__, folder, "qa", python=probe.TRANSFORMERS_4)
 
 
 def expected():
@@ -95,10 +101,6 @@ def _answers(name, folder, rows):
             for (text,) in rows
         ]
     if name == "qa":
-        import transformers
-
-        if int(transformers.__version__.partition(".")[0]) > 4:  # which has no such pipeline
-            return None
         ask = pipeline("question-answering", folder, device="cpu")
         found = (ask(question=question, context=context) for question, context in rows)
         return [[one["start"], one["end"]] for one in found]
@@ -130,9 +132,17 @@ def _main(home):
             model.classifier.bias.data -= logits.mean(dim=0).detach()
         for part in (model, tokenizer):
             part.save_pretrained(home / name)
-        answers[name] = _answers(name, str(home / name), rows)
+        if name != "qa":
+            answers[name] = _answers(name, str(home / name), rows)
     (home / "expected.json").write_text(json.dumps(answers))
 
 
+def _add_answers(home, name):
+    file = home / "expected.json"
+    answers = {name: _answers(name, str(home / name), KINDS[name][2])}
+    file.write_text(json.dumps(json.loads(file.read_text()) | answers))
+
+
 if __name__ == "__main__":
-    _main(Path(sys.argv[1]))
+    home_folder, *names = sys.argv[1:]
+    (_add_answers if names else _main)(Path(home_folder), *names)

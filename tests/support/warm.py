@@ -109,9 +109,9 @@ def output_of(warm_up, command, env=None, pass_fds=(), is_resident=False):
     return text
 
 
-def with_transformers(*arguments):
+def with_transformers(*arguments, python=sys.executable):
     """Run a script, or ``-c`` and its code, that uses transformers on PyTorch."""
-    return output_of(["transformers_on_pytorch"], [sys.executable, *arguments])
+    return output_of(["transformers_on_pytorch"], [python, *arguments])
 
 
 def _connected(name, python, kind, env):

@@ -30,6 +30,8 @@ def makers():
 
 def preprocessors():
     """For a process that only turns rows into batches."""
+    libraries("duelbench.worker.backends.hiding")
+    sys.modules["duelbench.worker.backends.hiding"].import_transformers()
     libraries(
         "duelbench.worker.serving.session",
         "duelbench.worker.inputs.encoding",

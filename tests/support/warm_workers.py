@@ -1,8 +1,8 @@
 """Have a driver in the tests' own process fork its real frameworks from ``warm.py``'s parents.
 
 Only the start of a process changes. These stay as a user has them: scripted workers, workers on
-CUDA or under another interpreter, every driver that is a process of its own, and all of a test
-that is marked ``cold``.
+CUDA or under an interpreter that the test names, every driver that is a process of its own, and all
+of a test that is marked ``cold``.
 """
 
 import contextvars
@@ -12,6 +12,7 @@ import sys
 from types import SimpleNamespace
 
 import warm
+from probe import TRANSFORMERS_4
 
 from duelbench.catalog.frameworks import BUILT_IN_PREFIX
 from duelbench.core.abilities import exporter_of
@@ -70,7 +71,7 @@ def _for_an_exporter(cell):
 
 def _popen(command, **options):
     python, _unbuffered, _boot, _parent_pid, module, function, *_descriptors = command
-    if not _warm_up.get() or python != sys.executable:
+    if not _warm_up.get() or python not in (sys.executable, TRANSFORMERS_4):
         return subprocess.Popen(command, **options)
     is_piped = options["stdout"] == subprocess.PIPE
     ours, theirs = os.pipe() if is_piped else (None, os.open(os.devnull, os.O_WRONLY))

@@ -89,6 +89,10 @@ class Declaration:
     is_exported: bool = False
     #: Ends the name of the environment that it prefers on CUDA, beside the driver's.
     own_cuda_environment: str | None = None
+    #: Its models are in transformers 4 alone, so it prefers an environment that has that.
+    needs_transformers_4: bool = False
+    #: The extra of duelbench that installs it.
+    extra: str | None = None
     #: The template of the script that runs it without duelbench, if it can be handed over.
     script: str | None = None
     #: What it imports in every precision. ``tune`` looks whether they are installed.
@@ -145,6 +149,7 @@ _PYTORCH = Declaration(
         "tf32": _TF32,
     },
     modules=ModuleSupport("PyTorch", "pytorch.module.TorchModuleBackend"),
+    extra="torch",
     script="pytorch",
     packages=("torch",),
 )
@@ -160,14 +165,19 @@ _TENSORFLOW = Declaration(
     options={"tf32": _TF32},
     modules=ModuleSupport("Keras", "keras_module.KerasModuleBackend"),
     own_cuda_environment="tf",
+    needs_transformers_4=True,
+    extra="tensorflow",
 )
-_KERASHUB_ON_TENSORFLOW = replace(_TENSORFLOW, tasks=_TASKS_OF_KERASHUB)
+_KERASHUB_ON_TENSORFLOW = replace(
+    _TENSORFLOW, tasks=_TASKS_OF_KERASHUB, needs_transformers_4=False, extra="keras"
+)
 _KERASHUB_ON_JAX = Declaration(
     modes=("jit", "eager"),
     tasks=_TASKS_OF_KERASHUB,
     precisions=_ALL_FLOATS,
     options={"tf32": _TF32},
     own_cuda_environment="jax",
+    extra="jax",
 )
 _ONNX_RUNTIME = Declaration(
     modes=("graph",),
@@ -184,6 +194,7 @@ _ONNX_RUNTIME = Declaration(
     },
     modules=ModuleSupport("PyTorch", "ort.module.OrtModuleBackend"),
     is_exported=True,
+    extra="ort",
     script="ort",
     packages=("onnxruntime", "onnx"),
 )
@@ -195,6 +206,7 @@ _OPENVINO = Declaration(
     devices=_CPU_ONLY,
     modules=ModuleSupport("PyTorch", "openvino.module.OpenVinoModuleBackend"),
     is_exported=True,
+    extra="openvino",
     script="openvino",
     packages=("openvino", "onnx"),
 )

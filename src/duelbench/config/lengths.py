@@ -1,12 +1,9 @@
 """Drop ``seq_len`` from the configs whose inputs are images or audio."""
 
 import functools
-import json
 import os
-import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from duelbench.catalog.frameworks import BUILT_IN_PREFIX
 from duelbench.catalog.media import TEXT, medium_of
@@ -16,11 +13,7 @@ from duelbench.core.keys import KEYS
 from duelbench.core.secrecy import HIDDEN
 from duelbench.data.source import medium_in
 from duelbench.errors import BadInput
-from duelbench.protocol.booting import boot_command
-
-#: Prints the config of a checkpoint on the Hub.
-_HUB_CONFIG_MODULE = "duelbench.worker.models.hub_config"
-_HUB_TIMEOUT_S = 20
+from duelbench.protocol.saved_config import saved_config
 
 
 class Lengths:
@@ -99,24 +92,8 @@ class Lengths:
         source = flat["model.source"]
         if not source:
             return None
-        try:
-            if os.path.isabs(source):
-                config = Path(source, "config.json").read_bytes()
-            else:
-                config = self._config_on_the_hub(flat)
-            return medium_of(dict(json.loads(config)))
-        except (OSError, ValueError, TypeError, subprocess.TimeoutExpired):
-            return None  # Its worker will fail too, and name the cause.
-
-    def _config_on_the_hub(self, flat: Flat) -> bytes:
-        """Fetch a checkpoint's config.json as its worker would: in its Python, with its ``env``."""
-        python = flat["python"] or sys.executable
-        revision = flat["revision"] or ""
-        variables = {name: value for name, value in flat["env"].items() if value != HIDDEN}
-        return subprocess.run(
-            boot_command(python, _HUB_CONFIG_MODULE, "main", flat["model.source"], revision),
-            env={**os.environ, **self._secrets, **variables},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_HUB_TIMEOUT_S,
-        ).stdout
+        # It is fetched as its worker would fetch it: in its Python, and with its ``env``.
+        typed = {name: value for name, value in flat["env"].items() if value != HIDDEN}
+        variables = {**os.environ, **self._secrets, **typed}
+        config = saved_config(source, flat["revision"], flat["python"] or sys.executable, variables)
+        return None if config is None else medium_of(config)

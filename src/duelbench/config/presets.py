@@ -24,6 +24,7 @@ from omegaconf.errors import OmegaConfBaseException
 from duelbench.config import schema
 from duelbench.config.built_in import BUILT_IN
 from duelbench.config.preset_files import GLOBAL_GROUPS, USERS_PROVIDER, PresetFiles
+from duelbench.core.installing import cure_by_installing
 from duelbench.core.parsers import ALIASES
 from duelbench.core.secrecy import shown
 from duelbench.errors import BadInput, nearest
@@ -225,7 +226,7 @@ def _cause_of(error: Exception) -> str:
         cause += f" ({underlying})"
     for name, needs in LAUNCHER_NEEDS.items():
         if f"'hydra/launcher/{name}'" in cause:
-            return f"{name} is not installed. In the checkout: pip install '.[{needs.extra}]'"
+            return f"{name} is not installed; {cure_by_installing(needs.extra)}"
     cause = cause.partition("\n    full_key:")[0]
     if "Cannot find primary config" in cause:
         return "there is no such file. Name its folder with --config-dir."

@@ -10,10 +10,11 @@ from pathlib import Path
 from subprocess import PIPE
 from typing import Any
 
-from duelbench.core.keys import Setup
+from duelbench.core.cells import Cell
 from duelbench.measure.checks.verifying import difference
 from duelbench.measure.feeding import Feed
-from duelbench.measure.workers.environment import environment_of, python_of
+from duelbench.measure.workers.environment import environment_of
+from duelbench.measure.workers.interpreters import python_of
 from duelbench.measure.workers.process import Failure, Limits
 
 #: How far a script's answers may be from its setup's. It runs the same kernels, unless a compiler
@@ -29,11 +30,11 @@ _KIND_OF_ERROR = re.compile(rb"^(Error: line \d+|[\w.]+(Error|Exception))(?=:|$)
 _Finished = subprocess.CompletedProcess[bytes]
 
 
-def printed_by(script: Path, rows: Sequence[Any], setup: Setup, limits: Limits) -> list[Any]:
+def printed_by(script: Path, rows: Sequence[Any], cell: Cell, limits: Limits) -> list[Any]:
     """Return the script's answers. Each row is a text, a pair of texts or a file's path."""
-    finished = _run(script, rows, setup, limits)
+    finished = _run(script, rows, cell, limits)
     if finished.returncode:
-        cause = _cause_of(finished, without_rows=_run(script, [], setup, limits))
+        cause = _cause_of(finished, without_rows=_run(script, [], cell, limits))
         raise Failure("error", f"predict.py ended with {finished.returncode}: {cause}")
     try:
         return [json.loads(line) for line in finished.stdout.splitlines()]
@@ -58,10 +59,10 @@ def _last_line_of(finished: _Finished) -> str:
     return finished.stderr.decode(errors="replace").strip().rpartition("\n")[2][:_LONGEST_CAUSE]
 
 
-def _run(script: Path, rows: Sequence[Any], setup: Setup, limits: Limits) -> _Finished:
+def _run(script: Path, rows: Sequence[Any], cell: Cell, limits: Limits) -> _Finished:
     """Run the script offline and from another folder, so that it has nothing but its own files."""
-    command = [python_of(setup), str(script), "--json", "/dev/stdin"]
-    variables = environment_of(setup) | {"HF_HUB_OFFLINE": "1"}
+    command = [python_of(cell), str(script), "--json", "/dev/stdin"]
+    variables = environment_of(cell.setup) | {"HF_HUB_OFFLINE": "1"}
     with tempfile.TemporaryFile() as lines:  # it has no name, and so cannot be left behind
         lines.writelines(f"{json.dumps(row)}\n".encode() for row in rows)
         lines.seek(0)

@@ -186,7 +186,7 @@ class _Handing:
         """Run the script on the trial's rows, and return what it prints."""
         assert self._feed.encoded
         rows = [row if len(row) > 1 else row[0] for row in self._feed.encoded["sample"]]
-        return checking.printed_by(program, rows, self._cell.setup, self._pool.limits)
+        return checking.printed_by(program, rows, self._cell, self._pool.limits)
 
     def _check_against_the_setup(self, answers: Sequence[Any], expected: Sequence[Any]) -> None:
         tolerance = checking.TOLERANCE_OF_ITS_SETUP

@@ -13,7 +13,7 @@ from duelbench.measure.checks.distances import Packed
 from duelbench.measure.checks.verifying import Truth
 from duelbench.measure.feeding import Feed
 from duelbench.measure.host import machine
-from duelbench.measure.workers import environment
+from duelbench.measure.workers import environment, interpreters
 from duelbench.measure.workers.process import Failure
 from duelbench.version import __version__
 
@@ -182,7 +182,7 @@ class RaceState:
             reference=self._reference_label(cell),
             resolved={
                 "threads": str(environment.threads_of(setup)),
-                "python": environment.python_of(setup),
+                "python": interpreters.python_of(cell),
                 "memory_limit": f"{self._memory_limit_bytes / 1e6:.0f}MB",
             },
             started_ms=self.started_ms,

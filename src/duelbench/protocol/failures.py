@@ -5,6 +5,10 @@ class Unsupported(Exception):
     """A known limit of the library: no such model class, or a listed and tested gap."""
 
 
+class NoPipeline(Unsupported):
+    """This version of transformers has no pipeline for the model's head."""
+
+
 class Unavailable(Exception):
     """A device, package, compiler or checkpoint is missing. The message names the cure."""
 

@@ -19,6 +19,7 @@ from duelbench.errors import BadInput, DuelbenchError
 from duelbench.measure.checks import verifying
 from duelbench.measure.checks.agreement import FEWEST_FOR_NEIGHBOURS
 from duelbench.measure.feeding import Feed, feed_for
+from duelbench.measure.workers.interpreters import cure_for_a_missing_package
 from duelbench.measure.workers.pool import Pool
 from duelbench.measure.workers.process import Failure
 from duelbench.measure.workers.worker import JOINED_TOKENS
@@ -158,19 +159,17 @@ def _on_missing(
     notes = []
     for package, same in grouped(missing.values(), lambda pair: pair[1]).items():
         setup = same[0][0]
-        install = f"pip install '.[{_extra_with(package, setup)}]'"
-        notes.append(f"{package} is not installed. In duelbench's checkout, run: {install}")
+        cure = cure_for_a_missing_package(setup, _extra_with(package, setup))
+        notes.append(f"{package} is not installed; {cure}")
     if missing and len(missing) >= len(setups) and space.typed & {"framework", "dtype"}:
         raise BadInput(" ".join(notes))
     return notes
 
 
-def _extra_with(package: str, setup: Setup) -> str:
-    """Return the extra of duelbench that installs a package which this setup needs."""
+def _extra_with(package: str, setup: Setup) -> str | None:
+    """Return the extra of duelbench that installs this package, if the framework's does not."""
     support = declaration_of(setup).precisions[setup.precision]
-    if support.extra and package == support.package:
-        return support.extra
-    return setup.framework
+    return support.extra if package == support.package else None
 
 
 def _shapes(space: Space, wishes: Wishes, medium: str, rows: float) -> list[Workload]:

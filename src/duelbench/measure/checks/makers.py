@@ -6,16 +6,18 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from duelbench.catalog.transformers4 import ADDING_COMMAND
 from duelbench.core.cells import Cell
-from duelbench.measure.workers.environment import python_of, threads_of, variables_of
+from duelbench.core.installing import cure_by_installing
+from duelbench.core.keys import Setup
+from duelbench.measure.workers.environment import threads_of, variables_of
+from duelbench.measure.workers.interpreters import python_for_rows, transformers_4_python
 from duelbench.measure.workers.process import Failure, Limits, OutOfTime, Process
 from duelbench.protocol.job import Job
 from duelbench.protocol.replies import MakersAnswer, MakersAnswered
 
 #: A row, with the ``seq_len`` to cut it at or None for the makers' own limit.
 Question = tuple[tuple[str, ...], int | None]
-
-_INSTALL_CURE = "in duelbench's checkout run: pip install '.[torch]'"
 
 
 class NoMakers(Exception):
@@ -47,7 +49,7 @@ class Makers:
     def answers(self, cell: Cell, questions: Sequence[Question]) -> tuple[str, list[MakersAnswer]]:
         """Return the name of the outside code, and its answers, or raise ``NoMakers``."""
         workload = cell.workload
-        model = repr((workload.source, workload.revision, workload.prompt, python_of(cell.setup)))
+        model = repr((workload.source, workload.revision, workload.prompt, python_for_rows(cell)))
         remembered = self._by_model.setdefault(model, _Remembered())
         if remembered.refusal:
             raise remembered.refusal
@@ -64,14 +66,23 @@ class Makers:
         return remembered.code_name, [remembered.answers[question] for question in questions]
 
     def _ask(self, cell: Cell, questions: Sequence[Question]) -> MakersAnswered:
-        """Ask in the setup's environment, and if no answer comes there, in duelbench's own."""
-        for python in dict.fromkeys([python_of(cell.setup), sys.executable]):
+        """Ask where the rows are tokenised, and if no answer comes there, in duelbench's Python.
+
+        A pipeline that transformers 5 has dropped is asked in transformers 4.
+        """
+        for python in dict.fromkeys([python_for_rows(cell), sys.executable]):
             reply = self._reply_from(python, cell, questions)
-            has_failed = "status" in reply
-            if not has_failed:
-                return MakersAnswered(name=reply["name"], answers=reply["answers"])
+            if "status" not in reply:
+                break
+        if reply.get("missing") == "pipeline":
+            older = transformers_4_python(Setup())
+            if not older:
+                raise NoMakers(f"{reply['reason']}; for 4's, run `{ADDING_COMMAND}`")
+            reply = self._reply_from(older, cell, questions)
+        if "status" not in reply:
+            return MakersAnswered(name=reply["name"], answers=reply["answers"])
         if reply.get("missing") == "package":
-            raise NoMakers(f"{reply['reason']}; {_INSTALL_CURE}", is_curable=True)
+            raise NoMakers(f"{reply['reason']}; {cure_by_installing('torch')}", is_curable=True)
         raise NoMakers(reply["reason"], is_curable=reply["status"] != "unsupported")
 
     def _reply_from(self, python: str, cell: Cell, questions: Sequence[Question]) -> dict[str, Any]:

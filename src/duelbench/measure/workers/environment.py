@@ -1,10 +1,8 @@
-"""What a setup's worker is started with: its interpreter, its threads and its variables."""
+"""What a setup's worker is started with: its threads and its variables."""
 
 import os
-import sys
-from pathlib import Path
 
-from duelbench.core.abilities import THREAD_COUNTS, declaration_of
+from duelbench.core.abilities import THREAD_COUNTS
 from duelbench.core.cells import Cell
 from duelbench.core.keys import Setup
 from duelbench.core.secrecy import HIDDEN
@@ -25,21 +23,6 @@ _TUNING_VARIABLES = (
 _DRIVERS_VARIABLES = ("PYTHONPATH", "PYTHONHOME")
 #: Every worker gets these. The rest of ``THREAD_COUNTS`` are set only if it would inherit them.
 _ALWAYS_SET_THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
-
-
-def python_of(setup: Setup) -> str:
-    """Return the interpreter of the setup's workers, which is the driver's unless it has its own.
-
-    ``make install-gpu`` puts a framework whose CUDA libraries clash into .venv-NAME.
-    """
-    if setup.python:
-        return setup.python
-    name = declaration_of(setup).own_cuda_environment
-    if name and setup.device == "cuda":
-        python = Path(f"{sys.prefix}-{name}", "bin", "python")
-        if python.exists():
-            return str(python)
-    return sys.executable
 
 
 def threads_of(setup: Setup) -> int:

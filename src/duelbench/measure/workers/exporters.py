@@ -12,7 +12,8 @@ import psutil
 from duelbench.core.abilities import declaration_of, exporter_of
 from duelbench.core.cells import Cell
 from duelbench.measure.host import machine
-from duelbench.measure.workers.environment import python_of, variables_of
+from duelbench.measure.workers.environment import variables_of
+from duelbench.measure.workers.interpreters import python_of
 from duelbench.protocol import telemetry, warm_line
 from duelbench.protocol.booting import boot_command
 
@@ -72,7 +73,7 @@ class Exporters:
         """
         if self._has_ended or sys.platform != "linux" or not declaration_of(cell.setup).is_exported:
             return None
-        python = python_of(cell.setup)
+        python = python_of(cell)
         variables = variables_of(cell) | telemetry.switches(but=cell.setup.env)
         environment = repr((python, sorted(variables.items()), exporter_of(cell.workload)))
         if environment not in self._by_environment:

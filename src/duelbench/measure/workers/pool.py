@@ -13,8 +13,9 @@ from duelbench.measure.checks.steadiness import Steadiness
 from duelbench.measure.host import machine
 from duelbench.measure.scratch import temporary_folder
 from duelbench.measure.workers.checkouts import Checkouts
-from duelbench.measure.workers.environment import python_of, threads_of, variables_of
+from duelbench.measure.workers.environment import threads_of, variables_of
 from duelbench.measure.workers.exporters import Exporters
+from duelbench.measure.workers.interpreters import python_for_rows, python_of
 from duelbench.measure.workers.process import Limits, Process, failure_in
 from duelbench.measure.workers.worker import Worker
 from duelbench.protocol.cache import Cache
@@ -106,8 +107,10 @@ class Pool:
         setup = cell.setup
         folders = {"scratch": str(self.scratch), **self.checkouts.folders_of(cell)}
         job = Job.of(cell.workload, setup, threads=threads_of(setup), **folders)
-        key = repr((python_of(setup), setup.env, job.threads, job.module_dir))
-        encoder = self._paused_encoders.pop(key, None) or self._start_encoder(cell)
+        # A module's inputs come from the user's code, which needs the libraries of its model.
+        python = python_of(cell) if job.module else python_for_rows(cell)
+        key = repr((python, setup.env, job.threads, job.module_dir))
+        encoder = self._paused_encoders.pop(key, None) or self._start_encoder(cell, python)
         try:
             encoder.send(request, job=asdict(job), **arguments)
             with self.limits.activities.doing("inputs", _ENCODERS_WORK[request]):
@@ -124,7 +127,7 @@ class Pool:
                 encoder.end()
         return reply
 
-    def _start_encoder(self, cell: Cell) -> Process:
+    def _start_encoder(self, cell: Cell, python: str) -> Process:
         workload = cell.workload
         variables = variables_of(cell)
         needs_only_a_tokeniser = is_on_texts(workload) and not workload.trust_remote_code
@@ -132,7 +135,7 @@ class Pool:
             variables |= {"USE_TORCH": "0", "USE_TF": "0"}
         if workload.module:  # or TensorFlow would take a whole card to make a few tensors
             variables["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
-        return Process(python_of(cell.setup), variables, self.limits)
+        return Process(python, variables, self.limits)
 
     def spare_bytes(self) -> int:
         """Return how much more memory workers may take. It is below 0 once they have too much."""

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from duelbench.core.abilities import declaration_of
 from duelbench.core.cells import Cell
-from duelbench.measure.workers.environment import python_of, threads_of, variables_of
+from duelbench.measure.workers.environment import threads_of, variables_of
 from duelbench.measure.workers.exporters import Exporter
+from duelbench.measure.workers.interpreters import cure_for_a_missing_package, python_of
 from duelbench.measure.workers.log import Log
 from duelbench.measure.workers.process import Failure, Limits, OutOfTime, Process, failure_in
 from duelbench.protocol.job import Job
@@ -141,7 +142,7 @@ class Worker:
         """Begin the imports without waiting, so that several workers overlap theirs."""
         if self.state is not State.STOPPED or self.cannot_load:
             return
-        python = python_of(self._cell.setup)
+        python = python_of(self._cell)
         line_fd = self._exporter.line_fd if self._exporter else None
         try:
             self.process = Process(python, variables_of(self._cell), self._limits, line_fd)
@@ -424,8 +425,7 @@ class Worker:
         """Return the failure in a reply, with the way to install a package that is missing."""
         reason = reply["reason"]
         if reply.get("missing") == "package":
-            install = self._cell.setup.install
-            reason += f"; in duelbench's checkout run: {install}" if install else "; install it"
+            reason += f"; {cure_for_a_missing_package(self._cell.setup)}"
         return failure_in(reply | {"reason": reason})
 
 

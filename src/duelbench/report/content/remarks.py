@@ -3,17 +3,20 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from duelbench.catalog.transformers4 import ENVIRONMENT_SUFFIX
 from duelbench.core.cells import grouped
 from duelbench.core.declare import params_under
 from duelbench.core.keys import SETUP_KEYS
 from duelbench.core.results import Result
 from duelbench.core.secrecy import HIDDEN
+from duelbench.errors import one_after_another
 from duelbench.report.content import digits, stored_text
 from duelbench.report.content.decision import tune_races
 from duelbench.report.content.provenance import origin_of
 from duelbench.report.content.sections import is_of_a_module, shape_of
 from duelbench.stats.offsets import ASSUMED
 
+_TRANSFORMERS_TAG = "version.transformers"
 #: A label holds these as ``name.value``, or else shortened, with a hash.
 _KEYS_THAT_LABELS_SHORTEN = tuple(
     key for key in SETUP_KEYS if not key.is_released and not key.label
@@ -33,6 +36,7 @@ def remarks(
         *_notes(results),
         *_on_assumed_allowances(results, names_cure=not is_of_a_tune),
         *(_on_commits(results) if names_commits else ()),
+        *_on_versions_of_transformers(results),
         *_on_interpreters(results),
         *_on_shortened_labels(results),
         *_warnings(results),
@@ -90,9 +94,32 @@ def _on_commits(results: Sequence[Result]) -> Iterator[str]:
         yield f"Note: {setup} has other outputs than its old side."
 
 
+def _on_versions_of_transformers(results: Sequence[Result]) -> list[str]:
+    """Say which setups had which version of transformers, if that was not one for all."""
+    known = [result for result in results if _TRANSFORMERS_TAG in result.facts]
+    names_by_version: dict[str, list[str]] = {}
+    for setup, cells in grouped(known, lambda result: result.setup).items():
+        by_version = grouped(cells, lambda result: result.facts[_TRANSFORMERS_TAG])
+        usual_version = max(by_version, key=lambda version: len(by_version[version]))
+        for version, same in by_version.items():
+            models = ", ".join(dict.fromkeys(result.model for result in same))
+            name = setup if version == usual_version else f"{setup} with {models}"
+            names_by_version.setdefault(version, []).append(name)
+    if len(names_by_version) < 2:
+        return []
+    listed = "; ".join(
+        f"{version} for {one_after_another(names, 'and')}"
+        for version, names in names_by_version.items()
+    )
+    return [f"Note: the setups ran on different versions of transformers: {listed}."]
+
+
 def _on_interpreters(results: Sequence[Result]) -> list[str]:
+    """Name each setup's interpreter, unless they differ by no more than transformers."""
     pythons = {result.setup: result.params["python"] for result in results}
-    if len(set(pythons.values())) < 2:
+    companion = f"{ENVIRONMENT_SUFFIX}/bin/python"
+    others = {python for python in pythons.values() if not python.endswith(companion)}
+    if len(others) < 2:
         return []
     return [f"{setup} ran in {python}" for setup, python in pythons.items()]
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from duelbench.config.launcher import Launcher
 from duelbench.config.presets import LAUNCHER_NEEDS
 from duelbench.core.cells import Heat, Race, heats_of
+from duelbench.core.installing import cure_by_installing
 from duelbench.errors import BadInput, DuelbenchError, StoreError
 from duelbench.store.folder.cellfiles import Saved
 from duelbench.store.folder.sweep_folder import Sweep
@@ -32,7 +33,8 @@ def check_can_launch(launcher: Launcher) -> None:
     library, extra = LAUNCHER_NEEDS[launcher.name]
     other_way = "To measure on this machine, add hydra/launcher=basic."
     if not importlib.util.find_spec(library):
-        raise BadInput(f"{launcher.name} needs {library}: pip install '.[{extra}]'. {other_way}")
+        cure = cure_by_installing(extra)
+        raise BadInput(f"{launcher.name} needs {library}; {cure}\n{other_way}")
     if launcher.is_remote and not all(map(shutil.which, ("sbatch", "srun", "squeue"))):
         raise BadInput(
             f"{launcher.name} needs Slurm's sbatch, srun and squeue on PATH. {other_way}"

@@ -1,6 +1,8 @@
 """Keep a second framework out of a worker, whose peak of memory would count it."""
 
 import contextlib
+import importlib
+import os
 import sys
 from collections.abc import Iterator
 from importlib.machinery import ModuleSpec, PathFinder
@@ -25,3 +27,13 @@ def hidden(*packages: str) -> Iterator[None]:
         yield
     finally:
         sys.meta_path[:] = [PathFinder if finder is Finder else finder for finder in sys.meta_path]
+
+
+def import_transformers() -> None:
+    """Import transformers, and keep PyTorch out of it where ``USE_TORCH=0`` asks for that.
+
+    transformers 4 reads that variable itself. 5 looks for PyTorch once, as it is imported, and then
+    imports it for any config. Other code in this process can still import PyTorch afterwards.
+    """
+    with hidden(*(["torch"] if os.environ.get("USE_TORCH") == "0" else [])):
+        importlib.import_module("transformers")

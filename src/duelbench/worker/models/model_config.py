@@ -14,6 +14,7 @@ import transformers
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Unavailable, Unsupported
 from duelbench.worker.models.model_files import ModelFiles
+from duelbench.worker.models.versions import refuse_unknown_type
 
 #: The model type under which transformers runs a checkpoint of timm's.
 TIMM = "timm_wrapper"
@@ -34,7 +35,7 @@ _SHARED_MODULES = ("configuration_utils", "modeling_rope_utils", "masking_utils"
 def read_config(job: Job, files: ModelFiles) -> tuple[Any, list[str]]:
     """Return the job's config, and notes on the settings of a preset that can have no effect."""
     if job.weights == "random" and "model_type" in job.config:
-        _refuse_unknown_type(job.config["model_type"])
+        refuse_unknown_type(job.config["model_type"], job)
         config = transformers.AutoConfig.for_model(**copy.deepcopy(job.config))
         notes = [
             f"model.config.{name} is no setting of transformers' {config.model_type}, so it "
@@ -137,9 +138,4 @@ def _refuse_unloadable(saved: Mapping[str, Any], job: Job) -> None:
             f"config.json of {job.source} has no model_type; name a model that was saved "
             "with transformers"
         )
-    _refuse_unknown_type(model_type)
-
-
-def _refuse_unknown_type(model_type: str) -> None:
-    if model_type not in transformers.CONFIG_MAPPING:
-        raise Unsupported(f"transformers {transformers.__version__} has no {model_type} model")
+    refuse_unknown_type(model_type, job)

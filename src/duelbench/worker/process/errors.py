@@ -7,7 +7,7 @@ import contextlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from duelbench.protocol.failures import OwnError, Unavailable, Unsupported
+from duelbench.protocol.failures import NoPipeline, OwnError, Unavailable, Unsupported
 
 if TYPE_CHECKING:
     from duelbench.protocol.job import Job
@@ -29,12 +29,14 @@ def is_unexplained(error: Exception, backend: Any) -> bool:
 def describe(error: Exception, backend: Any, job: "Job | None" = None) -> dict[str, str]:
     """Return the status and the reason that an error stands for.
 
-    ``job`` is needed only where ``backend`` is None. If a package or room on a disk is lacking,
-    the key ``missing`` says which.
+    ``job`` is needed only where ``backend`` is None. If a package, a pipeline or room on a disk is
+    lacking, the key ``missing`` says which.
     """
     if isinstance(error, ModuleNotFoundError):
         reason = f"{sys.executable} has no module {error.name or error}"
         return {"status": "unavailable", "reason": reason, "missing": "package"}
+    if isinstance(error, NoPipeline):
+        return {"status": "unsupported", "reason": str(error), "missing": "pipeline"}
     from duelbench.worker.process import disks  # only now, since it needs NumPy
 
     if backend is not None:

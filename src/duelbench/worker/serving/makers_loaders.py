@@ -14,6 +14,7 @@ import transformers
 from duelbench.catalog import heads
 from duelbench.catalog.heads import HeadKind
 from duelbench.catalog.media import AUDIO, IMAGES, TEXT
+from duelbench.protocol.failures import NoPipeline
 from duelbench.worker.backend import Unsupported
 from duelbench.worker.checkpoint import Checkpoint
 
@@ -49,7 +50,7 @@ class MakersCode:
 def _load_pipeline(checkpoint: Checkpoint, pipeline_name: str) -> Any:
     if pipeline_name not in transformers.pipelines.get_supported_tasks():
         version = transformers.__version__
-        raise Unsupported(f"transformers {version} has no {pipeline_name} pipeline")
+        raise NoPipeline(f"transformers {version} has no {pipeline_name} pipeline")
     return transformers.pipeline(
         pipeline_name,
         checkpoint.job.source,

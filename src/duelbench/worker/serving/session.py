@@ -30,6 +30,7 @@ from duelbench.protocol.replies import (
     Timed,
 )
 from duelbench.worker.backend import Backend, Program, Unsupported
+from duelbench.worker.backends.hiding import import_transformers
 from duelbench.worker.process import disks, memory
 from duelbench.worker.process.errors import is_unexplained
 from duelbench.worker.serving import answering, forking, proofs, timing
@@ -65,6 +66,7 @@ class Session:
         The rows come in the request, so that their text is never in a temporary file.
         """
         taken_job = self._take_on(job)
+        import_transformers()
         from duelbench.worker.inputs.encoding import Batching, encode
 
         return encode(taken_job, Batching(*batching), given, InputFiles.at(stem))
@@ -90,6 +92,7 @@ class Session:
     def survey(self, job: dict[str, Any], packages: list[str]) -> Surveyed:
         """Say which head the checkpoint has, and which of the packages are missing."""
         taken_job = self._take_on(job)
+        import_transformers()
         from duelbench.worker.serving.survey import survey
 
         return survey(taken_job, packages)

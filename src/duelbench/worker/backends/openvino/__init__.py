@@ -5,7 +5,7 @@ import os
 from duelbench.worker.backends.lazily import offering
 
 # transformers only reads the config here, and needs no framework for that.
-os.environ.update(USE_TORCH="0", USE_TF="0", USE_FLAX="0")
+os.environ.update(USE_TORCH="0", USE_TF="0", USE_FLAX="0", TRANSFORMERS_NO_ADVISORY_WARNINGS="1")
 
 __all__ = ["OpenVinoBackend"]
 __getattr__ = offering(__name__, "OpenVinoBackend")

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from duelbench.core.installing import cure_by_installing
 from duelbench.portable.processor import safe_weight_bits
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Unavailable, Unsupported
@@ -18,9 +19,7 @@ def fetch(job: Job) -> None:
     if job.mode == "torchscript":
         raise Unsupported("TorchScript cannot trace torchao's int8; use accelerator=compile")
     if not importlib.util.find_spec("torchao"):
-        raise Unavailable(
-            "dtype=int8 needs torchao; in duelbench's checkout run: pip install '.[torchao]'"
-        )
+        raise Unavailable(f"dtype=int8 needs torchao; {cure_by_installing('torchao')}")
     importlib.import_module("torchao.quantization")
 
 

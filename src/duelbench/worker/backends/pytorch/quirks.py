@@ -11,14 +11,13 @@ from typing import Any
 from unittest import mock
 
 import torch
-import transformers
 
-_IS_BEFORE_VERSION_5 = int(transformers.__version__.split(".")[0]) < 5
+from duelbench.worker.models.versions import IS_TRANSFORMERS_4
 
 
 def no_init_weights() -> Any:
     """Skip the library's own initialisation, which is slow and is overwritten anyway."""
-    name = "modeling_utils" if _IS_BEFORE_VERSION_5 else "initialization"
+    name = "modeling_utils" if IS_TRANSFORMERS_4 else "initialization"
     return importlib.import_module(f"transformers.{name}").no_init_weights()
 
 
@@ -83,7 +82,7 @@ def _mask_by_broadcasting(
 @contextlib.contextmanager
 def traceable_masks() -> Iterator[None]:
     """Build causal masks without ``vmap``, which transformers 4 uses and no tracer can record."""
-    if not _IS_BEFORE_VERSION_5:
+    if not IS_TRANSFORMERS_4:
         yield
         return
     from transformers.masking_utils import ALL_MASK_ATTENTION_FUNCTIONS as masks
@@ -102,7 +101,7 @@ def exportable_masks() -> contextlib.AbstractContextManager[object]:
     transformers 5 looks for packed sequences with ``diff``, which the exporter lacks. A row is
     always one sequence here, so the search is given the answer that it has in an eager call.
     """
-    if _IS_BEFORE_VERSION_5:
+    if IS_TRANSFORMERS_4:
         return traceable_masks()
     return mock.patch("transformers.masking_utils.find_packed_sequence_indices", return_value=None)
 

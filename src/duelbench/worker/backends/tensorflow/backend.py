@@ -21,6 +21,7 @@ from duelbench.worker.backends.tensorflow.train import Train
 from duelbench.worker.backends.tf_runtime import TensorFlowRuntime, dtypes_in
 from duelbench.worker.batched import Batch
 from duelbench.worker.checkpoint import Checkpoint
+from duelbench.worker.models.versions import cure_for_needing_4
 
 _MIXES_DTYPES = "adds float32 positions to 16-bit activations, and raises"
 _OVERFLOWS = "masks with a constant that float16 cannot hold"
@@ -50,7 +51,7 @@ class TensorFlowBackend(TensorFlowRuntime, CheckpointBackend):
         if not hasattr(transformers, "TFAutoModel"):
             raise Unavailable(
                 f"transformers {transformers.__version__} has no TensorFlow models; "
-                "install 'transformers<5', or give TensorFlow its own interpreters.tf"
+                + cure_for_needing_4(job)
             )
         super().__init__(job)
         tf_keras.utils.set_random_seed(job.seed % 2**32)  # NumPy takes no larger seed there

@@ -1,0 +1,37 @@
+"""Read a checkpoint's config.json in the driver, which has no library of the Hub's imported."""
+
+import json
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from duelbench.protocol.booting import boot_command
+
+#: Prints the config of a checkpoint on the Hub.
+_HUB_CONFIG_MODULE = "duelbench.worker.models.hub_config"
+_HUB_TIMEOUT_S = 20
+
+
+def saved_config(
+    source: str, revision: str | None, python: str, variables: Mapping[str, str]
+) -> dict[str, Any] | None:
+    """Return the config of a folder, or fetch it from the Hub in that Python with those variables.
+
+    Return None if it cannot be read. Its worker will then fail too, and name the cause.
+    """
+    try:
+        if os.path.isabs(source):
+            text = Path(source, "config.json").read_bytes()
+        else:
+            text = subprocess.run(
+                boot_command(python, _HUB_CONFIG_MODULE, "main", source, revision or ""),
+                env=variables,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_HUB_TIMEOUT_S,
+            ).stdout
+        return dict(json.loads(text))
+    except (OSError, ValueError, TypeError, subprocess.TimeoutExpired):
+        return None
