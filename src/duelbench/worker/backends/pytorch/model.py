@@ -1,6 +1,5 @@
 """Build a PyTorch model with seeded or pretrained weights."""
 
-import re
 from collections.abc import Collection
 from typing import Any
 
@@ -11,17 +10,6 @@ from duelbench.worker import seeded
 from duelbench.worker.backend import Unavailable, Unsupported, Untimed
 from duelbench.worker.backends.pytorch import quirks
 from duelbench.worker.checkpoint import Checkpoint, is_computed
-
-#: transformers 5 gives these layers of ViT other names than checkpoints and other frameworks do.
-_STORED_NAMES_IN_VIT = {
-    r"^layers": "encoder.layer",
-    "q_proj": "attention.query",
-    "k_proj": "attention.key",
-    "v_proj": "attention.value",
-    "o_proj": "output.dense",
-    r"mlp\.fc1": "intermediate.dense",
-    r"mlp\.fc2": "output.dense",
-}
 
 
 def fetch(checkpoint: Checkpoint) -> None:
@@ -74,23 +62,23 @@ def _fill_weights(
 ) -> None:
     """Seed the weights of these names, and give the others memory of their own."""
     is_quantized = bool(checkpoint.quantization)
+    with untimed():
+        names = short_names(model) if to_seed else {}
     for name, weight in model.named_parameters():
         if name in to_seed:
             with untimed():
-                values = seeded.weight(short_name(model, name), weight.shape, checkpoint.job.seed)
+                values = seeded.weight(names[name], weight.shape, checkpoint.job.seed)
             weight.data.copy_(torch.from_numpy(values))
         elif not is_quantized:
             # A tensor mapped from its file may be misaligned, and counts only where it was read.
             weight.data = weight.data.clone()
 
 
-def short_name(model: Any, name: str) -> str:
-    """Return what a weight is called in every framework, with or without a head."""
-    name = name.removeprefix(model.base_model_prefix + ".")
-    if model.config.model_type == "vit":
-        for pattern, stored_name in _STORED_NAMES_IN_VIT.items():
-            name = re.sub(pattern, stored_name, name)
-    return name
+def short_names(model: Any) -> dict[str, str]:
+    """Return what each weight is called in every framework, with or without a head."""
+    prefix = model.base_model_prefix + "."
+    stored_names = quirks.stored_names(model)
+    return {name: stored.removeprefix(prefix) for name, stored in stored_names.items()}
 
 
 def _pretrained(builder: Any, checkpoint: Checkpoint, options: dict[str, Any]) -> tuple[Any, Any]:

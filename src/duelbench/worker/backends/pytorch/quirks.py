@@ -30,6 +30,24 @@ def import_without_torchao() -> None:
         importlib.import_module("transformers.quantizers")
 
 
+def stored_names(model: Any) -> dict[str, str]:
+    """Return the name that each of the model's weights has in a checkpoint.
+
+    transformers 5 renames the layers of some architectures as it loads them, such as ViT's.
+    """
+    names = {name: name for name, _ in model.named_parameters()}
+    if IS_TRANSFORMERS_4:
+        return names
+    from transformers.conversion_mapping import get_model_conversion_mapping
+    from transformers.core_model_loading import WeightRenaming
+
+    for step in reversed(get_model_conversion_mapping(model, add_legacy=False)):
+        if type(step) is WeightRenaming:  # the others merge weights, or change a prefix
+            undoing = step.reverse_transform()
+            names = {name: undoing.rename_source_key(now)[0] for name, now in names.items()}
+    return names
+
+
 def mend(model: Any, dtype: torch.dtype) -> None:
     """Correct the architectures that would not run, or not in this dtype."""
     model_type = model.config.model_type
@@ -95,15 +113,22 @@ def traceable_masks() -> Iterator[None]:
         del masks["sdpa"]
 
 
-def exportable_masks() -> contextlib.AbstractContextManager[object]:
-    """Build masks in a way that the ONNX exporter can record.
+@contextlib.contextmanager
+def exportable_attention() -> Iterator[None]:
+    """Compute attention and its masks in a way that can be exported, and then fused.
 
     transformers 5 looks for packed sequences with ``diff``, which the exporter lacks. A row is
     always one sequence here, so the search is given the answer that it has in an eager call.
     """
     if IS_TRANSFORMERS_4:
-        return traceable_masks()
-    return mock.patch("transformers.masking_utils.find_packed_sequence_indices", return_value=None)
+        with traceable_masks():
+            yield
+        return
+    from duelbench.worker.backends.pytorch import fusable_attention
+
+    search = "transformers.masking_utils.find_packed_sequence_indices"
+    with mock.patch(search, return_value=None), fusable_attention.in_traces():
+        yield
 
 
 def without_head(model: Any) -> Any:

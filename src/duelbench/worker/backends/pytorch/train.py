@@ -10,7 +10,7 @@ from duelbench.core.inputs import Inputs
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Array
 from duelbench.worker.backends.pytorch import compiling
-from duelbench.worker.backends.pytorch.model import short_name
+from duelbench.worker.backends.pytorch.model import short_names
 from duelbench.worker.backends.pytorch.programs import TorchProgram
 from duelbench.worker.backends.pytorch.runtime import array_of
 from duelbench.worker.batched import Batch
@@ -77,8 +77,9 @@ class Train(TorchProgram, Training):
         with self.autocast():
             loss = self.loss(*placed)
         self.scaler.scale(loss).backward()
+        names = short_names(self.model)
         scaled_gradients = [
-            (short_name(self.model, name), weight.grad)
+            (names[name], weight.grad)
             for name, weight in self.model.named_parameters()
             if weight.grad is not None
         ]
