@@ -237,3 +237,24 @@ def explain(error: Exception) -> Exception:
             "or choose another device.index"
         )
     return error
+
+
+def variables_for_jax(variables: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables to add, so that JAX takes a card's memory as it needs it, up to all.
+
+    Left alone, it takes three quarters at once, from a card that setups share. Told not to, it
+    still stops there. Whatever the user has set stays as it is.
+    """
+    if "XLA_PYTHON_CLIENT_PREALLOCATE" in variables:
+        added = {}
+        preallocates = variables["XLA_PYTHON_CLIENT_PREALLOCATE"] not in ("false", "False", "0")
+    else:
+        added = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        preallocates = False
+    # JAX refuses to start if the share is set under both its names.
+    has_share = any(
+        map(variables.get, ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"))
+    )
+    if not (preallocates or has_share):
+        added["XLA_CLIENT_MEM_FRACTION"] = "1.0"
+    return added

@@ -24,8 +24,8 @@ class WrittenModel(NamedTuple):
 
     #: What the script has to know of the files, by the names in the backend's template.
     script: dict[str, Any]
-    #: The packages that the script needs to run the model.
-    packages: list[str]
+    #: The packages that the script needs to run the model, each with its version.
+    requirements: dict[str, str]
 
 
 def copy_files(paths: Iterable[Path], folder: Path) -> None:
@@ -52,10 +52,11 @@ def hand_over(backend: Any, program: Program, folder: Path) -> Handed:
     (folder / "labels.json").write_text(json.dumps(media_inputs.labels_of(checkpoint)))
     script = model.script | preprocessing
     script |= {"activation": checkpoint.head.activation, "has_lengths": checkpoint.has_lengths}
-    packages = ["numpy", "transformers", *model.packages, *_READERS[checkpoint.medium]]
+    packages = ["numpy", "transformers", *_READERS[checkpoint.medium]]
     if checkpoint.model_type == TIMM:
         packages += _PACKAGES_FOR_TIMM
-    return {"script": script, "requirements": helpers.versions_of(checkpoint.job, packages)}
+    requirements = helpers.versions_of(checkpoint.job, packages) | model.requirements
+    return {"script": script, "requirements": requirements}
 
 
 def _copy_config(checkpoint: Checkpoint, folder: Path) -> None:

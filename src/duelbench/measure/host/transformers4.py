@@ -16,6 +16,8 @@ from duelbench.errors import BadInput, DuelbenchError, StoreError
 
 #: Python runs the lines of this file at each start. It also marks the environment as duelbench's.
 _BORROWING_FILE = "duelbench-borrowed.pth"
+#: Later releases need transformers 5.
+_SENTENCE_TRANSFORMERS = "sentence-transformers<6"
 
 
 def folder_beside(prefix: str) -> Path:
@@ -39,9 +41,12 @@ def add(pip_arguments: Sequence[str]) -> Path:
         _create(folder)
     except OSError as error:
         raise StoreError.of("write", error.filename or folder, error) from None
-    # pip would warn that borrowed packages want a newer Hub client, though none of them is run.
+    # pip would warn that some borrowed packages want a newer Hub client. No worker needs those.
     pip = [str(folder / "bin" / "python"), "-m", "pip", "install", "--no-warn-conflicts"]
-    if subprocess.run([*pip, *pip_arguments, REQUIREMENT]).returncode:
+    requirements = [REQUIREMENT]
+    if importlib.util.find_spec("sentence_transformers"):
+        requirements.append(_SENTENCE_TRANSFORMERS)
+    if subprocess.run([*pip, *pip_arguments, *requirements]).returncode:
         raise DuelbenchError(f"pip could not install {REQUIREMENT}. Its own message is above.")
     return folder
 

@@ -28,8 +28,7 @@ class JaxRuntime(Backend):
         super().__init__(job)
         # JAX ignores OMP_NUM_THREADS, and the flags that XLA once had for this.
         os.environ["PJRT_NPROC"] = str(job.threads)
-        # Setups share the card, of which JAX would take three quarters at once.
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        os.environ.update(nvidia.variables_for_jax(os.environ))
         self.on_cuda = job.device == "cuda"
         jax.config.update("jax_platforms", "cuda,cpu" if self.on_cuda else "cpu")
         self.device = self._card() if self.on_cuda else jax.devices("cpu")[0]

@@ -15,6 +15,7 @@ from duelbench.worker.backends.openvino.predict import Predict
 from duelbench.worker.graphs.exported import ExportedBackend
 from duelbench.worker.graphs.feeds import feed_of
 from duelbench.worker.hand_over import WrittenModel
+from duelbench.worker.process import helpers
 
 _IDLE_STREAMS = (
     "options.performance_hint=throughput shares a batch among {0} streams, so below batch={0} "
@@ -58,4 +59,6 @@ class OpenVinoBackend(OpenVinoEngine, ExportedBackend, CheckpointBackend):
             "shapes": self._shapes,
             "streams": self._streams,
         }
-        return WrittenModel(script, ["openvino"])
+        # The second is named too, since an older one would ignore the script's opt-out.
+        packages = ["openvino", "openvino-telemetry"]
+        return WrittenModel(script, helpers.versions_of(self.job, packages))

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import ClassVar
 
+import onnxruntime
+
 from duelbench.catalog.tasks import FORWARD, PREDICT, Task
 from duelbench.core.inputs import Inputs
 from duelbench.worker.backend import Program
@@ -12,6 +14,9 @@ from duelbench.worker.backends.ort.engine import LEVELS, OrtEngine
 from duelbench.worker.backends.ort.predict import Predict
 from duelbench.worker.graphs.exported import ExportedBackend
 from duelbench.worker.hand_over import WrittenModel
+
+#: Without these extras, it brings none of the CUDA libraries that it needs.
+_PACKAGE_FOR_CUDA = "onnxruntime-gpu[cuda,cudnn]"
 
 
 class OrtBackend(OrtEngine, ExportedBackend, CheckpointBackend):
@@ -29,5 +34,6 @@ class OrtBackend(OrtEngine, ExportedBackend, CheckpointBackend):
             "inputs": [graph_input.name for graph_input in self.session.get_inputs()],
             "level": LEVELS[self.job.options.get("graph_optimization", "all")].name,
         }
-        package = "onnxruntime-gpu" if self.job.device == "cuda" else "onnxruntime"
-        return WrittenModel(script, [package])
+        package = _PACKAGE_FOR_CUDA if self.job.device == "cuda" else "onnxruntime"
+        # The version is the library's own, since either package may have installed it.
+        return WrittenModel(script, {package: onnxruntime.__version__})

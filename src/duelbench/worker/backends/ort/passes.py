@@ -6,7 +6,8 @@ from duelbench.catalog.precisions import INT8, INT8_STATIC, Precision
 from duelbench.portable.processor import safe_weight_bits
 from duelbench.worker.graphs.passes import Pass
 
-_LIBRARIES = ("onnxruntime", "onnx", "numpy")
+#: ONNX Runtime's build for CUDA is a package of another name.
+_LIBRARIES = ("onnxruntime", "onnxruntime-gpu", "onnx", "numpy")
 
 
 def fusing(model_type: str, kind: str) -> Pass:

@@ -21,6 +21,7 @@ from duelbench.worker.backends.pytorch.train import Train, autocast_for
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.graphs import precision
 from duelbench.worker.hand_over import WrittenModel
+from duelbench.worker.process import helpers
 
 
 class TorchBackend(TorchRuntime, CheckpointBackend):
@@ -119,7 +120,8 @@ class TorchBackend(TorchRuntime, CheckpointBackend):
         extra_package = declaration_of(self.job).precisions[self.job.precision].package
         if extra_package:
             packages.append(extra_package)
-        return WrittenModel(saving.write_model(program, self.checkpoint, folder), packages)
+        script = saving.write_model(program, self.checkpoint, folder)
+        return WrittenModel(script, helpers.versions_of(self.job, packages))
 
     def reconsider(self, timed: Inputs, checked: Inputs, error: Exception | None) -> bool:
         """Refuse a trace of a model whose work depends on the token ids."""
