@@ -31,7 +31,10 @@ def save(name, kind, auto, dtype=torch.float32, **options):
 
 save("modèle (a)", "bert", t.AutoModelForMaskedLM)
 save("sharded", "gpt2", t.AutoModelForCausalLM, max_shard_size="20KB")
-save("pickled", "distilbert", t.AutoModel, safe_serialization=False)
+save("pickled", "distilbert", t.AutoModel)
+weights = load_file(path := f"{folder}/pickled/model.safetensors")
+torch.save(weights, f"{folder}/pickled/pytorch_model.bin")
+os.remove(path)
 save("bfloat16", "gpt2", t.AutoModel, torch.bfloat16)
 save("t5", "t5", t.AutoModelForSeq2SeqLM)
 save("bart", "bart", t.AutoModelForSeq2SeqLM)

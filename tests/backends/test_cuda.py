@@ -11,6 +11,7 @@ from probe import job, run
 WITHOUT_DRIVER = """
 import sys
 sys.modules.update(dict.fromkeys(["hydra", "omegaconf", "mlflow", "sqlalchemy", "rich", "pandas"]))
+sys.modules.update(dict.fromkeys(["clevercsv", "openpyxl", "pyarrow", "rapidfuzz"]))
 sys.argv = sys.argv[1:]
 import runpy
 runpy.run_module("pytest", run_name="__main__") if sys.argv[0] == "pytest" else runpy.run_path(
@@ -51,3 +52,5 @@ def test_the_gpu_tests_are_collected_with_hydra_and_mlflow_but_without_the_dev_e
 def test_the_gpu_check_runs_without_them_too():
     output = without_hydra_and_mlflow("benchmarks/gpu_check.py", "--rehearse", "torch")
     assert output.count("from the second clock") == 5 and "torch-eager: oom" in output
+    assert "ok    torch-eager on data: 100.0% agreement, verified against pipeline" in output
+    assert "ok    torch-eager handed over: predict.py gave the setup's own answers" in output

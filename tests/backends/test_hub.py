@@ -13,11 +13,12 @@ from probe import SMALL, job, lazily, ok, run
 
 SAVE = """
 import json, sys
-import transformers as t
+import torch, transformers as t
 model = t.AutoModel.from_config(t.AutoConfig.for_model(**json.loads(sys.argv[2])))
 model.save_pretrained(f"{sys.argv[1]}/whole")
 model.save_pretrained(f"{sys.argv[1]}/shards", max_shard_size="20KB")
-model.save_pretrained(f"{sys.argv[1]}/pickled", safe_serialization=False)
+model.config.save_pretrained(f"{sys.argv[1]}/pickled")
+torch.save(model.state_dict(), f"{sys.argv[1]}/pickled/pytorch_model.bin")
 """
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9000\n"
 FOLDERS = {

@@ -173,7 +173,7 @@ def test_a_worker_holds_one_framework(answers):
     assert ok(answers["keras"]["eager", "generate", "qwen3"])["modules"] == ["tensorflow"]
     assert ok(answers["jax"]["jit", "generate", "qwen3"])["modules"] == ["jax"]
     facts = ok(answers["jax"]["jit", "random", "bert"])["facts"]
-    assert facts["version.transformers"].startswith("5.")
+    assert facts["version.transformers"].startswith("4.")
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import shutil
 import pytest
 import shared
 import warm
-from probe import SMALL, job, lazily, ok
+from probe import SMALL, TRANSFORMERS_4, job, lazily, ok
 
 from duelbench.measure.checks.outputs import output_error
 
@@ -193,21 +193,25 @@ def test_onnx_runtime_computes_each_length_as_pytorch_does(here, folder, name):
     for run in here.runs():
         assert run.data.tags["reference"] == "torch-eager"
         assert 0 < run.data.metrics["output_error"] < 1e-5
-    assert here.runs()[1].data.tags["exported_for"] == "1x64"
+    if name == "mamba":  # which loops over its tokens
+        assert here.runs()[1].data.tags["exported_for"] == "1x64"
 
 
 @pytest.mark.slow
 def test_bigbird_is_not_exported_with_the_attention_of_a_short_input(here, folder):
-    here(f"checkpoint={folder / 'bigbird'}", "framework=ort", "seq_len=64")
-    assert here.statuses() == ["unsupported"]
-    assert "cannot export big_bird" in here.runs()[0].data.tags["reason"]
+    here(f"checkpoint={folder / 'bigbird'}", "framework=ort", "seq_len=64", "measure.samples=2")
+    (run,) = here.runs()
+    assert run.data.tags["exported_for"] == "1x64" and run.data.metrics["output_error"] < 1e-5
 
 
 @pytest.mark.slow
 def test_a_trace_that_fixes_the_routing_is_unsupported_for_that_reason(here, folder):
-    """With one token, any two inputs give their experts the same shapes."""
+    """With one token, any two inputs give their experts the same shapes.
+
+    transformers 5 has no such loop over the experts, so TorchScript can trace it there.
+    """
     grid = "framework=torch,ort accelerator=none,torchscript seq_len=1 measure.samples=2"
-    here(f"checkpoint={folder / 'mixtral'}", *grid.split())
+    here(f"checkpoint={folder / 'mixtral'}", f"python={TRANSFORMERS_4}", *grid.split())
     assert here.statuses() == ["ok", "unsupported", "unsupported"]
     assert all("router picks experts" in run.data.tags["reason"] for run in here.runs()[1:])
 

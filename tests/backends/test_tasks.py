@@ -138,8 +138,10 @@ def test_an_ordinary_model_has_one_onnx_graph_for_every_shape(key):
 @pytest.mark.slow
 def test_each_worker_has_its_own_libraries():
     assert ok(answers(("ort", "bert", "forward", F32, "graph")))["modules"] == []
-    newer = ok(answers(("torch4", "bert", "forward", F32, "eager")))
-    assert newer["facts"]["version.transformers"].startswith("5.")
+    assert ok(answers(("openvino", "gpt2", "forward", F32, "graph")))["modules"] == []
+    for framework, major in {"ort": "5.", "ort4": "4."}.items():
+        facts = ok(answers((framework, "bert", "forward", F32, "graph")))["facts"]
+        assert facts["version.transformers"].startswith(major)
 
 
 def latencies_in(samples):

@@ -10,6 +10,7 @@ import pytest
 import warm
 import yaml
 from place import PRESETS, ROOT
+from probe import TRANSFORMERS_4
 
 from duelbench.store.mlflow.connection import MlflowClient
 
@@ -29,7 +30,7 @@ print(json.dumps([sum(weight.numel() for weight in model.parameters()) for model
 SAVE = """
 import sys
 import transformers as t
-config = t.BertConfig(99, 32, num_hidden_layers=1, num_attention_heads=2, intermediate_size=48)
+config = t.BertConfig(vocab_size=99, hidden_size=24, num_hidden_layers=1, intermediate_size=48)
 t.BertForSequenceClassification(config).save_pretrained(sys.argv[1])
 """
 
@@ -40,7 +41,7 @@ def test_the_presets_are_full_size():
         yaml.safe_load((ROOT / f"conf/model/{name}.yaml").read_text()) for name in STUDY_PARAMETERS
     ]
     configs = json.dumps([preset["config"] for preset in presets])
-    counted = warm.with_transformers("-c", COUNT, configs).splitlines()[-1]
+    counted = warm.with_transformers("-c", COUNT, configs, python=TRANSFORMERS_4).splitlines()[-1]
     assert json.loads(counted) == list(STUDY_PARAMETERS.values())
 
 

@@ -13,7 +13,8 @@ import tiny_heads
 from place import scripted, wait_until
 
 from duelbench.config.planning import plan_sweep
-from duelbench.core.keys import Settings, Setup
+from duelbench.core.cells import Cell
+from duelbench.core.keys import Settings, Setup, Workload
 from duelbench.deploy import checking
 from duelbench.deploy.target import filling, free_folder
 from duelbench.errors import BadInput
@@ -124,7 +125,9 @@ def test_no_temporary_file_holds_a_rows_text(tmp_path):
 def test_a_script_that_fails_its_check_is_quoted_only_where_no_row_can_be(tmp_path, program, told):
     (script := tmp_path / "predict.py").write_text(program)
     with pytest.raises(Failure, match=told) as failed:
-        checking.printed_by(script, ["Ms Secret has gout"], Setup(), Limits(60, 1, 1))
+        checking.printed_by(
+            script, ["Ms Secret has gout"], Cell(Workload(), Setup()), Limits(60, 1, 1)
+        )
     assert "Secret" not in failed.value.reason + failed.value.log
     assert os.listdir(tmp_path) == ["predict.py"]
 
@@ -133,5 +136,5 @@ def test_a_script_that_fails_its_check_is_quoted_only_where_no_row_can_be(tmp_pa
 def test_a_script_that_hangs_is_ended(tmp_path):
     (script := tmp_path / "predict.py").write_text("import time; time.sleep(600)")
     with pytest.raises(Failure, match=r"no answer in 0\.5 s"):
-        checking.printed_by(script, ["a row"], Setup(), Limits(0.5, 1, 1))
+        checking.printed_by(script, ["a row"], Cell(Workload(), Setup()), Limits(0.5, 1, 1))
     assert not [one for one in psutil.Process().children() if str(script) in one.cmdline()]

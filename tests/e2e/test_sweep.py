@@ -159,7 +159,7 @@ def test_a_missing_package_is_unavailable_and_names_the_cure(here, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
     here("model=tiny-bert", f"python={tmp_path}/bare", code=1)
     tags = here.runs()[0].data.tags
-    assert tags["status"] == "unavailable" and "pip install '.[torch]'" in tags["reason"]
+    assert tags["status"] == "unavailable" and "extra [torch]" in tags["reason"]
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import os
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -13,13 +14,18 @@ from pathlib import Path
 import pytest
 from packaging.requirements import Requirement
 from place import ROOT, scripted
+from probe import TRANSFORMERS_4
+
+from duelbench.version import __version__
 
 TINY = ("model=tiny-bert", "seq_len=8", "measure.samples=6", "measure.warmup=1", "threads=1")
+PACKAGES_FOR_4 = Path(sysconfig.get_path("purelib", vars={"base": Path(TRANSFORMERS_4).parents[1]}))
 #: A sweep that needs what the extra brings.
 SWEEPS = {
     "torch": (*TINY, "framework=torch"),
     "torchao": (*TINY, "dtype=int8"),
     "tf": (*TINY, "framework=tf"),
+    "tensorflow": (*TINY, "framework=tf"),
     "keras": (*TINY, "framework=keras"),
     "jax": (*TINY, "framework=jax"),
     "ort": (*TINY, "framework=ort"),
@@ -47,6 +53,11 @@ def wheel(tmp_path_factory):
 
 def needed_by(own, extra):
     """The installed packages that pip would bring, which must be of versions that it would take."""
+    places = [*([str(PACKAGES_FOR_4)] if extra == "tf" else []), *sys.path]
+
+    def installed(name):
+        return next(iter(importlib.metadata.distributions(name=name, path=places)))
+
     found, seen, waiting = {}, set(), [(own, ""), (own, extra)]
     while waiting:
         package, asked = waiting.pop()
@@ -55,7 +66,7 @@ def needed_by(own, extra):
         seen.add((package.name, asked))
         for wish in map(Requirement, package.requires or ()):
             if not wish.marker or wish.marker.evaluate({"extra": asked}):
-                other = own if wish.name == own.name else importlib.metadata.distribution(wish.name)
+                other = own if wish.name == own.name else installed(wish.name)
                 assert wish.specifier.contains(other.version, prereleases=True), wish
                 found |= {} if other is own else {other.name: other}
                 waiting += [(other, name) for name in ("", *wish.extras)]
@@ -93,19 +104,52 @@ def test_it_holds_every_file_of_the_package_and_every_preset(wheel):
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == wanted
 
 
+def run_in(here, program, *arguments):
+    return subprocess.run(
+        [program, *arguments],
+        cwd=here.folder,
+        env=os.environ | {"PYTHONPATH": str(ROOT / "tests/support/quick")},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def add_transformers_4(here, program):
+    """pip may download nothing. So it fails, until links to installed packages stand in."""
+    command = "add-transformers4", "--pip-args=--no-index"
+    assert "pip could not install" in run_in(here, program, *command).stdout
+    (site,) = here.folder.glob("environment-transformers4/lib/*/site-packages")
+    for package in PACKAGES_FOR_4.iterdir():
+        if not (site / package.name).exists():
+            (site / package.name).symlink_to(package)
+    done = run_in(here, program, *command)
+    assert done.returncode == 0, done.stdout
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("extra", SWEEPS)
 def test_each_extra_alone_runs_a_sweep(wheel, extra, here):
     program = environment_with(wheel, extra, here.folder / "environment")
-    done = subprocess.run(
-        [program, *SWEEPS[extra], f"lock_dir={here.folder}/locks"],
-        cwd=here.folder,
-        env=os.environ | {"PYTHONPATH": str(ROOT / "tests/support/quick")},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
+    if extra == "tensorflow":
+        shutil.copy("mlflow.db", "other.db")
+        elsewhere = "mlflow.tracking_uri=sqlite:///other.db", f"lock_dir={here.folder}/locks"
+        refused = run_in(here, program, *SWEEPS[extra], *elsewhere)
+        assert "run `duelbench add-transformers4`" in " ".join(refused.stdout.split())
+        shutil.rmtree(here.folder / "multirun")
+        add_transformers_4(here, program)
+    done = run_in(here, program, *SWEEPS[extra], f"lock_dir={here.folder}/locks")
+    assert done.returncode == 0, done.stdout
     (run,) = here.runs()
     assert run.data.tags["status"] == "ok"
     assert run.data.params["python"].startswith(str(here.folder))
     assert len(list(here.folder.glob("multirun/*/*/report.html"))) == 1
+
+
+@pytest.mark.slow
+def test_the_cure_for_a_missing_extra_needs_no_checkout(wheel, here):
+    program = environment_with(wheel, "joblib", here.folder / "environment")
+    run_in(here, program, *SWEEPS["ort"], f"lock_dir={here.folder}/locks")
+    (run,) = here.runs()
+    cure = f"run: {program.with_name('python')} -m pip install 'duelbench[ort]=={__version__}'"
+    assert run.data.tags["status"] == "unavailable" and run.data.tags["reason"].endswith(cure)

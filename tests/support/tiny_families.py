@@ -79,7 +79,8 @@ def _save(home):
     model = transformers.AutoModelForCausalLM.from_pretrained(home / "llama", dtype=torch.bfloat16)
     model.save_pretrained(home / "in-shards", max_shard_size="20KB")
     model = transformers.AutoModelForMaskedLM.from_pretrained(home / "roberta")
-    model.save_pretrained(home / "pickled", safe_serialization=False)
+    model.config.save_pretrained(home / "pickled")
+    torch.save(model.state_dict(), home / "pickled/pytorch_model.bin")
 
 
 if __name__ == "__main__":

@@ -32,7 +32,12 @@ _SIZES |= {"intermediate_size": 48, "initializer_range": 0.4}
 
 def home():
     """The folder of the checkpoints and their files, which no test may change."""
-    return shared.folder("media", lambda folder: warm.with_transformers(__file__, folder))
+    return shared.folder("media", _write)
+
+
+def _write(folder):
+    # As most checkpoints on the Hub were. TensorFlow's jobs could not read the tokenisers of 5.
+    warm.with_transformers(__file__, folder, python=probe.TRANSFORMERS_4)
 
 
 def expected():

@@ -51,8 +51,10 @@ class _Builder:
         self.home, self.hub = home, transformers
         (home / "vocab.txt").write_text("\n".join(_VOCABULARY))
 
-    def tokenizer(self, kind="BertTokenizerFast", limit=LIMIT, **options):
-        return getattr(self.hub, kind)(self.home / "vocab.txt", model_max_length=limit, **options)
+    def tokenizer(self, limit=LIMIT, **options):
+        return self.hub.BertTokenizerFast(
+            str(self.home / "vocab.txt"), model_max_length=limit, **options
+        )
 
     def decoder_tokenizer(self, **options):
         return self.tokenizer(model_input_names=["input_ids", "attention_mask"], **options)
@@ -103,7 +105,8 @@ def _classifiers(make):
 def _per_token(make):
     tagger = make.bert("ForTokenClassification", id2label=dict(enumerate([*TAGS, "S-C"])))
     make.save("tagger", tagger)
-    make.save("slow tagger", tagger, make.tokenizer("BertTokenizer"))
+    shutil.copy(make.home / "vocab.txt", make.save("slow tagger", tagger))
+    (make.home / "slow tagger/tokenizer.json").unlink()
     _change(
         make.home / "slow tagger/tokenizer_config.json",
         tokenizer_class="BertJapaneseTokenizer",
@@ -153,7 +156,8 @@ def _sentence_models(make):
         make.embedder("unread length") / settings, processing_kwargs={"text": {"max_length": 9}}
     )
     _change(make.embedder("unread layer") / settings, config_kwargs={"hidden_act": "relu"})
-    _change(make.embedder("too new", dense=[32]) / "2_Dense/config.json", later_setting=True)
+    library_settings = make.embedder("too new") / "config_sentence_transformers.json"
+    _change(library_settings, similarity_fn_name="later_setting")
     CrossEncoder(str(make.home / "one logit")).save(str(make.home / "reranker"))
     shutil.rmtree(make.home / "body")
     model = SentenceTransformer(str(make.home / "matryoshka"), model_kwargs={"dtype": "float32"})

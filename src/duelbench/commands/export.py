@@ -8,7 +8,7 @@ from duelbench.config.arguments import run_id_in, split_overrides, store_named
 from duelbench.deploy.exporting import export_run
 from duelbench.deploy.target import free_folder
 from duelbench.errors import BadInput
-from duelbench.report.render.terminal import printable
+from duelbench.report.render.printable import printable
 
 #: Keys of this machine, which a run does not store.
 _MACHINE_KEYS = ("cache_dir", "cache_limit", "lock_dir")

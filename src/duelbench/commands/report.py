@@ -10,7 +10,7 @@ from duelbench.core import parsers
 from duelbench.report.content.budget import Budget
 from duelbench.report.formats import Report, write_report
 from duelbench.report.output_path import checked_output, format_for
-from duelbench.report.render.terminal import printable
+from duelbench.report.render.printable import printable
 from duelbench.store.folder.ownership import write_reports
 from duelbench.store.sources import read_source
 

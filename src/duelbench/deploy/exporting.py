@@ -18,7 +18,7 @@ from duelbench.measure.measuring import open_pool
 from duelbench.measure.workers.environment import threads_of
 from duelbench.measure.workers.pool import ALL_SHORTCUTS
 from duelbench.measure.workers.process import Failure
-from duelbench.report.render.terminal import printable
+from duelbench.report.render.printable import printable
 from duelbench.store.address import resolve_uri
 from duelbench.sweep.progress import Narrator
 

@@ -15,6 +15,7 @@ from duelbench.report.content.sections import sections_of
 from duelbench.report.render import terminal
 from duelbench.report.render.csv_file import csv_of
 from duelbench.report.render.markdown import markdown_of
+from duelbench.report.render.printable import printable
 
 
 @dataclass(frozen=True)
@@ -83,4 +84,4 @@ def _print_notes_on_the_budget(report: Report) -> None:
         return
     for section in sections_of(report.results):
         for note in budget_table.listing_of(section, report.budget).notes:
-            print(terminal.printable(f"{section.title}: {note}"), file=sys.stderr)
+            print(printable(f"{section.title}: {note}"), file=sys.stderr)

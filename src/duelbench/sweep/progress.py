@@ -21,7 +21,8 @@ from duelbench.errors import StoreError
 from duelbench.measure.activities import Activity, Narration
 from duelbench.measure.measuring import Observer
 from duelbench.report.content import digits, quality
-from duelbench.report.render.terminal import console_for, printable
+from duelbench.report.render.printable import printable
+from duelbench.report.render.terminal import console_for
 from duelbench.sweep.forecast import Forecast
 
 #: The shortest time between two redraws for the workers' activities.

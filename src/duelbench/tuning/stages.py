@@ -20,6 +20,7 @@ from duelbench.measure.workers.pool import Pool
 from duelbench.measure.workers.process import Failure
 from duelbench.report.content import digits
 from duelbench.report.render import terminal
+from duelbench.report.render.printable import printable
 from duelbench.store.folder.cellfiles import SAMPLES, Saved, samples_in
 from duelbench.store.folder.sweep_folder import PLAN, Sweep
 from duelbench.sweep.hints import resume_command
@@ -109,7 +110,7 @@ class Stages:
     def say(self, line: str) -> None:
         """Print a line of progress, after the time since the tune began."""
         minutes, seconds = divmod(round(time.monotonic() - self._started), 60)
-        self._console.print(terminal.printable(f"[{minutes}:{seconds:02}] {line}"), soft_wrap=True)
+        self._console.print(printable(f"[{minutes}:{seconds:02}] {line}"), soft_wrap=True)
 
     def race(
         self, name: str, cells: Sequence[Cell], measure: Measure, failed: Mapping[str, Failure]

@@ -19,6 +19,7 @@ from duelbench.measure.measuring import open_pool
 from duelbench.measure.workers.pool import ALL_SHORTCUTS
 from duelbench.report.content.decision import links
 from duelbench.report.render import terminal
+from duelbench.report.render.printable import printable
 from duelbench.store.folder.sweep_folder import Sweep
 from duelbench.sweep.hints import ui_command
 from duelbench.sweep.progress import Narrator
@@ -153,4 +154,4 @@ def _print_places(
     lines["MLflow"] = ui_command(last_sweep, uri)
     console.print()
     for name, text in lines.items():
-        console.print(terminal.printable(f"{name + ':':8} {text}"), soft_wrap=True)
+        console.print(printable(f"{name + ':':8} {text}"), soft_wrap=True)

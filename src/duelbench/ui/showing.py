@@ -13,7 +13,7 @@ from duelbench.core.keys import Tracking
 from duelbench.core.results import Result
 from duelbench.core.secrecy import HIDDEN, without_password
 from duelbench.errors import BadInput, StoreError
-from duelbench.report.render.terminal import printable
+from duelbench.report.render.printable import printable
 from duelbench.store import address
 from duelbench.store.folder import finding
 from duelbench.store.folder.ownership import write_reports

@@ -99,3 +99,20 @@ def test_cudas_own_errors_name_their_cure(text, cure):
 def test_an_unknown_cuda_version_is_absent():
     assert "version.cuda" not in nvidia.facts(0, "a card", cuda=None)
     assert nvidia.facts(0, "a card", cuda="13.0")["version.cuda"] == "13.0"
+
+
+PREALLOCATE, SHARE = "XLA_PYTHON_CLIENT_PREALLOCATE", "XLA_CLIENT_MEM_FRACTION"
+
+
+@pytest.mark.parametrize(
+    ("given", "added"),
+    [
+        ({}, {PREALLOCATE: "false", SHARE: "1.0"}),
+        ({PREALLOCATE: "false"}, {SHARE: "1.0"}),
+        ({PREALLOCATE: "true"}, {}),  # it would take the whole card at once
+        ({SHARE: "0.5"}, {PREALLOCATE: "false"}),
+        ({"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.5"}, {PREALLOCATE: "false"}),
+    ],
+)
+def test_jax_may_grow_to_the_whole_card_unless_the_user_says_otherwise(given, added):
+    assert nvidia.variables_for_jax(given) == added

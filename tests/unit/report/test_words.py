@@ -132,3 +132,24 @@ def test_a_setup_keeps_its_colour_unless_a_rival_looks_like_it():
     assert int8["torch-eager"] == first["torch-eager"] and len(set(int8.values())) == 4
     assert int8 == colours_of(int8) and int8["torch-eager-int8"] != colour_of("torch-eager-int8")
     assert int8["ort-graph-int8"] == colour_of("ort-graph-int8")
+
+
+@pytest.mark.parametrize(
+    ("older", "said"),
+    [
+        (lambda result: False, None),
+        (lambda result: result.setup == "tf-graph", "5.27.1 for torch-eager; 4.57.6 for tf-graph."),
+        (
+            lambda result: result.setup == "tf-graph" or result.model == "transfo-xl-wt103",
+            "4.57.6 for torch-eager with transfo-xl-wt103 and tf-graph.",
+        ),
+    ],
+)
+def test_every_report_says_when_setups_had_different_versions_of_transformers(older, said):
+    results = [
+        replace(result, facts={"version.transformers": "4.57.6" if older(result) else "5.27.1"})
+        for result in results_for("framework=torch,tf model=gpt2,ctrl,transfo-xl-wt103")
+    ]
+    for text in everywhere(results):
+        assert ("different versions of transformers" in text) == bool(said)
+        assert not said or said in text

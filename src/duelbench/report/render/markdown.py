@@ -12,7 +12,7 @@ from duelbench.report.content.listing import Listing
 from duelbench.report.content.provenance import provenance_of
 from duelbench.report.content.remarks import remarks, tracebacks
 from duelbench.report.content.sections import Section, sections_of
-from duelbench.report.render.terminal import printable
+from duelbench.report.render.printable import printable
 
 _MARKUP_SIGN = re.compile(r"[\\`*_\[\]<>|&#~$]")
 

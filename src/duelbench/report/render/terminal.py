@@ -1,6 +1,5 @@
 """Results for a terminal of 80 columns, with or without colour."""
 
-import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import TextIO
@@ -28,10 +27,10 @@ from duelbench.report.content.decision import recommendation
 from duelbench.report.content.listing import Listing
 from duelbench.report.content.remarks import remarks, tracebacks
 from duelbench.report.content.sections import Section, sections_of, shape_of
+from duelbench.report.render.printable import printable
 from duelbench.stats.verdicts import FASTER, IS_BASELINE, UNSURE
 
 #: All control characters but the line break.
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 #: The style of a cell's comparison with the baseline, by its verdict.
 _STYLES = {FASTER: "bold", UNSURE: "dim", IS_BASELINE: "dim"}
 _SHAPE_HEADER = "batch\nx len"
@@ -46,11 +45,6 @@ def console_for(file: TextIO | None = None, *, stderr: bool = False) -> Console:
     return Console(
         file=file, stderr=stderr, markup=False, highlight=False, emoji=False, force_jupyter=False
     )
-
-
-def printable(text: str) -> str:
-    """Blank out the control characters by which stored text could drive a terminal."""
-    return _CONTROL_CHARACTER.sub(" ", text)
 
 
 def say(console: Console, text: str, style: str | None = None) -> None:

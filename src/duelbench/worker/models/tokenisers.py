@@ -8,6 +8,7 @@ from duelbench.protocol.failures import first_line_of
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Unavailable
 from duelbench.worker.models.model_files import ModelFiles
+from duelbench.worker.models.versions import IS_TRANSFORMERS_4
 
 #: A byte-level tokeniser, such as Whisper's, writes a space as this character.
 _BYTE_LEVEL_SPACE = "Ġ"
@@ -20,7 +21,9 @@ def load_tokenizer(job: Job, files: ModelFiles) -> Any:
         tokenizer = transformers.AutoTokenizer.from_pretrained(
             job.source, revision=files.revision, trust_remote_code=job.trust_remote_code
         )
-    except (OSError, TypeError, ValueError, ImportError) as error:
+    except (OSError, TypeError, ValueError, ImportError, AttributeError) as error:
+        if IS_TRANSFORMERS_4:
+            refusal += " of transformers 4, which cannot read all that 5 saves"
         raise Unavailable(f"{refusal} ({first_line_of(error)})") from error
     if len(tokenizer) <= len(tokenizer.all_special_ids):  # transformers 5 makes up an empty one
         raise Unavailable(refusal)

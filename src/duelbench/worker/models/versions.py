@@ -8,7 +8,7 @@ import transformers
 from duelbench.catalog import transformers4
 from duelbench.core.abilities import declaration_of
 from duelbench.protocol.job import Job
-from duelbench.worker.backend import Unsupported
+from duelbench.worker.backend import Unavailable, Unsupported
 
 IS_TRANSFORMERS_4 = transformers4.is_version_4(transformers.__version__)
 
@@ -18,7 +18,7 @@ def refuse_unknown_type(model_type: str, job: Job) -> None:
     if model_type in transformers.CONFIG_MAPPING:
         return
     if model_type in transformers4.DROPPED_MODEL_TYPES:
-        cure = f"only transformers 4 has one, so {cure_for_needing_4(job)}"
+        cure = f"only transformers 4 has one, so {_cure_for_needing_4(job)}"
     elif declaration_of(job).needs_transformers_4:
         cure = "no later one has TensorFlow models, so use framework=torch or ort"
     else:
@@ -29,7 +29,17 @@ def refuse_unknown_type(model_type: str, job: Job) -> None:
     raise Unsupported(f"transformers {transformers.__version__} has no {model_type} model; {cure}")
 
 
-def cure_for_needing_4(job: Job) -> str:
+def refuse_5_for_tensorflow() -> None:
+    """Raise ``Unavailable``, with the cure, unless this transformers has TensorFlow models."""
+    if not IS_TRANSFORMERS_4:
+        raise Unavailable(
+            f"transformers {transformers.__version__} has no TensorFlow models; "
+            f"run `{transformers4.ADDING_COMMAND}`, "
+            f"or name a Python that has '{transformers4.REQUIREMENT}'"
+        )
+
+
+def _cure_for_needing_4(job: Job) -> str:
     """Return the words that tell a user how to give this job transformers 4."""
     if job.python:
         return f"name a Python that has '{transformers4.REQUIREMENT}' in place of {job.python}"

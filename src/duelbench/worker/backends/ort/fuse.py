@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 from onnxruntime.transformers import optimizer
+from onnxruntime.transformers.fusion_utils import FusionUtils
 from onnxruntime.transformers.onnx_model import OnnxModel
 
 from duelbench.worker.graphs import files
@@ -38,6 +39,7 @@ def _spell_out_heads(graph: OnnxModel) -> None:
 
     The optimiser reads the number there. Given -1, it fuses nothing, or makes a broken kernel.
     """
+    FusionUtils(graph).remove_identity_nodes()  # through which layers share equal biases
     producers = graph.output_name_to_node()
     for reshape in graph.get_nodes_by_op_type("Reshape"):
         linear_layer = graph.match_parent_path(reshape, ["Add", "MatMul"], [0, None], producers)

@@ -99,7 +99,7 @@ def _export(backend: TorchBackend, folder: Path, is_traced: bool, shape: str) ->
             fits_one_shape = has_loop or has_changed_itself
         _probe_of(subject).write(folder)
         is_traced = is_traced or fits_one_shape or not subject.axes
-        with quirks.exportable_attention():
+        with quirks.exportable_forms():
             exporter = onnx_file.write(backend, subject, folder, is_traced)
     except Exception as error:
         if not is_unexplained(error, backend):

@@ -68,7 +68,7 @@ def to_onnx(job: Job, folder: str, dtype: str, is_traced: bool, example: str) ->
             module = torch.jit.trace(_InOrder(module), tuple(_tensors_of(batch).values()))
             is_traced = True
         subject = onnx_file.Subject(module, _tensors_of(batch), list(outputs), axes=None)
-        with compiling.with_quirk("exportable_attention"):
+        with compiling.with_quirk("exportable_forms"):
             exporter = onnx_file.write(backend, subject, Path(folder), is_traced)
     except Exception as error:
         if not is_unexplained(error, backend):

@@ -114,8 +114,8 @@ def traceable_masks() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def exportable_attention() -> Iterator[None]:
-    """Compute attention and its masks in a way that can be exported, and then fused.
+def exportable_forms() -> Iterator[None]:
+    """Have a model compute in a way that can be exported, and then fused.
 
     transformers 5 looks for packed sequences with ``diff``, which the exporter lacks. A row is
     always one sequence here, so the search is given the answer that it has in an eager call.
@@ -124,10 +124,14 @@ def exportable_attention() -> Iterator[None]:
         with traceable_masks():
             yield
         return
-    from duelbench.worker.backends.pytorch import fusable_attention
+    from duelbench.worker.backends.pytorch import exportable_steps, fusable_attention
 
     search = "transformers.masking_utils.find_packed_sequence_indices"
-    with mock.patch(search, return_value=None), fusable_attention.in_traces():
+    with (
+        mock.patch(search, return_value=None),
+        fusable_attention.in_traces(),
+        exportable_steps.replaced(),
+    ):
         yield
 
 

@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import ClassVar
 
 import tf_keras
-import transformers
 
 from duelbench.catalog.precisions import BFLOAT16, FLOAT16, Precision
 from duelbench.catalog.tasks import FORWARD, GENERATE, PREDICT, TRAIN, Task
 from duelbench.core.inputs import Inputs
 from duelbench.protocol.job import Job
-from duelbench.worker.backend import Program, Unavailable, Unsupported
+from duelbench.worker.backend import Program, Unsupported
 from duelbench.worker.backends.checkpoint_backend import CheckpointBackend, ProgramClass
 from duelbench.worker.backends.tensorflow import model
 from duelbench.worker.backends.tensorflow.generate import Generate
@@ -21,7 +20,6 @@ from duelbench.worker.backends.tensorflow.train import Train
 from duelbench.worker.backends.tf_runtime import TensorFlowRuntime, dtypes_in
 from duelbench.worker.batched import Batch
 from duelbench.worker.checkpoint import Checkpoint
-from duelbench.worker.models.versions import cure_for_needing_4
 
 _MIXES_DTYPES = "adds float32 positions to 16-bit activations, and raises"
 _OVERFLOWS = "masks with a constant that float16 cannot hold"
@@ -48,11 +46,6 @@ class TensorFlowBackend(TensorFlowRuntime, CheckpointBackend):
     _compute_dtype = ""
 
     def __init__(self, job: Job) -> None:
-        if not hasattr(transformers, "TFAutoModel"):
-            raise Unavailable(
-                f"transformers {transformers.__version__} has no TensorFlow models; "
-                + cure_for_needing_4(job)
-            )
         super().__init__(job)
         tf_keras.utils.set_random_seed(job.seed % 2**32)  # NumPy takes no larger seed there
         tf_keras.mixed_precision.set_global_policy(self.policy)
