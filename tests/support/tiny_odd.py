@@ -156,8 +156,7 @@ def _sentence_models(make):
         make.embedder("unread length") / settings, processing_kwargs={"text": {"max_length": 9}}
     )
     _change(make.embedder("unread layer") / settings, config_kwargs={"hidden_act": "relu"})
-    library_settings = make.embedder("too new") / "config_sentence_transformers.json"
-    _change(library_settings, similarity_fn_name="later_setting")
+    _change(make.embedder("too new") / settings, later_setting=True)
     CrossEncoder(str(make.home / "one logit")).save(str(make.home / "reranker"))
     shutil.rmtree(make.home / "body")
     model = SentenceTransformer(str(make.home / "matryoshka"), model_kwargs={"dtype": "float32"})

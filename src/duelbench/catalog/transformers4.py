@@ -1,7 +1,7 @@
 """What only transformers 4 has. Its last release is frozen, so this can change only with 5."""
 
 #: What pip installs for it.
-REQUIREMENT = "transformers>=4.57,<5"
+REQUIREMENT = "transformers>=4.57.6,<5"
 #: The subcommand that gives it an environment beside duelbench's own.
 ADDING_COMMAND = "duelbench add-transformers4"
 #: That environment is named as duelbench's own, with this after it.
