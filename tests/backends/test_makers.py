@@ -42,6 +42,7 @@ def raced(tmp_path):
         ("pads with its end mark", "texts", "", TEXT),
         ("other pad id", "pairs", "padding=max_length", TEXT),
         ("regression", "pairs", "", TEXT),
+        ("unused token types", "pairs", "framework=torch,tf", TEXT),
         ("one logit", "texts", "prompt=ba:", TEXT),
         ("old reranker", "pairs", "", CROSS),
         ("reranker", "pairs", "padding=sorted", CROSS),

@@ -99,6 +99,7 @@ def test_the_script_answers_as_the_setup_does(name, tmp_path, monkeypatch):
     assert ("quantize_(model" in source) == (is_pytorch and "dtype=int8" in keys)
     if "framework=ort" in keys:  # whose fusions and int8 are in the file, and not in the script
         assert b"QAttention" in (folder / "model/model.onnx").read_bytes()
+    assert ('backend="pil"' in source) == (name == "resnet")
     assert handover.checked_rows == len(seen["printed"]) == len(seen["lines"]) > 5
     assert handover.verified_against.startswith(("pipeline", "SentenceTransformer"))
     assert [one.pop("line") for one in seen["printed"]] == [*range(1, handover.checked_rows + 1)]
@@ -110,6 +111,15 @@ def test_the_script_answers_as_the_setup_does(name, tmp_path, monkeypatch):
         for span in spans:  # each word is one token
             assert text[span["start"] : span["end"]] == span["text"]
             assert len(span["text"].split()) == span["tokens"][1] - span["tokens"][0] + 1
+
+
+@pytest.mark.slow
+def test_a_script_from_beside_torchvision_never_resizes_images_without_it(tmp_path):
+    """Here torchvision is only listed as installed, so the script is as on a machine without it."""
+    (listed := tmp_path / "torchvision-1.0.dist-info").mkdir()
+    (listed / "METADATA").write_text("Name: torchvision\nVersion: 1.0\n")
+    with pytest.raises(Failure, match="No module named 'torchvision'"):
+        handed_over("resnet", [f"env.PYTHONPATH={tmp_path}"], tmp_path / "out")
 
 
 @pytest.fixture(scope="module")

@@ -98,6 +98,9 @@ def _classifiers(make):
         make.bert("ForSequenceClassification", num_labels=1, problem_type="regression"),
     )
     make.save("one logit", make.bert("ForSequenceClassification", num_labels=1))
+    distilled = {"dim": 32, "n_layers": 1, "n_heads": 2, "hidden_dim": 48, "initializer_range": 0.3}
+    model = make.model("DistilBertForSequenceClassification", **sizes, **distilled)
+    make.save("unused token types", model)
     raw = {"sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity"}
     make.save("old reranker", make.bert("ForSequenceClassification", num_labels=1, **raw))
 

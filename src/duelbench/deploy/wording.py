@@ -87,6 +87,11 @@ def _on_the_script(script: Script) -> Iterator[str]:
             "The model hears padding, so predict.py batches only clips of one length. On clips "
             "of many lengths it runs at the speed of batch 1."
         )
+    if script.handed["script"]["resizer"] == "torchvision":
+        yield (
+            "transformers resized the images with torchvision, so predict.py needs that and "
+            "PyTorch. To do without it, measure in an environment that has no torchvision."
+        )
     if script.needs_vnni:
         yield "Its weights have 8 bits, so on an x86 processor without VNNI it refuses to start."
 

@@ -11,12 +11,16 @@ from duelbench.protocol.replies import Handed
 from duelbench.worker.backend import Program
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.models.model_config import TIMM
+from duelbench.worker.models.versions import IS_TRANSFORMERS_4
 from duelbench.worker.process import helpers
 
 #: The packages that a script reads each medium's files with.
 _READERS = {TEXT: (), IMAGES: ("pillow",), AUDIO: ("scipy", "soundfile")}
-#: timm's processor is made of torchvision's transforms, whichever engine runs the model.
-_PACKAGES_FOR_TIMM = ("timm", "torch", "torchvision")
+#: What each way of resizing images needs besides, whichever engine runs the model.
+_PACKAGES_BY_RESIZER = {
+    "timm": ("timm", "torch", "torchvision"),
+    "torchvision": ("torch", "torchvision"),
+}
 
 
 class WrittenModel(NamedTuple):
@@ -52,11 +56,24 @@ def hand_over(backend: Any, program: Program, folder: Path) -> Handed:
     (folder / "labels.json").write_text(json.dumps(media_inputs.labels_of(checkpoint)))
     script = model.script | preprocessing
     script |= {"activation": checkpoint.head.activation, "has_lengths": checkpoint.has_lengths}
+    script["resizer"] = _resizer_of(checkpoint)
     packages = ["numpy", "transformers", *_READERS[checkpoint.medium]]
-    if checkpoint.model_type == TIMM:
-        packages += _PACKAGES_FOR_TIMM
+    packages += _PACKAGES_BY_RESIZER.get(script["resizer"], ())
     requirements = helpers.versions_of(checkpoint.job, packages) | model.requirements
     return {"script": script, "requirements": requirements}
+
+
+def _resizer_of(checkpoint: Checkpoint) -> str | None:
+    """Return the library that resizes images here, where a script must be held to the same one.
+
+    transformers 5 takes torchvision if that is installed, and otherwise Pillow. Their pixels differ
+    by enough to move a score in its third decimal.
+    """
+    if checkpoint.model_type == TIMM:
+        return "timm"
+    if checkpoint.medium != IMAGES or IS_TRANSFORMERS_4:
+        return None
+    return "torchvision" if helpers.versions_of(checkpoint.job, ["torchvision"]) else "pil"
 
 
 def _copy_config(checkpoint: Checkpoint, folder: Path) -> None:

@@ -1,5 +1,6 @@
 """``task=forward`` and ``task=predict`` in TensorFlow: one pass for each batch."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -30,6 +31,9 @@ _ACTIVATIONS = {
 }
 #: TensorFlow bounds the squared norm. This is the square of PyTorch's bound on the norm.
 _LEAST_SQUARED_NORM = 1e-24
+#: A tokeniser may give these to a model that has no use for them, as DistilBERT's does under
+#: transformers 5. PyTorch's model then ignores them, and TensorFlow's would raise.
+_TOKEN_TYPES = "token_type_ids"
 
 
 def _pooled(mode: str, hidden: Any, mask: Any, first_kept: int) -> Any:
@@ -77,6 +81,7 @@ class Predict(CompiledProgram, Predicting):
         self.use(compiler)
         self._steps = [_layer_of(step, self.job) for step in self.head.steps]
         self._takes_bare_ids = not checkpoint.needs_batches(inputs)
+        self._takes_token_types = _TOKEN_TYPES in inspect.signature(model.call).parameters
 
         is_xla = self.job.mode in XLA_MODES
         lengths_vary = inputs.is_data and checkpoint.has_lengths
@@ -98,6 +103,8 @@ class Predict(CompiledProgram, Predicting):
         super().__init__(checkpoint, inputs)
 
     def _predict(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        if not self._takes_token_types:
+            arguments = {name: ids for name, ids in arguments.items() if name != _TOKEN_TYPES}
         returned = self.model(**arguments, training=False)
         if not self.head.poolings:
             return {name: returned[name] for name in self.head.outputs if name in returned}
