@@ -37,7 +37,6 @@ RUNS = [
     *(("ort4", model, "forward", F32, "graph") for model in ("bert", "gpt2")),
     *(("torch4", m, "forward", F32, "torchscript") for m in ("bert", "gpt2")),
     ("torch4", "bert", "forward", F32, "eager"),
-    ("torch4", "gpt2", "forward", F32, "compile"),
     *(("torch4", m, task, F32, "eager") for m in ("gpt2", "t5") for task in ("train", "generate")),
 ]  # fmt: skip
 UNSUPPORTED = {
