@@ -193,8 +193,7 @@ def test_onnx_runtime_computes_each_length_as_pytorch_does(here, folder, name):
     for run in here.runs():
         assert run.data.tags["reference"] == "torch-eager"
         assert 0 < run.data.metrics["output_error"] < 1e-5
-    if name == "mamba":  # which loops over its tokens
-        assert here.runs()[1].data.tags["exported_for"] == "1x64"
+    assert here.runs()[1].data.tags["exported_for"] == "1x64"
 
 
 @pytest.mark.slow
