@@ -29,6 +29,7 @@ from duelbench.core.keys import Measure, Settings, Setup, Workload  # noqa: E402
 from duelbench.core.results import Result  # noqa: E402
 from duelbench.data.source import SAMPLE, digest_of, path_of  # noqa: E402
 from duelbench.deploy.handing import hand_over, refusal_of  # noqa: E402
+from duelbench.measure.host import transformers4  # noqa: E402
 from duelbench.measure.measuring import Observer, measure, open_pool  # noqa: E402
 from duelbench.measure.workers.interpreters import python_of  # noqa: E402
 from duelbench.measure.workers.pool import Pool  # noqa: E402
@@ -91,7 +92,7 @@ def is_installed(setup: Setup) -> bool:
     if other_python_of(setup):
         return True
     if setup.framework == "tf":
-        return bool(version_of("tf_keras")) and version_of("transformers").startswith("4.")
+        return bool(version_of("tf_keras")) and transformers4.is_in_own_environment()
     if setup.framework in ("keras", "jax"):
         beneath = "jax" if setup.framework == "jax" else "tensorflow"
         return all(map(version_of, ["keras_hub", beneath]))

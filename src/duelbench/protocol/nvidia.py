@@ -245,16 +245,12 @@ def variables_for_jax(variables: Mapping[str, str]) -> dict[str, str]:
     Left alone, it takes three quarters at once, from a card that setups share. Told not to, it
     still stops there. Whatever the user has set stays as it is.
     """
-    if "XLA_PYTHON_CLIENT_PREALLOCATE" in variables:
-        added = {}
-        preallocates = variables["XLA_PYTHON_CLIENT_PREALLOCATE"] not in ("false", "False", "0")
-    else:
-        added = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-        preallocates = False
+    switch = "XLA_PYTHON_CLIENT_PREALLOCATE"
+    added = {} if switch in variables else {switch: "false"}
+    preallocates = variables.get(switch, "false") not in ("false", "False", "0")
     # JAX refuses to start if the share is set under both its names.
-    has_share = any(
-        map(variables.get, ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"))
-    )
+    names_of_the_share = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
+    has_share = any(variables.get(name) for name in names_of_the_share)
     if not (preallocates or has_share):
         added["XLA_CLIENT_MEM_FRACTION"] = "1.0"
     return added

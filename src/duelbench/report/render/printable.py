@@ -2,6 +2,7 @@
 
 import re
 
+#: All control characters but the line break.
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 

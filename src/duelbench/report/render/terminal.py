@@ -30,7 +30,6 @@ from duelbench.report.content.sections import Section, sections_of, shape_of
 from duelbench.report.render.printable import printable
 from duelbench.stats.verdicts import FASTER, IS_BASELINE, UNSURE
 
-#: All control characters but the line break.
 #: The style of a cell's comparison with the baseline, by its verdict.
 _STYLES = {FASTER: "bold", UNSURE: "dim", IS_BASELINE: "dim"}
 _SHAPE_HEADER = "batch\nx len"
