@@ -34,14 +34,17 @@ class Option:
     devices: tuple[str, ...] = DEVICES
     tolerance: float = 0  # of the output check, where the option costs precision
     modes: tuple[str, ...] = ()  # the only modes that it applies to; empty for all
+    dtypes: tuple[str, ...] = ()  # the only dtypes that it applies to; empty for all
     tried: tuple[str, ...] = ()  # by ``tune``: the values of which any may be the fastest
 
-    def needs(self, device: str, mode: str) -> str | None:
+    def needs(self, device: str, mode: str, dtype: str) -> str | None:
         """Return the override that a setup lacks for this option to apply, if it lacks one."""
         if device not in self.devices:
             return f"device={' or '.join(self.devices)}"
         if self.modes and mode not in self.modes:
             return f"accelerator={' or '.join(self.modes)}"
+        if self.dtypes and dtype not in self.dtypes:
+            return f"dtype={' or '.join(self.dtypes)}"
         return None
 
 

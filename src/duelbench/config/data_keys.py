@@ -64,7 +64,7 @@ def check_calibration(cells: Iterable[Cell]) -> None:
     calibrated = {
         (cell.workload.id, cell.setup.dtype): cell
         for cell in cells
-        if cell.setup.precision.needs_calibration and not cell.workload.module
+        if cell.setup.needs_calibration and not cell.workload.module
     }
     for cell in calibrated.values():
         _check_rows_to_calibrate(cell.workload, cell.setup.dtype)

@@ -87,11 +87,11 @@ def with_declared_options(cells: Sequence[Cell]) -> Fitted:
 
 
 def _applies(name: str, value: str, setup: Setup) -> bool:
-    """Return whether the setup takes that option. Its default suits every device and mode."""
+    """Return whether the setup takes that option. Its default suits every setup."""
     option = declaration_of(setup).options.get(name)
     if option is None:
         return False
-    return value == option.default or not option.needs(setup.device, setup.mode)
+    return value == option.default or not option.needs(setup.device, setup.mode, setup.dtype)
 
 
 def _with_options_that_matter(cell: Cell) -> Cell:
@@ -114,11 +114,13 @@ def _lacking_option(name: str, value: str, setup: Setup) -> _LackingOption:
     option = declaration_of(setup).options.get(name)
     if option is None:
         return _LackingOption(name, value, setup.framework, needs=None)
-    if setup.device in option.devices:
-        where = f"{setup.framework}-{setup.mode}"
-    else:
+    if setup.device not in option.devices:
         where = f"{setup.framework} on {setup.device}"
-    return _LackingOption(name, value, where, option.needs(setup.device, setup.mode))
+    elif option.dtypes and setup.dtype not in option.dtypes:
+        where = f"{setup.framework} with {setup.dtype}"
+    else:
+        where = f"{setup.framework}-{setup.mode}"
+    return _LackingOption(name, value, where, option.needs(setup.device, setup.mode, setup.dtype))
 
 
 def _no_such_option(option: _LackingOption, cells: Sequence[Cell]) -> BadInput:

@@ -70,7 +70,7 @@ def refusal_of(setup: Setup) -> str | None:
         option = declared.options.get(name)
         if not option or setup.device not in option.devices:
             return f"{backend} has no options.{name} on {setup.device}."
-        if needed := option.needs(setup.device, setup.mode):
+        if needed := option.needs(setup.device, setup.mode, setup.dtype):
             return f"options.{name} needs {needed}."
         if value not in option.values:
             advice = nearest(value, option.values)

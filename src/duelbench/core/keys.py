@@ -10,6 +10,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from duelbench.catalog.precisions import FLOAT32, PRECISIONS, Precision
+from duelbench.catalog.recipes import PLAIN, RECIPES, Recipe
 from duelbench.catalog.tasks import DEFAULT_TASK, TASKS, Task
 from duelbench.core.declare import key, keys_of, newer_in, released, values_of
 from duelbench.core.names import hashed, label_of, shape_name, short_name
@@ -350,6 +351,19 @@ class Setup:
     def precision(self) -> Precision:
         """The declaration of its dtype."""
         return PRECISIONS[self.dtype]
+
+    @property
+    def recipe(self) -> Recipe:
+        """The declaration of its ``options.recipe``.
+
+        An outside backend may give that option values of its own, which ask nothing of duelbench.
+        """
+        return RECIPES.get(self.options.get("recipe", ""), PLAIN)
+
+    @property
+    def needs_calibration(self) -> bool:
+        """Whether its dtype or its recipe is fitted to some of the user's rows."""
+        return self.precision.needs_calibration or self.recipe.needs_calibration
 
     @property
     def is_lossy(self) -> bool:

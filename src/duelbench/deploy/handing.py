@@ -136,7 +136,7 @@ class _Handing:
         """
         worker = self._worker
         calibration = None
-        if self._cell.setup.precision.needs_calibration:
+        if self._cell.setup.needs_calibration:
             # Only the calibration's rows are needed, so the others are as few as can be.
             workload = replace(self._cell.workload, judge_rows=1, time_rows=1)
             cell = replace(self._cell, workload=workload)

@@ -160,7 +160,7 @@ def _maker_of_inputs(cells: Sequence[Cell]) -> Cell:
 
 
 def _needs_calibration(cells: Sequence[Cell]) -> bool:
-    return any(cell.setup.precision.needs_calibration for cell in cells)
+    return any(cell.setup.needs_calibration for cell in cells)
 
 
 def _from_data(stem: Path, cell: Cell, race: Race, pool: Pool) -> Feed:

@@ -85,7 +85,7 @@ def _with_options(setup: Setup, typed: Collection[str], wishes: Wishes) -> Itera
         [{} if value == option.default else {name: value} for value in option.tried]
         for name, option in declaration_of(setup).options.items()
         if option.tried
-        and not option.needs(setup.device, setup.mode)
+        and not option.needs(setup.device, setup.mode, setup.dtype)
         and f"options.{name}" not in typed
     ]
     for parts in itertools.product(*choices):

@@ -205,13 +205,13 @@ class Worker:
     ) -> Prepared:
         """Get to PREPARED for the inputs in these files, from any state.
 
-        ``calibration`` is used only if the setup's precision needs it.
+        ``calibration`` is used only if the setup needs it.
         """
         if self._prepared and self._prepared.timed_file == timed:
             return self._prepared.reply
         if self.state is State.PREPARED:
             self.finish()
-        needs_calibration = self._cell.setup.precision.needs_calibration
+        needs_calibration = self._cell.setup.needs_calibration
         self._load(calibration if needs_calibration else None)
         assert self.process is not None
         self.process.log = Log()
