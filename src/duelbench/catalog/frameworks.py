@@ -15,9 +15,11 @@ from duelbench.catalog.precisions import (
     FLOAT32,
     FLOATS,
     INT8,
+    INT8_BLOCKS,
     INT8_STATIC,
     Precision,
 )
+from duelbench.catalog.recipes import PLAIN, RECIPES
 from duelbench.catalog.tasks import FORWARD, GENERATE, PREDICT, TRAIN, Task
 
 #: A backend whose class is named so is built in: it has a declaration here, and needs no trust.
@@ -189,10 +191,12 @@ _ONNX_RUNTIME = Declaration(
         **_FLOATS_OF_AN_ENGINE,
         INT8: PrecisionSupport(_CPU_ONLY),
         INT8_STATIC: PrecisionSupport(_CPU_ONLY),
+        INT8_BLOCKS: PrecisionSupport(_CPU_ONLY),
     },
     options={
         "fusions": Option(_FLAG, "false", tried=("true", "false")),
         "graph_optimization": Option(("disable", "basic", "extended", "all"), "all"),
+        "recipe": Option(tuple(RECIPES), PLAIN.name, dtypes=(INT8.name, INT8_STATIC.name)),
         "tf32": _TF32,
     },
     modules=ModuleSupport("PyTorch", "ort.module.OrtModuleBackend"),
@@ -204,8 +208,15 @@ _ONNX_RUNTIME = Declaration(
 _OPENVINO = Declaration(
     modes=("graph",),
     tasks=_TASKS_OF_AN_ENGINE,
-    precisions={**_FLOATS_OF_AN_ENGINE, INT8_STATIC: PrecisionSupport(_CPU_ONLY, package="nncf")},
-    options={"performance_hint": Option(_PERFORMANCE_HINTS, "latency", tried=_PERFORMANCE_HINTS)},
+    precisions={
+        **_FLOATS_OF_AN_ENGINE,
+        INT8_STATIC: PrecisionSupport(_CPU_ONLY, package="nncf"),
+        INT8_BLOCKS: PrecisionSupport(_CPU_ONLY, package="nncf"),
+    },
+    options={
+        "performance_hint": Option(_PERFORMANCE_HINTS, "latency", tried=_PERFORMANCE_HINTS),
+        "recipe": Option(tuple(RECIPES), PLAIN.name, dtypes=(INT8_STATIC.name,)),
+    },
     devices=_CPU_ONLY,
     modules=ModuleSupport("PyTorch", "openvino.module.OpenVinoModuleBackend"),
     is_exported=True,

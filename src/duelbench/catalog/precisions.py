@@ -106,8 +106,20 @@ INT8_STATIC = Precision(
     quantization=Quantization(integer_dtype="int8", share_tag="int8_share", needs_calibration=True),
     expected_speedup=2.2,
 )
+#: Weights in blocks, each with its own scale. It changes few answers, and gains little speed.
+INT8_BLOCKS = Precision(
+    name="int8_blocks",
+    label="int8_blocks",
+    float_dtype="float32",
+    quantization=Quantization(
+        integer_dtype="int8",
+        share_tag="int8_share",
+        cure_for_low_share="convolutions need dtype=int8_static",
+    ),
+    expected_speedup=1.05,
+)
 
 #: By their names, in the order in which the help and the manual list them.
-PRECISIONS = {one.name: one for one in (FLOAT32, BFLOAT16, FLOAT16, INT8, INT8_STATIC)}
+PRECISIONS = {one.name: one for one in (FLOAT32, BFLOAT16, FLOAT16, INT8, INT8_STATIC, INT8_BLOCKS)}
 #: Those that round but do not quantise. A backend outside the package has them by default.
 FLOATS = tuple(one for one in PRECISIONS.values() if not one.is_lossy)
