@@ -88,6 +88,11 @@ def _input_files(opened, fields, masked, batch, seq_len, new_tokens=None):
         yield path
 
 
+def _needs_calibration(fields):
+    recipe = fields.get("options", {}).get("recipe", "plain")
+    return fields.get("dtype") == "int8_static" or recipe != "plain"
+
+
 def _encode(session, fields, given, *batching):
     """``batching`` is the batch, the length, the padding and any new tokens."""
     from duelbench.core.inputs import InputFiles
@@ -97,7 +102,7 @@ def _encode(session, fields, given, *batching):
     if given["medium"] != "text" and "folder" in given:
         rows = [[os.path.join(given["folder"], name)] for (name,) in rows]
     every = list(range(len(rows)))
-    calibrated = every if fields.get("dtype") == "int8_static" else []
+    calibrated = every if _needs_calibration(fields) else []
     places = {"timed": list(range(4)), "judged": every, "calibrated": calibrated, "sample": []}
     given = places | {"most_recut": 0} | given | {"rows": rows}
     return files, session.encode(fields, batching, given, stem)
@@ -143,7 +148,7 @@ def _answer(
         if slow_draws:
             _slow_down_draws()
         given, calibration = {"medium": opened["medium"], "rows": rows, **(data or {})}, None
-        if fields.get("dtype") == "int8_static":
+        if _needs_calibration(fields):
             calibration = _encode(session, fields, given, *shapes[0])[0].calibration
         loaded = opened | session.load(calibration)
         before = _weights(session) if fields.get("task") == "train" else None

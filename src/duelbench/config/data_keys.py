@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from duelbench.catalog.media import AUDIO, IMAGES, TEXT
+from duelbench.catalog.recipes import PLAIN
 from duelbench.catalog.tasks import Task, TaskHead
 from duelbench.core.cells import Cell
 from duelbench.core.declare import as_text
-from duelbench.core.keys import KEYS, Workload
+from duelbench.core.keys import KEYS, Setup, Workload
 from duelbench.core.wording import dtypes_where, singular_or_plural, tasks_where
 from duelbench.data.drawing import rows_of
 from duelbench.data.rows import FEWEST_TO_CALIBRATE, Rows
@@ -57,39 +58,55 @@ def check_keys(workload: Workload) -> None:
 
 
 def check_calibration(cells: Iterable[Cell]) -> None:
-    """Refuse a dtype that is calibrated, where the data has too few rows to do that and judge it.
+    """Refuse a setup that is calibrated, where the data has too few rows to do that and judge it.
 
     A module needs no rows: it is calibrated on its own examples, with other seeds.
     """
     calibrated = {
-        (cell.workload.id, cell.setup.dtype): cell
+        (cell.workload.id, _calibrated_key(cell.setup)): cell
         for cell in cells
         if cell.setup.needs_calibration and not cell.workload.module
     }
     for cell in calibrated.values():
-        _check_rows_to_calibrate(cell.workload, cell.setup.dtype)
+        _check_rows_to_calibrate(cell.workload, cell.setup)
 
 
-def _check_rows_to_calibrate(workload: Workload, dtype: str) -> None:
+def _calibrated_key(setup: Setup) -> str:
+    """Return the override that makes the setup need rows."""
+    if setup.precision.needs_calibration:
+        return f"dtype={setup.dtype}"
+    return f"options.recipe={setup.recipe.name}"
+
+
+def _instead_of_calibration(setup: Setup) -> str:
+    """Return the override that gives int8 without rows."""
+    if not setup.precision.needs_calibration:
+        return f"options.recipe={PLAIN.name}"
+    dtypes = dtypes_where(lambda precision: precision.is_lossy and not precision.needs_calibration)
+    return (
+        f"{dtypes} with options.recipe={PLAIN.name}" if setup.recipe.needs_calibration else dtypes
+    )
+
+
+def _check_rows_to_calibrate(workload: Workload, setup: Setup) -> None:
+    calibrated = _calibrated_key(setup)
     if not workload.data:
-        without_rows = dtypes_where(
-            lambda precision: precision.is_lossy and not precision.needs_calibration
-        )
         raise BadInput(
-            f"dtype={dtype} is calibrated on your rows, and so needs data. "
-            f"Add {_TASKS_THAT_PREDICT} data=FILE, or use {without_rows}, which needs none."
+            f"{calibrated} is calibrated on your rows, and so needs data. Add "
+            f"{_TASKS_THAT_PREDICT} data=FILE, or use {_instead_of_calibration(setup)}, "
+            "which needs none."
         )
     rows = rows_of(workload)
     if len(rows.chosen) < FEWEST_TO_CALIBRATE:
         raise BadInput(
             f"data={workload.data} has {_counted(len(rows.chosen), rows.medium)}, and "
-            f"dtype={dtype} needs {FEWEST_TO_CALIBRATE} or more: some to calibrate "
+            f"{calibrated} needs {FEWEST_TO_CALIBRATE} or more: some to calibrate "
             "on, and the rest to judge it by."
         )
     if not rows.judged(rows.for_calibration(workload.seed)):
         raise BadInput(
             f"data={workload.data} repeats so few rows that none would be left to judge "
-            f"dtype={dtype} by, after its calibration. Add different ones."
+            f"{calibrated} by, after its calibration. Add different ones."
         )
 
 

@@ -34,6 +34,12 @@ def test_an_option_goes_to_the_accelerators_that_have_it():
     ("command", "words"),
     [
         ("framework=ort dtype=int8_static", "needs data"),
+        ("framework=ort dtype=int8 options.recipe=smooth", "=smooth is calibrated.*recipe=plain"),
+        (
+            "framework=ort dtype=int8_static options.recipe=mixed",
+            "blocks with options.recipe=plain",
+        ),
+        ("framework=ort dtype=int8_blocks options.recipe=mixed", "needs dtype=int8 or int8_static"),
         ("framework=tf dtype=float32,int8", "has no int8 on cpu"),
         ("framework=openvino dtype=int8", "It has: float32, bfloat16, float16, int8_static"),
         ("framework=ort dtype=int8 device=cuda", "has no int8 on cuda"),

@@ -2,17 +2,12 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from duelbench.catalog.precisions import PRECISIONS
 from duelbench.core.decision import REJECTED
 from duelbench.core.results import UNVERIFIED, Result, percent_of
 from duelbench.report.content import digits, likeness, stored_text, wording
 from duelbench.report.content.decision.tune_races import is_rejected
 from duelbench.report.content.listing import Listing, with_asides
 from duelbench.report.content.sections import Section, shape_of
-
-_CALIBRATED_DTYPES = " or ".join(
-    name for name, precision in PRECISIONS.items() if precision.needs_calibration
-)
 
 
 def listing_of(section: Section) -> Listing | None:
@@ -112,7 +107,7 @@ def _notes_on_columns(results: Sequence[Result]) -> Iterator[str]:
         if result.calibration_rows and result.agreement_rows:
             yield (
                 f"That leaves out the {result.calibration_rows:,.0f} {_items_of(result)} that "
-                f"{_CALIBRATED_DTYPES} was calibrated on, for every setup."
+                "int8 was calibrated on, for every setup."
             )
     for result in results:
         if result.verified_against not in ("", UNVERIFIED):

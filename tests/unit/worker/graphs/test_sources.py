@@ -8,6 +8,7 @@ import pytest
 
 from duelbench.catalog.frameworks import BUILT_IN
 from duelbench.catalog.precisions import INT8
+from duelbench.catalog.recipes import PLAIN, RECIPES
 from duelbench.protocol.failures import Unavailable
 from duelbench.protocol.job import Job
 from duelbench.worker.graphs import keys, sources
@@ -30,7 +31,7 @@ def copy(tmp_path_factory):
 
 
 def digests():
-    (quantizing,) = (declare() for declare in ort.QUANTIZING[INT8])
+    (quantizing,) = ort.quantizing(INT8, PLAIN)
     code = {
         "export": keys.code_of_export(JOB),
         "fuse": keys.code_of_pass(ort.fusing("bert", "encoder")),
@@ -104,7 +105,18 @@ def test_a_module_that_has_moved_is_an_error_and_no_empty_key():
         sources.DUELBENCH.files_run_by(["duelbench.worker.gone"])
 
 
-@pytest.mark.parametrize(("engine", "passes"), [("ort", ort), ("openvino", openvino)])
+def test_each_lossy_precision_and_recipe_of_onnx_runtime_ends_in_a_pass_of_its_own():
+    dtypes = BUILT_IN["ort"].options["recipe"].dtypes
+    chains = [
+        ort.quantizing(precision, recipe)
+        for precision in BUILT_IN["ort"].precisions
+        for recipe in RECIPES.values()
+        if precision.is_lossy and (recipe is PLAIN or precision.name in dtypes)
+    ]
+    assert len({chain[-1].name for chain in chains}) == len(chains) == 7
+
+
+@pytest.mark.parametrize(("engine", "passes"), [("openvino", openvino)])
 def test_each_lossy_precision_that_an_engine_declares_has_its_passes(engine, passes):
     declared = {precision for precision in BUILT_IN[engine].precisions if precision.is_lossy}
     assert set(passes.QUANTIZING) == declared

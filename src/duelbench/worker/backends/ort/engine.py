@@ -7,11 +7,11 @@ from typing import Any
 
 import onnxruntime as ort
 
-from duelbench.catalog.precisions import FLOAT32
+from duelbench.catalog.precisions import FLOAT32, INT8_BLOCKS
 from duelbench.protocol import nvidia
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Unavailable, Unsupported
-from duelbench.worker.backends.ort.passes import QUANTIZING, fusing
+from duelbench.worker.backends.ort.passes import fusing, quantizing
 from duelbench.worker.batched import Batch
 from duelbench.worker.graphs import files, precision
 from duelbench.worker.graphs.engine import Engine
@@ -31,9 +31,11 @@ LEVELS = {
 }
 _PRODUCTS = re.compile("MatMul|Gemm|Conv|Attention")
 #: Kernels in int8 are known by their names, since some take floats and quantise them themselves.
-_IN_INT8 = re.compile("Integer|^DynamicQuantize|^Q(Linear|Gemm|Attention)")
+_IN_INT8 = re.compile("Integer|^DynamicQuantize|^Q(Linear|Gemm|Attention)|^MatMulNBits")
 #: These kernels hold three linear layers, which make the queries, the keys and the values.
 _ATTENTION_WITH_WEIGHTS = ("Attention", "QAttention")
+#: The release from which ``int8_blocks`` runs.
+_FIRST_WITH_BLOCKS = (1, 23)
 _UNFUSED_ATTENTION = "options.fusions matched no attention of {}, which has most to gain"
 _MAPPED = "ONNX Runtime maps weights this large, so its peak memory counts only those that it read"
 
@@ -54,6 +56,7 @@ class OrtEngine(Engine):
                 "this ONNX Runtime has no CUDA; replace onnxruntime with onnxruntime-gpu, "
                 "or use device=cpu"
             )
+        _refuse_blocks_if_too_old(job)
         self._fuses = job.options.get("fusions") == "true"
         self._cuda_version = getattr(ort, "cuda_version", None)
         self._profiled_feed: Batch | None = None  # which the graph is known to take
@@ -66,9 +69,7 @@ class OrtEngine(Engine):
     def passes(self) -> list[Pass]:
         passes = [fusing(self.subject, self.kind)] if self._fuses else []
         if self.job.precision.is_lossy:
-            if self.job.precision not in QUANTIZING:
-                raise Unsupported(f"ONNX Runtime has no dtype={self.job.dtype}")
-            passes += [declare() for declare in QUANTIZING[self.job.precision]]
+            passes += quantizing(self.job.precision, self.job.recipe)
         return passes
 
     def _open(self, file: Path) -> None:
@@ -126,11 +127,23 @@ class OrtEngine(Engine):
                 f"ONNX Runtime has no {self.job.dtype} matrix product on this {self.job.device}, "
                 f"and would compute in {', '.join(precision.dtypes_of(products)) or 'float32'}"
             )
+        self._check_float_layers(products)
         if self._fuses and not any("Attention" in product.kernel for product in products):
             self.notes.append(_UNFUSED_ATTENTION.format(self.subject))
         if (self.model_bytes() or 0) > files.MOST_INLINE_BYTES:
             self.notes.append(_MAPPED)
         return precision.facts_of(products, self.job) | self._facts_of_session()
+
+    def _check_float_layers(self, products: list[precision.Product]) -> None:
+        """Raise if the session has quantised layers that the recipe kept in floats."""
+        named = self.graph.facts.get("float_layers", "none") if self.graph else "none"
+        kept = 0 if named == "none" else len(named.split(", "))
+        in_floats = sum(product.layers for product in products if product.dtype != "int8")
+        if in_floats < kept:
+            raise RuntimeError(
+                f"options.recipe={self.job.recipe.name} kept {kept} layers in floats, "
+                f"but ONNX Runtime ran only {in_floats} so"
+            )
 
     def _multiplying_kernels(self, batch: Batch) -> list[dict[str, Any]]:
         """Run one call, end the profiling, and return the profile's records of matrix products."""
@@ -176,6 +189,16 @@ class OrtEngine(Engine):
         return super().explain(error)
 
 
+def _refuse_blocks_if_too_old(job: Job) -> None:
+    release = tuple(map(int, ort.__version__.split(".")[:2]))
+    if job.precision is INT8_BLOCKS and release < _FIRST_WITH_BLOCKS:
+        needed = ".".join(map(str, _FIRST_WITH_BLOCKS))
+        raise Unavailable(
+            f"dtype={job.dtype} needs ONNX Runtime {needed} or later, not {ort.__version__}; "
+            "upgrade it"
+        )
+
+
 def _product_of(kernel: dict[str, Any]) -> precision.Product:
     """Return the product that one record of the profile stands for."""
     name = kernel["op_name"]
@@ -192,7 +215,7 @@ def _layers_in(kernel: dict[str, Any]) -> int:
     name = kernel["op_name"]
     if "Attention" in name:
         return 3 if name in _ATTENTION_WITH_WEIGHTS else 0
-    if "MatMul" not in name:
+    if "MatMul" not in name or name == "MatMulNBits":
         return 1
     # Weights that were packed for the kernel are no longer among its inputs.
     has_packed_weights = len(kernel["input_type_shape"]) < 2

@@ -1,16 +1,17 @@
 """The passes that run ONNX Runtime's quantisers."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import onnx
-import onnxruntime as ort
 from onnxruntime import quantization
 
+from duelbench.catalog.recipes import PLAIN
 from duelbench.core.inputs import Inputs
+from duelbench.worker.backends.ort import float_graph
 from duelbench.worker.graphs import files
 from duelbench.worker.graphs.feeds import feed_of
-from duelbench.worker.graphs.probe import Probe, check_probe
 
 #: Not the embeddings: looking a row up gains no speed from int8, and it costs agreement.
 _SCALED_PER_CALL = ["MatMul", "Attention"]
@@ -18,6 +19,7 @@ _SCALED_PER_CALL = ["MatMul", "Attention"]
 _CALIBRATED = ["MatMul", "Gemm", "Conv"]
 #: A Transformer's products have outliers, which one scale for all outputs would flatten.
 _WITH_FLOAT_OUTPUTS = ["MatMul", "Gemm"]
+_PLAIN = {"recipe": PLAIN.name}
 _FLOAT = onnx.TensorProto.FLOAT
 #: The outputs of fused operators have no type that ONNX could infer.
 _UNTYPED_ARE_FLOATS = {"DefaultTensorType": _FLOAT}
@@ -25,30 +27,53 @@ _UNTYPED_ARE_FLOATS = {"DefaultTensorType": _FLOAT}
 
 def with_scales_per_call(source: Path, target: Path, weight_bits: int) -> dict[str, str]:
     """Write the graph in int8, such that each call works out the scales of its activations."""
-    quantization.quantize_dynamic(
-        _checked_model(source),
-        target / files.ONNX,
-        _SCALED_PER_CALL,
-        extra_options=dict(_UNTYPED_ARE_FLOATS),
-        **_settings_for_weights(source, weight_bits),
-    )
-    return {"int8_weight_bits": str(weight_bits)}
+    model = float_graph.load_checked(source)
+    return _PLAIN | write_per_call(model, source, target, weight_bits, left_out=[])
 
 
 def with_calibrated_scales(
     source: Path, target: Path, weight_bits: int, calibration: Inputs
 ) -> dict[str, str]:
     """Write the graph in int8, with the scales that its activations have on these inputs."""
-    model = _checked_model(source)
+    model = float_graph.load_checked(source)
     products = _products_with_weights(model)
-    _declare_as_floats(model, products)
+    return _PLAIN | write_calibrated(model, source, target, weight_bits, calibration, products)
+
+
+def write_per_call(
+    model: Any, source: Path, target: Path, weight_bits: int, left_out: Sequence[Any]
+) -> dict[str, str]:
+    """Quantise the model from ``source``, but for the nodes that are left out."""
+    # The quantiser turns each Gemm into a MatMul, and names that after it.
+    names = [f"{node.name}_MatMul" if node.op_type == "Gemm" else node.name for node in left_out]
+    quantization.quantize_dynamic(
+        model,
+        target / files.ONNX,
+        _SCALED_PER_CALL,
+        nodes_to_exclude=names,
+        extra_options=dict(_UNTYPED_ARE_FLOATS),
+        **_settings_for_weights(source, weight_bits),
+    )
+    return {"int8_weight_bits": str(weight_bits)}
+
+
+def write_calibrated(
+    model: Any,
+    source: Path,
+    target: Path,
+    weight_bits: int,
+    calibration: Inputs,
+    nodes: Sequence[Any],
+) -> dict[str, str]:
+    """Quantise these nodes of the model from ``source``, with their ranges on these inputs."""
+    _declare_as_floats(model, nodes)
     float_outputs = {"OpTypesToExcludeOutputQuantization": _WITH_FLOAT_OUTPUTS}
     quantization.quantize_static(
         model,
         target / files.ONNX,
         _CalibrationReader(model, calibration),
-        op_types_to_quantize=_CALIBRATED,
-        nodes_to_quantize=[node.name for node in products],
+        op_types_to_quantize=sorted({*_CALIBRATED, *(node.op_type for node in nodes)}),
+        nodes_to_quantize=[node.name for node in nodes],
         activation_type=quantization.QuantType.QUInt8,
         extra_options=_UNTYPED_ARE_FLOATS | float_outputs,
         **_settings_for_weights(source, weight_bits),
@@ -63,22 +88,6 @@ class _CalibrationReader(quantization.CalibrationDataReader):
 
     def get_next(self) -> Any:
         return next(self._feeds, None)
-
-
-def _checked_model(source: Path) -> Any:
-    """Return the float graph for a quantiser, once it has given PyTorch's outputs for the probe."""
-    _check(source)
-    model = onnx.load(source / files.ONNX)
-    del model.graph.value_info[:]  # the quantiser transposes weights, and leaves their old shapes
-    return model
-
-
-def _check(source: Path) -> None:
-    session = ort.InferenceSession(source / files.ONNX)
-    probe = Probe.read(source)
-    feed = {graph_input.name: probe.feed[graph_input.name] for graph_input in session.get_inputs()}
-    outputs = session.run(list(probe.outputs), feed)
-    check_probe(dict(zip(probe.outputs, outputs, strict=True)), probe.outputs)
 
 
 def _settings_for_weights(source: Path, weight_bits: int) -> dict[str, Any]:
@@ -97,7 +106,7 @@ def _products_with_weights(model: Any) -> list[Any]:
     return [node for node in nodes if node.op_type in _CALIBRATED and node.input[1] in weights]
 
 
-def _declare_as_floats(model: Any, products: list[Any]) -> None:
+def _declare_as_floats(model: Any, products: Sequence[Any]) -> None:
     """Give a type to what the products take and give, since calibration skips untyped tensors."""
     graph = model.graph
     typed = {tensor.name for tensor in (*graph.input, *graph.output, *graph.initializer)}
