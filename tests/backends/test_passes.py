@@ -12,7 +12,7 @@ import tiny_heads
 from place import PRESETS
 from tiny_heads import job_for_int8 as job
 
-from duelbench.catalog.precisions import INT8, INT8_STATIC
+from duelbench.catalog.precisions import INT8
 from duelbench.catalog.recipes import PLAIN
 from duelbench.core.inputs import Inputs
 from duelbench.measure.checks import outputs
@@ -112,7 +112,7 @@ def test_a_key_holds_every_file_of_ours_that_the_helper_of_its_pass_loads(
     engine = Job(backend=probe.BACKENDS["ort"], mode="graph", scratch=str(tmp_path), **model)
     chains = [
         [ort.fusing("bert", "encoder"), *ort.quantizing(INT8, PLAIN)],
-        [openvino.CONVERTING, *(declare() for declare in openvino.QUANTIZING[INT8_STATIC])],
+        [openvino.CONVERTING, *openvino.quantizing(PLAIN)],
     ]
     rows = Inputs(({"input_ids": np.arange(5, 13)[None]},), 1)
     for passes in chains:

@@ -208,11 +208,8 @@ _ONNX_RUNTIME = Declaration(
 _OPENVINO = Declaration(
     modes=("graph",),
     tasks=_TASKS_OF_AN_ENGINE,
-    precisions={
-        **_FLOATS_OF_AN_ENGINE,
-        INT8_STATIC: PrecisionSupport(_CPU_ONLY, package="nncf"),
-        INT8_BLOCKS: PrecisionSupport(_CPU_ONLY, package="nncf"),
-    },
+    # It has no int8_blocks, since NNCF puts weights into blocks only below 8 bits.
+    precisions={**_FLOATS_OF_AN_ENGINE, INT8_STATIC: PrecisionSupport(_CPU_ONLY, package="nncf")},
     options={
         "performance_hint": Option(_PERFORMANCE_HINTS, "latency", tried=_PERFORMANCE_HINTS),
         "recipe": Option(tuple(RECIPES), PLAIN.name, dtypes=(INT8_STATIC.name,)),

@@ -9,10 +9,12 @@ from duelbench.worker.backend import Backend, Unsupported
 from duelbench.worker.batched import Batch
 from duelbench.worker.graphs.chain import Graph
 from duelbench.worker.graphs.passes import Export, Pass
+from duelbench.worker.graphs.precision import Product
 from duelbench.worker.process.errors import is_unexplained
 
 #: An engine's own message may list a whole graph.
 _MOST_CHARACTERS_OF_A_CAUSE = 300
+_NOTHING_MIXED = "options.recipe=mixed kept no layer of {} in floats, so it is the same as smooth"
 
 
 class Engine(Backend):
@@ -78,6 +80,23 @@ class Engine(Backend):
         if self.is_per_shape:
             export += ", even one for this very shape"
         return Unsupported(f"{self.engine} cannot run {export} ({cause})")
+
+    def _check_float_layers(self, products: Sequence[Product]) -> None:
+        """Raise if the engine has quantised layers that the recipe kept in floats."""
+        named = self.graph.facts.get("float_layers") if self.graph else None
+        if named is None:
+            return
+        if named == "none":
+            if (note := _NOTHING_MIXED.format(self.subject)) not in self.notes:
+                self.notes.append(note)
+            return
+        kept = len(named.split(", "))
+        in_floats = sum(product.layers for product in products if product.dtype != "int8")
+        if in_floats < kept:
+            raise RuntimeError(
+                f"options.recipe={self.job.recipe.name} kept {kept} layers in floats, "
+                f"but {self.engine} ran only {in_floats} so"
+            )
 
     def _take(self, graph: Graph) -> None:
         """Hold this graph in place of the last, without opening it yet."""

@@ -116,7 +116,6 @@ def test_each_lossy_precision_and_recipe_of_onnx_runtime_ends_in_a_pass_of_its_o
     assert len({chain[-1].name for chain in chains}) == len(chains) == 7
 
 
-@pytest.mark.parametrize(("engine", "passes"), [("openvino", openvino)])
-def test_each_lossy_precision_that_an_engine_declares_has_its_passes(engine, passes):
-    declared = {precision for precision in BUILT_IN[engine].precisions if precision.is_lossy}
-    assert set(passes.QUANTIZING) == declared
+def test_each_recipe_of_openvino_ends_in_a_function_of_its_own():
+    chains = [openvino.quantizing(recipe) for recipe in RECIPES.values()]
+    assert len({chain[-1].function for chain in chains}) == len(RECIPES)

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import openvino as ov
 
-from duelbench.catalog.precisions import FLOAT32
+from duelbench.catalog.precisions import FLOAT32, INT8_STATIC
 from duelbench.worker.backend import Unsupported
 from duelbench.worker.backends.openvino import convert
-from duelbench.worker.backends.openvino.passes import CONVERTING, QUANTIZING
+from duelbench.worker.backends.openvino.passes import CONVERTING, quantizing
 from duelbench.worker.batched import Batch
 from duelbench.worker.graphs import precision
 from duelbench.worker.graphs.engine import Engine
@@ -48,12 +48,12 @@ class OpenVinoEngine(Engine):
         return FLOAT32.name
 
     def passes(self) -> list[Pass]:
-        passes = [CONVERTING]
-        if self.job.precision.is_lossy:
-            if self.job.precision not in QUANTIZING:
-                raise Unsupported(f"OpenVINO has no dtype={self.job.dtype}")
-            passes += [declare() for declare in QUANTIZING[self.job.precision]]
-        return passes
+        job = self.job
+        if not job.precision.is_lossy:  # compiling lowers a float's precision
+            return [CONVERTING]
+        if job.precision is not INT8_STATIC:
+            raise Unsupported(f"OpenVINO has no dtype={job.dtype}")
+        return [CONVERTING, *quantizing(job.recipe)]
 
     def _open(self, file: Path) -> None:
         self._file = file
@@ -118,6 +118,7 @@ class OpenVinoEngine(Engine):
             raise RuntimeError(
                 f"dtype={job.dtype}, but OpenVINO computes some layers in {min(narrow_floats)}"
             )
+        self._check_float_layers(products)
         facts = precision.facts_of(products, job)
         return facts | {
             "engine_precision": f"{facts['engine_precision']}; hint {self._precision_hint}",

@@ -1,8 +1,6 @@
 """The passes that make OpenVINO's graph from an export."""
 
-from collections.abc import Callable
-
-from duelbench.catalog.precisions import INT8_STATIC, Precision
+from duelbench.catalog.recipes import MIXED, PLAIN, SMOOTH, Recipe
 from duelbench.portable.processor import safe_weight_bits
 from duelbench.worker.graphs.passes import Pass
 
@@ -10,16 +8,27 @@ CONVERTING = Pass(
     name="openvino", function=f"{__package__}.convert.convert", libraries=("openvino",)
 )
 
+#: For each recipe of ``dtype=int8_static``, the name and the function of each pass that it adds.
+_SMOOTHING = ("openvino_smooth", "recipes.smoothing.smooth")
+_PASSES_OF_RECIPES = {
+    PLAIN: [("openvino_int8_static", "quantize.with_calibrated_scales")],
+    SMOOTH: [_SMOOTHING, ("openvino_int8_static", "recipes.quantize.all_layers")],
+    MIXED: [
+        _SMOOTHING,
+        ("openvino_int8_static_mixed", "recipes.quantize.all_but_the_most_harmful"),
+    ],
+}
 
-def _quantizing_on_rows() -> Pass:
-    return Pass(
-        name="openvino_int8_static",
-        function=f"{__package__}.quantize.with_calibrated_scales",
-        settings={"weight_bits": safe_weight_bits()},
-        libraries=("openvino", "nncf", "numpy"),
-        takes_calibration=True,
-    )
 
-
-#: The passes that each lossy precision adds. A float one needs none, since compiling lowers it.
-QUANTIZING: dict[Precision, list[Callable[[], Pass]]] = {INT8_STATIC: [_quantizing_on_rows]}
+def quantizing(recipe: Recipe) -> list[Pass]:
+    """Return the passes that bring a converted graph into int8 by this recipe."""
+    return [
+        Pass(
+            name=name,
+            function=f"{__package__}.{function}",
+            settings={"weight_bits": safe_weight_bits()},
+            libraries=("openvino", "nncf", "numpy"),
+            takes_calibration=True,
+        )
+        for name, function in _PASSES_OF_RECIPES[recipe]
+    ]

@@ -134,17 +134,6 @@ class OrtEngine(Engine):
             self.notes.append(_MAPPED)
         return precision.facts_of(products, self.job) | self._facts_of_session()
 
-    def _check_float_layers(self, products: list[precision.Product]) -> None:
-        """Raise if the session has quantised layers that the recipe kept in floats."""
-        named = self.graph.facts.get("float_layers", "none") if self.graph else "none"
-        kept = 0 if named == "none" else len(named.split(", "))
-        in_floats = sum(product.layers for product in products if product.dtype != "int8")
-        if in_floats < kept:
-            raise RuntimeError(
-                f"options.recipe={self.job.recipe.name} kept {kept} layers in floats, "
-                f"but ONNX Runtime ran only {in_floats} so"
-            )
-
     def _multiplying_kernels(self, batch: Batch) -> list[dict[str, Any]]:
         """Run one call, end the profiling, and return the profile's records of matrix products."""
         names = [graph_input.name for graph_input in self.session.get_inputs()]
