@@ -131,13 +131,15 @@ def _constants_read_by(node: Any) -> list[Any]:
 def _name_in_export(node: Any) -> str:
     """Look for the module's name on the weights, and then on the bias.
 
-    The exporters give transposed weights a number for a name, but leave the bias its own.
+    The exporters give transposed weights a number for a name, but leave the bias its own. They
+    also merge equal constants, so the name of one with several readers may be another module's.
     """
     step = node
     for _ in range(1 + _MOST_STEPS_TO_A_BIAS):
         for constant in _constants_read_by(step):
             module, _, parameter = constant.friendly_name.rpartition(".")
-            if module and parameter.startswith("weight" if step is node else "bias"):
+            is_its_own = len(constant.output(0).get_target_inputs()) == 1
+            if module and is_its_own and parameter.startswith("weight" if step is node else "bias"):
                 return str(module)
         readers = [port.get_node() for port in step.output(0).get_target_inputs()]
         if len(readers) != 1 or readers[0].get_type_name() not in ("Add", "Multiply"):
