@@ -91,7 +91,8 @@ class Engine(Backend):
                 self.notes.append(note)
             return
         kept = len(named.split(", "))
-        in_floats = sum(product.layers for product in products if product.dtype != "int8")
+        float_dtype = self.job.precision.float_dtype
+        in_floats = sum(product.layers for product in products if product.dtype == float_dtype)
         if in_floats < kept:
             raise RuntimeError(
                 f"options.recipe={self.job.recipe.name} kept {kept} layers in floats, "
