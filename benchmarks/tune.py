@@ -1,28 +1,33 @@
-"""How good are the picks of ``tune``? python benchmarks/tune.py classifier data=FILE [KEY=VALUE...]
+"""How good are the picks of ``tune``? python benchmarks/tune.py JOB data=FILE [KEY=VALUE...]
 
-``runs`` tunes with an empty cache each time. ``sweep`` holds their picks against a sweep of all
-setups, without a time limit. ``script`` runs the first pick's predict.py in a fresh environment.
-With --keep, the three parts can be run one at a time.
+``runs`` tunes with an empty cache each time, and ``second`` once more with the first one's cache.
+``sweep`` holds the picks against a sweep of all setups, without a time limit. ``script`` runs the
+first pick's predict.py in a fresh environment. ``passes`` simulates wrong passes, and needs no
+model. With --keep, the parts can be run one at a time.
 """
 
 import argparse
 import contextlib
+import functools
 import json
 import os
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 import venv
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
 from harness import RUN, timed, workspace
 
 from duelbench.config.planning import plan_sweep
+from duelbench.core.abilities import is_exact
 from duelbench.core.cells import Cell
-from duelbench.core.decision import Decision
+from duelbench.core.decision import Decision, Wishes
 from duelbench.core.keys import Measure, Settings
 from duelbench.core.results import Estimate
 from duelbench.data.drawing import rows_of
@@ -32,32 +37,28 @@ from duelbench.measure.host import machine
 from duelbench.measure.measuring import Observer, measure, open_pool
 from duelbench.stats import paired
 from duelbench.stats.analysis import results_of
+from duelbench.stats.shares import exact_share
 from duelbench.store.folder.sweep_folder import open_sweep
-from duelbench.tuning.candidates import key_of
+from duelbench.tuning import candidates, proof
 from duelbench.tuning.figures import Stage, candidate_of, misses_of
+from duelbench.tuning.space import space_of
 
-#: The checkpoint, the flags, the keys of the first sweep, and the shapes of the second.
-CASES = {
-    "classifier": (
-        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
-        "--max-p95 40ms",
-        f"threads={','.join(map(str, dict.fromkeys([machine.usable_cores(), 1])))} time_rows=16",
-        [(1, "longest")],
-    ),
-    "embedder": (
-        "sentence-transformers/all-MiniLM-L6-v2",
-        "--goal throughput",
-        "batch=16 padding=sorted time_rows=128 options.performance_hint=latency,throughput",
-        [*((batch, "sorted") for batch in (4, 8, 16, 32, 64)), (16, "longest")],
-    ),
+#: The checkpoint, its ``--minutes``, and the least share of the best's speed that a pick may have.
+JOBS = {
+    "classifier": ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", 5, 0.95),
+    "tagger": ("dslim/bert-base-NER", 10, 0.9),
+    "embedder": ("intfloat/e5-small-v2", 10, 0.9),
+    "images": ("microsoft/resnet-50", 10, 0.9),
 }
 GRID = (
     "task=predict framework=torch,ort,openvino accelerator=none,torchscript,compile "
-    "dtype=float32,int8,int8_static options.fusions=false,true options.freezing=true"
+    "dtype=float32,bfloat16,int8,int8_static,int8_blocks options.fusions=false,true "
+    "options.freezing=true options.recipe=plain,smooth,mixed"
 )
 OLIVES = "ort-graph-int8-fusions.true"
-#: A setup that the first sweep finds slower than its best by more than this is out.
-CONTENDING = 1.4
+#: A setup that the short race finds slower than every pick by more than this cannot be the best.
+CONTENDING = 1.1
+SIMULATED_TUNES = 4000
 LOOP = """
 import json, runpy, sys
 script, lines = runpy.run_path(sys.argv[1]), json.loads(input())
@@ -70,34 +71,63 @@ for _ in sys.stdin:
 
 def shown(estimate: Estimate) -> str:
     value, low, high = estimate
-    return f"{value:.3f} ({low:.3f} to {high:.3f})" if low else f"{value:.3f}"
+    return f"{value:.4f} ({low:.4f} to {high:.4f})" if low else f"{value:.4f}"
 
 
-def decisions_in(place: Path) -> list[Decision]:
-    paths = sorted(place.glob("run-*/deploy/decision.json"))
-    return [Decision.of(json.loads(path.read_text())) for path in paths]
+def decision_in(folder: Path) -> Decision:
+    return Decision.of(json.loads((folder / "decision.json").read_text()))
 
 
-def runs(place: Path, keys: list[str], flags: str, count: int) -> None:
-    for number in range(count):
-        project = Path(tempfile.mkdtemp(prefix=f"run-{number}-", dir=place))
-        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(project / "inductor")
-        command = [*RUN, "tune", *keys, "cache_dir=cache", *flags.split(), "--output", "deploy"]
-        wall_s, printed = timed(command, project)
-        (project / "printed.txt").write_text(printed)
-        pick = Decision.of(json.loads((project / "deploy/decision.json").read_text())).pick
-        print(
-            f"{wall_s:.0f} s: {pick.name}, {shown(pick.speed)}x; agreement {pick.agreement:.4f} "
-            f"(from {pick.agreement_low:.4f}) on {pick.agreement_rows} rows",
-            flush=True,
+def tune(project: Path, keys: list[str], minutes: int, output: str) -> float:
+    """Run one tune with the project's own caches, print what it did, and return its seconds."""
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(project / "inductor")
+    command = [*RUN, "tune", *keys, "cache_dir=cache", "--minutes", minutes, "--output", output]
+    started = time.perf_counter()
+    with (project / f"{output}.txt").open("w") as printed:
+        subprocess.run(
+            list(map(str, command)), cwd=project, stdout=printed, stderr=printed, check=True
         )
+    wall_s = time.perf_counter() - started
+    (project / f"{output}.seconds").write_text(str(wall_s))
+
+    decision = decision_in(project / output)
+    pick = decision.pick
+    said = f"{wall_s:.0f} s: {pick.name}, {shown(pick.speed)}x on {pick.timed_rows} rows"
+    if not pick.lossless:
+        agreement = Estimate(pick.agreement, pick.agreement_low, pick.agreement_high)
+        said += f"; agreement {shown(agreement)} on {pick.agreement_rows}"
+    print(f"{said}; open: {sum(other.is_open for other in decision.others)}")
+    spent_s = {**decision.spent_s, "reports": wall_s - sum(decision.spent_s.values())}
+    print(
+        "  " + ", ".join(f"{work} {seconds:.0f} s" for work, seconds in spent_s.items()), flush=True
+    )
+    return wall_s
+
+
+def runs(place: Path, keys: list[str], minutes: int, count: int) -> None:
+    first = len(list(place.glob("run-*")))
+    for number in range(first, first + count):
+        (project := place / f"run-{number}").mkdir()
+        tune(project, keys, minutes, "deploy")
+
+
+def second(project: Path, keys: list[str], minutes: int) -> None:
+    share = tune(project, keys, minutes, "second") / float((project / "deploy.seconds").read_text())
+    print(f"A second tune takes {share:.2f} of the first one's time; the target is under 0.33")
 
 
 def raced(cells: list[Cell], settings: Settings) -> Stage:
     (race,) = measure(cells, settings)
     results = results_of(race, settings)
     for one in results:
-        said = f"{shown(one.speedup)}x, agreement {one.agreement:.4f}" if one.timing else one.status
+        said = f"{shown(one.speedup)}x" if one.timing else f"{one.status}: {one.reason[:100]}"
+        if one.timing and one.agreement_rows and one.agreement_rows > 1:
+            agreement = Estimate(one.agreement, one.agreement_low, one.agreement_high)
+            said += f", agreement {shown(agreement)} on {one.agreement_rows:.0f}"
+        if one.timing and one.neighbour_overlap:
+            said += (
+                f", neighbours {one.neighbour_overlap:.4f} (from {one.neighbour_overlap_low:.4f})"
+            )
         print(f"  {one.label}: {said}", flush=True)
     return Stage(
         {one.cell.id: one.cell for one in race},
@@ -106,57 +136,111 @@ def raced(cells: list[Cell], settings: Settings) -> Stage:
     )
 
 
-def sweep(place: Path, keys: list[str], first: str, shapes: list[tuple[int, str]]) -> None:
+def sweep(place: Path, keys: list[str], least_share: float) -> None:
     """A short race of all setups, then a long one of all that may be best, on all rows."""
-    decisions, cache = decisions_in(place), f"cache_dir={min(place.glob('run-*/cache'))}"
-    short = ["judge_rows=16", "measure.until=verdict", "measure.max_seconds=2", "measure.warmup=1"]
-    plan = plan_sweep([*keys, *GRID.split(), *first.split(), *short, cache]).plan
-    stage = raced(list(plan.cells), plan.settings)
+    decisions = [decision_in(folder) for folder in sorted(place.glob("run-*/deploy"))]
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(place / "run-0/inductor")
+    short = "time_rows=8 judge_rows=1 measure.until=verdict measure.max_seconds=1 measure.warmup=1"
+    plan = plan_sweep([*keys, *GRID.split(), *short.split(), f"cache_dir={place}/run-0/cache"]).plan
+    # A recipe changes a graph's answers. It cannot give an unfused graph the speed of fusions.
+    cells = [
+        cell
+        for cell in plan.cells
+        if cell.setup.framework != "ort"
+        or {"fusions"} & cell.setup.options.keys()
+        or "recipe" not in cell.setup.options
+    ]
+    stage = raced(cells, plan.settings)
     speeds = {cell.setup.label: stage.results[cell.id].speedup.value for cell in stage.timed}
 
-    def label_of(setup) -> str:  # as tune writes it, which leaves all cores unsaid
-        return replace(setup, threads=None if setup.threads != 1 else 1).label
-
-    wanted = {OLIVES, *(decision.pick.setup for decision in decisions)}
-    setups = [
-        cell.setup
+    picks = {decision.pick.setup for decision in decisions}
+    lossless = [cell.setup.label for cell in stage.timed if is_exact(cell.setup)]
+    wanted = {OLIVES, *picks, *sorted(lossless, key=speeds.get)[-2:]}
+    slowest_pick = min(speeds[label] for label in picks)
+    whole = replace(cells[0].workload, time_rows=None, judge_rows=rows_to_judge(cells[0].workload))
+    long = [
+        Cell(whole, cell.setup)
         for cell in stage.timed
-        if speeds[cell.setup.label] * CONTENDING >= max(speeds.values())
-        or label_of(cell.setup) in wanted
+        if cell.id == cells[0].id
+        or cell.setup.label in wanted
+        or speeds[cell.setup.label] * CONTENDING >= slowest_pick
     ]
-    is_across = len(shapes) > 1
-    rows = (
-        {"time_rows": 640, "judge_rows": 128}
-        if is_across
-        else {"time_rows": None, "judge_rows": None}
-    )
-    whole, across = replace(plan.cells[0].workload, **rows), ("batch", "padding") * is_across
-    workloads = [replace(whole, batch=batch, padding=padding) for batch, padding in shapes]
-    cells = [Cell(one, setup, across=across) for one in workloads for setup in setups]
-    cells = cells if is_across else [Cell(whole, plan.cells[0].setup), *cells]
-    long = Measure(max_seconds=6 if is_across else 20, warmup=1)
-    stage = raced(cells, replace(plan.settings, measure=long, across=across))
-    wishes = decisions[0].wishes
-    figures = {cell.id: candidate_of(cell, stage, None, wishes) for cell in stage.timed}
-    fitting = [cell for cell in stage.timed if not misses_of(figures[cell.id], wishes)]
-    best = max(fitting, key=lambda cell: stage.speedup(cell, fitting[0]).value)
-    print(f"The best that fits: {best.label}")
-    by_key = {(label_of(cell.setup), *key_of(cell)[1:]): cell for cell in stage.timed}
-    for pick in (decision.pick for decision in decisions):
-        own = by_key[pick.setup, pick.batch, pick.padding or "longest"]
-        speed = Estimate(1.0) if own is best else stage.speedup(own, best)
-        print(f"{pick.name}: {shown(speed)} of the best's speed")
-    for cell in (cell for key, cell in by_key.items() if key[0] in wanted and not is_across):
-        one = figures[cell.id]
-        print(f"{cell.label}: agreement {one.agreement:.4f} (from {one.agreement_low:.4f})")
+    print("On all rows that calibration leaves:")
+    stage = raced(long, replace(plan.settings, measure=Measure(max_seconds=5, warmup=1)))
+    compare(stage, decisions, least_share)
+
+
+def rows_to_judge(workload) -> int:
+    return len(rows_of(workload).spare(workload.seed))
+
+
+def compare(stage: Stage, decisions: list[Decision], least_share: float) -> None:
+    plain, wishes = stage.timed[0], decisions[0].wishes
+
+    def fastest(cells: list[Cell]) -> Cell:
+        return max(cells, key=lambda cell: speed(cell, plain).value)
+
+    def speed(cell: Cell, over: Cell) -> Estimate:
+        return Estimate(1.0) if cell is over else stage.speedup(cell, over)
+
+    figures = {
+        cell.id: candidate_of(cell, stage, None, plain.setup, wishes) for cell in stage.timed
+    }
+    best = fastest([cell for cell in stage.timed if not misses_of(figures[cell.id], wishes)])
+    in_float32 = fastest([cell for cell in stage.timed if is_exact(cell.setup)])
+    print(f"The best that fits: {best.label}. The fastest float32: {in_float32.label}")
+    by_label = {cell.setup.label: cell for cell in stage.timed}
+    for label in (*(decision.pick.setup for decision in decisions), OLIVES):
+        cell = by_label.get(label)
+        name = f"Olive's recipe, {label}" if label == OLIVES else label
+        if cell:
+            print(
+                f"{name}: {shown(speed(cell, best))} of the best (target {least_share}), "
+                f"{shown(speed(cell, in_float32))}x float32 (target 1.3), "
+                f"agreement {figures[cell.id].agreement:.4f}"
+            )
+
+
+def passes() -> None:
+    """Simulate tunes in which every lossy setup is judged, and each is just below the limit."""
+    wishes, chance = Wishes(), np.random.default_rng(0)
+    setups, _ = candidates.setups_in(space_of(["checkpoint=org/name"], [], wishes), wishes)
+    for rows, competing in (
+        (1721, setups),
+        (400, setups),
+        (1721, [s for s in setups if s.is_lossy][:1]),
+    ):
+        trials = proof.plan_trials(competing, 1, rows, wishes)
+        sizes = np.diff([0, *(look.rows for look in trials.looks)])
+
+        @functools.cache
+        def verdict(look, changed: int, last=trials.looks[-1]) -> proof.Verdict:
+            def figures(risk: float) -> dict[str, float]:
+                share = exact_share(look.rows - changed, look.rows, risk)
+                return dict(
+                    zip(("agreement", "agreement_low", "agreement_high"), share, strict=True)
+                )
+
+            return proof.verdict_at(look, last, figures, wishes)[0]
+
+        wrong = 0
+        for _ in range(SIMULATED_TUNES):
+            endings = []
+            for _kind in trials.kinds:
+                changed = chance.binomial(sizes, 1 - (wishes.min_agreement - 0.0001)).cumsum()
+                verdicts = map(verdict, trials.looks, changed.tolist())
+                endings.append(next(one for one in verdicts if one is not proof.Verdict.OPEN))
+            wrong += proof.Verdict.PASSED in endings
+        share = shown(exact_share(wrong, SIMULATED_TUNES))
+        print(f"{len(trials.kinds)} setups on {rows} rows: {share} of tunes pass one; target 0.025")
 
 
 def script(project: Path) -> None:
     deploy, fresh = project / "deploy", Path(tempfile.mkdtemp(dir=project))
     venv.create(fresh, with_pip=True)
     timed([fresh / "bin/pip", "install", "-r", deploy / "requirements.txt"], project)
-    pick = Decision.of(json.loads((deploy / "decision.json").read_text())).pick
-    plan = open_sweep(max(project.glob("multirun/*/*/*-confirm"))).plan
+    decision = decision_in(deploy)
+    pick, plan = decision.pick, open_sweep(project / decision.races[-1].folder).plan
     cell = next(
         c for c in plan.cells if (c.setup.label, c.workload.batch) == (pick.setup, pick.batch)
     )
@@ -210,22 +294,28 @@ def looping(environment: Path, deploy: Path, lines: list[str]):
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("case", choices=CASES)
-    parser.add_argument("keys", nargs="+", help="data=FILE, with an absolute path, and its keys")
-    parser.add_argument("--parts", nargs="+", default=["runs", "sweep", "script"])
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("job", choices=JOBS)
+    parser.add_argument("keys", nargs="*", help="data=FILE, with an absolute path, and its keys")
+    parser.add_argument(
+        "--parts", nargs="+", default=["runs", "second", "sweep", "script", "passes"]
+    )
+    parser.add_argument("--runs", type=int, default=1)
     parser.add_argument("--keep", type=Path, metavar="DIR")
     options = parser.parse_args()
-    checkpoint, flags, first, shapes = CASES[options.case]
+    checkpoint, minutes, least_share = JOBS[options.job]
     keys = [f"checkpoint={checkpoint}", *options.keys]
     print(machine.facts()["hardware.cpu"], file=sys.stderr)
     with workspace(options.keep) as place:
         if "runs" in options.parts:
-            runs(place, keys, flags, options.runs)
+            runs(place, keys, minutes, options.runs)
+        if "second" in options.parts:
+            second(place / "run-0", keys, minutes)
         if "sweep" in options.parts:
-            sweep(place, keys, first, shapes)
+            sweep(place, keys, least_share)
         if "script" in options.parts:
-            script(min(place.glob("run-*")))
+            script(place / "run-0")
+        if "passes" in options.parts:
+            passes()
 
 
 if __name__ == "__main__":

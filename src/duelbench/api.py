@@ -37,7 +37,7 @@ def tune(
     min_agreement: str | float | None = None,
     min_neighbours: str | float | None = None,
     minutes: float | None = None,
-    price_per_hour: float | None = None,
+    price_per_hour: str | float | None = None,
 ) -> dict[str, Any]:
     """Do what ``duelbench tune`` does, and return what its ``decision.json`` holds.
 

@@ -30,9 +30,7 @@ _COMMANDS = {
     "export": _Command(
         "RUN_ID DIR", "Write a measured task=predict cell to a folder, with a script."
     ),
-    "resume": _Command(
-        "[SWEEP_DIR]", "Measure and upload what a sweep lacks (default: the latest here)."
-    ),
+    "resume": _Command("[SWEEP_DIR]", "Go on with a sweep or a tune (default: the latest here)."),
     "rerun": _Command(
         "RUN_ID... | --filter FILTER", "Measure stored cells again; overrides may follow."
     ),
@@ -143,6 +141,8 @@ def _parser_for(command: str) -> _Parser:
         add("--trust", action="store_true", help="let a stored config choose the code that runs")
     if command == "resume":
         add("--allow-mixed", action="store_true", help="go on with other hardware or versions")
+        add("--minutes", metavar="N", help="for a tune; default: as many as it had")
+        add("-o", "--output", metavar="DIR", help="a new folder for a tune's pick")
     if command == "report":
         _add_report_flags(parser)
     if command == "tune":
@@ -240,7 +240,8 @@ def _add_tune_flags(parser: _Parser) -> None:
         help="of each row's ten nearest, that an embedder must keep; default: 0.9",
     )
     add("--minutes", metavar="N", help="for the whole command; default: 5")
-    add("--price-per-hour", metavar="N", help="of this machine, for the cost of a million items")
+    add("--price-per-hour", metavar="PRICE", help="of this machine, such as 0.40USD, for the cost")
+    add("--dry-run", action="store_true", help="list the candidates, and stop")
 
 
 def _add_comparison_flags(parser: _Parser, default_slowdown: str | None) -> None:

@@ -6,7 +6,6 @@ The timings are made up. The decision, the folders, the MLflow server and the br
 import json
 import re
 import shutil
-import time
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -33,6 +32,7 @@ from duelbench.tuning.stages import Stages
 
 pytestmark = [pytest.mark.slow, pytest.mark.charts]
 PLAIN, ORT, ORT8 = "torch-eager", "ort-graph", "ort-graph-int8"
+RACES = {"search": "1-search", "confirm": "2-confirm"}
 CALL_MS = {PLAIN: 40, ORT: 20, ORT8: 10}
 REFUSED_ADVICE = re.compile(r"measure\.(samples|warmup|max_seconds|processes|until)|baseline=")
 UNSTEADY = "Calls were still getting quicker. Raise measure.max_seconds."
@@ -73,12 +73,12 @@ def handed_over(folder):
 def tuned(tmp_path_factory, server):
     folder = tmp_path_factory.mktemp("tuned")
     opening = SimpleNamespace(uri=server.uri, open_store=store_opener(server.uri, "tune pages"))
-    stages = Stages(None, opening, folder, None, time.monotonic())
-    for number, name in enumerate(("search", "confirm"), 1):
-        sweep, saved, race = raced(folder / f"races/{number}-{name}", name)
+    for name in ("search", "confirm"):
+        sweep, saved, race = raced(folder / "races" / RACES[name], name)
         (uploader := opening.open_store()).forget()
         uploader.upload(sweep, saved)
-        stages.sweeps.append(sweep)
+    state = SimpleNamespace(races=RACES.values(), confirming_race=RACES["confirm"])
+    stages = Stages(None, opening, SimpleNamespace(home=folder / "races", state=state), None, print)
     results = (replace(s.result, run_id=uploader.run_ids[s.result.cell_id]) for s in saved)
     stage = Stage(
         {one.cell.id: one.cell for one in race},
@@ -89,7 +89,7 @@ def tuned(tmp_path_factory, server):
     decision = Decision(model="org/net.v2", wishes=Wishes(), pick=pick, others=tuple(others))
     decision = replace(decision, races=stages.races, output=str(folder / "deploy"))
     stages.conclude(with_logged_model(decision, handed_over(folder / "deploy"), opening))
-    search, confirm = stages.sweeps
+    search, confirm = (open_sweep(folder / "races" / name) for name in RACES.values())
     client = MlflowClient(server.uri)
 
     def runs_of(sweep):

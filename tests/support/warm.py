@@ -64,10 +64,13 @@ class Child:
                 self.returncode = _number_from(self._conversation)
         return self.returncode
 
-    def kill(self):
+    def send_signal(self, number):
         if self.poll() is None:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGKILL)
+                os.kill(self.pid, number)
+
+    def kill(self):
+        self.send_signal(signal.SIGKILL)
 
 
 def start(warm_up, command, env, output_fd, pass_fds=(), is_resident=False):

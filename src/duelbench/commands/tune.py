@@ -1,5 +1,6 @@
 """``duelbench tune KEY=VALUE... --output DIR``"""
 
+import sys
 import time
 from argparse import Namespace
 
@@ -8,7 +9,13 @@ import psutil
 from duelbench.config.arguments import parsed
 from duelbench.core import parsers
 from duelbench.core.decision import Wishes
+from duelbench.deploy.target import free_folder
 from duelbench.errors import BadInput
+from duelbench.report.render import terminal
+from duelbench.store.address import resolve_uri
+from duelbench.sweep.starting import print_notes
+from duelbench.tuning import dry_run
+from duelbench.tuning.space import space_of
 from duelbench.tuning.tuner import tune
 
 _FEWEST_MINUTES = 1
@@ -17,9 +24,12 @@ _LONGEST_START_S = 10
 
 
 def main(options: Namespace) -> int:
+    wishes = wishes_of(options)
+    if options.dry_run:
+        return _preview(options, wishes)
     decision = tune(
         options.arguments,
-        wishes_of(options),
+        wishes,
         typed=options.typed,
         config_dirs=options.config_dir,
         output_folder=options.output,
@@ -28,24 +38,43 @@ def main(options: Namespace) -> int:
     return 0 if decision.pick else 1
 
 
+def _preview(options: Namespace, wishes: Wishes) -> int:
+    """Print the candidates, after refusing whatever the tune itself would refuse at once."""
+    if options.output is not None:
+        free_folder(options.output)
+    space = space_of(options.arguments, options.config_dir, wishes)
+    resolve_uri(space.planned.plan.tracking.uri)
+    listing = dry_run.listing_of(space, wishes)
+    print_notes(space.planned)
+    terminal.print_listing(terminal.console_for(sys.stdout), listing)
+    return 0
+
+
 def wishes_of(options: Namespace) -> Wishes:
     """Return the goal and the limits that the flags set, with the defaults for the rest."""
     memory_bytes = parsed("--max-memory", options.max_memory, parsers.size)
+    price = parsed("--price-per-hour", options.price_per_hour, parsers.price)
     flags = {
         "goal": options.goal,
         "max_p95_ms": parsed("--max-p95", options.max_p95, parsers.milliseconds),
         "max_memory_mb": None if memory_bytes is None else memory_bytes / 1e6,
         "min_agreement": parsed("--min-agreement", options.min_agreement, parsers.share),
         "min_neighbours": parsed("--min-neighbours", options.min_neighbours, parsers.share),
-        "minutes": parsed("--minutes", options.minutes, parsers.positive),
-        "price_per_hour": parsed("--price-per-hour", options.price_per_hour, parsers.positive),
+        "minutes": minutes_in(options),
+        "price_per_hour": price[0] if price else None,
+        "currency": price[1] if price else None,
     }
-    wishes = Wishes(**{name: value for name, value in flags.items() if value is not None})
-    if wishes.minutes < _FEWEST_MINUTES:
+    return Wishes(**{name: value for name, value in flags.items() if value is not None})
+
+
+def minutes_in(options: Namespace) -> float | None:
+    """Return the value of ``--minutes``, if it was given."""
+    minutes = parsed("--minutes", options.minutes, parsers.positive)
+    if minutes is not None and minutes < _FEWEST_MINUTES:
         raise BadInput(
             f"--minutes {options.minutes} is too short to load and time a model. Use 1 or more."
         )
-    return wishes
+    return minutes
 
 
 def _start_up_s() -> float:

@@ -6,14 +6,17 @@ open, and so do files with fields that this release lacks: see ``json_fields.py`
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from duelbench.core.formats import FORMAT
 from duelbench.core.json_fields import JsonFields
 from duelbench.core.results import Estimate, Result
+from duelbench.core.wording import singular_or_plural
 
 DECISION = "decision.json"
+#: In the folder that holds a tune's races: what it was asked, and what it has found so far.
+TUNE = "tune.json"
 
 # The tags on every run of a tune's stages.
 ID_TAG = "tune.id"
@@ -50,14 +53,21 @@ class Wishes(JsonFields):
     min_neighbours: float | None = None  # only for an embedder
     minutes: float = 5
     price_per_hour: float | None = None
+    currency: str | None = None  # of that price, as the user wrote it
 
 
 @dataclass(frozen=True, kw_only=True)
 class Candidate(JsonFields):
     """A cell that ``tune`` considered. What was not measured is None."""
 
-    setup: str
+    setup: str  # its label
+    #: The same as a user would say it: "ONNX Runtime, int8, smoothed". Empty before format 12.
+    in_words: str = ""
+    #: The overrides that choose it in a sweep. Empty before format 12.
+    keys: str = ""
     threads: int
+    #: It has fewer of them than plain PyTorch, which has the most that were allowed.
+    has_fewer_threads: bool = False
     batch: int
     padding: str | None = None  # None where it makes no difference
     lossless: bool
@@ -66,6 +76,10 @@ class Candidate(JsonFields):
     why: str = ""  # why it lost
     #: It failed, or was not shown to meet a limit, so its speed does not count.
     rejected: bool = False
+    #: Time ran out before it was tried or fully judged, and it may yet be the best.
+    is_open: bool = False
+    #: For one that was never timed, a hopeful guess at its speed-up.
+    hoped_speedup: float | None = None
     run_id: str = ""
     #: Over plain PyTorch, which in the confirming stage had the same batch and padding.
     speedup: float | None = None
@@ -77,6 +91,7 @@ class Candidate(JsonFields):
     latency_p95_high_ms: float | None = None
     preprocess_ms: float | None = None
     items_per_s: float | None = None
+    timed_rows: int | None = None  # how many different rows the times rest on
     agreement: float | None = None
     agreement_low: float | None = None
     agreement_high: float | None = None
@@ -104,11 +119,15 @@ class Candidate(JsonFields):
     cost_per_million: float | None = None
     cost_per_million_low: float | None = None
     cost_per_million_high: float | None = None
+    currency: str | None = None  # of that cost
+    hours_per_million: float | None = None
 
     @property
     def name(self) -> str:
-        """Its setup's label, with its batch and padding where they tell it from others."""
-        name = self.setup
+        """What a user reads for it, with any threads, batch and padding that set it apart."""
+        name = self.in_words or self.setup
+        if self.has_fewer_threads:
+            name += f", {self.threads} {singular_or_plural('thread', self.threads)}"
         if self.batch > 1:
             name += f" at batch {self.batch}"
         if self.padding:
@@ -152,6 +171,12 @@ class Decision(JsonFields):
     others: tuple[Candidate, ...]
     #: Why there is no pick, where that is for want of a measurement and not for a limit.
     undecided: str | None = None
+    #: About how long the open candidates would take. None if there are none.
+    minutes_to_settle: float | None = None
+    #: The command that goes on with them.
+    resume_command: str | None = None
+    #: Where the time went, in seconds, by the kind of work.
+    spent_s: Mapping[str, float] = field(default_factory=dict, hash=False)
     notes: tuple[str, ...] = ()
     #: The folder that was handed over. It is relative if it lies below the one where tune ran.
     output: str | None = None
@@ -159,7 +184,7 @@ class Decision(JsonFields):
     model_name: str | None = None
     #: The model's page in MLflow. For a store without a server, it begins at the ``#``.
     model_link: str | None = None
-    #: The races in the order in which they ran. The last one decided.
+    #: The races in the order in which they ran, but for the one that decided, which is last.
     races: tuple[StoredRace, ...] = ()
 
     @property

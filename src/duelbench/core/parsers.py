@@ -28,6 +28,10 @@ ALIASES = {
     **{alias: precision.name for precision in PRECISIONS.values() for alias in precision.aliases},
     **{alias: task.name for task in TASKS.values() for alias in task.aliases},
 }
+_PRICE = re.compile(
+    r"(?P<before>[A-Z]{3}|[$€£¥₹])? ?(?P<amount>[\d.]+(e-?\d+)?) ?(?P<after>[A-Z]{3}|[$€£¥₹])?",
+    re.I,
+)
 _TIME = re.compile(r"\s*(?P<number>\d*\.?\d+)\s*(?P<unit>ms|s|)\s*")
 _SIZE = re.compile(
     r"(?P<number>\d+(?:\.\d+)?)\s*(?P<prefix>[kmgt]?)(?P<binary>i?)(?P<byte>b?)", re.IGNORECASE
@@ -120,6 +124,15 @@ def positive(value: Any) -> float:
     if not 0 < number < math.inf:
         raise ValueError("Use a number above 0, without a unit.")
     return number
+
+
+def price(text: str) -> tuple[float, str | None]:
+    """Parse a price such as ``0.4``, ``0.40USD`` or ``€0.40`` into its amount and its currency."""
+    match = _PRICE.fullmatch(text.strip())
+    amount = _number_or_nan(match["amount"]) if match else math.nan
+    if not match or not 0 < amount < math.inf or (match["before"] and match["after"]):
+        raise ValueError("Use a number above 0, with any currency beside it, such as 0.40USD.")
+    return amount, match["before"] or match["after"] or None
 
 
 def milliseconds(text: str) -> float:

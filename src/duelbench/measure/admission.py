@@ -2,7 +2,6 @@
 
 from duelbench.catalog.heads import HEADS
 from duelbench.core.cells import Cell, twin_of
-from duelbench.data.source import is_on_texts
 from duelbench.measure.checks import agreement, outputs, verifying
 from duelbench.measure.checks.distances import Packed
 from duelbench.measure.race_set import RaceSet
@@ -43,9 +42,8 @@ def _read_reference(race_set: RaceSet, cell: Cell) -> None:
     outputs.check_usable(expected, cell)
     if truth:
         _verify(race_set, cell, truth)
-        has_single_texts = cell.workload.batch == 1 and is_on_texts(cell.workload)
-        is_joined = pool.shortcuts.join_reference_rows and has_single_texts
-        reference.answers = feed.answers_from(pool[cell], is_joined=is_joined)
+        if any(other.id not in pool.judged for other in race_set.state.race):
+            reference.answers = feed.answers_from(pool[cell])
     reference.outputs = expected
     is_racing = any(other.id == cell.id for other in race_set.state.race)
     if not is_racing and pool[cell].state is State.PREPARED:
@@ -88,7 +86,9 @@ def admit(race_set: RaceSet, cell: Cell) -> None:
         outputs.check_alike(distance, cell, reference.cell.label)
         _compare_with_twin(state, cell, reference.outputs)
     was_judged = bool(state[cell].agreement_rows) or state[cell].accuracy is not None
-    if race_set.feed_of(cell).rows and not was_judged:
+    if cell.id in race_set.pool.judged:
+        state.update(cell, **race_set.pool.judged[cell.id])
+    elif race_set.feed_of(cell).rows and not was_judged:
         _judge_answers(race_set, cell)
 
 

@@ -4,7 +4,7 @@ Nothing is timed here, and each worker retires once it is prepared.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
@@ -24,25 +24,11 @@ class Built(NamedTuple):
     failure: Failure | None
 
 
-def build(
-    cells: Sequence[Cell],
-    feed: Feed,
-    pool: Pool,
-    lanes: int,
-    is_worth_starting: Callable[[Cell], bool],
-    on_built: Callable[[Built], None],
-) -> list[Built]:
-    """Build up to ``lanes`` cells at a time, and tell ``on_built`` of each as it ends.
-
-    Return the outcomes in the order of ``cells``, without those that were not worth starting.
-    """
+def build(cells: Sequence[Cell], feed: Feed, pool: Pool, lanes: int) -> list[Built]:
+    """Build up to ``lanes`` cells at a time, and return their outcomes in the same order."""
     waiting = list(cells)
     running: set[Future[Built]] = set()
     outcomes: dict[str, Built] = {}
-
-    def record(built: Built) -> None:
-        outcomes[built.cell.id] = built
-        on_built(built)
 
     with ThreadPoolExecutor(lanes) as threads:
         try:
@@ -50,18 +36,19 @@ def build(
                 while waiting and len(running) < lanes:
                     cell = waiting.pop(0)
                     if failure := screening.declared_failure(cell):
-                        record(Built(cell, 0.0, failure))
-                    elif is_worth_starting(cell):
+                        outcomes[cell.id] = Built(cell, 0.0, failure)
+                    else:
                         # In this thread, since the kernel ends a worker with the one that began it.
                         pool[cell].start()
                         running.add(threads.submit(_build_one, cell, pool[cell], feed))
                 finished, running = wait(running, return_when=FIRST_COMPLETED)
                 for future in finished:
-                    record(future.result())
+                    built = future.result()
+                    outcomes[built.cell.id] = built
         except BaseException:
             pool.limits.deadline.ready_by = 0  # which cuts off the builds that are still running
             raise
-    return [outcomes[cell.id] for cell in cells if cell.id in outcomes]
+    return [outcomes[cell.id] for cell in cells]
 
 
 def _build_one(cell: Cell, worker: Worker, feed: Feed) -> Built:

@@ -62,8 +62,7 @@ class Cache:
         ``key`` is all that decides what ``build`` writes into the empty folder that it is given.
         ``kind`` begins the folder's name.
         """
-        digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()
-        folder = self._entries / f"{kind}-{digest[:_DIGITS_OF_KEY]}"
+        folder = self._folder_for(kind, key)
         try:
             self._entries.mkdir(parents=True, exist_ok=True)
             with _alone_with(folder):
@@ -80,6 +79,15 @@ class Cache:
             ) from error
         self.trim()
         return Entry(folder, is_missing, listing)
+
+    def has(self, kind: str, key: Mapping[str, Any]) -> bool:
+        """Return whether ``entry`` would now find this key's entry, and so build nothing."""
+        folder = self._folder_for(kind, key)
+        return os.path.isdir(folder) and _is_whole(folder)
+
+    def _folder_for(self, kind: str, key: Mapping[str, Any]) -> Path:
+        digest = hashlib.sha256(json.dumps(key, sort_keys=True).encode()).hexdigest()
+        return self._entries / f"{kind}-{digest[:_DIGITS_OF_KEY]}"
 
     def trim(self) -> None:
         """Remove what killed builds left, then the entries longest unused, down to the limit."""

@@ -20,6 +20,7 @@ class Surveyed(TypedDict):
     needs_pairs: bool
     download_s: float
     missing: list[str]  # those of the packages in the request that are not installed
+    versions: dict[str, str]  # of every installed distribution, by its name
 
 
 class Encoded(TypedDict):

@@ -1,4 +1,7 @@
-"""95% intervals for figures over rows of data, where a row is the independent unit."""
+"""Intervals for figures over rows of data, where a row is the independent unit.
+
+``tail`` is the risk at each end, which by default gives an interval of 95%.
+"""
 
 from collections.abc import Callable
 
@@ -39,31 +42,39 @@ def paired_change(gained: int, lost: int, rows: int) -> Estimate:
     return Estimate((gained - lost) / rows, least_gain - most_loss, most_gain - least_loss)
 
 
-def resampled(figure: FigureOfRows, rows: int) -> Estimate:
-    """Return a figure of all rows, with the bootstrap's interval."""
+def resampled(figure: FigureOfRows, rows: int, tail: float = TAIL) -> Estimate:
+    """Return a figure of all rows, with the bootstrap's interval.
+
+    The resamples are too few for a small tail, so the 95% interval is stretched to it, as that of
+    a normal distribution would be.
+    """
     value = figure(np.arange(rows))
     if rows < 2:
         return Estimate(value)
     generator = np.random.default_rng(0)
     draws = [figure(generator.integers(0, rows, rows)) for _ in range(_RESAMPLES)]
-    low, high = np.percentile(draws, [2.5, 97.5])
+    ends = np.percentile(draws, [2.5, 97.5])
+    low, high = ends + (ends - value) * (special.ndtri(tail) / special.ndtri(TAIL) - 1)
     return Estimate(value, min(float(low), value), max(float(high), value))
 
 
-def resampled_likeness(figure: FigureOfRows, rows: int) -> Estimate:
+def resampled_likeness(figure: FigureOfRows, rows: int, tail: float = TAIL) -> Estimate:
     """Resample a figure that is 1 at best, and allow for bad rows too rare to be seen.
 
     Resampling cannot bring those up. So the lower end counts as 0 the largest share of rows that
     so many could all have missed.
     """
-    value, low, high = resampled(figure, rows)
-    if low:
-        least_share_like_these, _ = _exact_ends(rows, rows, TAIL)
+    value, low, high = resampled(figure, rows, tail)
+    if low and high:
+        least_share_like_these, _ = _exact_ends(rows, rows, tail)
         low = min(low, value * least_share_like_these)
+        high = min(high, max(value, 1))
     return Estimate(value, low, high)
 
 
-def pooled_share(hits: NDArray[np.float64], counts: NDArray[np.float64]) -> Estimate:
+def pooled_share(
+    hits: NDArray[np.float64], counts: NDArray[np.float64], tail: float = TAIL
+) -> Estimate:
     """Return all hits over all counts, where each row has several that are not independent.
 
     Resampling cannot bring up a miss that it never saw, so the interval is at least as wide as
@@ -77,8 +88,8 @@ def pooled_share(hits: NDArray[np.float64], counts: NDArray[np.float64]) -> Esti
     def share_in(indices: NDArray[np.int64]) -> float:
         return float(hits[indices].sum() / (counts[indices].sum() or 1))
 
-    bootstrap = resampled(share_in, rows)
+    bootstrap = resampled(share_in, rows, tail)
     value = max(bootstrap.value, 0.0)
-    exact = exact_share(round(value * rows), rows)
+    exact = exact_share(round(value * rows), rows, tail)
     ends = [end for end in (*bootstrap, *exact) if end is not None]
-    return Estimate(value, max(min(ends), 0.0), max(ends))
+    return Estimate(value, max(min(ends), 0.0), min(max(ends), 1.0))

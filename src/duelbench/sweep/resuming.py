@@ -48,7 +48,7 @@ def resume(
             if not trust:
                 _require_consent(sweep, missing, launcher_overrides)
             chosen = _launcher_for(sweep, launcher_overrides, config_dirs)
-            _check_can_measure(missing)
+            check_can_measure(missing)
             if not chosen.is_remote:  # a cluster's node checks its own machine
                 SameEquipment(contents.measured, must_match).check_machine(missing)
             if launcher_overrides:
@@ -93,7 +93,7 @@ def _launcher_for(sweep: Sweep, overrides: Sequence[str], config_dirs: Sequence[
     return chosen
 
 
-def _check_can_measure(cells: Sequence[Cell]) -> None:
+def check_can_measure(cells: Sequence[Cell]) -> None:
     """Refuse unless the cells' interpreters, secret variables and data are all still there."""
     for python in {cell.setup.python for cell in cells if cell.setup.python}:
         paths.interpreter(python)

@@ -1,4 +1,4 @@
-"""The setups worth trying, from what their backends declare, the most promising first."""
+"""The setups and shapes that are worth trying, from what the backends declare."""
 
 import itertools
 import math
@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from duelbench.catalog.media import IMAGES
 from duelbench.catalog.precisions import PRECISIONS, Precision
-from duelbench.core.abilities import declaration_of, is_exact
-from duelbench.core.cells import Cell, grouped
+from duelbench.catalog.recipes import PLAIN, RECIPES
+from duelbench.core.abilities import declaration_of
 from duelbench.core.decision import Wishes
 from duelbench.core.keys import Setup, Workload
 from duelbench.data.source import is_on_texts
@@ -16,55 +16,22 @@ from duelbench.measure.host import machine
 from duelbench.measure.workers.environment import threads_of
 from duelbench.tuning.space import Space
 
-#: Guesses at the speed-up of a framework, a mode or an option; a precision declares its own.
-#: They decide only the order of trying, and so what a short limit drops.
-_GAINS = {
-    "tf32=true": 1.5,
-    "openvino": 1.7,
-    "ort": 1.55,
-    "compile": 1.2,
-    "torchscript": 1.1,
-    "fusions=true": 1.1,
-    "performance_hint=throughput": 0.9,
-    "compile_mode=reduce-overhead": 1.1,
-}
-#: In eager mode a quantised model is slower than float32: only a compiler makes it fast.
-_GAIN_OF_EAGER_QUANTIZATION = 0.5
-#: ONNX Runtime gains nothing by calibrating, so such a precision keeps this share of its guess.
-_ORT_CALIBRATION_FACTOR = 0.8
 _BATCHES = {"cpu": (4, 8, 16, 32, 64), "cuda": (16, 32, 64, 128, 256)}
 #: For an image or a clip, which is the work of many texts.
-_FEWER = {"cpu": (1, 2, 4, 8, 16), "cuda": (4, 8, 32, 64, 128)}
-
-
-Key = tuple[str, int, str]
-
-
-def key_of(cell: Cell) -> Key:
-    """The same in every stage, though each has rows of its own."""
-    return cell.setup.id, cell.workload.batch, cell.workload.padding
-
-
-def family_of(setup: Setup) -> str:
-    """The same for setups that run the same files, and so give the same answers."""
-    kept = {name: value for name, value in setup.options.items() if name != "performance_hint"}
-    return replace(setup, threads=None, options=kept).id
-
-
-def packages_of(setup: Setup) -> list[str]:
-    declared = declaration_of(setup)
-    return [*declared.packages, *filter(None, [declared.precisions[setup.precision].package])]
+_BATCHES_OF_FILES = {"cpu": (1, 2, 4, 8, 16), "cuda": (4, 8, 32, 64, 128)}
 
 
 def setups_in(space: Space, wishes: Wishes) -> tuple[list[Setup], list[str]]:
-    """Without the baseline. Also the dtypes that this processor would only emulate."""
-    offered = set(machine.facts().get("hardware.cpu_instructions", "").split())
+    """Return the baseline's rivals, and the dtypes left out because they would be emulated."""
+    instructions = set(machine.facts().get("hardware.cpu_instructions", "").split())
+    is_dtype_open = "dtype" not in space.typed
     found: dict[str, Setup] = {}
     emulated: dict[str, None] = {}
     for typed in space.setups:
-        is_open = "dtype" not in space.typed
-        for dtype in declaration_of(typed).dtypes_on(typed.device) if is_open else [typed.dtype]:
-            if is_open and typed.device == "cpu" and _is_emulated(PRECISIONS[dtype], offered):
+        dtypes = declaration_of(typed).dtypes_on(typed.device) if is_dtype_open else [typed.dtype]
+        for dtype in dtypes:
+            may_be_left_out = is_dtype_open and typed.device == "cpu"
+            if may_be_left_out and _is_emulated(PRECISIONS[dtype], instructions):
                 emulated[dtype] = None
                 continue
             for setup in _with_options(replace(typed, dtype=dtype), space.typed, wishes):
@@ -79,84 +46,91 @@ def _is_emulated(precision: Precision, instructions: set[str]) -> bool:
 
 
 def _with_options(setup: Setup, typed: Collection[str], wishes: Wishes) -> Iterator[Setup]:
+    """Yield the setup with each combination of the options that the command leaves open."""
     if setup.mode == "torchscript" and setup.precision.is_lossy:
         return
+    is_pointless = {
+        "compile_mode": setup.device != "cuda",
+        "performance_hint": wishes.goal != "throughput",
+        "tf32": not setup.precision.is_full,
+    }
     choices = [
-        [{} if value == option.default else {name: value} for value in option.tried]
+        [
+            {} if value == option.default else {name: value}
+            for value in (option.values if name == "recipe" else option.tried)
+        ]
         for name, option in declaration_of(setup).options.items()
-        if option.tried
+        if (option.tried or name == "recipe")
         and not option.needs(setup.device, setup.mode, setup.dtype)
         and f"options.{name}" not in typed
+        and not is_pointless.get(name)
     ]
     for parts in itertools.product(*choices):
         added = {name: value for part in parts for name, value in part.items()}
-        is_pointless = {
-            "compile_mode": setup.device != "cuda",
-            "performance_hint": wishes.goal != "throughput",
-            "tf32": not setup.precision.is_full,
-        }
-        if not any(map(is_pointless.get, added)):
-            yield replace(setup, options=setup.options | added)
+        yield replace(setup, options=setup.options | added)
 
 
-def _promise(setup: Setup) -> float:
-    """Return a guess at the setup's speed-up over plain PyTorch."""
-    precision = setup.precision
-    gain = precision.expected_speedup
-    if setup.mode == "eager" and precision.quantization:
-        gain = _GAIN_OF_EAGER_QUANTIZATION
-    if setup.framework == "ort" and precision.needs_calibration:
-        gain *= _ORT_CALIBRATION_FACTOR
-    words = [setup.framework, setup.mode, *map("=".join, setup.options.items())]
-    return gain * math.prod(_GAINS.get(word, 1) for word in words)
+def packages_of(setup: Setup) -> list[str]:
+    """Return the packages that have to be installed for the setup to run."""
+    declared = declaration_of(setup)
+    return [*declared.packages, *filter(None, [declared.precisions[setup.precision].package])]
 
 
-def usual_build_s(setup: Setup) -> float:
-    """About the least that a small model takes, once its export exists."""
-    return 60 if setup.mode == "compile" else 25 if setup.precision.needs_calibration else 10
+def with_the_recipe_before(setup: Setup) -> Setup | None:
+    """Return the setup one step down the ladder of recipes, or None if it is at the bottom."""
+    if setup.recipe is PLAIN:
+        return None
+    ladder = list(RECIPES.values())
+    before = ladder[ladder.index(setup.recipe) - 1]
+    options = without(setup.options, "recipe")
+    if before is not PLAIN:
+        options["recipe"] = before.name
+    return replace(setup, options=options)
 
 
-def in_order(setups: Collection[Setup], is_short: bool) -> list[Setup]:
-    """The dearest of the promising ones runs beside the rest, unless time is too short for it.
-
-    A lossless engine comes early in any case: it is the answer if int8 changes too much.
-    """
-    ranked = sorted(setups, key=lambda s: -_promise(s) / (usual_build_s(s) if is_short else 1))
-    lossless = grouped(filter(is_exact, ranked), lambda setup: setup.framework).values()
-    safe = [best for best, *_ in lossless if declaration_of(best).is_exported]
-    safe.sort(key=lambda setup: "fusions" not in setup.options)  # whose export is the quicker
-    front = [*safe, *ranked[:2]] if is_short else [*ranked[:1], *safe[:1], *ranked[1:2], *safe[1:]]
-    return list({setup.id: setup for setup in (*front, *ranked)}.values())
+def without(options: dict[str, str], *names: str) -> dict[str, str]:
+    return {name: value for name, value in options.items() if name not in names}
 
 
-def batches_in(space: Space, wishes: Wishes, rows: float) -> list[int]:
-    """In rising order. The search begins with the middle one."""
+def shapes_in(space: Space, wishes: Wishes, medium: str, rows: float) -> list[Workload]:
+    """Return the workload at each batch and padding to try. Setups are compared at the first."""
+    batches = _batches_in(space, wishes, rows)
+    first_padding, *other_paddings = _paddings_in(space, wishes, medium)
+    leans_to_small = bool(wishes.max_p95_ms) and len(batches) > 1
+    middle = batches[len(batches) // 2 - leans_to_small]
+    nearest_first = sorted(batches, key=lambda batch: abs(math.log(batch / middle)))
+    return [
+        *(replace(space.workload, batch=batch, padding=first_padding) for batch in nearest_first),
+        *(replace(space.workload, batch=middle, padding=padding) for padding in other_paddings),
+    ]
+
+
+def _batches_in(space: Space, wishes: Wishes, rows: float) -> list[int]:
+    """Return the batch sizes to try, in rising order."""
     if typed := space.values_of("batch"):
         return sorted(int(str(batch)) for batch in typed)
-    usual = (_BATCHES if is_on_texts(space.workload) else _FEWER)[space.baseline.device]
+    if wishes.goal != "throughput":
+        return [1]
+    usual = (_BATCHES if is_on_texts(space.workload) else _BATCHES_OF_FILES)[space.baseline.device]
     wanted = {1, *usual} if wishes.max_p95_ms else set(usual)
-    return sorted(b for b in wanted if b <= rows) or [1] if wishes.goal == "throughput" else [1]
+    return sorted(batch for batch in wanted if batch <= rows) or [1]
 
 
-def paddings_in(space: Space, wishes: Wishes, medium: str) -> list[str]:
-    """The search begins with the first."""
+def _paddings_in(space: Space, wishes: Wishes, medium: str) -> list[str]:
+    """Return the paddings to try, the most promising first."""
     if typed := space.values_of("padding"):
         return sorted(map(str, typed), reverse=True)
     is_searched = wishes.goal == "throughput" and space.workload.data and medium != IMAGES
     return ["sorted", "longest"] if is_searched else ["longest"]
 
 
-def variants_of(
-    cell: Cell, space: Space, wishes: Wishes, shapes: Collection[Workload]
-) -> list[Cell]:
-    """With other threads, and in each of the other ``shapes``."""
-    setup, most = cell.setup, threads_of(cell.setup)
-    usual = {machine.physical_cores(), *((most // 2, most // 4) * (wishes.goal == "latency"))}
-    counts = space.values_of("threads") or sorted(
-        usual if setup.device == "cpu" else (), reverse=True
-    )
-    fewer = [count for count in counts if isinstance(count, int) and 0 < count < most]
-    return [
-        *(replace(cell, workload=shape) for shape in shapes),
-        *(replace(cell, setup=replace(setup, threads=count)) for count in fewer),
-    ]
+def fewer_threads_in(space: Space, wishes: Wishes) -> list[int]:
+    """Return the thread counts to try beside the baseline's, which is the most."""
+    most = threads_of(space.baseline)
+    usual = set()
+    if space.baseline.device == "cpu":
+        usual.add(machine.physical_cores())
+        if wishes.goal == "latency":
+            usual |= {most // 2, most // 4}
+    counts = space.values_of("threads") or sorted(usual, reverse=True)
+    return [count for count in counts if isinstance(count, int) and 0 < count < most]

@@ -1,5 +1,6 @@
 """Choose among the finalists of a confirmation, and say why each of the others lost."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -10,7 +11,8 @@ from duelbench.core.keys import Setup
 from duelbench.core.results import Estimate
 from duelbench.report.content import digits
 from duelbench.stats.verdicts import FASTER, verdict
-from duelbench.tuning.figures import Miss, Stage, candidate_of, misses_of, unmeasured
+from duelbench.tuning.figures import Miss, Stage, candidate_of, misses_of
+from duelbench.tuning.naming import unmeasured
 
 #: Files that differ by less than this factor are of one size.
 _LIKE_SIZE = 1.05
@@ -57,10 +59,10 @@ def _judged(
 ) -> Ranked:
     result, plain = stage.results[cell.id], replace(cell, setup=baseline)
     if not result.timing:
-        failed = replace(unmeasured(cell), run_id=result.run_id)
+        failed = replace(unmeasured(cell, baseline), run_id=result.run_id)
         return Ranked(cell, failed, [Miss(float("inf"), failure_of(result.status, result.reason))])
     speedup = Estimate(1, 1, 1) if cell.id == plain.id else stage.speedup(cell, plain)
-    one = candidate_of(cell, stage, speedup, wishes)
+    one = candidate_of(cell, stage, speedup, baseline, wishes)
     one = replace(one, stage=CONFIRMED, is_baseline=cell.id == plain.id)
     unfit = [refused[cell.id]] if cell.id in refused else []
     unfit += ["its outputs could not be checked"] * (result.output_error is None)
@@ -70,6 +72,7 @@ def _judged(
 
 
 def failure_of(status: str, reason: str) -> str:
+    """Return a failure in one line, which begins with its status."""
     first = reason.partition("\n")[0].removeprefix("RuntimeError: ")
     return f"{status}: {first[:300].rstrip('.')}"
 
@@ -86,11 +89,19 @@ def _is_behind(cell: Cell, other: Cell, stage: Stage) -> bool:
 
 
 def _preferred(tied: Sequence[Ranked]) -> Ranked:
-    """The lossless, then the smaller, then what the user has, then the one that seems faster."""
-    tied = [one for one in tied if one.candidate.lossless] or tied
+    """Prefer the lossless or else the best agreement, then the smaller, then what the user has.
+
+    ``tied`` begins with the one that seems fastest, which is taken if nothing else decides.
+    """
+    most_alike = max(map(_likeness, tied))
+    tied = [one for one in tied if _likeness(one) == most_alike]
     smallest = min(map(_size, tied))
     tied = [one for one in tied if _size(one) <= smallest * _LIKE_SIZE]
     return next((one for one in tied if one.candidate.is_baseline), tied[0])
+
+
+def _likeness(one: Ranked) -> float:
+    return math.inf if one.candidate.lossless else one.candidate.agreement or 0
 
 
 def _size(one: Ranked) -> float:
@@ -107,6 +118,8 @@ def _why(one: Ranked, pick: Ranked, stage: Stage) -> str:
         tie = f"it is {digits.interval(speed)} than the pick, which ties with the fastest"
     if pick.candidate.lossless and not one.candidate.lossless:
         return f"{tie}, and it is lossy"
+    if _likeness(one) < _likeness(pick):
+        return f"{tie}, and it changed more answers"
     if _size(one) > _size(pick) * _LIKE_SIZE:
         return f"{tie}, and its files are larger"
     return f"{tie}, and " + ("it is a change" if pick.candidate.is_baseline else "it seems slower")

@@ -1,94 +1,144 @@
-"""Turn the confirming race into a decision, and write its pick to a folder."""
+"""From the search to a decision: confirm the best, choose, and write the pick to a folder."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
-from duelbench.core.cells import Cell
-from duelbench.core.decision import Candidate, Decision, StoredRace
+from duelbench.core.cells import Cell, grouped
+from duelbench.core.decision import BASELINE, Candidate, Decision
 from duelbench.core.results import Result
-from duelbench.deploy.handing import Handover, hand_over
-from duelbench.errors import DuelbenchError
 from duelbench.measure.workers.process import Failure
 from duelbench.report.content import digits
-from duelbench.report.content.decision import recommendation
-from duelbench.sweep.runner import near
-from duelbench.tuning.choosing import ranked, without_a_pick
-from duelbench.tuning.course import Course
+from duelbench.tuning import steps
+from duelbench.tuning.choosing import Ranked, ranked, without_a_pick
 from duelbench.tuning.figures import Stage
-from duelbench.tuning.rivals import why_undecided
+from duelbench.tuning.outcomes import Outcomes
+from duelbench.tuning.search import Search
+from duelbench.tuning.standings import Standings
+
+_MOST_CAUSES = 3
+#: What a resumed tune takes to load the model again, beside its steps.
+_LOADING_S = 30
+
+#: Hands a decision's pick over, given its cell and its result, and returns the decision with that.
+#: It raises ``Failure`` if the setup is at fault.
+HandOver = Callable[[Decision, Cell, Result], Decision]
 
 
-def decide_and_hand_over(
-    course: Course, stage: Stage, races: tuple[StoredRace, ...], folder: Path
-) -> tuple[Decision, Handover | None]:
-    """Pick among the finalists of ``stage``, and write the pick to ``folder``, if there is one.
+@dataclass(frozen=True)
+class Decided:
+    decision: Decision
+    #: The race that its figures are from.
+    stage: Stage
 
-    A pick whose script fails its check gives way to the next finalist.
+
+def decide(search: Search, hand_over: HandOver, stage: Stage | None = None) -> Decided:
+    """Search, confirm and hand over. Whenever the best falls through, go on with the rest.
+
+    ``stage`` is a confirming race from before. It stands for as long as it holds the best.
     """
-    course.deadline.ready_by = math.inf  # handing over is never cut off
-    undecided = why_undecided(course, stage)
-    refusals: dict[str, str] = {}  # why a cell cannot be handed over, by its id
+    has_raced_in_overtime = False
     while True:
-        decision, cell = _decide(course, stage, undecided, refusals)
-        decision = replace(decision, races=races)
-        pick = decision.pick
-        if pick is None:
-            return decision, None
+        search.take_steps()
+        best = search.standings.best
+        is_late = search.clock.left_s < 0
+        if stage is None or (best and best.id not in stage.cells and not has_raced_in_overtime):
+            has_raced_in_overtime = is_late and stage is not None
+            stage = search.confirm()
 
-        course.stages.say(f"Writing {pick.name} to {near(folder)}, and checking its script")
-        result = stage.results[cell.id]
-        figures = recommendation.figures_in_words(pick)
-        try:
-            handover = hand_over(cell, result, course.pool, folder, figures)
-        except Failure as failure:
-            refusals[cell.id] = f"it could not be handed over ({failure.reason})"
-            course.stages.say(f"  {refusals[cell.id]}")
+        finalists = _ranked_in(stage, search.standings)
+        undecided = _why_undecided(stage, finalists, search.standings)
+        if undecided:
+            finalists = without_a_pick(finalists)
+        elif _record(finalists, search):
             continue
-        except DuelbenchError as error:  # the folder's fault, so another pick would fail too
-            course.stages.conclude(decision)
-            raise type(error)(
-                f"{error}\nThe decision is kept, for `duelbench report`. "
-                f"To write {pick.name} elsewhere: duelbench export {result.run_id} DIR"
-            ) from None
-
-        handed_over = replace(
-            decision,
-            pick=replace(pick, verified_against=handover.verified_against),
-            notes=(*decision.notes, handover.checked_in_words, *handover.notes),
-            output=near(folder),
-        )
-        return handed_over, handover
+        decision = _decision_of(finalists, undecided, stage, search.standings)
+        if not decision.pick:
+            return Decided(decision, stage)
+        cell = finalists[0].cell
+        try:
+            return Decided(hand_over(decision, stage.raced[cell.id], stage.results[cell.id]), stage)
+        except Failure as failure:
+            refusal = f"it could not be handed over ({failure.reason})"
+            search.bench.say(f"  {refusal}")
+            search.findings.update(cell, refusal=refusal)
+            search.save()
 
 
-def _decide(
-    course: Course, stage: Stage, undecided: str | None, refusals: Mapping[str, str]
-) -> tuple[Decision, Cell]:
-    """Return the decision, and the cell of its pick or else of its nearest miss."""
-    field = course.field
-    finalists = ranked(stage, field.baseline, field.wishes, refusals)
-    if undecided:
-        finalists = without_a_pick(finalists)
-    best = finalists[0]
+def _ranked_in(stage: Stage, standings: Standings) -> list[Ranked]:
+    job = standings.job
+    findings = {key: standings.findings[cell] for key, cell in stage.cells.items()}
+    refusals = {key: found.refusal for key, found in findings.items() if found.refusal}
+    return ranked(stage, job.baseline, job.wishes, refusals)
 
-    candidates: list[Candidate] = [finalist.candidate for finalist in finalists]
-    candidates += course.ledger.beside(finalists)
-    if field.feed.readings.get("recut_rows"):
-        # Where seq_len changes the rows, not even float32 gives the model's own answers.
+
+def _record(finalists: Sequence[Ranked], search: Search) -> bool:
+    """Add the finalists' figures to the findings. Return whether that has put any of them out."""
+    has_put_out = False
+    for one in finalists:
+        before = search.findings[one.cell].confirmed
+        has_put_out |= one.candidate.rejected and not (before and before.rejected)
+        search.findings.update(one.cell, confirmed=one.candidate)
+    search.save()
+    return has_put_out
+
+
+def _why_undecided(stage: Stage, finalists: Sequence[Ranked], standings: Standings) -> str | None:
+    """Say why the race can settle nothing, for want of a measurement. Return None if it can."""
+    job = standings.job
+    plain = [one for one in finalists if one.cell.setup.id == job.baseline.id]
+    if not any(one.cell in stage.timed for one in plain):
+        causes = _causes([one.candidate for one in plain])
+        return f"{BASELINE} itself was not timed in the confirming race. {causes}"
+
+    # Plain PyTorch with other threads is a rival only where the keys leave no other.
+    has_other_setups = bool(job.rivals or job.left_out)
+
+    def is_rival(one: Candidate) -> bool:
+        return one.in_words != BASELINE if has_other_setups else one.has_fewer_threads
+
+    everyone = [*(one.candidate for one in finalists), *Outcomes(standings, finalists).candidates()]
+    # One that a guess has ruled out says nothing either way.
+    rivals = [one for one in everyone if is_rival(one) and (one.is_open or not one.hoped_speedup)]
+    if not rivals or any(one.stage and not one.is_open for one in rivals):
+        return None
+    return f"no rival of {BASELINE} was timed and judged. {_causes(rivals)}"
+
+
+def _causes(candidates: Sequence[Candidate]) -> str:
+    """Return a sentence for each of the commonest reasons why these were not measured."""
+    by_cause = grouped(candidates, lambda one: one.why).values()
+    sentences = []
+    for first, *alike in sorted(by_cause, key=len, reverse=True)[:_MOST_CAUSES]:
+        more = f" and {digits.count(len(alike), 'other')}" if alike else ""
+        sentences.append(f"For {first.name}{more}: {first.why}.")
+    return " ".join(sentences)
+
+
+def _decision_of(
+    finalists: Sequence[Ranked], undecided: str | None, stage: Stage, standings: Standings
+) -> Decision:
+    job = standings.job
+    first = finalists[0]
+    candidates = [one.candidate for one in finalists] + Outcomes(standings, finalists).candidates()
+    if job.recuts_rows:
         candidates = [replace(candidate, lossless=False) for candidate in candidates]
-    pick = None if best.misses else candidates.pop(0)
-
-    caveats = _caveats(best.cell, stage.results[best.cell.id])
-    decision = Decision(
-        model=field.space.workload.model,
-        wishes=field.wishes,
+    minutes_to_settle = None
+    if any(candidate.is_open for candidate in candidates):
+        minutes_to_settle = math.ceil((_LOADING_S + steps.seconds_to_settle(standings)) / 60)
+    notes = [*job.notes, *_caveats(first.cell, stage.results[first.cell.id])]
+    if any(timing.is_remembered for _, timing in standings.timed):
+        notes.append("Rough speeds were taken over from an earlier tune of this job today.")
+    pick = None if first.misses else candidates.pop(0)
+    return Decision(
+        model=job.plain.workload.model,
+        wishes=job.wishes,
         pick=pick,
         others=tuple(candidates),
         undecided=undecided,
-        notes=(*field.notes, *course.ledger.notes, *caveats),
+        minutes_to_settle=minutes_to_settle,
+        notes=tuple(notes),
     )
-    return decision, best.cell
 
 
 def _caveats(cell: Cell, result: Result) -> list[str]:

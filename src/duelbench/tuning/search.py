@@ -1,134 +1,194 @@
-"""Build the candidates, race them briefly, and then race variants of the leaders."""
+"""The loop that always has an answer, and takes the step that may change it most for its cost."""
 
-import time
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
+import numpy as np
+
+from duelbench.core.abilities import is_exact
 from duelbench.core.cells import Cell
-from duelbench.core.keys import Workload
-from duelbench.measure.building import Built, build
-from duelbench.measure.host import machine
-from duelbench.measure.workers.process import Failure
-from duelbench.report.content import digits
-from duelbench.tuning import candidates, schedule, shortlist
-from duelbench.tuning.candidates import key_of
+from duelbench.core.decision import SEARCHED, Wishes
+from duelbench.measure.building import Built
+from duelbench.measure.workers.process import Failure, OutOfTime
+from duelbench.stats.sequential import Look
+from duelbench.tuning import naming, proof, sizes, steps
 from duelbench.tuning.choosing import failure_of
-from duelbench.tuning.course import NO_TIME, Course
-from duelbench.tuning.figures import Stage
-from duelbench.tuning.schedule import RACE_S
-from duelbench.tuning.shortlist import Seen
-
-_MOST_LANES = 4
-#: With less time than this for building, the cheap candidates go first.
-_AMPLE_S = 55
-#: Of plain PyTorch's time, until a candidate has been timed.
-_USUAL_SHARE = 0.5
-#: Of timing. What that cannot tell apart is left to the confirming race.
-_LONGEST_FOR_A_CELL_S = 4
-#: Variants run files whose answers have been judged.
-_ROWS_FOR_A_VARIANT = 8
-
-#: Cells, each with the seconds that it is expected to take for one row.
-Entrants = list[tuple[Cell, float]]
+from duelbench.tuning.clock import Clock
+from duelbench.tuning.figures import Stage, candidate_of
+from duelbench.tuning.findings import OTHER_FILES, Findings, RoughTiming, Trial
+from duelbench.tuning.job import Job
+from duelbench.tuning.sizes import Sizes
+from duelbench.tuning.standings import Standings, Status
 
 
-def searched(course: Course) -> list[Seen]:
-    field, clock = course.field, course.clock
-    clock.share_out(field.item_s, field.spare_rows, len(field.shapes) > 1)
-    built, plain = _built(course), Cell(field.shapes[0], field.baseline)
-    if not built and not _variants(course, plain, field.shapes[1:]):
-        return []
-    failures = {one.cell.setup.id: one.failure for one in built if one.failure}
-    guesses = ((one.cell, field.item_s * _USUAL_SHARE * (not one.failure)) for one in built)
-    entrants = [(plain, field.item_s), *guesses]
-    stage = _race(course, "search", entrants, clock.search_s, field.search_rows, failures)
-    seen = shortlist.seen_in(stage, field.wishes)
-    if seen and all(one.cell.setup != field.baseline for one in seen):
-        course.ledger.notes.append(
-            f"Plain PyTorch was not timed in the search ({course.ledger.entry_of(plain).why}), "
-            "so there the other setups were only compared with each other."
+class Bench(Protocol):
+    """Does the work of the steps. A cell that is not ready within ``seconds`` is cut off."""
+
+    def say(self, line: str) -> None:
+        """Print a line of progress."""
+
+    def build(self, cells: Sequence[Cell], seconds: float) -> list[Built]:
+        """Export, quantise or compile the cells, side by side."""
+
+    def time(self, cells: Sequence[Cell], size: Sizes, seconds: float) -> Stage:
+        """Race the cells briefly."""
+
+    def judge(self, cell: Cell, rows: int, standings: Standings, seconds: float) -> proof.Figures:
+        """Hold the cell's answers for so many rows against the reference's, or raise a failure."""
+
+    def confirm(
+        self, cells: Sequence[Cell], size: Sizes, judged: Mapping[str, Mapping[str, Any]]
+    ) -> Stage:
+        """Race the cells in fresh processes. ``judged`` has the lossy ones' agreement, by id."""
+
+
+@dataclass(frozen=True)
+class Search:
+    job: Job
+    findings: Findings
+    bench: Bench
+    clock: Clock
+    #: Stores the findings.
+    save: Callable[[], None]
+
+    @property
+    def standings(self) -> Standings:
+        return Standings(self.job, self.findings)
+
+    def take_steps(self) -> None:
+        """Go on until the answer is settled, or only the time to finish with it is left."""
+        while True:
+            standings = self.standings
+            seconds = self.clock.left_s - steps.seconds_to_finish(standings)
+            step = steps.next_step(standings, seconds)
+            if step is None:
+                return
+            if step.status is Status.UNBUILT:
+                is_in_time = self._build(step.cells, seconds)
+            elif step.status is Status.UNTIMED:
+                is_in_time = self._time(step.cells, seconds)
+            else:
+                is_in_time = self._judge(step.cells[0], seconds)
+            self.save()
+            if not is_in_time:
+                return
+
+    def _name_of(self, cell: Cell) -> str:
+        return naming.unmeasured(cell, self.job.baseline).name
+
+    def _fail(self, cell: Cell, status: str, reason: str) -> None:
+        self.findings.update(cell, failure=failure_of(status, reason))
+        self.bench.say(f"  {self._name_of(cell)}: {self.findings[cell].failure}")
+
+    def _build(self, cells: Sequence[Cell], seconds: float) -> bool:
+        """Build the cells. Like the other two steps, return False if the time ran out."""
+        self.bench.say(f"Building {'; '.join(map(self._name_of, cells))}")
+        with self.clock.doing("building"):
+            outcomes = self.bench.build(cells, seconds)
+        for cell, build_s, failure in outcomes:
+            if failure is None:
+                self.findings.update(cell, build_s=build_s)
+            elif not isinstance(failure, OutOfTime):
+                self._fail(cell, failure.status, failure.reason)
+        return not any(isinstance(one.failure, OutOfTime) for one in outcomes)
+
+    def _time(self, cells: Sequence[Cell], seconds: float) -> bool:
+        """Race the cells beside the fastest one so far, by whose score theirs are placed."""
+        standings = self.standings
+        running = [cell for cell, _ in standings.timed if not self.findings[cell].failure]
+        anchor = max(running, key=standings.score, default=self.job.plain)
+        racing = [anchor, *cells]
+        self.bench.say(f"Timing {len(cells)} more beside {self._name_of(anchor)}")
+        with self.clock.doing("timing"):
+            stage = self.bench.time(racing, sizes.for_a_short_race(racing, standings), seconds)
+
+        for cell in racing:
+            result = stage.results[cell.id]
+            if self.findings[cell].timing:
+                continue
+            self.findings.update(cell, run_id=result.run_id)
+            if result.timing:
+                timing = self._rough_timing(cell, anchor, stage, standings)
+                self.findings.update(cell, timing=timing)
+                if cell is not anchor:
+                    self.bench.say(f"  {self._name_of(cell)}: about {timing.score:.1f}x")
+            elif cell is not anchor and not result.ran_out_of_time:
+                self._fail(cell, result.status, result.reason)
+        return not any(result.ran_out_of_time for result in stage.results.values())
+
+    def _rough_timing(
+        self, cell: Cell, anchor: Cell, stage: Stage, standings: Standings
+    ) -> RoughTiming:
+        result = stage.results[cell.id]
+        item_s = 1 / (result.timed.items_per_s or 1)
+        if cell is anchor:
+            lead = 1.0
+        elif anchor in stage.timed and (speedup := stage.speedup(cell, anchor)):
+            lead = speedup.value
+        else:  # the anchor has failed this time, so its earlier time has to do
+            lead = standings.item_s(anchor) / item_s
+        figures = candidate_of(cell, stage, None, self.job.baseline, Wishes())
+        return RoughTiming(
+            score=standings.score(anchor) * lead,
+            item_s=item_s,
+            ready_s=(result.load_s or 0) + (result.prepare_s or 0),
+            p95_ms=float(np.percentile([call.latency_ms for call in stage.samples[cell.id]], 95)),
+            graph_digest=result.facts.get("graph_digest", ""),
+            onnx_exporter=result.facts.get("onnx_exporter"),
+            was_disturbed=bool(result.contended),
+            figures=replace(figures, stage=SEARCHED, run_id=""),
         )
-    seen += _varied(course, shortlist.leaders_of(seen, field.wishes))
-    course.ledger.saw(seen)
-    return seen
 
+    def _judge(self, cell: Cell, seconds: float) -> bool:
+        """Take the cell's trial to its next look."""
+        standings = self.standings
+        so_far = standings.trial_of(cell)
+        if not so_far:
+            self.bench.say(f"Judging the answers of {self._name_of(cell)}")
+        look = self.job.trials.look_after(so_far.rows if so_far else 0)
+        with self.clock.doing("judging"):
+            try:
+                figures = self.bench.judge(cell, look.rows, standings, seconds)
+            except OutOfTime:
+                return False
+            except Failure as failure:
+                self._fail(cell, failure.status, failure.reason)
+                return True
+            trial = self._trial_at(
+                look, figures, so_far.kind if so_far else proof.kind_of(cell.setup)
+            )
+        self.findings.trials[standings.answers_id(cell)] = trial
+        if trial.verdict is not proof.Verdict.OPEN:
+            self.bench.say(f"  {self._name_of(cell)}: {trial.verdict.value} on {look.rows:,} rows")
+        return True
 
-def _built(course: Course) -> list[Built]:
-    field, clock, say = course.field, course.clock, course.stages.say
-    is_short = clock.build_by - time.monotonic() < _AMPLE_S
-    cells = [Cell(field.shapes[0], one) for one in candidates.in_order(field.setups, is_short)]
-    room = course.pool.spare_bytes() // (4 * field.peak_bytes)
-    lanes = max(min(machine.usable_cores(), room, _MOST_LANES), 1)
-    begun: list[Cell] = []
+    def _trial_at(self, look: Look, figures: proof.Figures, kind: str) -> Trial:
+        """Return the trial at this look. Its intervals are as wide as its part of the risk asks."""
+        last = self.job.trials.looks[-1]
+        verdict, missed = proof.verdict_at(look, last, figures, self.job.wishes)
+        risk = look.risk if verdict is proof.Verdict.PASSED else last.risk
+        return Trial(
+            kind=kind, rows=look.rows, verdict=verdict, missed=missed, readings=figures(risk)
+        )
 
-    def is_worth_starting(cell: Cell) -> bool:
-        by = clock.build_by if len(begun) >= 2 * lanes else clock.build_cut
-        if is_in_time := time.monotonic() + candidates.usual_build_s(cell.setup) < by:
-            begun.append(cell)
-        else:
-            course.ledger.drop(cell, NO_TIME)
-        return is_in_time
-
-    def tell(one: Built) -> None:
-        said = one.failure and failure_of(one.failure.status, one.failure.reason)
-        say(f"  {one.cell.label}: {said or f'ready in {one.seconds:.0f} s'}")
-
-    if cells:
-        say(f"Preparing up to {digits.count(len(cells), 'setup')}, {lanes} at a time")
-    course.deadline.ready_by = clock.build_cut
-    built = build(cells, field.feed, course.pool, lanes, is_worth_starting, tell)
-    # If the cache had every graph, one may still be importing, which would disturb the race.
-    course.pool.exporters.end()
-    return built
-
-
-def _variants(course: Course, cell: Cell, shapes: Sequence[Workload]) -> list[Cell]:
-    return candidates.variants_of(cell, course.field.space, course.field.wishes, shapes)
-
-
-def _varied(course: Course, leaders: Sequence[Seen]) -> list[Seen]:
-    """Each further shape costs a pass of the reference, so only the first leader gets them."""
-    field, clock = course.field, course.clock
-    seconds = min(clock.vary_s * 1.3, clock.left_s - 0.8 * clock.confirm_s)
-    entrants: Entrants = []
-    for leader in leaders:
-        own = Cell(field.shapes[0], leader.cell.setup)
-        variants = _variants(course, own, () if entrants else field.shapes[1:])
-        entrants += [(cell, leader.item_s) for cell in (own, *variants) if variants]
-    known = {key_of(one.cell) for one in leaders}
-    while entrants and seconds < schedule.least_for_search(*_needs_of(entrants)):
-        dearest = max(reversed(entrants[1:] or entrants), key=lambda one: one[0].workload.batch)
-        entrants.remove(dearest)
-        if key_of(dearest[0]) not in known:
-            course.ledger.drop(dearest[0], NO_TIME)
-    if known.issuperset(key_of(cell) for cell, _ in entrants):
-        return []
-    rows = min(field.search_rows, _ROWS_FOR_A_VARIANT)
-    stage = _race(course, "variants", entrants, seconds, rows, {})
-    if next(iter(stage.cells.values())) not in stage.timed:
-        return []
-    anchor = next(one for one in leaders if key_of(one.cell) == key_of(entrants[0][0]))
-    seen = shortlist.seen_in(stage, field.wishes, anchor)
-    return [one for one in seen if key_of(one.cell) not in known]
-
-
-def _needs_of(entrants: Entrants) -> tuple[list[float], int]:
-    return [item_s for _, item_s in entrants], max(cell.workload.batch for cell, _ in entrants)
-
-
-def _race(
-    course: Course,
-    name: str,
-    entrants: Entrants,
-    seconds: float,
-    most_judged: int,
-    failures: Mapping[str, Failure],
-) -> Stage:
-    """``failures`` are by the setup's id. Clear losers leave the race early."""
-    sizes = schedule.for_search(seconds, *_needs_of(entrants), most_judged)
-    cells = [replace(c, workload=course.field.sized(c.workload, sizes, False)) for c, _ in entrants]
-    course.deadline.done_by = time.monotonic() + seconds
-    course.deadline.ready_by = min(time.monotonic() + 1.3 * seconds + RACE_S, course.clock.end)
-    each_s = max(min(seconds / len(cells), _LONGEST_FOR_A_CELL_S), 0.1)
-    failed = {cell.id: failures[cell.setup.id] for cell in cells if cell.setup.id in failures}
-    return course.race(name, cells, failed, until="verdict", warmup=1, max_seconds=each_s)
+    def confirm(self) -> Stage:
+        """Race the finalists and plain PyTorch again, on enough rows to stand for the file."""
+        standings = self.standings
+        cells = sizes.with_baselines(standings.finalists, standings)
+        judged = {
+            cell.id: trial.readings
+            for cell in cells
+            if not is_exact(cell.setup) and (trial := standings.trial_of(cell))
+        }
+        self.bench.say(f"Confirming {'; '.join(map(self._name_of, cells))}")
+        with self.clock.doing("confirming"):
+            stage = self.bench.confirm(cells, sizes.for_confirming(cells, standings), judged)
+        for cell in cells:
+            result = stage.results[cell.id]
+            self.findings.update(cell, run_id=result.run_id)
+            digest = result.facts.get("graph_digest", "")
+            if cell.id in judged and result.timing and digest != standings.graph_digest(cell):
+                self.findings.update(cell, refusal=OTHER_FILES)
+        self.save()
+        return stage

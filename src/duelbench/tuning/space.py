@@ -46,6 +46,7 @@ class Space:
 
 
 def space_of(arguments: Sequence[str], config_dirs: Sequence[str], wishes: Wishes) -> Space:
+    """Return the space of a command with these overrides, or refuse them."""
     typed = {word.lstrip("+~").partition("=")[0].lower(): word for word in arguments}
     for name in (name for name in typed if name in _REFUSED):
         raise BadInput(f"tune takes no {shown(typed[name])}: {_REFUSED[name]}. Leave it out.")
@@ -54,6 +55,11 @@ def space_of(arguments: Sequence[str], config_dirs: Sequence[str], wishes: Wishe
         raise BadInput("tune needs a model. Add checkpoint=, with a Hub id or a folder.")
     more = [f"{name}={values}" for name, values in _OPEN.items() if name not in names]
     planned = plan_sweep([*arguments, *more], config_dirs)
+    return space_in(planned, frozenset(names), wishes)
+
+
+def space_in(planned: Planned, typed: frozenset[str], wishes: Wishes) -> Space:
+    """Return the space of a plan, in which the keys with the ``typed`` names are fixed."""
     cells = planned.plan.cells
     if planned.launcher.name != "basic":
         raise BadInput("tune measures where it is started. Leave out hydra/launcher.")
@@ -66,7 +72,7 @@ def space_of(arguments: Sequence[str], config_dirs: Sequence[str], wishes: Wishe
     notes = [note for note in planned.notes if note not in planned.dropped]
     baseline = _plain_pytorch(list(setups.values()))
     workload, own = cells[0].workload, replace(planned, notes=notes)
-    return Space(own, frozenset(names), workload, baseline, list(setups.values()))
+    return Space(own, typed, workload, baseline, list(setups.values()))
 
 
 def _check_one_workload(cells: Sequence[Cell], wishes: Wishes) -> None:

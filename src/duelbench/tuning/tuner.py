@@ -3,7 +3,8 @@
 import contextlib
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TextIO
 
@@ -11,31 +12,48 @@ from rich.console import Console
 
 from duelbench.core.cells import Cell
 from duelbench.core.decision import DECISION, Decision, Wishes
-from duelbench.deploy.handing import Handover
 from duelbench.deploy.target import free_folder
-from duelbench.errors import BadInput, DuelbenchError, StoreError
+from duelbench.errors import BadInput, DuelbenchError
 from duelbench.measure.host import lock
 from duelbench.measure.measuring import open_pool
-from duelbench.measure.workers.pool import ALL_SHORTCUTS
+from duelbench.measure.workers.pool import ALL_SHORTCUTS, Pool
 from duelbench.report.content.decision import links
 from duelbench.report.render import terminal
 from duelbench.report.render.printable import printable
+from duelbench.store.folder import claims
 from duelbench.store.folder.sweep_folder import Sweep
-from duelbench.sweep.hints import ui_command
+from duelbench.sweep.hints import resume_command, ui_command
 from duelbench.sweep.progress import Narrator
-from duelbench.sweep.runner import near
+from duelbench.sweep.runner import Destination, near
 from duelbench.sweep.starting import destination_of, in_environment
 from duelbench.sweep.streams import outliving_readers
-from duelbench.tuning.confirming import confirmed
-from duelbench.tuning.course import Course
-from duelbench.tuning.deciding import decide_and_hand_over
-from duelbench.tuning.field import field_of
-from duelbench.tuning.ledger import Ledger
-from duelbench.tuning.model_logging import with_logged_model
-from duelbench.tuning.schedule import Schedule
-from duelbench.tuning.search import searched
+from duelbench.tuning.bench import WorkersBench
+from duelbench.tuning.clock import Clock
+from duelbench.tuning.deciding import decide
+from duelbench.tuning.delivering import Delivery
+from duelbench.tuning.home import State, TuneFile, new_home
+from duelbench.tuning.job import Job
+from duelbench.tuning.judging import Judge
+from duelbench.tuning.loading import Loaded, load_job
+from duelbench.tuning.memory import Memory
+from duelbench.tuning.search import Search
 from duelbench.tuning.space import Space, space_of
-from duelbench.tuning.stages import Stages, new_home
+from duelbench.tuning.stages import Stages
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sitting:
+    """What a new tune and a resumed one both begin with."""
+
+    space: Space
+    wishes: Wishes
+    home: Path
+    destination: Destination
+    clock: Clock
+    #: Gives the tune's file, once the job is known, and claims its folder meanwhile.
+    open_file: Callable[[Job, Memory], contextlib.AbstractContextManager[TuneFile]]
+    #: Where the decision is printed. None is standard output.
+    stream: TextIO | None = None
 
 
 @outliving_readers()
@@ -51,60 +69,127 @@ def tune(
 ) -> Decision:
     """Find the setup to deploy, write it to ``output_folder``, and print and return the decision.
 
-    Without that folder, it is written beside the stages' sweeps. ``typed`` is the command's
+    Without that folder, it is written beside the races' sweeps. ``typed`` is the command's
     arguments, which the sweeps keep. ``spent_s`` is the part of ``--minutes`` that has passed
     already. The decision goes to ``stream``, or else to standard output.
     """
-    started = time.monotonic() - spent_s
+    clock = Clock(wishes.minutes, spent_s)
     target = None if output_folder is None else free_folder(output_folder)
     space = space_of(overrides, config_dirs, wishes)
-    planned = space.planned
-    destination = destination_of(planned, typed)
-    clock = Schedule(started, wishes.minutes * 60)
-    with (
-        new_home(planned) as home,
-        in_environment(planned.secrets),
-        _holding_the_devices(space, clock),
-        open_pool(planned.plan.settings, Narrator(), home) as pool,
-    ):
+    destination = destination_of(space.planned, typed)
+
+    @contextlib.contextmanager
+    def create_file(job: Job, memory: Memory) -> Iterator[TuneFile]:
+        state = State(
+            typed=tuple(sorted(space.typed)),
+            wishes=job.wishes,
+            output=str(target) if target else None,
+            identity=job.identity,
+            findings=memory.findings(),
+        )
+        file = TuneFile.create(home, space.planned, destination, state)
+        with claims.claiming(home):
+            yield file
+
+    with new_home(space.planned) as home, in_environment(space.planned.secrets):
         if target and home.is_relative_to(target):
             raise BadInput(f"--output {output_folder} would hold the sweeps. Name another folder.")
-        pool.shortcuts = ALL_SHORTCUTS
-        stages = Stages(planned, destination, home, pool, started)
-
-        stages.say("Loading plain PyTorch")
-        pool.start([Cell(space.workload, space.baseline)])
-        destination.open_store()  # while that worker imports PyTorch
-        field = field_of(space, wishes, pool)
-        clock.started += field.download_s  # a download does not count against --minutes
-
-        course = Course(field, pool, clock, stages, Ledger(field.left_out))
-        last_stage = confirmed(course, searched(course))
-        decision, handover = decide_and_hand_over(
-            course, last_stage, stages.races, target or home / "deploy"
+        return sit(
+            Sitting(
+                space=space,
+                wishes=wishes,
+                home=home,
+                destination=destination,
+                clock=clock,
+                open_file=create_file,
+                stream=stream,
+            )
         )
 
-    last_sweep = stages.sweeps[-1]
+
+def sit(sitting: Sitting) -> Decision:
+    """Load the job, and work on it until it is settled or the time is up."""
+    space, clock = sitting.space, sitting.clock
+    with (
+        _holding_the_devices(space, clock),
+        open_pool(space.planned.plan.settings, Narrator(), sitting.home) as pool,
+    ):
+        pool.shortcuts = ALL_SHORTCUTS
+        say = _narrator_for(clock)
+        say("Loading plain PyTorch")
+        pool.start([Cell(space.workload, space.baseline)])
+        sitting.destination.open_store()  # while that worker imports PyTorch
+        loaded = load_job(space, sitting.wishes, pool)
+        clock.exempt(loaded.download_s)
+        memory = Memory(loaded.job, pool.cache)
+        with sitting.open_file(loaded.job, memory) as file:
+            try:
+                return _work_on(sitting, loaded, file, memory, pool, say)
+            except KeyboardInterrupt:
+                print(f"\nTo go on: {resume_command(file.as_sweep)}", file=sys.stderr)
+                raise
+
+
+def _work_on(
+    sitting: Sitting,
+    loaded: Loaded,
+    file: TuneFile,
+    memory: Memory,
+    pool: Pool,
+    say: Callable[[str], None],
+) -> Decision:
+    job, clock, findings = loaded.job, sitting.clock, file.state.findings
+    stages = Stages(sitting.space, sitting.destination, file, pool, say)
+    judge = Judge(job, loaded.feeds, pool, memory, clock)
+    bench = WorkersBench(job, loaded.feeds, judge, pool, stages, clock)
+    delivery = Delivery(file, pool, stages, sitting.destination, clock)
+
+    def save() -> None:
+        file.save()
+        memory.keep_findings(findings)
+
+    with clock.doing("choosing"):
+        search = Search(job, findings, bench, clock, save)
+        decided = decide(search, delivery.hand_over, stages.earlier_confirmation(job))
+    pool.end()
+
+    decision = replace(decided.decision, races=stages.races, spent_s=clock.spent_s)
+    if decision.minutes_to_settle:
+        command = f"{resume_command(file.as_sweep)} --minutes {decision.minutes_to_settle:g}"
+        decision = replace(decision, resume_command=command)
+
+    deciding_sweep = stages.deciding_sweep
     write_error = None
-    if handover:
-        decision = with_logged_model(decision, handover, destination)
+    if delivery.folder:
         try:
-            _write_decision(decision, handover.folder, last_sweep)
+            delivery.write_decision(decision, deciding_sweep.folder / DECISION)
         except DuelbenchError as error:
             write_error = error  # raised once the decision is kept and printed
     stages.conclude(decision)
+    file.save(is_settled=not (decision.minutes_to_settle or decision.undecided))
 
-    console = terminal.console_for(stream or sys.stdout)
-    terminal.print_run_ids(console, list(last_stage.results.values()))
+    console = terminal.console_for(sitting.stream or sys.stdout)
+    terminal.print_run_ids(console, list(decided.stage.results.values()))
     terminal.print_decision(console, decision)
-    _print_places(console, decision, handover, last_sweep, destination.uri)
+    _print_places(console, decision, deciding_sweep, sitting.destination.uri)
     if write_error:
         raise write_error
     return decision
 
 
+def _narrator_for(clock: Clock) -> Callable[[str], None]:
+    """Return a function that prints a line of progress, after the time since the tune began."""
+    console = terminal.console_for(stderr=True)
+
+    def say(line: str) -> None:
+        minutes, seconds = divmod(round(time.monotonic() - clock.started), 60)
+        console.print(printable(f"[{minutes}:{seconds:02}] {line}"), soft_wrap=True)
+
+    return say
+
+
 @contextlib.contextmanager
-def _holding_the_devices(space: Space, clock: Schedule) -> Iterator[None]:
+def _holding_the_devices(space: Space, clock: Clock) -> Iterator[None]:
     """Hold the locks of all the candidates' devices. The wait does not count against --minutes."""
 
     def say_waiting(device: str, _lock_file: Path) -> None:
@@ -113,45 +198,19 @@ def _holding_the_devices(space: Space, clock: Schedule) -> Iterator[None]:
     waiting_since = time.monotonic()
     devices = lock.devices_of([space.baseline, *space.setups])
     with lock.holding(devices, space.planned.plan.settings.lock_dir, say_waiting):
-        clock.started += time.monotonic() - waiting_since
+        clock.exempt(time.monotonic() - waiting_since)
         yield
 
 
-def _write_decision(decision: Decision, folder: Path, last_sweep: Sweep) -> None:
-    """Add decision.json to the handed-over folder, but never replace a file of that name.
-
-    An error points to the copy in the folder of ``last_sweep``.
-    """
-    path = folder / DECISION
-    where_else = f"The decision is in {near(last_sweep.folder / DECISION)}."
-    was_created = False
-    try:
-        with path.open("x") as file:
-            was_created = True
-            file.write(decision.text)
-    except FileExistsError:
-        raise BadInput(
-            f"{near(path)} has appeared meanwhile, and was not replaced. "
-            f"The rest of the folder is complete. {where_else}"
-        ) from None
-    except OSError as error:
-        if was_created:
-            path.unlink(missing_ok=True)
-        raise StoreError(f"{StoreError.of('write', path, error)} {where_else}") from None
-
-
-def _print_places(
-    console: Console, decision: Decision, handover: Handover | None, last_sweep: Sweep, uri: str
-) -> None:
+def _print_places(console: Console, decision: Decision, deciding_sweep: Sweep, uri: str) -> None:
     """Print how to run the pick, and where its model, its report and its runs are."""
     lines = {}
-    if handover:
-        command = links.script_command(near(handover.folder))
-        lines["Run"] = f"{command} (checked on {handover.checked_rows} rows)"
+    if decision.output:
+        lines["Run"] = links.script_command(decision.output)
     if decision.model_uri:
         lines["Model"] = decision.model_uri
-    lines["Report"] = near(last_sweep.folder / "report.html")
-    lines["MLflow"] = ui_command(last_sweep, uri)
+    lines["Report"] = near(deciding_sweep.folder / "report.html")
+    lines["MLflow"] = ui_command(deciding_sweep, uri)
     console.print()
     for name, text in lines.items():
         console.print(printable(f"{name + ':':8} {text}"), soft_wrap=True)

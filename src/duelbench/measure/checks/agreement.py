@@ -16,6 +16,7 @@ from duelbench.data.rows import Row
 from duelbench.measure.workers.process import Failure
 from duelbench.portable.speech import words_of
 from duelbench.stats import shares
+from duelbench.stats.intervals import TAIL
 
 #: One for each row, as the ``decide`` of its head's module gives them.
 Answers = Sequence[Any]
@@ -32,18 +33,25 @@ _CERTAINLY_ALL = Estimate(1.0, 1.0, 1.0)
 
 
 def agreement_of(
-    head: str, rows: Sequence[Row], answers: Answers, expected: Answers, pieces: Sequence[str] = ()
+    head: str,
+    rows: Sequence[Row],
+    answers: Answers,
+    expected: Answers,
+    pieces: Sequence[str] = (),
+    tail: float = TAIL,
 ) -> dict[str, Any]:
     """Return the agreement of a setup's answers, by the names of ``Readings``.
 
-    ``pieces`` spell the ids of a transcript.
+    ``pieces`` spell the ids of a transcript. ``tail`` is the risk at each end of an interval.
     """
     kind = HEADS[head]
     is_reference = answers is expected
     if kind.is_transcript:
         answers = [words_of(ids, pieces) for ids in answers]
         expected = [words_of(ids, pieces) for ids in expected]
-    readings = {"agreement_measure": kind.measure} | _figures(kind, answers, expected, is_reference)
+    readings = {"agreement_measure": kind.measure} | _figures(
+        kind, answers, expected, is_reference, tail
+    )
     if kind.comparison.is_discrete:
         readings["differing_rows"] = _list_differing_rows(rows, answers, expected)
     return readings
@@ -64,12 +72,12 @@ def agreement_of_printed(kind: HeadKind, answers: Answers, expected: Answers) ->
 
 
 def _figures(
-    kind: HeadKind, answers: Answers, expected: Answers, is_reference: bool
+    kind: HeadKind, answers: Answers, expected: Answers, is_reference: bool, tail: float = TAIL
 ) -> dict[str, Any]:
     """Return each figure with its interval. There is none where the reference answered nothing."""
-    estimates = {"agreement": _ESTIMATORS[kind.comparison](answers, expected)}
+    estimates = {"agreement": _ESTIMATORS[kind.comparison](answers, expected, tail)}
     if kind.is_embedding:
-        estimates["neighbour_overlap"] = _neighbour_overlap(answers, expected)
+        estimates["neighbour_overlap"] = _neighbour_overlap(answers, expected, tail)
     figures: dict[str, Any] = {"agreement_rows": len(answers)}
     for name, estimate in estimates.items():
         if estimate:
@@ -98,33 +106,33 @@ def _count_equal(values: Sequence[Any], expected: Sequence[Any]) -> int:
     return sum(value == wanted for value, wanted in zip(values, expected, strict=False))
 
 
-def _share_of_equal_rows(answers: Answers, expected: Answers) -> Estimate:
+def _share_of_equal_rows(answers: Answers, expected: Answers, tail: float) -> Estimate:
     equal_rows = sum(answer == wanted for answer, wanted in zip(answers, expected, strict=True))
-    return shares.exact_share(equal_rows, len(answers))
+    return shares.exact_share(equal_rows, len(answers), tail)
 
 
-def _pooled_share(hits: Sequence[int], counts: Sequence[int]) -> Estimate | None:
+def _pooled_share(hits: Sequence[int], counts: Sequence[int], tail: float) -> Estimate | None:
     """Return all rows' hits as a share of their counts, or None if nothing was counted."""
     if not any(counts):
         return None
-    return shares.pooled_share(np.array(hits, float), np.array(counts, float))
+    return shares.pooled_share(np.array(hits, float), np.array(counts, float), tail)
 
 
-def _entity_f1(answers: Answers, expected: Answers) -> Estimate | None:
+def _entity_f1(answers: Answers, expected: Answers, tail: float) -> Estimate | None:
     """Return twice the entities that both found, over the sum of those that each found."""
     hits, counts = [], []
     for entities, expected_entities in zip(answers, expected, strict=True):
         hits.append(2 * sum(entity in expected_entities for entity in entities))
         counts.append(len(entities) + len(expected_entities))
-    return _pooled_share(hits, counts)
+    return _pooled_share(hits, counts, tail)
 
 
-def _share_of_equal_positions(answers: Answers, expected: Answers) -> Estimate | None:
+def _share_of_equal_positions(answers: Answers, expected: Answers, tail: float) -> Estimate | None:
     hits = [_count_equal(ids, wanted) for ids, wanted in zip(answers, expected, strict=True)]
-    return _pooled_share(hits, [len(ids) for ids in expected])
+    return _pooled_share(hits, [len(ids) for ids in expected], tail)
 
 
-def _one_minus_word_error_rate(answers: Answers, expected: Answers) -> Estimate | None:
+def _one_minus_word_error_rate(answers: Answers, expected: Answers, tail: float) -> Estimate | None:
     # Imported here, since benchmarks/gpu_check.py does without it.
     from rapidfuzz.distance import Levenshtein
 
@@ -132,7 +140,7 @@ def _one_minus_word_error_rate(answers: Answers, expected: Answers) -> Estimate 
         len(expected_words) - Levenshtein.distance(words, expected_words)
         for words, expected_words in zip(answers, expected, strict=True)
     ]
-    return _pooled_share(hits, [len(words) for words in expected])
+    return _pooled_share(hits, [len(words) for words in expected], tail)
 
 
 def _unit_vectors(embeddings: Answers) -> Array:
@@ -141,13 +149,13 @@ def _unit_vectors(embeddings: Answers) -> Array:
     return np.asarray(vectors / np.maximum(lengths, 1e-30))  # a vector of zeros stays one
 
 
-def _mean_cosine(answers: Answers, expected: Answers) -> Estimate:
+def _mean_cosine(answers: Answers, expected: Answers, tail: float) -> Estimate:
     products = (_unit_vectors(answers) * _unit_vectors(expected)).sum(axis=1)
     cosines = np.minimum(products, 1)  # which rounding can pass
-    return shares.resampled_likeness(lambda rows: float(cosines[rows].mean()), len(cosines))
+    return shares.resampled_likeness(lambda rows: float(cosines[rows].mean()), len(cosines), tail)
 
 
-def _rank_correlation(answers: Answers, expected: Answers) -> Estimate | None:
+def _rank_correlation(answers: Answers, expected: Answers, tail: float) -> Estimate | None:
     """Return Spearman's correlation, or None if the reference gives all rows the same score."""
     from scipy import stats  # slow to import, and no other sweep needs it
 
@@ -162,10 +170,10 @@ def _rank_correlation(answers: Answers, expected: Answers) -> Estimate | None:
             return 0
         return float(np.corrcoef(stats.rankdata(scores, axis=1))[0, 1])
 
-    return shares.resampled_likeness(spearman, len(answers))
+    return shares.resampled_likeness(spearman, len(answers), tail)
 
 
-_ESTIMATORS: dict[Comparison, Callable[[Answers, Answers], Estimate | None]] = {
+_ESTIMATORS: dict[Comparison, Callable[[Answers, Answers, float], Estimate | None]] = {
     Comparison.EQUALITY: _share_of_equal_rows,
     Comparison.ENTITIES: _entity_f1,
     Comparison.POSITIONS: _share_of_equal_positions,
@@ -183,7 +191,7 @@ def _cosines_between_rows(embeddings: Answers) -> Array:
     return cosines
 
 
-def _neighbour_overlap(answers: Answers, expected: Answers) -> Estimate | None:
+def _neighbour_overlap(answers: Answers, expected: Answers, tail: float) -> Estimate | None:
     """Return the share of each row's ten nearest neighbours that are so for the reference too.
 
     Any neighbour counts that the reference rates as high as its tenth, since rows may be copies.
@@ -194,7 +202,7 @@ def _neighbour_overlap(answers: Answers, expected: Answers) -> Estimate | None:
     expected_cosines = _cosines_between_rows(expected)
     least_cosines = np.sort(expected_cosines)[:, [-_NEIGHBOURS]] - _COSINE_ROUNDING
     is_kept = np.take_along_axis(expected_cosines, neighbours, axis=1) >= least_cosines
-    return _pooled_share(is_kept.sum(axis=1).tolist(), [_NEIGHBOURS] * len(answers))
+    return _pooled_share(is_kept.sum(axis=1).tolist(), [_NEIGHBOURS] * len(answers), tail)
 
 
 # Against the true labels

@@ -39,14 +39,10 @@ class Shortcuts:
     keep_encoders: bool = False
     #: An encoder of texts imports no framework, which would take most of its time.
     tokenise_without_framework: bool = False
-    #: The reference answers single texts in batches, and then needs a fresh worker.
-    join_reference_rows: bool = False
 
 
 #: For work on the setups of ``task=predict``, where seconds count for more than memory.
-ALL_SHORTCUTS = Shortcuts(
-    keep_encoders=True, tokenise_without_framework=True, join_reference_rows=True
-)
+ALL_SHORTCUTS = Shortcuts(keep_encoders=True, tokenise_without_framework=True)
 
 
 class Pool:
@@ -62,7 +58,7 @@ class Pool:
         self.limits = limits
         self.scratch = scratch
         self._on_load = on_load
-        self._cache = cache
+        self.cache = cache
         self.checkouts = Checkouts(scratch)
         self.steadiness = Steadiness()
         self.exporters = Exporters()
@@ -72,6 +68,9 @@ class Pool:
         #: The encoders that stay for a later request, by what they were started with.
         self._paused_encoders: dict[str, Process] = {}
         self.shortcuts = Shortcuts()
+        #: By a cell's id, what its answers were already found to be, by the names of ``Readings``.
+        #: A race records that, and does not judge the cell again.
+        self.judged: Mapping[str, Mapping[str, Any]] = {}
         #: The labels that raced together at the latest shape, in the order they did.
         self.latest_groups: list[list[str]] = []
         #: The core on which the latest turn ended, and so on which the next begins.
@@ -89,8 +88,8 @@ class Pool:
         """Make a worker's scratch folder. Return the fields of its ``Job`` that name folders."""
         scratch = self._workers_folders.enter_context(temporary_folder(self.scratch))
         folders: dict[str, Any] = {"scratch": scratch, **self.checkouts.folders_of(cell)}
-        if self._cache:
-            folders |= {"cache_dir": str(self._cache.home), "cache_limit": self._cache.limit_bytes}
+        if self.cache:
+            folders |= {"cache_dir": str(self.cache.home), "cache_limit": self.cache.limit_bytes}
         return folders
 
     def start(self, cells: Iterable[Cell]) -> None:

@@ -101,10 +101,11 @@ def print_run_ids(console: Console, results: Sequence[Result]) -> None:
 def print_decision(console: Console, decision: Decision) -> None:
     """Print a tune's decision. The answer comes last, where a terminal leaves the eye."""
     others = recommendation.others_of(decision)
-    say(console, f"\n{others.title}" if decision.others else "", "bold")
-    for name, why, speed in others.rows:
-        _print_hanging(console, "  ", f"{name} ({speed}): {why}.", indent=4)
-    for note in (*others.notes, *decision.notes):
+    if others.rows:
+        print_listing(console, others)
+    else:
+        say(console, "\n".join(["", *others.notes]))
+    for note in decision.notes:
         say(console, note)
 
     say(console, f"\n{recommendation.headline(decision)}", "bold")
@@ -114,6 +115,8 @@ def print_decision(console: Console, decision: Decision) -> None:
             _print_hanging(console, prefix, text, indent=len(prefix))
     if on_the_others := recommendation.runner_up(decision):
         say(console, on_the_others)
+    if on_the_open := recommendation.still_open(decision):
+        console.print(printable(on_the_open), soft_wrap=True)  # unbroken, since it holds a command
 
 
 def _print_hanging(console: Console, prefix: str, text: str, *, indent: int) -> None:

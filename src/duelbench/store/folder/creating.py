@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 from duelbench.config.launcher import Launcher
 from duelbench.core.cells import Plan
@@ -50,12 +51,13 @@ def create_sweep(
     if launcher and launcher != Launcher():
         # This comes before the plan, or a resume after a crash could measure on the login node.
         sweep.save_launcher(launcher)
-    _write_plan(sweep, created)
+    files.write_file(sweep.folder / PLAN, json.dumps(document_of(sweep, created)))
     return sweep
 
 
-def _write_plan(sweep: Sweep, created: datetime) -> None:
-    document = {
+def document_of(sweep: Sweep, created: datetime) -> dict[str, Any]:
+    """Return what the sweep's ``sweep.json`` holds."""
+    return {
         "format": FORMAT,
         "id": sweep.id,
         "created": created.isoformat(),
@@ -63,7 +65,6 @@ def _write_plan(sweep: Sweep, created: datetime) -> None:
         "project": os.getcwd(),
         **plan_document.entries_of(sweep.plan, sweep.originals),
     }
-    files.write_file(sweep.folder / PLAN, json.dumps(document))
 
 
 def _new_folder(wished: Path, is_fixed: bool, subfolders: Collection[str]) -> Path:

@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from duelbench.core.decision import DECISION, STAGE_TAG
+from duelbench.core.decision import DECISION, STAGE_TAG, TUNE
 from duelbench.errors import BadInput, Damaged
 from duelbench.store import address, moving
 from duelbench.store.folder.cellfiles import decision_in
@@ -63,14 +63,14 @@ def _sweeps_here() -> Iterator[_Listing]:
     return (_listing_of(folder) for folder in _possible_folders() if os.path.lexists(folder / PLAN))
 
 
-def _listing_of(folder: Path) -> _Listing:
+def _listing_of(folder: Path, file: str = PLAN) -> _Listing:
     try:
-        plan = json.loads((folder / PLAN).read_bytes())
+        plan = json.loads((folder / file).read_bytes())
         created = datetime.fromisoformat(plan["created"])
         return _Listing(created.astimezone(), str(plan["id"]), folder)
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         # A damaged plan still counts, or "the latest" would quietly be an older sweep.
-        modified = datetime.fromtimestamp((folder / PLAN).lstat().st_mtime)
+        modified = datetime.fromtimestamp((folder / file).lstat().st_mtime)
         return _Listing(modified.astimezone(), "", folder)
 
 
@@ -90,6 +90,22 @@ def latest_here() -> Path:
     if folder := latest_folder():
         return folder
     raise BadInput(f"there is no sweep under {_USUAL_FOLDER.absolute()}. Name a sweep's folder.")
+
+
+def latest_tune() -> Path | None:
+    """Return the folder of the latest tune that was started here, unless a sweep came after it."""
+    tunes = (_listing_of(folder, TUNE) for folder in _possible_folders() if is_tune(folder))
+    latest = max([*_sweeps_here(), *tunes], default=None)
+    if not latest:
+        return None
+    is_a_stage = _STAGE_FOLDER.fullmatch(latest.folder.name)
+    folder = latest.folder.parent if is_a_stage else latest.folder
+    return folder if is_tune(folder) else None
+
+
+def is_tune(folder: Path) -> bool:
+    """Return whether this is a tune's own folder, of a release whose tunes can be resumed."""
+    return os.path.lexists(folder / TUNE) and not os.path.lexists(folder / PLAN)
 
 
 def store_of(sweep: Sweep) -> str | None:
@@ -132,7 +148,10 @@ def _run_id_of_pick(folder: Path) -> str | None:
 
 
 def last_stage(name: str | Path) -> Path:
-    """Return the folder of a tune's last stage if this is a tune's own folder, and else this."""
+    """Return the folder of a tune's deciding race if this is a tune's own folder, and else this.
+
+    Until there is a decision, that is its last race.
+    """
     folder = Path(os.path.expanduser(name))
     if os.path.lexists(folder / PLAN):
         return Path(name)
@@ -143,5 +162,11 @@ def last_stage(name: str | Path) -> Path:
     if not stages_by_number:
         return Path(name)
     last = stages_by_number[max(stages_by_number)]
-    is_of_a_tune = STAGE_TAG in open_sweep(last).plan.settings.tags
-    return last if is_of_a_tune else Path(name)
+    sweep = open_sweep(last)
+    if STAGE_TAG not in sweep.plan.settings.tags:
+        return Path(name)
+    decision = sweep.decision()
+    deciding = (
+        folder / Path(decision.races[-1].folder).name if decision and decision.races else last
+    )
+    return deciding if deciding in stages_by_number.values() else last

@@ -299,7 +299,7 @@ def open_sweep(folder: str | Path) -> Sweep:
     """Read the plan in a sweep's folder."""
     path = Path(os.path.abspath(os.path.expanduser(folder))) / PLAN
     try:
-        return _sweep_of(json.loads(path.read_bytes()), path.parent)
+        return sweep_of(json.loads(path.read_bytes()), path.parent)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
     except (FileNotFoundError, NotADirectoryError):
@@ -314,7 +314,8 @@ def open_sweep(folder: str | Path) -> Sweep:
         ) from None
 
 
-def _sweep_of(document: Any, folder: Path) -> Sweep:
+def sweep_of(document: Any, folder: Path) -> Sweep:
+    """Return the sweep whose ``sweep.json`` holds this, and which now lies in that folder."""
     check_format(document)
     origin = Origin(**document["origin"])
     moves = moving.move_of(_project_in(document, origin), origin.folder, folder)

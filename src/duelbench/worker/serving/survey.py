@@ -1,5 +1,6 @@
 """What has to be known of a checkpoint and an environment before setups can be chosen for them."""
 
+import importlib.metadata
 import importlib.util
 from collections.abc import Sequence
 from time import perf_counter
@@ -11,7 +12,7 @@ from duelbench.worker.checkpoint import Checkpoint
 
 
 def survey(job: Job, packages: Sequence[str]) -> Surveyed:
-    """Return the checkpoint's head, and which of these packages this environment lacks.
+    """Return the checkpoint's head, which of these packages are missing, and what is installed.
 
     Download the weights too, so that no time limit has to cover that.
     """
@@ -25,4 +26,5 @@ def survey(job: Job, packages: Sequence[str]) -> Surveyed:
         "needs_pairs": head.kind.pairs is Pairs.REQUIRED or head.is_cross_encoder,
         "download_s": download_s,
         "missing": [name for name in packages if not importlib.util.find_spec(name)],
+        "versions": {one.name: one.version for one in importlib.metadata.distributions()},
     }

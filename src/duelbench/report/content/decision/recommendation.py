@@ -1,14 +1,17 @@
 """A decision in plain words, the same in the terminal, the report and the handed-over folder."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from duelbench.core.cells import grouped
 from duelbench.core.decision import BASELINE, CONFIRMED, REJECTED, SEARCHED, Candidate, Decision
+from duelbench.core.results import percent_of
 from duelbench.report.content import digits, likeness
 from duelbench.report.content.listing import Listing
 
 #: Half of the last digit of a speed. Widened by it, an interval's ends are rounded outwards.
 _HALF_A_DIGIT = 0.005
+#: Of the candidates that were left out for one cause. ``decision.json`` has them all.
+_MOST_NAMED = 4
 
 
 def sentences(decision: Decision) -> list[str]:
@@ -18,6 +21,8 @@ def sentences(decision: Decision) -> list[str]:
         lines += figures_in_words(decision.pick)
     if on_the_others := runner_up(decision):
         lines.append(on_the_others)
+    if on_the_open := still_open(decision):
+        lines.append(on_the_open)
     return lines
 
 
@@ -36,14 +41,17 @@ def headline(decision: Decision) -> str:
         how += f" and padding={pick.padding}"
     if pick.is_baseline:
         return f"Keep what you have: {BASELINE}, {how}."
-    return f"Deploy {pick.setup}, {how}."
+    return f"Deploy {pick.in_words or pick.setup}, {how}."
 
 
 def figures(candidate: Candidate) -> Iterator[tuple[str, str]]:
     """Yield the name and the text of each of a candidate's figures.
 
-    Intervals are of 95%, but for that of memory, which is an allowance.
+    Intervals are of 95%. That of memory is an allowance, and that of a lossy setup's agreement is
+    wider, since it shares one risk with all the others of its tune.
     """
+    if candidate.keys and not candidate.is_baseline:
+        yield "Keys", candidate.keys
     if not candidate.is_baseline:
         speed = speed_of(candidate)
         yield "Speed", f"{speed}, at the same batch" if candidate.batch > 1 else speed
@@ -87,6 +95,8 @@ def _call(candidate: Candidate) -> str:
         f"median {digits.if_known(candidate.latency_median_ms)} ms, "
         f"{digits.if_known(candidate.items_per_s)} items/s"
     )
+    if candidate.timed_rows:
+        text += f", on {digits.count(candidate.timed_rows, 'different row')}"
     if candidate.preprocess_ms:
         text += f"; preprocessing adds {digits.significant(candidate.preprocess_ms, 2)} ms"
     return text
@@ -110,7 +120,7 @@ def _agreement(candidate: Candidate) -> str:
     share = likeness.share_of(candidate.agreement, low, high, decimals=2)
     text = (
         f"{share}, as the {candidate.agreement_measure}, on {candidate.agreement_rows:,} rows "
-        "that neither calibration nor the search judged"
+        "that calibration did not see"
     )
     if neighbours := likeness.of_neighbours(candidate):
         text += f"; it keeps {neighbours}"
@@ -139,11 +149,14 @@ def _memory(candidate: Candidate) -> str:
 
 def _cost(candidate: Candidate) -> str:
     cost = _with_interval(
-        digits.if_known(candidate.cost_per_million),
+        f"{digits.if_known(candidate.cost_per_million)} {candidate.currency or 'in your currency'}",
         candidate.cost_per_million_low,
         candidate.cost_per_million_high,
     )
-    return f"{cost} for a million items, with preprocessing"
+    if candidate.hours_per_million is None:
+        return f"{cost} for a million items, with preprocessing"
+    hours = digits.significant(candidate.hours_per_million)
+    return f"{cost} for a million items, which take {hours} hours with preprocessing"
 
 
 def runner_up(decision: Decision) -> str:
@@ -167,7 +180,7 @@ def _caveat(decision: Decision) -> str:
     others = [candidate for candidate in decision.others if candidate.setup not in baselines]
     if not others:
         return f"Only {BASELINE} competed, so this says nothing of other setups."
-    if untimed := [candidate for candidate in others if not candidate.stage]:
+    if untimed := [one for one in others if not one.stage and not one.hoped_speedup]:
         return (
             f"{len(untimed)} of the {len(others)} other setups could not be measured, "
             "and may be better."
@@ -175,29 +188,57 @@ def _caveat(decision: Decision) -> str:
     return ""
 
 
+def still_open(decision: Decision) -> str:
+    """Say what the time did not suffice for, how much it might gain, and how to go on."""
+    still = [candidate for candidate in decision.others if candidate.is_open]
+    if not still:
+        return ""
+    first = max(still, key=lambda one: one.speedup or one.hoped_speedup or 0)
+    more = f", and {digits.count(len(still) - 1, 'other')}" if len(still) > 1 else ""
+    sentences = [f"Still open: {first.name}{more}."]
+    if decision.pick and decision.pick.speedup:
+        lead = (first.speedup or first.hoped_speedup or 0) / decision.pick.speedup
+        basis = "It was timed at" if first.speedup else "By a hopeful guess, it may have"
+        sentences.append(f"{basis} about {lead:.1f}x the speed of the pick.")
+    if decision.minutes_to_settle:
+        minutes = digits.count(round(decision.minutes_to_settle), "more minute")
+        command = f": {decision.resume_command}" if decision.resume_command else "."
+        sentences.append(f"About {minutes} would settle it{command}")
+    return " ".join(sentences)
+
+
 def others_of(decision: Decision) -> Listing:
     """Return the table of the candidates other than the pick.
 
-    Those that were never timed have no row, and share a note for each cause.
+    Those that are out without ever being timed have no row, and share a note for each cause.
     """
-    timed = [candidate for candidate in decision.others if candidate.stage]
-    untimed = [candidate for candidate in decision.others if not candidate.stage]
+    listed = [one for one in decision.others if one.stage or one.is_open]
+    untimed = [one for one in decision.others if not (one.stage or one.is_open)]
     notes = []
-    if any(candidate.stage == SEARCHED for candidate in timed):
-        notes.append("Speeds with 'about' rest on the short search, and were not measured again.")
+    if any(candidate.stage == SEARCHED for candidate in listed):
+        notes.append("Speeds with 'about' rest on a short race, and were not measured again.")
     for why, alike in grouped(untimed, lambda candidate: candidate.why).items():
-        notes.append(f"Left out: {', '.join(candidate.name for candidate in alike)} ({why}).")
+        notes.append(f"Left out ({why}): {_names_of(alike)}.")
     return Listing(
         name="others",
         title="Why the others lost" if decision.pick else "What became of each setup",
-        header=("setup", "why", "speed"),
-        rows=[[candidate.name, _why(candidate), _short_speed(candidate)] for candidate in timed],
+        header=("setup", "why", "speed", "agreement"),
+        rows=[[one.name, _why(one), _short_speed(one), _short_agreement(one)] for one in listed],
         notes=notes,
         setup_column=0,
     )
 
 
+def _names_of(candidates: Sequence[Candidate]) -> str:
+    """Name the first few candidates. A name may hold commas, so semicolons part them."""
+    names = "; ".join(candidate.name for candidate in candidates[:_MOST_NAMED])
+    unnamed = len(candidates) - _MOST_NAMED
+    return f"{names}; and {digits.count(unnamed, 'other')}" if unnamed > 0 else names
+
+
 def _why(candidate: Candidate) -> str:
+    if candidate.is_open:
+        return f"open: {candidate.why}"
     return f"{REJECTED}: {candidate.why}" if candidate.rejected else candidate.why
 
 
@@ -206,3 +247,9 @@ def _short_speed(candidate: Candidate) -> str:
         return "-"
     factor = f"{candidate.speedup:.1f}x"
     return f"about {factor}" if candidate.stage == SEARCHED else factor
+
+
+def _short_agreement(candidate: Candidate) -> str:
+    if candidate.lossless:
+        return "lossless"
+    return "-" if candidate.agreement is None else f"{percent_of(candidate.agreement, 1)}%"

@@ -20,7 +20,7 @@ from duelbench.core.decision import (
 from duelbench.core.results import Result
 
 #: By the race's stage.
-_TITLES = {SEARCHED: "The search", "variants": "The race of variants"}
+_TITLES = {SEARCHED: "A race of the search", "variants": "The race of variants"}
 
 
 def is_of_a_tune(results: Iterable[Result]) -> bool:

@@ -1,11 +1,8 @@
-"""What ``tune`` tries, how it shares its time and its rows, and what it makes of a race."""
+"""What ``tune`` tries, how it shares its rows, and what it makes of a confirming race."""
 
 import json
 import math
-import random
-import time
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,21 +17,16 @@ from duelbench.core.keys import Workload
 from duelbench.core.results import Sample
 from duelbench.data.rows import Row, Rows
 from duelbench.measure.host import machine
-from duelbench.measure.workers.process import Limits
 from duelbench.report.content.decision import recommendation
 from duelbench.report.render.decision.chart import palette_for, tradeoff_chart
 from duelbench.report.render.page import page_of
 from duelbench.stats.analysis import results_of
+from duelbench.stats.sequential import rows_needed
 from duelbench.stats.shares import exact_share
 from duelbench.stats.tail import p95_of
-from duelbench.tuning import candidates, schedule, shortlist
+from duelbench.tuning import candidates, guesses
 from duelbench.tuning.choosing import ranked
-from duelbench.tuning.confirming import confirmed
-from duelbench.tuning.course import NO_TIME, Course
-from duelbench.tuning.field import Field
-from duelbench.tuning.figures import Stage, rows_needed
-from duelbench.tuning.ledger import Ledger
-from duelbench.tuning.rivals import why_undecided
+from duelbench.tuning.figures import Stage
 from duelbench.tuning.space import space_of
 
 pytestmark = pytest.mark.usefixtures("offline")
@@ -82,7 +74,7 @@ def test_the_fastest_that_fits_wins_and_each_other_has_its_reason():
     assert [one.setup for one in decision.others] == [ORT, PLAIN, OV]
     whys = [one.why for one in decision.others]
     assert whys[0].startswith("it is 2.0") and whys[2] == "oom: made-up oom"
-    assert f"The runner-up is {ORT}" in recommendation.runner_up(decision)
+    assert "The runner-up is ONNX Runtime, float32, not fused" in recommendation.runner_up(decision)
 
 
 @pytest.mark.slow
@@ -90,7 +82,6 @@ def test_agreement_is_judged_on_its_lower_end_and_the_rows_that_would_do_are_nam
     decision = decided(stage_of({PLAIN: 40, ORT: 20, ORT8: 10}, misses=3, rows=300))
     assert decision.pick.setup == ORT
     assert "is 99.00% on 300 rows and may be 97.10%, below 98%; about" in decision.others[-1].why
-    assert rows_needed(0.98) == 183 and rows_needed(1) is None
     needed = rows_needed(0.98, 0.99)
     assert exact_share(math.floor(0.99 * needed), needed).low >= 0.98 and needed < 1000
 
@@ -131,7 +122,9 @@ def test_limits_are_judged_on_the_unfavourable_end():
     assert decided(stage, max_p95_ms=high_ms).pick.setup == OV
     nothing = decided(stage, max_p95_ms=(p95_ms + high_ms) / 2)
     assert nothing.pick is None and nothing.document()["speedup"] is None
-    assert f"The nearest miss is {OV}: its p95 is 10." in recommendation.headline(nothing)
+    assert "The nearest miss is OpenVINO, float32: its p95 is 10." in recommendation.headline(
+        nothing
+    )
 
 
 def test_a_p95_that_was_not_measured_does_not_fit():
@@ -147,7 +140,9 @@ def test_a_pick_whose_script_fails_gives_way():
 
 @pytest.mark.slow
 def test_a_million_calls_of_36_ms_take_ten_hours():
-    pick = decided(stage_of({PLAIN: 36}), price_per_hour=2).pick
+    pick = decided(stage_of({PLAIN: 36}), price_per_hour=2, currency="EUR").pick
+    said = dict(recommendation.figures(pick))["Cost"]
+    assert said.startswith("19.9 EUR (") and "a million items, which take 9.97 hours" in said
     assert pick.cost_per_million_low < 20 < pick.cost_per_million_high
     assert pick.cost_per_million == pytest.approx(20, rel=0.01)
 
@@ -160,7 +155,7 @@ def test_a_decision_reads_back_and_opens_the_report_with_its_chart():
     assert Decision.of(json.loads(decision.text)) == decision
     page = page_of(list(stage.results.values()), decision=decision)
     body = page.html.partition("<body>")[2]
-    assert body.index(f"Deploy {ORT8}") < body.index("<svg") < body.index('id="answer"')
+    assert body.index("Deploy ONNX Runtime, int8") < body.index("<svg") < body.index('id="answer"')
     assert "agreement, %" in page.charts["decision.svg"] and "<b>m" not in body
 
 
@@ -168,13 +163,14 @@ def test_a_decision_reads_back_and_opens_the_report_with_its_chart():
 @pytest.mark.charts
 def test_the_chart_leaves_out_a_lossy_setup_that_was_judged_on_too_few_rows():
     decision = decided(stage_of({PLAIN: 40, ORT: 20}))
-    lucky = shortlist.seen_in(stage_of({PLAIN: 40, ORT: 20, ORT8: 10}, rows=80), Wishes())
+    lossy, lossless, _ = decided(stage_of({PLAIN: 40, ORT: 20, ORT8: 10}, rows=200)).candidates
+    lossy, lossless = replace(lossy, stage="search"), replace(lossless, stage="search", speedup=3)
     palette = palette_for(decision, [])
     charts = [
         next(tradeoff_chart(replace(decision, others=(*decision.others, *more)), palette)).svg
-        for more in ([], [lucky[2].candidate], [lucky[1].candidate])
+        for more in ([], [lossy], [lossless])
     ]
-    assert lucky[2].candidate.agreement == 1 and charts[0] == charts[1] != charts[2]
+    assert lossy.agreement == 1 and charts[0] == charts[1] != charts[2]
 
 
 @pytest.mark.slow
@@ -201,7 +197,7 @@ def test_the_interval_of_a_p95_holds_even_where_slow_calls_come_in_bursts():
 @pytest.mark.slow
 @settings(derandomize=True, max_examples=50, deadline=None)
 @given(st.lists(st.integers(0, 150), min_size=16, max_size=400), st.integers(1, 30))
-def test_no_text_is_in_two_of_calibration_search_and_confirmation(texts, count):
+def test_no_text_is_in_two_of_calibration_and_the_stretches_that_are_judged(texts, count):
     chosen = tuple(Row(n, (str(text),), None, text) for n, text in enumerate(texts))
     rows = Rows(chosen, len(chosen), chosen[0], "")
     calibration = {chosen[place].inputs for place in rows.for_calibration(0)}
@@ -212,31 +208,26 @@ def test_no_text_is_in_two_of_calibration_search_and_confirmation(texts, count):
     assert sorted([*calibration, *search, *confirm]) == sorted({row.inputs for row in chosen})
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_a_confirmation_is_planned_to_fit_its_time_and_to_have_a_p95(seed):
-    chance = random.Random(seed)
-    items_s, batch = [chance.uniform(0.001, 0.02) for _ in range(3)], chance.choice([1, 4])
-    sizes = schedule.for_confirming(120, items_s, sum(items_s), batch, (2000, 1800), True)
-    assert sizes.samples >= 100 and sizes.judge_rows >= 1000
-    assert (sizes.samples * batch + sizes.judge_rows) * sum(items_s) <= 120
-
-
 def labels_for(monkeypatch, *keys, instructions="avx2", **wishes):
     monkeypatch.setattr(machine, "facts", lambda: {"hardware.cpu_instructions": instructions})
     space = space_of(["checkpoint=org/name", *keys], [], Wishes(**wishes))
     setups, _ = candidates.setups_in(space, Wishes(**wishes))
-    return [setup.label for setup in candidates.in_order(setups, False)]
+    return [setup.label for setup in sorted(setups, key=guesses.promise_of, reverse=True)]
 
 
 @pytest.mark.slow
 def test_candidates_come_from_the_declarations_and_keys_narrow_them(monkeypatch):
     everyone = labels_for(monkeypatch)
-    assert len(everyone) == 12 and PLAIN not in everyone
-    assert {f"{OV}-int8_static", f"{ORT8}-fusions.true", OV} < set(everyone[:4])
+    assert len(everyone) == 24 and PLAIN not in everyone
+    assert {f"{OV}-int8_static-recipe.mixed", f"{ORT8}-fusions.true", OV} < set(everyone)
     assert f"{OV}-bf16" in labels_for(monkeypatch, instructions="amx_tile")
-    assert labels_for(monkeypatch, "framework=ort", "dtype=int8", "options.fusions=false") == [ORT8]
+    assert labels_for(monkeypatch, "framework=ort", "dtype=int8", "options.fusions=false") == [
+        f"{ORT8}-recipe.smooth",
+        f"{ORT8}-recipe.mixed",
+        ORT8,
+    ]
     assert labels_for(monkeypatch, "framework=openvino", "dtype=bf16") == [f"{OV}-bf16"]
-    assert len(labels_for(monkeypatch, "framework=openvino", goal="throughput")) == 4
+    assert len(labels_for(monkeypatch, "framework=openvino", goal="throughput")) == 8
     on_a_card = labels_for(monkeypatch, "device=cuda")
     assert {"torch-eager-cuda-fp16", "torch-eager-cuda-tf32.true"} < set(on_a_card)
     assert all("cuda" in one and "int8" not in one and OV not in one for one in on_a_card)
@@ -256,110 +247,10 @@ def test_pairings_that_tune_itself_has_crossed_get_no_note():
     assert not any("Dropped" in note for note in notes)
 
 
-@pytest.mark.parametrize("ran_out_of_time", [True, None])
-def test_a_cell_that_ran_out_of_time_is_not_rejected_whatever_its_reason_says(ran_out_of_time):
-    stage = stage_of({PLAIN: 40, ORT: "timeout"})
-    _, late = stage.cells.values()
-    stage.results[late.id] = replace(stage.results[late.id], ran_out_of_time=ran_out_of_time)
-    course, _ = course_after(stage, SimpleNamespace(race=lambda *_: stage))
-    course.race("search", list(stage.cells.values()))
-    candidate = course.ledger.entry_of(late)
-    expected = (NO_TIME, False) if ran_out_of_time else ("timeout: made-up timeout", True)
-    assert (candidate.why, candidate.rejected) == expected
-
-
-@pytest.mark.slow
-def test_the_search_sends_on_what_may_fit_and_keeps_a_lossless_one_behind_it():
-    def shortlisted(**made):
-        stage = stage_of({PLAIN: 40, ORT: 20, ORT8: 10, OV: 22}, rows=80, **made)
-        seen = shortlist.seen_in(stage, Wishes())
-        lists = shortlist.finalists_of(seen, seen[0].cell.setup.id, Wishes())
-        return [[one.cell.label for one in each] for each in lists]
-
-    assert shortlisted(misses=2) == [[ORT8], [ORT, OV]]
-    assert shortlisted(misses=12) == [[ORT, OV], []]
-
-
-class Scripted:
-    """Races that take no time, in which int8 is the fastest and changes ``misses`` answers."""
-
-    def __init__(self, misses, failing=()):
-        self.misses, self.failing, self.races = misses, failing, []
-
-    def race(self, name, cells, measure, failed):
-        self.races.append([cell.label for cell in cells])
-        ms = {label: {PLAIN: 40, ORT: 20, ORT8: 10}[label] for label in self.races[-1]}
-        return stage_of(
-            ms | {label: "crashed" for label in ms if label in self.failing}, self.misses
-        )
-
-
-def course_after(search, stages, seconds=600):
-    """Return a tune whose search was that stage, and what it has seen."""
-    plain, *rivals = search.cells.values()
-    space = replace(space_of(["checkpoint=org/name"], [], Wishes()), baseline=plain.setup)
-    made = SimpleNamespace(readings={}), 0, 0.04, 1, 1800, 1700, 183
-    field = Field(space, Wishes(), [c.setup for c in rivals], [plain.workload], [], [], *made)
-    clock = schedule.Schedule(time.monotonic(), seconds)
-    course = Course(field, SimpleNamespace(limits=Limits(1, 1, 1)), clock, stages, Ledger([]))
-    course.ledger.saw(seen := shortlist.seen_in(search, Wishes()))
-    for cell in (cell for cell in search.cells.values() if cell not in search.timed):
-        course.ledger.drop(cell, NO_TIME)
-    return course, seen
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("seconds", "misses", "races", "pick"),
-    [
-        (600, 0, [[PLAIN, ORT8, ORT]], ORT8),
-        (70, 0, [[PLAIN, ORT8]], ORT8),
-        (70, 50, [[PLAIN, ORT8], [PLAIN, ORT]], ORT),
-        (30, 0, [[PLAIN, ORT]], ORT),
-    ],
-)
-def test_a_lossless_setup_is_confirmed_wherever_no_lossy_one_can_be(seconds, misses, races, pick):
-    search = stage_of({PLAIN: 40, ORT: 20, ORT8: 10}, rows=80)
-    stage = confirmed(*course_after(search, stages := Scripted(misses), seconds))
-    assert stages.races == races and decided(stage).pick.setup == pick
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("searched", "failing", "cause"),
-    [
-        ({ORT: "timeout", ORT8: "timeout"}, [], f"was timed. For {ORT} and 1 other: {NO_TIME}."),
-        ({ORT: 20}, [ORT], f"was timed in the confirming race. For {ORT}: crashed: made-up"),
-        ({ORT: 20}, [PLAIN], f"itself was not timed in the confirming race. For {PLAIN}: crashed"),
-        ({ORT: 20, ORT8: 10}, [ORT], f"in the confirming race. For {ORT}: crashed"),
-        ({ORT: 20, ORT8: "timeout"}, [], None),
-        ({ORT8: 10}, [], None),
-        ({}, [], None),
-    ],
-)
-def test_nothing_is_decided_unless_plain_pytorch_met_a_rival(searched, failing, cause):
-    """int8 is always timed where it races, and always changes too many answers."""
-    course, seen = course_after(stage_of({PLAIN: 40, **searched}, rows=80), Scripted(50, failing))
-    undecided = why_undecided(course, confirmed(course, seen))
-    assert cause in undecided if cause else undecided is None
-
-
 def test_keep_what_you_have_says_how_many_setups_it_knows_nothing_of():
     decision = decided(stage_of({PLAIN: 20, ORT: 40, ORT8: "error", OV: "error"}))
     assert "2 of the 3 other setups could not be measured" in recommendation.runner_up(decision)
     assert "Only plain PyTorch competed" in recommendation.runner_up(decided(stage_of({PLAIN: 20})))
-
-
-def test_where_plain_pytorch_crashes_in_the_search_the_others_are_still_ranked():
-    search = stage_of({PLAIN: "crashed", ORT: 20, ORT8: 10, OV: 80}, rows=80)
-    course, seen = course_after(search, Scripted(0))
-    scores = {one.cell.label: one.score for one in seen}
-    assert scores == pytest.approx({ORT: 1, ORT8: 2, OV: 0.25}, rel=0.02)
-    assert [one.candidate.speedup for one in seen] == [None] * 3
-    finalists = ranked(confirmed(course, seen), course.field.baseline, Wishes(), {})
-    (slow,) = course.ledger.beside(finalists)
-    assert (finalists[0].cell.label, slow.setup) == (ORT8, OV)
-    assert slow.speedup == pytest.approx(0.5, rel=0.02) and "slower than the pick" in slow.why
 
 
 @pytest.mark.parametrize(

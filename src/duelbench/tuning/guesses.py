@@ -1,0 +1,106 @@
+"""All that ``tune`` assumes before it has measured: how much a setup may gain, and what work costs.
+
+These figures choose what is tried, and in which order. None is ever reported as a measurement.
+"""
+
+import math
+from collections.abc import Mapping
+
+from duelbench.catalog.precisions import PRECISIONS
+from duelbench.catalog.recipes import MIXED, RECIPES, SMOOTH
+from duelbench.core.abilities import declaration_of
+from duelbench.core.keys import Setup
+
+#: A short race cannot order two setups that are closer than this factor.
+CLOSE = 1.1
+#: The most that other threads, or another batch or padding, are thought to gain.
+GAIN_OF_A_VARIANT = 1.5
+
+_ENGINES = ("ort", "openvino")
+#: The most by which one engine is thought to beat another.
+_GAIN_OVER_ANOTHER_ENGINE = 1.5
+#: The most that each trait of a setup is thought to gain. Any other trait gains nothing.
+_GAINS = {
+    **dict.fromkeys(_ENGINES, 3),
+    "compile on cpu": 1.8,
+    "compile on cuda": 3,
+    "torchscript on cpu": 1.4,
+    "torchscript on cuda": 1.6,
+    "quantised without a compiler": 0.4,
+    "unfused": 0.95,
+    "tf32=true": 2.5,
+    "compile_mode=reduce-overhead": 2,
+    "performance_hint=throughput": 1.3,
+}
+#: A precision may gain this many times its ``expected_speedup``.
+_HOPE_FOR_A_PRECISION = 1.5
+
+#: The recipes that give up speed for their answers.
+SLOWER_RECIPES = (MIXED,)
+
+#: What a recipe adds to a build.
+_BUILD_S_OF_RECIPES = {SMOOTH: 5, MIXED: 20}
+#: What a race costs beside its cells, and what a cell costs it beside its calls.
+RACE_S = 4
+CELL_S = 1.5
+#: For writing the folder, running its script, and logging the model.
+HANDOVER_S = 12
+
+
+def traits_of(setup: Setup) -> frozenset[str]:
+    """Return the ways in which the setup differs from plain PyTorch.
+
+    One that has all the traits of another is expected to be as fast, times the gains of the rest.
+    """
+    declared = declaration_of(setup)
+    traits = {f"{name}={value}" for name, value in setup.options.items()}
+    if declared.is_exported:
+        traits.add(setup.framework)
+    elif setup.mode != "eager":
+        traits.add(f"{setup.mode} on {setup.device}")
+    elif setup.precision.is_lossy:
+        traits.add("quantised without a compiler")
+    if not setup.precision.is_full:
+        traits.add(setup.dtype)
+    # Fusing is what one would do anyway, so it is the graph without it that has a trait.
+    if "fusions" in declared.options:
+        traits ^= {"fusions=true"}
+        traits = {"unfused" if trait == "fusions=true" else trait for trait in traits}
+    # Each recipe builds on those before it.
+    ladder = list(RECIPES.values())
+    traits |= {f"recipe={recipe.name}" for recipe in ladder[1 : ladder.index(setup.recipe)]}
+    return frozenset(traits)
+
+
+def gain_of(traits: frozenset[str]) -> float:
+    """Return the most that these traits together are thought to gain."""
+    return math.prod(
+        PRECISIONS[trait].expected_speedup * _HOPE_FOR_A_PRECISION
+        if trait in PRECISIONS
+        else _GAINS.get(trait, 1)
+        for trait in traits
+    )
+
+
+def hopes_for_engines(scores: Mapping[frozenset[str], float]) -> dict[frozenset[str], float]:
+    """Return the most that each engine may gain in float32, given these scores by their traits.
+
+    Where plain PyTorch is unusually slow, one engine's gain shows that the other's is as unusual.
+    """
+    engines = [frozenset([name]) for name in _ENGINES]
+    best = max(scores.get(engine, 0) for engine in engines)
+    return {engine: max(gain_of(engine), best * _GAIN_OVER_ANOTHER_ENGINE) for engine in engines}
+
+
+def promise_of(setup: Setup) -> tuple[float, bool]:
+    """Return a key that sorts setups by their hoped speed, and then by their chance to agree."""
+    return gain_of(traits_of(setup)), setup.recipe.needs_calibration
+
+
+def build_s(setup: Setup) -> float:
+    """Return about how long a model of BERT's size takes to export, quantise or compile."""
+    if setup.mode == "compile":
+        return 60
+    return (20 if setup.precision.needs_calibration else 10) + _BUILD_S_OF_RECIPES.get(
+        setup.recipe, 0
+    )

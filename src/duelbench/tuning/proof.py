@@ -1,0 +1,129 @@
+"""When a lossy setup has shown that it keeps the answers, and when it never will.
+
+The chance that a whole tune passes any setup which is truly below the limit is at most 2.5%. That
+risk is shared out before any row is judged: in equal parts among the trials, and within a trial
+among its looks. So it holds in whatever order, and however far, the trials are then run.
+"""
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from duelbench.catalog.heads import comparison_of
+from duelbench.core.abilities import is_exact
+from duelbench.core.decision import Wishes
+from duelbench.core.keys import Setup
+from duelbench.core.results import Estimate
+from duelbench.stats import sequential
+from duelbench.stats.intervals import TAIL
+from duelbench.stats.limits import Fit, Limit, figure_of
+from duelbench.tuning import guesses
+
+AGREEMENT = "agreement"
+NEIGHBOURS = "neighbour_overlap"
+
+#: Gives the figures of the rows so far by the names of ``Readings``, at a risk for each end.
+Figures = Callable[[float], Mapping[str, Any]]
+
+
+class Verdict(enum.Enum):
+    OPEN = "open"
+    PASSED = "passed"
+    FAILED = "failed"
+
+
+def kind_of(setup: Setup) -> str:
+    """Return a name that is the same for setups which round alike, and so share their trials."""
+    return f"{setup.framework} {setup.mode} {setup.dtype} {setup.recipe.name}"
+
+
+@dataclass(frozen=True)
+class Trials:
+    """The trials that a tune may run. A trial holds one setup's answers against the limits."""
+
+    #: The kinds of setup that get any.
+    kinds: frozenset[str]
+    for_each_kind: int
+    looks: Sequence[sequential.Look]
+
+    def look_after(self, rows: int) -> sequential.Look:
+        """Return the next look of a trial that has judged so many rows."""
+        return next(look for look in self.looks if look.rows > rows)
+
+    @property
+    def fewest_rows(self) -> int:
+        """The rows of the first look at which a setup can pass."""
+        return next(look.rows for look in self.looks if look.risk)
+
+
+def strictest_limit(wishes: Wishes) -> float:
+    return max(wishes.min_agreement, wishes.min_neighbours or 0)
+
+
+def plan_trials(setups: Sequence[Setup], shape_count: int, rows: int, wishes: Wishes) -> Trials:
+    """Give each lossy kind of setup a trial, and a second one if there are several shapes.
+
+    With so few rows that such small risks would let nothing pass, only the most promising get one.
+    """
+    lossy = [setup for setup in setups if not is_exact(setup)]
+    kinds = list(dict.fromkeys(map(kind_of, sorted(lossy, key=guesses.promise_of, reverse=True))))
+    least = strictest_limit(wishes)
+    for_each_kind = min(shape_count, 2)
+    while kinds and not sequential.can_pass(rows, least, TAIL / len(kinds) / for_each_kind):
+        if for_each_kind > 1:
+            for_each_kind -= 1
+        else:
+            kinds.pop()
+    if not kinds:
+        return Trials(frozenset(), 0, ())
+    # Neighbours are easier to keep among few rows, so only all rows can show them.
+    looks = sequential.looks_for(
+        rows, least, TAIL / len(kinds) / for_each_kind, only_at_the_end=bool(wishes.min_neighbours)
+    )
+    return Trials(frozenset(kinds), for_each_kind, looks)
+
+
+def verdict_at(
+    look: sequential.Look, last: sequential.Look, figures: Figures, wishes: Wishes
+) -> tuple[Verdict, str]:
+    """Return the verdict at one look of a trial, and for a failure the figure that it is due to."""
+    limits = {AGREEMENT: wishes.min_agreement}
+    if wishes.min_neighbours:
+        limits[NEIGHBOURS] = wishes.min_neighbours
+    if look.risk:
+        strict = figures(look.risk)
+        unproven = [
+            name
+            for name, least in limits.items()
+            if Limit.at_least(least).judge(_estimate_in(strict, name)) is not Fit.FITS
+        ]
+        if not unproven:
+            return Verdict.PASSED, ""
+        if look == last:
+            return Verdict.FAILED, unproven[0]
+
+    usual = figures(TAIL)
+    comparison = comparison_of(usual.get("agreement_measure", ""))
+    for name, least in limits.items():
+        is_mean = name == AGREEMENT and comparison is not None and not comparison.is_discrete
+        figure = _estimate_in(usual, name)
+        if figure and _is_hopeless(figure, look, last, least, is_mean):
+            return Verdict.FAILED, name
+    return Verdict.OPEN, ""
+
+
+def _estimate_in(readings: Mapping[str, Any], name: str) -> Estimate | None:
+    return figure_of(readings.get(name), readings.get(f"{name}_low"), readings.get(f"{name}_high"))
+
+
+def _is_hopeless(
+    figure: Estimate, look: sequential.Look, last: sequential.Look, least: float, is_mean: bool
+) -> bool:
+    """Return whether all rows would not show ``least``, even if the unseen ones are kind."""
+    best = sequential.best_case(figure, look.rows, last.rows)
+    if best <= least:
+        return True
+    if is_mean:  # whose lower end is the mean itself times that of rows which all agree
+        return not sequential.can_pass(last.rows, least / best, last.risk)
+    return not sequential.can_pass(last.rows, least, last.risk, best)

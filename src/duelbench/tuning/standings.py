@@ -1,0 +1,239 @@
+"""Where each candidate stands, given what has been found: out, proven, or still to be tried."""
+
+import enum
+from functools import cached_property
+
+from duelbench.core.abilities import is_exact
+from duelbench.core.cells import Cell
+from duelbench.core.names import hashed
+from duelbench.stats.limits import Limit
+from duelbench.tuning import guesses
+from duelbench.tuning.candidates import with_the_recipe_before, without
+from duelbench.tuning.findings import Findings, RoughTiming, Trial
+from duelbench.tuning.job import Job
+from duelbench.tuning.proof import Verdict, kind_of
+
+_MOST_FINALISTS = 3
+#: The upper end of a p95 usually lies this far above the figure.
+_ROOM_FOR_A_P95 = 1.2
+#: The score to beat while nothing seems to meet the limits.
+_LOWEST_SCORE = 0.01
+
+
+class Status(enum.Enum):
+    # Nothing more can be done for these.
+    FAILED = "it does not run"
+    REJECTED = "it missed a limit in a confirming race, or could not be handed over"
+    DISAGREES = "its answers, or those of a setup that rounds alike, failed their trial"
+    NO_TRIAL = "there is no trial left for its kind"
+    # This one depends on what becomes of another.
+    ON_HOLD = "its recipe is not called for, as long as the one before it may do"
+    # Each of these waits for a step.
+    UNBUILT = "it has to be built"
+    UNTIMED = "it has to be timed"
+    UNJUDGED = "its answers have to be judged"
+    # This one may be confirmed.
+    PROVEN = "it is timed, and keeps the answers"
+
+
+WAITING = (Status.UNBUILT, Status.UNTIMED, Status.UNJUDGED)
+
+
+class Standings:
+    """A view of the findings at one moment. Make a new one after they have changed."""
+
+    def __init__(self, job: Job, findings: Findings) -> None:
+        self.job = job
+        self.findings = findings
+        self.timed: list[tuple[Cell, RoughTiming]] = [
+            (cell, timing) for cell in job.every_cell if (timing := findings[cell].timing)
+        ]
+
+    # One cell
+
+    def status(self, cell: Cell) -> Status:
+        found = self.findings[cell]
+        if found.refusal or (found.confirmed and found.confirmed.rejected):
+            return Status.REJECTED
+        if found.failure:
+            return Status.FAILED
+        if not is_exact(cell.setup) and (barred := self._barred_from_a_trial(cell)):
+            return barred
+        if cell.id == self.job.plain.id:
+            return Status.PROVEN
+        if not found.timing:
+            if self.is_variant(cell) or found.build_s is not None:
+                return Status.UNTIMED
+            return Status.UNBUILT if self._is_recipe_called_for(cell) else Status.ON_HOLD
+        trial = self.trial_of(cell)
+        has_passed = trial is not None and trial.verdict is Verdict.PASSED
+        return Status.PROVEN if is_exact(cell.setup) or has_passed else Status.UNJUDGED
+
+    def _barred_from_a_trial(self, cell: Cell) -> Status | None:
+        if own := self.trial_of(cell):
+            return Status.DISAGREES if own.verdict is Verdict.FAILED else None
+        kind = kind_of(cell.setup)
+        of_its_kind = [trial for trial in self.findings.trials.values() if trial.kind == kind]
+        if any(trial.verdict is Verdict.FAILED for trial in of_its_kind):
+            return Status.DISAGREES
+        trials = self.job.trials
+        has_one_left = kind in trials.kinds and len(of_its_kind) < trials.for_each_kind
+        return None if has_one_left else Status.NO_TRIAL
+
+    def _is_recipe_called_for(self, cell: Cell) -> bool:
+        """Return whether the ladder of recipes has got to this cell's.
+
+        A recipe that costs no speed is tried once the one before it is known to be fast. One that
+        does is tried only once that one has changed too many answers.
+        """
+        setup = with_the_recipe_before(cell.setup)
+        if setup is None or setup.id not in {rival.id for rival in self.job.rivals}:
+            return True
+        before = Cell(cell.workload, setup)
+        found = self.findings[before]
+        if found.status == "mismatch" or self.status(before) in (Status.DISAGREES, Status.NO_TRIAL):
+            return True
+        return found.timing is not None and cell.setup.recipe not in guesses.SLOWER_RECIPES
+
+    def is_variant(self, cell: Cell) -> bool:
+        return self.job.base_of(cell).id != cell.id
+
+    def answers_id(self, cell: Cell) -> str:
+        """Return an id that is the same for cells which give the same answers.
+
+        They run the same files on the same batches, whatever their threads and streams.
+        """
+        setup = cell.setup
+        digest = self.graph_digest(cell)
+        # Two recipes may end in the same files.
+        options = without(setup.options, "performance_hint", *(["recipe"] if digest else []))
+        parts = setup.framework, setup.mode, setup.dtype, setup.device, setup.device_index
+        return hashed(cell.workload.id, parts, options, setup.env, digest)
+
+    def graph_digest(self, cell: Cell) -> str:
+        """Return the hash of the cell's files, if it or a cell that shares them has been timed."""
+
+        def files_of(one: Cell) -> tuple[object, ...]:
+            options = without(one.setup.options, "performance_hint")
+            return one.workload.id, kind_of(one.setup), options, one.setup.env
+
+        if own := self.findings[cell].timing:
+            return own.graph_digest
+        wanted = files_of(cell)
+        return next((t.graph_digest for other, t in self.timed if files_of(other) == wanted), "")
+
+    def trial_of(self, cell: Cell) -> Trial | None:
+        return self.findings.trials.get(self.answers_id(cell))
+
+    def score(self, cell: Cell) -> float:
+        """Return its speed over plain PyTorch's: as timed, or else the most that it may have."""
+        if timing := self.findings[cell].timing:
+            return timing.score
+        base = self.job.base_of(cell)
+        if base.id != cell.id:
+            return self.score(base) * self._hope_for_a_variant(cell)
+        traits = guesses.traits_of(cell.setup)
+        relatives = {known: s for known, s in self._scores_by_traits.items() if known <= traits}
+        nearest = [known for known in relatives if not any(known < other for other in relatives)]
+        return max(relatives[known] * guesses.gain_of(traits - known) for known in nearest)
+
+    @cached_property
+    def _scores_by_traits(self) -> dict[frozenset[str], float]:
+        """The scores that hopes are reckoned from: the timed ones, and one for each engine."""
+        timed = {
+            guesses.traits_of(cell.setup): timing.score
+            for cell, timing in self.timed
+            if not self.is_variant(cell)
+        }
+        return {frozenset(): 1, **guesses.hopes_for_engines(timed), **timed}
+
+    def _hope_for_a_variant(self, cell: Cell) -> float:
+        """Return the most that the same change has gained for any other setup, or else a guess."""
+        gains = [
+            timing.score / self.score(self.job.base_of(other))
+            for other, timing in self.timed
+            if (other.workload.id, other.setup.threads) == (cell.workload.id, cell.setup.threads)
+        ]
+        return max(gains, default=guesses.GAIN_OF_A_VARIANT)
+
+    def item_s(self, cell: Cell) -> float:
+        """Return its seconds for one item: as timed, or else as its score suggests."""
+        timing = self.findings[cell].timing
+        return timing.item_s if timing else self.job.item_s / self.score(cell)
+
+    def seeming_misses(self, cell: Cell, room_for_a_p95: float = 1) -> dict[str, float]:
+        """Return by how many times a short race put the cell over each limit, where it did."""
+        timing, wishes = self.findings[cell].timing, self.job.wishes
+        if not timing:
+            return {}
+        figures = {
+            "memory": (timing.figures.peak_memory_high_mb, wishes.max_memory_mb),
+            "p95": (timing.p95_ms * room_for_a_p95, wishes.max_p95_ms),
+        }
+        return {
+            name: Limit.at_most(most).times_beyond(value)
+            for name, (value, most) in figures.items()
+            if value and most and not Limit.at_most(most).allows(value)
+        }
+
+    # All cells
+
+    @cached_property
+    def proven(self) -> list[Cell]:
+        """The proven cells: those that seem to fit, by speed, and then the nearest misses."""
+
+        def order(cell: Cell) -> tuple[float, float]:
+            return max(self.seeming_misses(cell).values(), default=1), -self.score(cell)
+
+        cells = (cell for cell in self.job.every_cell if self.status(cell) is Status.PROVEN)
+        return sorted(cells, key=order)
+
+    @cached_property
+    def best(self) -> Cell | None:
+        """The answer so far: the fastest proven cell that seems to meet the limits."""
+        return next((cell for cell in self.proven if not self.seeming_misses(cell)), None)
+
+    @property
+    def score_to_beat(self) -> float:
+        return self.score(self.best) if self.best else _LOWEST_SCORE
+
+    @cached_property
+    def contenders(self) -> list[Cell]:
+        """The cells that wait for a step, and may yet be the best. Without any, it is settled."""
+        leaders = {self.job.base_of(cell).id for cell in self._leaders}
+        return [
+            cell
+            for cell in self.job.every_cell
+            if (self.findings[cell].timing or self._is_worth_a_first_look(cell, leaders))
+            and self.status(cell) in WAITING
+            and not self.seeming_misses(cell)
+            and self.score(cell) * guesses.CLOSE > self.score_to_beat
+        ]
+
+    def _is_worth_a_first_look(self, cell: Cell, leaders: set[str]) -> bool:
+        """Only a leader's variants are tried, and only those that may be better than it."""
+        base = self.job.base_of(cell)
+        if base.id == cell.id:
+            return True
+        may_be_faster = self.score(cell) * guesses.CLOSE > self.score(base)
+        return base.id in leaders and (may_be_faster or bool(self.seeming_misses(base)))
+
+    @property
+    def _leaders(self) -> list[Cell]:
+        """The best so far, and the fastest cell that is still in the running, limits aside."""
+        running = [cell for cell, _ in self.timed if self.status(cell) is Status.UNJUDGED]
+        fastest = max([*self.proven, *running], key=self.score, default=None)
+        return [cell for cell in (self.best, fastest) if cell]
+
+    @cached_property
+    def finalists(self) -> list[Cell]:
+        """The rivals to race against plain PyTorch: the best one, and those that come close."""
+        rivals = [cell for cell in self.proven if cell.id != self.job.plain.id]
+        if not rivals:
+            return []
+        fitting = [cell for cell in rivals if not self.seeming_misses(cell)] or rivals[:1]
+        lowest = self.score(fitting[0]) / guesses.CLOSE
+        close = [cell for cell in fitting if self.score(cell) >= lowest][:_MOST_FINALISTS]
+        # In case that all of those miss the p95 after all, one with room to spare races too.
+        safe = [cell for cell in fitting if not self.seeming_misses(cell, _ROOM_FOR_A_P95)]
+        return close + [cell for cell in safe[:1] if cell not in close]
