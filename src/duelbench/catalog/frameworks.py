@@ -100,6 +100,8 @@ class Declaration:
     extra: str | None = None
     #: The template of the script that runs it without duelbench, if it can be handed over.
     script: str | None = None
+    #: What people call it. Those that can be handed over have one, for ``tune``'s decision.
+    title: str = ""
     #: What it imports in every precision. ``tune`` looks whether they are installed.
     packages: tuple[str, ...] = ()
 
@@ -118,6 +120,7 @@ _FLAG = ("false", "true")
 _CPU_ONLY = ("cpu",)
 #: It multiplies with float16's ten bits of mantissa, and so gets float16's tolerance.
 _TF32 = Option(_FLAG, default="false", devices=("cuda",), tolerance=2e-2, tried=_FLAG)
+_RECIPE = Option(tuple(RECIPES), PLAIN.name, tried=tuple(RECIPES))
 _COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _PERFORMANCE_HINTS = ("latency", "throughput")
 
@@ -156,6 +159,7 @@ _PYTORCH = Declaration(
     modules=ModuleSupport("PyTorch", "pytorch.module.TorchModuleBackend"),
     extra="torch",
     script="pytorch",
+    title="PyTorch",
     packages=("torch",),
 )
 _TENSORFLOW = Declaration(
@@ -196,13 +200,14 @@ _ONNX_RUNTIME = Declaration(
     options={
         "fusions": Option(_FLAG, "false", tried=("true", "false")),
         "graph_optimization": Option(("disable", "basic", "extended", "all"), "all"),
-        "recipe": Option(tuple(RECIPES), PLAIN.name, dtypes=(INT8.name, INT8_STATIC.name)),
+        "recipe": replace(_RECIPE, dtypes=(INT8.name, INT8_STATIC.name)),
         "tf32": _TF32,
     },
     modules=ModuleSupport("PyTorch", "ort.module.OrtModuleBackend"),
     is_exported=True,
     extra="ort",
     script="ort",
+    title="ONNX Runtime",
     packages=("onnxruntime", "onnx"),
 )
 _OPENVINO = Declaration(
@@ -212,13 +217,14 @@ _OPENVINO = Declaration(
     precisions={**_FLOATS_OF_AN_ENGINE, INT8_STATIC: PrecisionSupport(_CPU_ONLY, package="nncf")},
     options={
         "performance_hint": Option(_PERFORMANCE_HINTS, "latency", tried=_PERFORMANCE_HINTS),
-        "recipe": Option(tuple(RECIPES), PLAIN.name, dtypes=(INT8_STATIC.name,)),
+        "recipe": replace(_RECIPE, dtypes=(INT8_STATIC.name,)),
     },
     devices=_CPU_ONLY,
     modules=ModuleSupport("PyTorch", "openvino.module.OpenVinoModuleBackend"),
     is_exported=True,
     extra="openvino",
     script="openvino",
+    title="OpenVINO",
     packages=("openvino", "onnx"),
 )
 

@@ -55,12 +55,9 @@ def _with_options(setup: Setup, typed: Collection[str], wishes: Wishes) -> Itera
         "tf32": not setup.precision.is_full,
     }
     choices = [
-        [
-            {} if value == option.default else {name: value}
-            for value in (option.values if name == "recipe" else option.tried)
-        ]
+        [{} if value == option.default else {name: value} for value in option.tried]
         for name, option in declaration_of(setup).options.items()
-        if (option.tried or name == "recipe")
+        if option.tried
         and not option.needs(setup.device, setup.mode, setup.dtype)
         and f"options.{name}" not in typed
         and not is_pointless.get(name)

@@ -53,18 +53,7 @@ def in_words(setup: Setup, baseline: Setup) -> str:
         parts.append(
             f"on {setup.device}" + (f" {setup.device_index}" if setup.device_index else "")
         )
-    return (
-        ", ".join(
-            [
-                {"torch": "PyTorch", "ort": "ONNX Runtime", "openvino": "OpenVINO"}[
-                    setup.framework
-                ],
-                *filter(None, parts),
-            ]
-        )
-        if any(parts)
-        else BASELINE
-    )
+    return ", ".join([declared.title, *filter(None, parts)]) if any(parts) else BASELINE
 
 
 def keys_of(cell: Cell) -> str:
