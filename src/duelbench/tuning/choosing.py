@@ -16,6 +16,8 @@ from duelbench.tuning.naming import unmeasured
 
 #: Files that differ by less than this factor are of one size.
 _LIKE_SIZE = 1.05
+#: Agreements that are closer than this differ by a few rows, which may be chance.
+_LIKE_AGREEMENT = 0.005
 
 
 class Ranked(NamedTuple):
@@ -40,7 +42,7 @@ def ranked(
     first = fitting[0].cell
     fitting.sort(key=lambda one: -(stage.speedup(one.cell, first) or Estimate(1)).value)
     tied = [one for one in fitting if not _is_behind(one.cell, fitting[0].cell, stage)]
-    pick = _preferred(tied)
+    pick = _preferred(tied, stage)
     others = (_lost(one, _why(one, pick, stage)) for one in fitting if one is not pick)
     return [pick, *others, *missing]
 
@@ -72,8 +74,10 @@ def _judged(
 
 
 def failure_of(status: str, reason: str) -> str:
-    """Return a failure in one line, which begins with its status."""
+    """Return a failure in one line, which begins with its status. Its run has the whole reason."""
     first = reason.partition("\n")[0].removeprefix("RuntimeError: ")
+    if status == "unsupported":  # where the library's own words may follow the cause
+        first = first.partition(" here: ")[0]
     return f"{status}: {first[:300].rstrip('.')}"
 
 
@@ -88,16 +92,30 @@ def _is_behind(cell: Cell, other: Cell, stage: Stage) -> bool:
     return verdict(lead, margin, margin_on_value_alone=True, trusts_wide_gap=True) == FASTER
 
 
-def _preferred(tied: Sequence[Ranked]) -> Ranked:
-    """Prefer the lossless or else the best agreement, then the smaller, then what the user has.
+def _preferred(tied: Sequence[Ranked], stage: Stage) -> Ranked:
+    """Prefer the lossless or else a better agreement, then the smaller, then what the user has.
 
-    ``tied`` begins with the one that seems fastest, which is taken if nothing else decides.
+    ``tied`` begins with the one that seems fastest, which is taken if nothing else decides. Smaller
+    files are not worth a setup that seems slower by more than the margin.
     """
-    most_alike = max(map(_likeness, tied))
-    tied = [one for one in tied if _likeness(one) == most_alike]
+    tied = [one for one in tied if not any(_changed_more(one, other) for other in tied)]
+    tied = [
+        one
+        for one in tied
+        if one.candidate.is_baseline or _seems_as_fast(one.cell, tied[0].cell, stage)
+    ]
     smallest = min(map(_size, tied))
     tied = [one for one in tied if _size(one) <= smallest * _LIKE_SIZE]
     return next((one for one in tied if one.candidate.is_baseline), tied[0])
+
+
+def _seems_as_fast(cell: Cell, other: Cell, stage: Stage) -> bool:
+    lead = None if cell is other else stage.speedup(other, cell)
+    return not lead or lead.value <= 1 + stage.results[cell.id].margin
+
+
+def _changed_more(one: Ranked, other: Ranked) -> bool:
+    return _likeness(one) + _LIKE_AGREEMENT < _likeness(other)
 
 
 def _likeness(one: Ranked) -> float:
@@ -118,7 +136,7 @@ def _why(one: Ranked, pick: Ranked, stage: Stage) -> str:
         tie = f"it is {digits.interval(speed)} than the pick, which ties with the fastest"
     if pick.candidate.lossless and not one.candidate.lossless:
         return f"{tie}, and it is lossy"
-    if _likeness(one) < _likeness(pick):
+    if _changed_more(one, pick):
         return f"{tie}, and it changed more answers"
     if _size(one) > _size(pick) * _LIKE_SIZE:
         return f"{tie}, and its files are larger"

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import duelbench
 from duelbench.core.cells import Cell
 from duelbench.core.names import hashed
 from duelbench.measure.checks.checkpoint_digests import digests_of
@@ -41,6 +40,6 @@ def identity_of(
 def _digest_of_own_code() -> str:
     """Return a hash of duelbench's source, since a checkout changes without a new version."""
     digest = hashlib.sha256()
-    for file in sorted(Path(duelbench.__file__).parent.rglob("*.py")):
+    for file in sorted(Path(__file__).parents[1].rglob("*.py")):
         digest.update(file.read_bytes())
     return digest.hexdigest()

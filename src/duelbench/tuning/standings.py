@@ -91,7 +91,12 @@ class Standings:
             return True
         before = Cell(cell.workload, setup)
         found = self.findings[before]
-        if found.status == "mismatch" or self.status(before) in (Status.DISAGREES, Status.NO_TRIAL):
+        cannot_pass = (
+            found.status == "mismatch"
+            or self.status(before) is Status.DISAGREES
+            or kind_of(setup) not in self.job.trials.kinds
+        )
+        if cannot_pass:
             return True
         return found.timing is not None and cell.setup.recipe not in guesses.SLOWER_RECIPES
 
@@ -201,6 +206,11 @@ class Standings:
     def contenders(self) -> list[Cell]:
         """The cells that wait for a step, and may yet be the best. Without any, it is settled."""
         leaders = {self.job.base_of(cell).id for cell in self._leaders}
+        # Plain PyTorch leads at first only for want of a rival, so its variants come last.
+        sooner = self._contenders_beside(leaders - {self.job.plain.id})
+        return sooner or self._contenders_beside(leaders)
+
+    def _contenders_beside(self, leaders: set[str]) -> list[Cell]:
         return [
             cell
             for cell in self.job.every_cell
