@@ -32,6 +32,7 @@ from duelbench.core.keys import Measure, Settings
 from duelbench.core.results import Estimate
 from duelbench.data.drawing import rows_of
 from duelbench.measure import stopping, turns
+from duelbench.measure.building import build
 from duelbench.measure.feeding import feed_for
 from duelbench.measure.host import machine
 from duelbench.measure.measuring import Observer, measure, open_pool
@@ -136,6 +137,14 @@ def raced(cells: list[Cell], settings: Settings) -> Stage:
     )
 
 
+def build_side_by_side(cells: list[Cell], settings: Settings) -> None:
+    """Fill the caches on all cores, since a race prepares one cell at a time."""
+    slow = [one for one in cells if one.setup.mode == "compile" or one.setup.framework != "torch"]
+    with open_pool(settings, Observer(), None) as pool:
+        feed = feed_for(cells[0], pool[cells[0]].open(), tuple(cells), pool)
+        build(slow, feed, pool, len(os.sched_getaffinity(0)))
+
+
 def sweep(place: Path, keys: list[str], least_share: float) -> None:
     """A short race of all setups, then a long one of all that may be best, on all rows."""
     decisions = [decision_in(folder) for folder in sorted(place.glob("run-*/deploy"))]
@@ -150,6 +159,7 @@ def sweep(place: Path, keys: list[str], least_share: float) -> None:
         or {"fusions"} & cell.setup.options.keys()
         or "recipe" not in cell.setup.options
     ]
+    build_side_by_side(cells, plan.settings)
     stage = raced(cells, plan.settings)
     speeds = {cell.setup.label: stage.results[cell.id].speedup.value for cell in stage.timed}
 

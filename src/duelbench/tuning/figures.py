@@ -10,6 +10,7 @@ from duelbench.core.cells import Cell
 from duelbench.core.decision import Candidate, Wishes
 from duelbench.core.keys import Setup
 from duelbench.core.results import Estimate, Result, Sample, percent_of
+from duelbench.data.drawing import MOST_ROWS
 from duelbench.report.content import digits, likeness
 from duelbench.stats import passes
 from duelbench.stats.analysis import compared
@@ -238,6 +239,6 @@ def too_unlike(one: Candidate, least: float, risk: float = TAIL) -> Miss | None:
     comparison = comparison_of(one.agreement_measure or "")
     is_mean = comparison is not None and not comparison.is_discrete
     needed = rows_needed(least / value, 1, risk) if is_mean else rows_needed(least, value, risk)
-    if needed and needed > (one.agreement_rows or 0):
+    if needed and (one.agreement_rows or 0) < needed < MOST_ROWS:
         text += f"; about {needed:,} rows would show it"
     return Miss(times_over, text)

@@ -100,7 +100,7 @@ def promise_of(setup: Setup) -> tuple[float, bool]:
 def build_s(setup: Setup) -> float:
     """Return about how long a model of BERT's size takes to export, quantise or compile."""
     if setup.mode == "compile":
-        return 60
+        return 100  # since its first race repeats a good part of the work
     return (20 if setup.precision.needs_calibration else 10) + _BUILD_S_OF_RECIPES.get(
         setup.recipe, 0
     )

@@ -86,10 +86,11 @@ def test_agreement_is_judged_on_its_lower_end_and_the_rows_that_would_do_are_nam
     assert exact_share(math.floor(0.99 * needed), needed).low >= 0.98 and needed < 1000
 
 
-def test_an_agreement_too_near_the_limit_for_any_number_of_rows_is_rejected():
+@pytest.mark.parametrize("least", [99, 98.6])
+def test_no_more_rows_are_asked_for_than_a_tune_would_use(least):
     stage = stage_of({PLAIN: 40, ORT: 20, ORT8: 10}, misses=16, rows=1635)
-    why = decided(stage, min_agreement=0.99).others[-1].why
-    assert why == "its agreement is 99.02% on 1,635 rows and may be 98.41%, below 99%"
+    why = decided(stage, min_agreement=least / 100).others[-1].why
+    assert why == f"its agreement is 99.02% on 1,635 rows and may be 98.41%, below {least}%"
 
 
 @pytest.mark.slow
@@ -110,6 +111,15 @@ def test_a_tie_goes_to_the_lossless_then_the_smaller_then_what_the_user_has(ms, 
     decision = decided(stage_of(ms, sizes=sizes))
     assert decision.pick.setup == pick and decision.others[0].why.endswith(why)
     assert recommendation.headline(decision).startswith("Keep what you have") == (pick == PLAIN)
+
+
+@pytest.mark.slow
+def test_smaller_files_are_not_worth_a_setup_that_seems_clearly_slower():
+    unsteady = [18, 26, 22.5, 23] * 3
+    stage = stage_of({PLAIN: 40, ORT: 20, OV: unsteady}, sizes={OV: 130}, turns=12)
+    decision = decided(stage)
+    assert decision.pick.setup == ORT
+    assert decision.others[0].why.startswith("its speed cannot be told from the pick's")
 
 
 @pytest.mark.slow

@@ -41,12 +41,33 @@ def test_it_goes_up_the_ladder_of_recipes_before_it_falls_back_on_floats(changes
 
 
 def test_of_two_recipes_that_tie_the_one_that_changes_fewer_answers_is_picked():
-    decision = MadeUpTune(job_of(*ONLY_ORT), SPEEDS, {INT8: 0.005, SMOOTH: 0}).decide()
+    decision = MadeUpTune(job_of(*ONLY_ORT), SPEEDS, {INT8: 0.008, SMOOTH: 0}).decide()
     assert decision.pick.name == SMOOTH
     assert entry_of(decision, INT8).why.endswith("and it changed more answers")
     assert f"Deploy {SMOOTH}, with 2 threads" in recommendation.headline(decision)
     keys = "framework=ort dtype=int8 options.fusions=true options.recipe=smooth threads=2"
     assert f"Keys: {keys}." in recommendation.sentences(decision)
+
+
+def test_a_row_or_two_of_agreement_do_not_decide_a_tie():
+    speeds = SPEEDS | {SMOOTH: 4.35}
+    decision = MadeUpTune(job_of(*ONLY_ORT), speeds, {INT8: 0.002, SMOOTH: 0}).decide()
+    assert decision.pick.name == INT8
+    assert entry_of(decision, SMOOTH).why.endswith("and it seems slower")
+
+
+def test_no_slower_recipe_is_built_once_the_one_before_it_has_passed():
+    tune = MadeUpTune(job_of(*ONLY_ORT), SPEEDS | {SMOOTH: 4.0}, {INT8: 0.06})
+    assert tune.decide().pick.name == SMOOTH
+    assert [name for name in tune.did("build") if name.startswith(MIXED)] == []
+
+
+@pytest.mark.parametrize(("speed_of_rivals", "is_varied"), [(3, False), (0.5, True)])
+def test_plain_pytorch_is_varied_only_if_it_stays_in_the_lead(speed_of_rivals, is_varied):
+    job = job_of("framework=torch,ort", "dtype=float32", fewer_threads=[1])
+    tune = MadeUpTune(job, {ORT: speed_of_rivals, "PyTorch": 0.5})
+    tune.decide()
+    assert (f"{BASELINE}, 1 thread" in tune.did("time")) == is_varied
 
 
 @pytest.mark.parametrize(("change", "most_rows"), [(0.2, 100), (0, 400), (0.008, 1721)])
