@@ -151,14 +151,7 @@ def sweep(place: Path, keys: list[str], least_share: float) -> None:
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(place / "run-0/inductor")
     short = "time_rows=8 judge_rows=1 measure.until=verdict measure.max_seconds=1 measure.warmup=1"
     plan = plan_sweep([*keys, *GRID.split(), *short.split(), f"cache_dir={place}/run-0/cache"]).plan
-    # A recipe changes a graph's answers. It cannot give an unfused graph the speed of fusions.
-    cells = [
-        cell
-        for cell in plan.cells
-        if cell.setup.framework != "ort"
-        or {"fusions"} & cell.setup.options.keys()
-        or "recipe" not in cell.setup.options
-    ]
+    cells = list(plan.cells)
     build_side_by_side(cells, plan.settings)
     stage = raced(cells, plan.settings)
     speeds = {cell.setup.label: stage.results[cell.id].speedup.value for cell in stage.timed}

@@ -218,8 +218,13 @@ def too_few_neighbours(one: Candidate, least: float | None) -> Miss | None:
     return Miss(_times_as_many_changes(kept.low, least), text)
 
 
-def too_unlike(one: Candidate, least: float, risk: float = TAIL) -> Miss | None:
-    """Return the miss of one that is not shown to agree so far. Its interval has that ``risk``."""
+def too_unlike(
+    one: Candidate, least: float, risk: float = TAIL, most_rows: int = MOST_ROWS
+) -> Miss | None:
+    """Return the miss of one that is not shown to agree so far. Its interval has that ``risk``.
+
+    It names the rows that would show it, unless they are more than ``most_rows``.
+    """
     agreement = agreement_of(one)
     if one.lossless:
         limit_of_a_lossless = Limit.at_least(min(least, _LEAST_OF_A_LOSSLESS))
@@ -239,6 +244,6 @@ def too_unlike(one: Candidate, least: float, risk: float = TAIL) -> Miss | None:
     comparison = comparison_of(one.agreement_measure or "")
     is_mean = comparison is not None and not comparison.is_discrete
     needed = rows_needed(least / value, 1, risk) if is_mean else rows_needed(least, value, risk)
-    if needed and (one.agreement_rows or 0) < needed < MOST_ROWS:
+    if needed and (one.agreement_rows or 0) < needed <= most_rows:
         text += f"; about {needed:,} rows would show it"
     return Miss(times_over, text)

@@ -28,6 +28,7 @@ _GAINS = {
     "torchscript on cuda": 1.6,
     "quantised without a compiler": 0.4,
     "unfused": 0.95,
+    "unfused and static": 1.3,
     "tf32=true": 2.5,
     "compile_mode=reduce-overhead": 2,
     "performance_hint=throughput": 1.3,
@@ -64,8 +65,10 @@ def traits_of(setup: Setup) -> frozenset[str]:
         traits.add(setup.dtype)
     # Fusing is what one would do anyway, so it is the graph without it that has a trait.
     if "fusions" in declared.options:
-        traits ^= {"fusions=true"}
-        traits = {"unfused" if trait == "fusions=true" else trait for trait in traits}
+        traits.discard("fusions=true")
+        if "fusions" not in setup.options:
+            # Fused kernels read floats, and so can stand in the way of static int8.
+            traits.add("unfused and static" if setup.precision.needs_calibration else "unfused")
     # Each recipe builds on those before it.
     ladder = list(RECIPES.values())
     traits |= {f"recipe={recipe.name}" for recipe in ladder[1 : ladder.index(setup.recipe)]}

@@ -6,6 +6,9 @@ from dataclasses import replace
 from duelbench.core.cells import Cell
 from duelbench.core.decision import CONFIRMED, Candidate
 from duelbench.core.results import Estimate
+from duelbench.data.drawing import MOST_FILES, MOST_ROWS
+from duelbench.data.rows import calibrated_of
+from duelbench.data.source import is_on_texts
 from duelbench.report.content import digits
 from duelbench.tuning import figures, guesses, naming, proof
 from duelbench.tuning.choosing import Ranked
@@ -15,6 +18,7 @@ from duelbench.tuning.standings import Standings, Status
 #: A rough speed has no interval. It is called slower than the pick's beyond this factor.
 _SLOWER = 1.05
 _WHY_UNTRIED = {
+    Status.NO_GRAPH: "the float32 graph that it would be made from has failed",
     Status.DISAGREES: "a setup that rounds alike changed too many answers",
     Status.NO_TRIAL: "of setups that round alike only one is judged, and few rows allow few kinds",
     Status.ON_HOLD: "the recipe before it did not call for it",
@@ -111,8 +115,10 @@ class Outcomes:
         if trial.missed == proof.NEIGHBOURS:
             miss = figures.too_few_neighbours(candidate, wishes.min_neighbours)
         else:
+            risk = self._job.trials.looks[-1].risk
+            most = MOST_ROWS if is_on_texts(self._job.shapes[0]) else MOST_FILES
             miss = figures.too_unlike(
-                candidate, wishes.min_agreement, self._job.trials.looks[-1].risk
+                candidate, wishes.min_agreement, risk, most - calibrated_of(most)
             )
         return (
             miss.text

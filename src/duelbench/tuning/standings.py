@@ -1,9 +1,11 @@
 """Where each candidate stands, given what has been found: out, proven, or still to be tried."""
 
 import enum
+from dataclasses import replace
 from functools import cached_property
 
-from duelbench.core.abilities import is_exact
+from duelbench.catalog.precisions import FLOAT32
+from duelbench.core.abilities import declaration_of, is_exact
 from duelbench.core.cells import Cell
 from duelbench.core.names import hashed
 from duelbench.stats.limits import Limit
@@ -23,6 +25,7 @@ _LOWEST_SCORE = 0.01
 class Status(enum.Enum):
     # Nothing more can be done for these.
     FAILED = "it does not run"
+    NO_GRAPH = "the float32 graph that it would be made from has failed"
     REJECTED = "it missed a limit in a confirming race, or could not be handed over"
     DISAGREES = "its answers, or those of a setup that rounds alike, failed their trial"
     NO_TRIAL = "there is no trial left for its kind"
@@ -57,6 +60,8 @@ class Standings:
             return Status.REJECTED
         if found.failure:
             return Status.FAILED
+        if found.build_s is None and self._has_its_float_graph_failed(cell):
+            return Status.NO_GRAPH
         if not is_exact(cell.setup) and (barred := self._barred_from_a_trial(cell)):
             return barred
         if cell.id == self.job.plain.id:
@@ -68,6 +73,14 @@ class Standings:
         trial = self.trial_of(cell)
         has_passed = trial is not None and trial.verdict is Verdict.PASSED
         return Status.PROVEN if is_exact(cell.setup) or has_passed else Status.UNJUDGED
+
+    def _has_its_float_graph_failed(self, cell: Cell) -> bool:
+        """Return whether it has failed in a way that narrower numbers would not cure."""
+        setup = cell.setup
+        if self.is_variant(cell) or not declaration_of(setup).is_exported:
+            return False
+        in_float32 = replace(setup, dtype=FLOAT32.name, options=without(setup.options, "recipe"))
+        return self.findings[Cell(cell.workload, in_float32)].status in ("error", "unsupported")
 
     def _barred_from_a_trial(self, cell: Cell) -> Status | None:
         if own := self.trial_of(cell):

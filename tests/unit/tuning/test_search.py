@@ -91,6 +91,15 @@ def test_setups_with_the_same_answers_are_judged_once():
     assert decision.pick.agreement_low == decision.others[0].agreement_low >= 0.98
 
 
+@pytest.mark.parametrize(("status", "is_tried"), [("error", False), ("oom", True)])
+def test_a_graph_that_fails_in_float32_is_quantised_only_if_that_may_cure_it(status, is_tried):
+    tune = MadeUpTune(job_of(*ONLY_ORT), SPEEDS | {ORT: status, f"{ORT}, not fused": 2})
+    decision = tune.decide()
+    assert (SMOOTH in tune.did("build")) == is_tried
+    assert decision.pick.name.startswith(INT8)
+    assert decision.pick.name.endswith("not fused") != is_tried
+
+
 def test_it_stops_once_nothing_left_could_beat_the_best():
     tune = MadeUpTune(job_of(), SPEEDS | {INT8: 7, SMOOTH: 6.9})
     decision = tune.decide()
