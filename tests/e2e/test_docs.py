@@ -66,7 +66,7 @@ def test_the_walk_through_runs_and_prints_the_tables_and_links_that_it_shows(her
         if arguments[0] == "tune":  # test_tune.py runs it, on a model that needs no download
             assert wishes_of(cli.parse(arguments)).minutes == 3
             shown = " ".join(" ".join(lines).split("Deploy")[1].split("Run:")[0].split())
-            assert shown in here("report", ROOT / "tests/stored/format-9", "--format=table").text
+            assert shown in here("report", ROOT / "tests/stored/format-12", "--format=table").text
             continue
         if arguments[0] == "rerun":
             arguments[1:3] = (here.runs()[place].info.run_id for place in (0, 2))

@@ -11,6 +11,7 @@ import duelbench
 from duelbench.config.planning import plan_sweep
 from duelbench.measure import stopping
 from duelbench.store.folder.cellfiles import digest_of
+from duelbench.tuning.home import TuneFile
 
 
 @pytest.fixture
@@ -266,3 +267,28 @@ def test_format_11_opens_whole_with_its_start_times_and_a_workers_file(here):
     assert here.artifact(run, "shape.txt") == "(1, 128)\n"
     assert "0,0,1.074934,1.458555446" in here.artifact(run, "samples.csv")
     assert "1.09x" in here("report", folder, "--baseline=noting-eager").text
+
+
+@pytest.mark.slow
+def test_format_12_opens_whole_with_its_decision_in_words(here):
+    folder = shutil.copytree(ROOT / "tests/stored/format-12", here.folder / "old")
+    cells, decision = duelbench.load_results(folder), (folder / "decision.json").read_text()
+    assert_all_metrics_are_loaded(folder, cells.set_index("setup"), formats={12})
+    assert "0 of 2 cells to measure" in here("resume", folder).err
+    assert (folder / "decision.json").read_text() == decision
+    for source in (folder, here.runs()[0].info.run_id):
+        assert "Deploy ONNX Runtime, float32, with 2 threads" in here("report", source).text
+
+
+@pytest.mark.slow
+def test_a_tune_of_format_12_opens_whole_with_its_races_and_its_trials(here):
+    home = shutil.copytree(ROOT / "tests/stored/format-12-tune", here.folder / "old")
+    state = TuneFile.open(home).state
+    stored = json.loads((home / "tune.json").read_text())["tune"]
+    assert json.loads(json.dumps(state.to_json())) == stored
+    assert state.findings.trials and not state.is_settled
+    for race in state.races:
+        cells = duelbench.load_results(home / race).set_index("setup")
+        assert_all_metrics_are_loaded(home / race, cells, formats={12})
+    assert "Still open: " in here("report", home / state.confirming_race).text
+    assert "/home/user/project/news.txt" in here("resume", home, code=2).err

@@ -57,7 +57,7 @@ def test_a_row_or_two_of_agreement_do_not_decide_a_tie():
 
 
 def test_no_slower_recipe_is_built_once_the_one_before_it_has_passed():
-    tune = MadeUpTune(job_of(*ONLY_ORT), SPEEDS | {SMOOTH: 4.0}, {INT8: 0.06})
+    tune = MadeUpTune(job_of(*ONLY_ORT), SPEEDS | {SMOOTH: 4.0}, {INT8: 0.06, SMOOTH: 0})
     assert tune.decide().pick.name == SMOOTH
     assert [name for name in tune.did("build") if name.startswith(MIXED)] == []
 
@@ -96,8 +96,7 @@ def test_a_graph_that_fails_in_float32_is_quantised_only_if_that_may_cure_it(sta
     tune = MadeUpTune(job_of(*ONLY_ORT), SPEEDS | {ORT: status, f"{ORT}, not fused": 2})
     decision = tune.decide()
     assert (SMOOTH in tune.did("build")) == is_tried
-    assert decision.pick.name.startswith(INT8)
-    assert decision.pick.name.endswith("not fused") != is_tried
+    assert entry_of(decision, SMOOTH).why.endswith("would be made from has failed") != is_tried
 
 
 def test_it_stops_once_nothing_left_could_beat_the_best():
