@@ -25,6 +25,7 @@ OPTIONS = [
     for value in details.values
     for mode in details.modes or [YAMLS[name]["modes"]["none"]]
     if "cpu" in details.devices and value not in WITH_CUDA_GRAPHS
+    if not details.dtypes  # those for int8 do change answers, and test_recipes.py has them
 ]
 SWITCHES = ("HF_HUB_DISABLE_TELEMETRY", "OPENVINO_TELEMETRY_OPTOUT", "ORT_DISABLE_TELEMETRY")
 every_backend = pytest.mark.parametrize("name", DECLARED)

@@ -16,7 +16,7 @@ from playwright.sync_api import expect
 from synthetic import measurements_for
 
 from duelbench.core.cells import Plan
-from duelbench.core.decision import Decision, Wishes
+from duelbench.core.decision import CONFIRMED, Decision, Wishes
 from duelbench.report.content.decision import tune_races
 from duelbench.report.render.page import page_of
 from duelbench.stats.analysis import results_of
@@ -159,7 +159,7 @@ def test_the_logged_model_has_a_name_its_figures_and_none_of_the_users_files(tun
 @needs_chromium
 def test_from_disk_the_search_leads_to_the_decision_its_folder_and_its_model(tuned, page):
     page.goto(address_of(tuned.search))
-    expect(page.locator(".lead").first).to_contain_text(f"Deploy {ORT}")
+    expect(page.locator(".lead").first).to_contain_text("Deploy ONNX Runtime, float32")
     expect(page.locator(".cells tr", has_text=ORT8)).to_contain_text("rejected")
     page.get_by_text("Read the decision").click()
     expect(page).to_have_url(address_of(tuned.confirm))
@@ -201,17 +201,10 @@ def test_inside_mlflow_the_search_leads_to_the_decision_and_the_model(tuned, pag
     expect(report.locator("h1")).to_contain_text("what to deploy")
 
 
-#: For each row of the chart's legend: its text, and the colour and the outline of its marker.
-LEGEND = """svg => {
-    const markers = [...svg.querySelectorAll('use')].slice(-3);
-    const names = [...svg.querySelectorAll('text')]
-        .filter(text => /^(torch|ort)-/.test(text.textContent));
-    return names.map((name, at) => [
-        name.textContent.split(' ')[0],
-        getComputedStyle(markers[at]).fill,
-        document.querySelector(markers[at].href.baseVal).getAttribute('d'),
-    ]);
-}"""
+#: For each row of the chart's legend: the colour and the outline of its marker.
+LEGEND = """svg => [...svg.querySelectorAll('use')].slice(-3).map(marker => [
+    getComputedStyle(marker).fill, document.querySelector(marker.href.baseVal).getAttribute('d')
+])"""
 #: For each setup in a table: its name, and the colour and the sign of its marker.
 SIGNS = """setups => setups.map(setup => [
     setup.textContent.slice(2), getComputedStyle(setup.firstChild).color, setup.textContent[0]
@@ -234,6 +227,13 @@ def test_on_paper_the_chart_can_be_read_and_has_the_markers_of_the_tables(tuned,
     box = chart.bounding_box()
     assert box["width"] / 96 * 2.54 > 9 and box["x"] + box["width"] <= 700
     assert min(page.locator("svg text").evaluate_all(LETTERS_PX)) >= 11
-    drawn = {(name, colour, sign_of(outline)) for name, colour, outline in chart.evaluate(LEGEND)}
-    assert len(drawn) == 3 and drawn == set(map(tuple, page.locator(".setup").evaluate_all(SIGNS)))
+    finalists = [one for one in tuned.decision.candidates if one.stage == CONFIRMED]
+    drawn = {
+        name: (colour, sign_of(outline))
+        for one, (colour, outline) in zip(finalists, chart.evaluate(LEGEND), strict=True)
+        for name in (one.setup, one.name)
+    }
+    in_tables = page.locator(".setup").evaluate_all(SIGNS)
+    assert len(set(drawn.values())) == 3 and {name for name, *_ in in_tables} > {ORT, ORT8}
+    assert all(drawn[name] == (colour, sign) for name, colour, sign in in_tables)
     expect(chart).to_contain_text("(rejected)")

@@ -181,6 +181,9 @@ def test_the_chart_leaves_out_a_lossy_setup_that_was_judged_on_too_few_rows():
         for more in ([], [lossy], [lossless])
     ]
     assert lossy.agreement == 1 and charts[0] == charts[1] != charts[2]
+    failed = replace(lossy, agreement=0.9, rejected=True)
+    with_a_cross = replace(decision, others=(*decision.others, failed))
+    assert next(tradeoff_chart(with_a_cross, palette)).svg != charts[0]
 
 
 @pytest.mark.slow

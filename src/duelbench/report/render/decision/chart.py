@@ -15,9 +15,9 @@ from duelbench.report.render.drawing import INK, Chart
 from duelbench.report.render.palette import Palette
 
 _CAPTION = (
-    "Speed against agreement. Finalists have their 95% intervals, and the pick has a ring. Grey "
-    "dots lost in the search, less those whose agreement it left open. The dashed line is "
-    "--min-agreement."
+    "Speed against agreement. Finalists have their intervals, and the pick has a ring. Grey dots "
+    "lost in the search, and grey crosses were rejected there, perhaps on few rows. The dashed "
+    "line is --min-agreement."
 )
 #: A lossy setup that only the search has judged is drawn if its agreement is known this closely.
 _WIDEST_AGREEMENT_INTERVAL = 0.01
@@ -54,7 +54,8 @@ def tradeoff_chart(decision: Decision, palette: Palette) -> Iterator[Chart]:
         panel = figure.subplots()
         panel.axhline(100 * decision.wishes.min_agreement, color=INK, linestyle="--", linewidth=1)
         for candidate in lost_in_the_search:
-            panel.plot(*_point_of(candidate), ".", color=INK, alpha=0.35)
+            marker = "x" if candidate.rejected else "."
+            panel.plot(*_point_of(candidate), marker, color=INK, alpha=0.35)
         markers = [_draw_finalist(panel, finalist, palette) for finalist in finalists]
         if has_several_batches:  # a setup has the same marker at every batch
             for finalist in finalists:
@@ -77,7 +78,8 @@ def tradeoff_chart(decision: Decision, palette: Palette) -> Iterator[Chart]:
 def _has_a_place(candidate: Candidate) -> bool:
     """Return whether both its speed and its agreement are known well enough to be drawn.
 
-    On the search's few rows a lossy setup often changes nothing, which proves nothing.
+    On the search's few rows a lossy setup often changes nothing, which proves nothing. The
+    changes for which one was rejected do.
     """
     if not candidate.speedup:
         return False
@@ -85,6 +87,8 @@ def _has_a_place(candidate: Candidate) -> bool:
         return True
     if candidate.agreement_low is None or candidate.agreement_high is None:
         return False
+    if candidate.rejected and (candidate.agreement or 0) < 1:
+        return True
     width = candidate.agreement_high - candidate.agreement_low
     return candidate.stage == CONFIRMED or width <= _WIDEST_AGREEMENT_INTERVAL
 
