@@ -58,17 +58,19 @@ def rows_of(workload: Workload) -> Rows:
         labels=workload.labels,
         has_header=workload.header,
         encoding=workload.encoding,
-        most_rows=_most_rows(workload, path),
+        most_rows=most_rows_of(workload),
         seed=workload.seed,
     )
     with naming_in_errors(data):
         return _read(reading)
 
 
-def _most_rows(workload: Workload, path: Path) -> int:
+def most_rows_of(workload: Workload) -> int:
+    """Return how many rows are drawn at most from the workload's data."""
+    assert workload.data
     if workload.task_kind.generates:
         return MOST_GENERATED
-    return MOST_FILES if path.is_dir() else MOST_ROWS
+    return MOST_FILES if path_of(workload.data).is_dir() else MOST_ROWS
 
 
 @functools.lru_cache(maxsize=8)

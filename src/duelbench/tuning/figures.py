@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from duelbench.catalog.heads import comparison_of
 from duelbench.core.cells import Cell
 from duelbench.core.decision import Candidate, Wishes
 from duelbench.core.keys import Setup
@@ -20,6 +19,7 @@ from duelbench.stats.offsets import ALLOWANCE
 from duelbench.stats.sequential import rows_needed
 from duelbench.stats.tail import p95_of
 from duelbench.tuning.naming import unmeasured
+from duelbench.tuning.proof import is_a_mean
 
 #: A peak is one reading. benchmarks/peak_memory.py holds it within this share of a bare script's.
 MEMORY_ALLOWANCE = 0.1
@@ -241,8 +241,7 @@ def too_unlike(
         return Miss(times_over, f"{text}, not above {wanted}")
     text += f" and may be {percent_of(low)}%, below {wanted}"
     # Of a mean, the lower end is the mean itself times that of rows which all agree.
-    comparison = comparison_of(one.agreement_measure or "")
-    is_mean = comparison is not None and not comparison.is_discrete
+    is_mean = is_a_mean(one.agreement_measure or "")
     needed = rows_needed(least / value, 1, risk) if is_mean else rows_needed(least, value, risk)
     if needed and (one.agreement_rows or 0) < needed <= most_rows:
         text += f"; about {needed:,} rows would show it"

@@ -13,7 +13,6 @@ from duelbench.core.keys import Setup
 from duelbench.deploy.handing import require_makers
 from duelbench.errors import BadInput, DuelbenchError
 from duelbench.measure.checks import verifying
-from duelbench.measure.feeding import Feed
 from duelbench.measure.host import machine
 from duelbench.measure.workers.interpreters import cure_for_a_missing_package
 from duelbench.measure.workers.pool import Pool
@@ -75,17 +74,13 @@ def _load_job(space: Space, wishes: Wishes, pool: Pool) -> Loaded:
     shapes = candidates.shapes_in(space, wishes, opened["medium"], total or math.inf)
     feeds = Feeds(space.baseline, rivals, opened, pool)
     try:
-        first_run = _first_run(
-            Cell(shapes[0], space.baseline), feeds.for_preparing(shapes[0]), pool
-        )
+        first_run = _first_run(Cell(shapes[0], space.baseline), feeds, pool)
     except verifying.PaddingMismatch:
         if space.typed & {"batch", "padding"}:
             raise
         shapes = [replace(workload, batch=1, padding="longest")]
         notes.append("Padding changes this model's answers, so only batch 1 competed.")
-        first_run = _first_run(
-            Cell(shapes[0], space.baseline), feeds.for_preparing(shapes[0]), pool
-        )
+        first_run = _first_run(Cell(shapes[0], space.baseline), feeds, pool)
 
     room = pool.spare_bytes() // (_MEMORY_OF_A_BUILD * first_run.peak_bytes)
     job = Job(
@@ -119,11 +114,12 @@ def _for_head(head: str, wishes: Wishes) -> Wishes:
     return wishes
 
 
-def _first_run(plain: Cell, feed: Feed, pool: Pool) -> _FirstRun:
+def _first_run(plain: Cell, feeds: Feeds, pool: Pool) -> _FirstRun:
     """Run plain PyTorch on a few rows, to plan the time and the memory by.
 
     Raise unless it gives the makers' answers, since nothing could then be handed over.
     """
+    feed = feeds.for_preparing(plain.workload)
     worker = pool[plain]
     truth = verifying.truth_for(plain, feed, pool.makers) if feed.rows else None
     prepared = worker.prepare(feed.timed, feed.checked)

@@ -6,9 +6,8 @@ from dataclasses import replace
 from duelbench.core.cells import Cell
 from duelbench.core.decision import CONFIRMED, Candidate
 from duelbench.core.results import Estimate
-from duelbench.data.drawing import MOST_FILES, MOST_ROWS
+from duelbench.data.drawing import most_rows_of
 from duelbench.data.rows import calibrated_of
-from duelbench.data.source import is_on_texts
 from duelbench.report.content import digits
 from duelbench.tuning import figures, guesses, naming, proof
 from duelbench.tuning.choosing import Ranked
@@ -116,7 +115,7 @@ class Outcomes:
             miss = figures.too_few_neighbours(candidate, wishes.min_neighbours)
         else:
             risk = self._job.trials.looks[-1].risk
-            most = MOST_ROWS if is_on_texts(self._job.shapes[0]) else MOST_FILES
+            most = most_rows_of(self._job.shapes[0])
             miss = figures.too_unlike(
                 candidate, wishes.min_agreement, risk, most - calibrated_of(most)
             )

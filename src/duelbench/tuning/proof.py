@@ -104,13 +104,18 @@ def verdict_at(
             return Verdict.FAILED, unproven[0]
 
     usual = figures(TAIL)
-    comparison = comparison_of(usual.get("agreement_measure", ""))
     for name, least in limits.items():
-        is_mean = name == AGREEMENT and comparison is not None and not comparison.is_discrete
+        is_mean = name == AGREEMENT and is_a_mean(usual.get("agreement_measure", ""))
         figure = _estimate_in(usual, name)
         if figure and _is_hopeless(figure, look, last, least, is_mean):
             return Verdict.FAILED, name
     return Verdict.OPEN, ""
+
+
+def is_a_mean(agreement_measure: str) -> bool:
+    """Return whether an agreement of that name averages likenesses, and counts no equal answers."""
+    comparison = comparison_of(agreement_measure)
+    return comparison is not None and not comparison.is_discrete
 
 
 def _estimate_in(readings: Mapping[str, Any], name: str) -> Estimate | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Backend, Unsupported
 from duelbench.worker.batched import Batch
+from duelbench.worker.graphs import float_layers
 from duelbench.worker.graphs.chain import Graph
 from duelbench.worker.graphs.passes import Export, Pass
 from duelbench.worker.graphs.precision import Product
@@ -83,14 +84,14 @@ class Engine(Backend):
 
     def _check_float_layers(self, products: Sequence[Product]) -> None:
         """Raise if the engine has quantised layers that the recipe kept in floats."""
-        named = self.graph.facts.get("float_layers") if self.graph else None
+        named = float_layers.names_in(self.graph.facts) if self.graph else None
         if named is None:
             return
-        if named == "none":
+        if not named:
             if (note := _NOTHING_MIXED.format(self.subject)) not in self.notes:
                 self.notes.append(note)
             return
-        kept = len(named.split(", "))
+        kept = len(named)
         float_dtype = self.job.precision.float_dtype
         in_floats = sum(product.layers for product in products if product.dtype == float_dtype)
         if in_floats < kept:

@@ -8,12 +8,13 @@ import nncf
 from nncf.quantization.advanced_parameters import AdvancedSmoothQuantParameters
 from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 
-from duelbench.catalog.recipes import MIXED, SMOOTH
+from duelbench.catalog.recipes import SMOOTH
 from duelbench.core.inputs import Inputs
 from duelbench.worker.backends.openvino import convert, float_graph
 from duelbench.worker.backends.openvino.recipes import harm
 from duelbench.worker.backends.openvino.recipes.layers import Layer, products_of_activations
 from duelbench.worker.batched import Batch
+from duelbench.worker.graphs import float_layers
 
 #: An alpha below 0 switches NNCF's own smoothing off.
 _NO_SMOOTHING = AdvancedSmoothQuantParameters(convolution=-1, matmul=-1)
@@ -33,8 +34,7 @@ def all_but_the_most_harmful(
     model = float_graph.read_checked(source)
     feeds = float_graph.feeds_of(model, calibration)
     in_floats = harm.layers_to_keep_in_floats(model, feeds, weight_bits)
-    names = ", ".join(layer.name for layer in in_floats)
-    tags = {"recipe": MIXED.name, "float_layers": names or "none"}
+    tags = float_layers.tags_for(layer.name for layer in in_floats)
     return _write(model, target, feeds, weight_bits, in_floats) | tags
 
 

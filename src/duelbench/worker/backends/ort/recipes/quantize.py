@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from duelbench.catalog.recipes import MIXED
 from duelbench.core.inputs import Inputs
 from duelbench.worker.backends.ort import float_graph, quantize
 from duelbench.worker.backends.ort.recipes import harm, static
 from duelbench.worker.backends.ort.recipes.graph import Graph
 from duelbench.worker.backends.ort.recipes.layers import Layer, layers_of
 from duelbench.worker.backends.ort.recipes.rounding import Rounding
+from duelbench.worker.graphs import float_layers
 
 
 def quantize_smoothed(
@@ -29,8 +29,7 @@ def quantize_smoothed(
     in_floats: list[Layer] = []
     if is_mixed:
         in_floats = harm.layers_to_keep_in_floats(graph, layers, rounding, calibration)
-        names = ", ".join(layer.name for layer in in_floats)
-        tags = {"recipe": MIXED.name, "float_layers": names or "none"}
+        tags = float_layers.tags_for(layer.name for layer in in_floats)
     if not is_static:
         left_out = [layer.node for layer in in_floats]
         return tags | quantize.write_per_call(graph.model, source, target, weight_bits, left_out)
