@@ -81,7 +81,7 @@ def gain_of(traits: frozenset[str]) -> float:
         PRECISIONS[trait].expected_speedup * _HOPE_FOR_A_PRECISION
         if trait in PRECISIONS
         else _GAINS.get(trait, 1)
-        for trait in traits
+        for trait in sorted(traits)  # in a set's own order, rounding would break ties by chance
     )
 
 

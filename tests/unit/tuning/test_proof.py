@@ -1,5 +1,7 @@
 """However often a tune looks, and at however many setups, a wrong pass stays rare."""
 
+import itertools
+
 import numpy as np
 import pytest
 from made_up_tune import job_of
@@ -9,6 +11,7 @@ from duelbench.core.decision import Wishes
 from duelbench.measure.checks.agreement import agreement_of
 from duelbench.stats.sequential import Look, rows_needed
 from duelbench.stats.shares import exact_share
+from duelbench.tuning import guesses
 from duelbench.tuning.proof import NEIGHBOURS, Verdict, verdict_at
 
 pytestmark = [pytest.mark.usefixtures("offline"), pytest.mark.slow]
@@ -91,3 +94,8 @@ def test_an_embedder_passes_only_on_all_rows_and_only_with_its_neighbours(noise,
     ]
     assert verdicts[-1] == (verdict, NEIGHBOURS if verdict is Verdict.FAILED else "")
     assert Verdict.PASSED not in dict(verdicts[:-1])
+
+
+def test_a_guess_does_not_depend_on_the_order_in_which_a_set_gives_its_traits():
+    traits = ("ort", "int8_static", "unfused and static", "recipe=smooth")
+    assert len({guesses.gain_of(order) for order in itertools.permutations(traits)}) == 1
