@@ -22,6 +22,8 @@ from duelbench.tuning import guesses
 
 AGREEMENT = "agreement"
 NEIGHBOURS = "neighbour_overlap"
+#: The chance, at one look, of giving a setup up only because its first rows were unlucky.
+_RISK_OF_GIVING_UP = 0.001
 
 #: Gives the figures of the rows so far by the names of ``Readings``, at a risk for each end.
 Figures = Callable[[float], Mapping[str, Any]]
@@ -103,10 +105,10 @@ def verdict_at(
         if look == last:
             return Verdict.FAILED, unproven[0]
 
-    usual = figures(TAIL)
+    lenient = figures(_RISK_OF_GIVING_UP)
     for name, least in limits.items():
-        is_mean = name == AGREEMENT and is_a_mean(usual.get("agreement_measure", ""))
-        figure = _estimate_in(usual, name)
+        is_mean = name == AGREEMENT and is_a_mean(lenient.get("agreement_measure", ""))
+        figure = _estimate_in(lenient, name)
         if figure and _is_hopeless(figure, look, last, least, is_mean):
             return Verdict.FAILED, name
     return Verdict.OPEN, ""

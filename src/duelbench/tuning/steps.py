@@ -1,7 +1,8 @@
 """Which step is most worth taking next: to build, to time, or to judge more rows.
 
 A contender is worth the logarithm of how far it may beat the best so far, for each second that it
-would take to prove it. The next step is that of the one which is worth most.
+would take to prove it. The next step is that of the one which is worth most. Only when time runs
+short does one that has been timed go before one that is merely hoped to be faster.
 """
 
 import math
@@ -16,6 +17,8 @@ from duelbench.tuning.standings import Standings, Status
 
 #: Builds from a warm cache take no time, and say nothing of those that are still to come.
 _QUICKEST_PACE = 0.5
+#: A lead includes the doubt of a short race. Beyond this one, a timed cell is faster despite it.
+_CLEAR_LEAD = guesses.CLOSE**2
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,12 @@ class Prospect:
         return self.build_s + self.time_s + self.least_judge_s
 
     @property
+    def most_s(self) -> float:
+        return self.build_s + self.time_s + self.most_judge_s
+
+    @property
     def worth(self) -> float:
-        return math.log(self.lead) / (self.build_s + self.time_s + self.most_judge_s)
+        return math.log(self.lead) / self.most_s
 
 
 def next_step(standings: Standings, seconds: float) -> Step | None:
@@ -52,7 +59,7 @@ def next_step(standings: Standings, seconds: float) -> Step | None:
     prospects = [one for one in prospects_of(standings) if one.least_s <= seconds]
     if not prospects:
         return None
-    first = prospects[0]
+    first = _first_of(prospects, seconds)
     if first.status is Status.UNBUILT:
         return Step(Status.UNBUILT, _to_build_together(prospects, standings.job.lanes))
 
@@ -65,6 +72,18 @@ def next_step(standings: Standings, seconds: float) -> Step | None:
     while len(cells) > 1 and sizes.for_a_short_race(cells, standings).seconds > seconds:
         cells.pop()
     return Step(Status.UNTIMED, cells)
+
+
+def _first_of(prospects: Sequence[Prospect], seconds: float) -> Prospect:
+    """Return the one that is worth most, unless it may take the last chance of a surer gain."""
+    most_worth = prospects[0]
+    timed_faster = [
+        one for one in prospects if one.status is Status.UNJUDGED and one.lead > _CLEAR_LEAD
+    ]
+    if most_worth.status is Status.UNJUDGED or not timed_faster:
+        return most_worth
+    is_time_for_both = most_worth.most_s + timed_faster[0].least_s <= seconds
+    return most_worth if is_time_for_both else timed_faster[0]
 
 
 def _to_build_together(prospects: Sequence[Prospect], lanes: int) -> list[Cell]:

@@ -69,6 +69,21 @@ def test_a_setup_that_is_clearly_good_enough_nearly_always_passes():
     assert chance_to_pass(job.trials.looks, job.wishes, 0.995) > 0.98
 
 
+@pytest.mark.parametrize("true_share", [0.99, 0.992, 0.994, 0.996])
+def test_giving_up_early_seldom_costs_a_pass_that_all_rows_would_have_given(true_share):
+    job = job_of(instructions="avx512_bf16")
+    looks = job.trials.looks
+    on_all_rows_at_once = chance_to_pass(looks[-1:], job.wishes, true_share)
+    assert chance_to_pass(looks, job.wishes, true_share) > on_all_rows_at_once - 0.01
+
+
+@pytest.mark.parametrize(("misses", "verdict"), [(3, Verdict.OPEN), (7, Verdict.FAILED)])
+def test_a_few_unlucky_rows_at_the_start_do_not_end_a_trial(misses, verdict):
+    job = job_of(instructions="avx512_bf16")
+    first, *_, last = job.trials.looks
+    assert first.rows == 67 and verdict_for(misses, first, last, job.wishes) is verdict
+
+
 def test_few_rows_go_to_the_few_setups_that_they_can_prove():
     assert rows_needed(0.98) == 183 and rows_needed(1) is None
     assert job_of(rows=244).trials.kinds == {"ort graph int8_static smooth"}

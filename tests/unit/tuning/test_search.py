@@ -131,6 +131,17 @@ def test_out_of_time_it_says_what_is_open_and_resuming_repeats_nothing(minutes):
     assert tune.decide() == second and len(tune.work) == len(steps)
 
 
+@pytest.mark.parametrize("minutes", [2, 2.75, 3.5, 4, 4.25, 4.5, 5])
+def test_hopeful_setups_do_not_take_the_last_minutes_from_one_that_was_timed_faster(minutes):
+    bfloat16 = "OpenVINO, bfloat16"
+    speeds = {ORT: 2.6, VINO: 2.9, bfloat16: 4.8, INT8: 7, MIXED: 4.4, f"{INT8} in blocks": 4.6}
+    speeds |= {"ONNX Runtime, static": 5, "OpenVINO, static": 6.4, "PyTorch": 2}
+    speeds |= {"ONNX Runtime, bfloat16": "unsupported"}
+    changes = {INT8: 0.06, SMOOTH: 0.02, "ONNX Runtime, static": 0.05, "OpenVINO, static": 0.02}
+    job = job_of(instructions="avx512_bf16", minutes=minutes)
+    assert MadeUpTune(job, speeds, changes).decide(minutes).pick.name == bfloat16
+
+
 def test_the_minutes_that_it_names_settle_what_was_open():
     tune = MadeUpTune(job_of(*ONLY_ORT, minutes=1.5), SPEEDS, {INT8: 0.003})
     second = tune.decide(tune.decide(1.5).minutes_to_settle)
