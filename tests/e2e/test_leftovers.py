@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 import tiny_heads
-from place import scripted, wait_until
+from place import children_running, scripted, wait_until
 
 from duelbench.config.planning import plan_sweep
 from duelbench.core.cells import Cell
@@ -137,4 +137,4 @@ def test_a_script_that_hangs_is_ended(tmp_path):
     (script := tmp_path / "predict.py").write_text("import time; time.sleep(600)")
     with pytest.raises(Failure, match=r"no answer in 0\.5 s"):
         checking.printed_by(script, ["a row"], Cell(Workload(), Setup()), Limits(0.5, 1, 1))
-    assert not [one for one in psutil.Process().children() if str(script) in one.cmdline()]
+    assert not children_running(script)

@@ -10,9 +10,8 @@ import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
-from place import PRESETS, scripted
+from place import PRESETS, children_running, scripted
 
 import duelbench
 from duelbench.config.planning import plan_sweep
@@ -79,15 +78,12 @@ def test_measuring_gives_samples_and_neither_prints_nor_leaves_a_file(tmp_path, 
 
 @pytest.mark.slow
 def test_closing_it_early_ends_the_workers(tmp_path):
-    def workers():
-        return [p for p in psutil.Process().children() if "boot.py" in " ".join(p.cmdline())]
-
     planned = plan(tmp_path, "batch=1,2")
     races = measure(planned.cells, planned.settings)
     next(races)
-    assert len(workers()) == 1
+    assert len(children_running("boot.py")) == 1
     races.close()
-    assert not workers()
+    assert not children_running("boot.py")
 
 
 CALLER = """

@@ -70,6 +70,16 @@ def is_alive(pid):
     return False
 
 
+def children_running(file):
+    """Those that have ended are left out: an earlier test in this process may not have reaped."""
+    running = []
+    for child in psutil.Process().children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if str(file) in " ".join(child.cmdline()):
+                running.append(child)
+    return running
+
+
 def free_port():
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
