@@ -5,7 +5,7 @@ import itertools
 
 import psutil
 import pytest
-from place import scripted
+from place import children_running, scripted
 
 from duelbench.measure.host import machine
 
@@ -17,10 +17,9 @@ def small_machine(monkeypatch):
     def shrink(total_mb):
         def available():
             taken = 0
-            for child in psutil.Process().children():
+            for child in children_running("boot.py"):
                 with contextlib.suppress(psutil.NoSuchProcess):  # it may have just ended
-                    if "boot.py" in " ".join(child.cmdline()):
-                        taken += child.memory_info().rss
+                    taken += child.memory_info().rss
             return int(total_mb * 1e6) - taken
 
         monkeypatch.setattr(machine, "available_bytes", available)

@@ -121,3 +121,8 @@ def usually_timed(batch: int) -> int:
 def calibrated_of(row_count: int) -> int:
     """Return how many of so many rows calibration takes."""
     return min(row_count // 4, _MOST_CALIBRATED)
+
+
+def spare_of(row_count: int) -> int:
+    """Return how many of so many different rows calibration leaves to be judged."""
+    return row_count - calibrated_of(row_count)

@@ -8,7 +8,7 @@ from duelbench.core.abilities import is_exact
 from duelbench.core.decision import Wishes
 from duelbench.core.keys import Setup
 from duelbench.data.drawing import MOST_FILES, MOST_ROWS, rows_of
-from duelbench.data.rows import FEWEST_TO_CALIBRATE, calibrated_of
+from duelbench.data.rows import FEWEST_TO_CALIBRATE, spare_of
 from duelbench.errors import BadInput
 from duelbench.measure.checks.agreement import FEWEST_FOR_NEIGHBOURS
 from duelbench.stats.sequential import rows_needed
@@ -64,11 +64,11 @@ def _shortage_of_rows(space: Space, wishes: Wishes, medium: str) -> str:
         return ""
 
     counts = range(FEWEST_TO_CALIBRATE, most + 1)
-    enough = next((count for count in counts if count - calibrated_of(count) >= needed), None)
+    enough = next((count for count in counts if spare_of(count) >= needed), None)
     limit = f"{flag} {least:g}"
     if enough is None:
         return f"The {most:,} {unit} that duelbench uses at most cannot show {limit}. Lower it."
     if not space.workload.data:
         return f"With data= and {enough:,} {unit} or more, their answers could be judged."
-    copies = ", of which some are copies" if total - calibrated_of(total) > spare else ""
+    copies = ", of which some are copies" if spare_of(total) > spare else ""
     return f"To show {limit} takes {enough:,} different {unit} or more; data has {total:,}{copies}."

@@ -7,7 +7,7 @@ from duelbench.core.cells import Cell
 from duelbench.core.decision import CONFIRMED, Candidate
 from duelbench.core.results import Estimate
 from duelbench.data.drawing import most_rows_of
-from duelbench.data.rows import calibrated_of
+from duelbench.data.rows import spare_of
 from duelbench.report.content import digits
 from duelbench.tuning import figures, guesses, naming, proof
 from duelbench.tuning.choosing import Ranked
@@ -115,10 +115,8 @@ class Outcomes:
             miss = figures.too_few_neighbours(candidate, wishes.min_neighbours)
         else:
             risk = self._job.trials.looks[-1].risk
-            most = most_rows_of(self._job.shapes[0])
-            miss = figures.too_unlike(
-                candidate, wishes.min_agreement, risk, most - calibrated_of(most)
-            )
+            most_rows = spare_of(most_rows_of(self._job.shapes[0]))
+            miss = figures.too_unlike(candidate, wishes.min_agreement, risk, most_rows)
         return (
             miss.text
             if miss
