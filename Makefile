@@ -28,7 +28,7 @@ $(BIN)/python:
 
 resolve:
 	$(INSTALL) 'transformers>=5' \
-		--editable '.[torch,torchao,tensorflow,keras,jax,ort,openvino,slurm,joblib,dev]'
+		--editable '.[torch,torchao,tensorflow,keras,jax,ort,genai,openvino,slurm,joblib,dev]'
 
 # Left to the first import, this would count in a first sweep's prepare_s. As pip does, it passes
 # over a library's files that are written for another version of Python.

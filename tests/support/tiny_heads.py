@@ -44,7 +44,7 @@ def home():
 
 def _write(folder):
     warm.with_transformers(__file__, folder)
-    # transformers 5 has no pipeline for questions.
+    # transformers 5 has no pipeline for questions. The GPU tests ask none, and so do without 4.
     warm.with_transformers(__file__, folder, "qa", python=probe.TRANSFORMERS_4)
 
 
@@ -138,6 +138,10 @@ def _main(home):
 
 
 def _add_answers(home, name):
+    import transformers
+
+    if "question-answering" not in transformers.pipelines.get_supported_tasks():
+        return
     file = home / "expected.json"
     answers = {name: _answers(name, str(home / name), KINDS[name][2])}
     file.write_text(json.dumps(json.loads(file.read_text()) | answers))

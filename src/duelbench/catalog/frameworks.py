@@ -8,12 +8,14 @@ against its backend's declaration.
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from duelbench.catalog import decoders
 from duelbench.catalog.media import AUDIO, IMAGES, TEXT
 from duelbench.catalog.precisions import (
     BFLOAT16,
     FLOAT16,
     FLOAT32,
     FLOATS,
+    INT4_BLOCKS,
     INT8,
     INT8_BLOCKS,
     INT8_STATIC,
@@ -37,6 +39,7 @@ class Option:
     tolerance: float = 0  # of the output check, where the option costs precision
     modes: tuple[str, ...] = ()  # the only modes that it applies to; empty for all
     dtypes: tuple[str, ...] = ()  # the only dtypes that it applies to; empty for all
+    tasks: tuple[Task, ...] = ()  # the only tasks that it applies to; empty for all
     tried: tuple[str, ...] = ()  # by ``tune``: the values of which any may be the fastest
 
     def needs(self, device: str, mode: str, dtype: str) -> str | None:
@@ -57,6 +60,14 @@ class TaskSupport:
     media: tuple[str, ...] = (TEXT, IMAGES, AUDIO)
     #: Each mode that cannot run it, with the reason.
     not_in_modes: Mapping[str, str] = field(default_factory=dict)
+    devices: tuple[str, ...] = DEVICES
+    #: The only types of model that it runs. Empty if it tries any.
+    model_types: tuple[str, ...] = ()
+    #: The class that takes the usual one's place, named from ``BUILT_IN_PREFIX`` on.
+    backend: str | None = None
+    #: A package that it imports for this task alone, and the extra of duelbench that installs it.
+    package: str | None = None
+    extra: str | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +75,7 @@ class PrecisionSupport:
     """How far a backend runs one precision."""
 
     devices: tuple[str, ...] = DEVICES
+    tasks: tuple[Task, ...] = ()  # the only tasks that it applies to; empty for all
     #: A package that it imports for this precision alone. ``tune`` looks whether it is installed.
     package: str | None = None
     #: The extra of duelbench that installs that package, if the framework's own does not.
@@ -113,6 +125,18 @@ class Declaration:
             precision.name
             for precision, support in self.precisions.items()
             if device in support.devices
+        )
+
+    def for_task(self, task: Task) -> "Declaration":
+        """Return it without the precisions and options that do not apply to this task."""
+
+        def applies(support: Option | PrecisionSupport) -> bool:
+            return not support.tasks or task in support.tasks
+
+        return replace(
+            self,
+            precisions={one: how for one, how in self.precisions.items() if applies(how)},
+            options={name: option for name, option in self.options.items() if applies(option)},
         )
 
 
@@ -188,18 +212,46 @@ _KERASHUB_ON_JAX = Declaration(
     own_cuda_environment="jax",
     extra="jax",
 )
+_ONE_PASS = tuple(_TASKS_OF_AN_ENGINE)
 _ONNX_RUNTIME = Declaration(
     modes=("graph",),
-    tasks=_TASKS_OF_AN_ENGINE,
+    tasks={
+        **_TASKS_OF_AN_ENGINE,
+        GENERATE: TaskSupport(
+            (TEXT,),
+            devices=_CPU_ONLY,
+            model_types=tuple(decoders.BUILDERS),
+            backend="ort.decoder.OrtDecoderBackend",
+            package="onnxruntime_genai",
+            extra="genai",
+        ),
+    },
     precisions={
-        **_FLOATS_OF_AN_ENGINE,
-        INT8: PrecisionSupport(_CPU_ONLY),
-        INT8_STATIC: PrecisionSupport(_CPU_ONLY),
+        FLOAT32: PrecisionSupport(),
+        BFLOAT16: PrecisionSupport(tasks=_ONE_PASS, depends_on_hardware=True),
+        FLOAT16: PrecisionSupport(tasks=_ONE_PASS, depends_on_hardware=True),
+        INT8: PrecisionSupport(_CPU_ONLY, _ONE_PASS),
+        INT8_STATIC: PrecisionSupport(_CPU_ONLY, _ONE_PASS),
         INT8_BLOCKS: PrecisionSupport(_CPU_ONLY),
+        INT4_BLOCKS: PrecisionSupport(_CPU_ONLY, (GENERATE,)),
     },
     options={
-        "fusions": Option(_FLAG, "false", tried=("true", "false")),
+        decoders.BLOCK_SIZE: Option(
+            decoders.BLOCK_SIZES,
+            decoders.BLOCK_SIZES[0],
+            dtypes=(INT8_BLOCKS.name, INT4_BLOCKS.name),
+            tasks=(GENERATE,),
+            tried=decoders.BLOCK_SIZES,
+        ),
+        "fusions": Option(_FLAG, "false", tasks=_ONE_PASS, tried=("true", "false")),
         "graph_optimization": Option(("disable", "basic", "extended", "all"), "all"),
+        decoders.KEEP_INT8: Option(
+            decoders.KEPT_PERCENTAGES,
+            decoders.KEPT_PERCENTAGES[0],
+            dtypes=(INT4_BLOCKS.name,),
+            tasks=(GENERATE,),
+            tried=decoders.KEPT_PERCENTAGES,
+        ),
         "recipe": replace(_RECIPE, dtypes=(INT8.name, INT8_STATIC.name)),
         "tf32": _TF32,
     },

@@ -108,6 +108,8 @@ class HeadKind:
     module: str = ""
     #: The fields of an answer with their types. Empty if it cannot be handed over.
     prints: Mapping[str, Any] = field(default_factory=dict)
+    #: Those of them that a worker leaves out, since it has no tokeniser to spell them with.
+    spelled_fields: tuple[str, ...] = ()
     #: What the caller of a handed-over script may choose besides a prompt, with the defaults.
     script_options: Mapping[str, str] = field(default_factory=dict)
     #: An answer is a vector to search with, so each row's nearest neighbours have to stay too.
@@ -245,6 +247,10 @@ SPEECH = HeadKind(
 )
 GENERATION = HeadKind(
     name="generation",
+    module="generation",
+    prints={"text": str, "token_ids": list[int], "has_ended": bool},
+    spelled_fields=("text",),
+    judged_by="token_ids",
     comparison=Comparison.POSITIONS,
     measure="share of positions with the same next token",
     is_led_by_reference=True,

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 class Quantization:
     """How a precision keeps weights in integers, and the proof that it did."""
 
-    #: The type that matrix products run in, as the tag ``compute_dtype`` names it.
+    #: The type of the weights in its matrix products, as the tag ``compute_dtype`` names it.
     integer_dtype: str
     #: The tag with the share of products that ran in that type. A cell fails unless it is above 0.
     share_tag: str
@@ -41,6 +41,8 @@ class Precision:
     fast_with: tuple[str, ...] = ()
     #: For ``tune``: a guess at its speed-up over float32, which only orders the candidates.
     expected_speedup: float = 1
+    #: The same for generation, where reading the weights takes most of the time.
+    expected_writing_speedup: float = 1
 
     @property
     def is_lossy(self) -> bool:
@@ -76,6 +78,7 @@ BFLOAT16 = Precision(
     training_tolerance=4e-1,
     fast_with=("avx512_bf16", "amx_tile", "bf16"),
     expected_speedup=2.0,
+    expected_writing_speedup=1.3,
 )
 FLOAT16 = Precision(
     name="float16",
@@ -87,6 +90,7 @@ FLOAT16 = Precision(
     needs_loss_scaling=True,
     fast_with=("avx512_fp16",),
     expected_speedup=1.9,
+    expected_writing_speedup=1.3,
 )
 INT8 = Precision(
     name="int8",
@@ -106,7 +110,7 @@ INT8_STATIC = Precision(
     quantization=Quantization(integer_dtype="int8", share_tag="int8_share", needs_calibration=True),
     expected_speedup=2.2,
 )
-#: Weights in blocks, each with its own scale. It changes few answers, and gains little speed.
+#: Weights in blocks, each with its own scale. It changes few answers. Only generation gains much.
 INT8_BLOCKS = Precision(
     name="int8_blocks",
     label="int8_blocks",
@@ -117,9 +121,21 @@ INT8_BLOCKS = Precision(
         cure_for_low_share="convolutions need dtype=int8_static",
     ),
     expected_speedup=1.05,
+    expected_writing_speedup=1.9,
+)
+#: The same in half the bits. A small language model then writes another text.
+INT4_BLOCKS = Precision(
+    name="int4_blocks",
+    label="int4_blocks",
+    float_dtype="float32",
+    quantization=Quantization(integer_dtype="int4", share_tag="int4_share"),
+    expected_writing_speedup=2.4,
 )
 
 #: By their names, in the order in which the help and the manual list them.
-PRECISIONS = {one.name: one for one in (FLOAT32, BFLOAT16, FLOAT16, INT8, INT8_STATIC, INT8_BLOCKS)}
+PRECISIONS = {
+    one.name: one
+    for one in (FLOAT32, BFLOAT16, FLOAT16, INT8, INT8_STATIC, INT8_BLOCKS, INT4_BLOCKS)
+}
 #: Those that round but do not quantise. A backend outside the package has them by default.
 FLOATS = tuple(one for one in PRECISIONS.values() if not one.is_lossy)

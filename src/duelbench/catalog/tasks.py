@@ -46,10 +46,14 @@ class Task:
     def predicts(self) -> bool:
         """Whether each row gets the answer that the checkpoint's users get.
 
-        Only such answers can be compared with true labels, verified against the makers' code, and
-        handed over in a script.
+        Only such answers can be compared with true labels.
         """
         return self.head is TaskHead.CHECKPOINT
+
+    @property
+    def gives_answers(self) -> bool:
+        """Whether it gives what users get from the makers' code, and so can be handed over."""
+        return self.predicts or self.generates
 
     @property
     def takes_texts(self) -> bool:

@@ -4,7 +4,9 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from duelbench.catalog.decoders import KEEP_INT8, kept_percentage_in
 from duelbench.catalog.media import AUDIO, IMAGES, TEXT
+from duelbench.catalog.precisions import Precision
 from duelbench.catalog.recipes import PLAIN
 from duelbench.catalog.tasks import Task, TaskHead
 from duelbench.core.cells import Cell
@@ -18,7 +20,7 @@ from duelbench.errors import BadInput
 
 _KEYS_THAT_NEED_DATA = (
     "columns", "labels", "header", "encoding", "padding", "time_rows", "judge_rows", "skip_rows",
-    "prompt",
+    "prompt", "chat",
 )  # fmt: skip
 #: The terminal shows so many characters of the first row's texts, and of its label.
 _SHOWN_OF_A_TEXT = 200
@@ -49,6 +51,9 @@ def check_keys(workload: Workload) -> None:
         )
     if workload.labels and not task.predicts:
         raise BadInput(f"labels need {_TASKS_THAT_PREDICT}. Leave them out for task={task.name}.")
+    if workload.chat and not task.generates:
+        generating = tasks_where(lambda task: task.generates)
+        raise BadInput(f"chat=true needs {generating}. Leave it out for task={task.name}.")
     if workload.data:
         return
     for name in _KEYS_THAT_NEED_DATA:
@@ -75,25 +80,37 @@ def _calibrated_key(setup: Setup) -> str:
     """Return the override that makes the setup need rows."""
     if setup.precision.needs_calibration:
         return f"dtype={setup.dtype}"
+    if kept_percentage_in(setup.options):
+        return f"options.{KEEP_INT8}={setup.options[KEEP_INT8]}"
     return f"options.recipe={setup.recipe.name}"
 
 
 def _instead_of_calibration(setup: Setup) -> str:
-    """Return the override that gives int8 without rows."""
+    """Return the override that quantises without rows."""
+    if kept_percentage_in(setup.options):
+        return f"options.{KEEP_INT8}=0"
     if not setup.precision.needs_calibration:
         return f"options.recipe={PLAIN.name}"
-    dtypes = dtypes_where(lambda precision: precision.is_lossy and not precision.needs_calibration)
+    dtypes = dtypes_where(lambda other: _is_alike_without_rows(other, setup.precision))
     return (
         f"{dtypes} with options.recipe={PLAIN.name}" if setup.recipe.needs_calibration else dtypes
     )
 
 
+def _is_alike_without_rows(other: Precision, precision: Precision) -> bool:
+    """Return whether the other precision has the same integers, and needs no calibration."""
+    if not (other.quantization and precision.quantization) or other.needs_calibration:
+        return False
+    return other.quantization.integer_dtype == precision.quantization.integer_dtype
+
+
 def _check_rows_to_calibrate(workload: Workload, setup: Setup) -> None:
     calibrated = _calibrated_key(setup)
     if not workload.data:
+        task = "" if workload.task_kind.generates else f"{_TASKS_THAT_PREDICT} "
         raise BadInput(
             f"{calibrated} is calibrated on your rows, and so needs data. Add "
-            f"{_TASKS_THAT_PREDICT} data=FILE, or use {_instead_of_calibration(setup)}, "
+            f"{task}data=FILE, or use {_instead_of_calibration(setup)}, "
             "which needs none."
         )
     rows = rows_of(workload)
@@ -140,6 +157,8 @@ def _check_medium(workload: Workload, medium: str) -> None:
         )
     if medium != TEXT and workload.prompt is not None:
         raise BadInput(f"prompt does not apply to {medium}. Leave it out.")
+    if medium != TEXT and workload.chat:
+        raise BadInput(f"chat does not apply to {medium}. Leave it out.")
     if medium == IMAGES and workload.padding != KEYS["padding"].default:
         raise BadInput(f"padding={workload.padding} does not apply to images. Leave it out.")
 

@@ -9,7 +9,7 @@ from duelbench.catalog.frameworks import (
     TaskSupport,
 )
 from duelbench.catalog.precisions import FLOATS, PRECISIONS
-from duelbench.catalog.tasks import TASKS
+from duelbench.catalog.tasks import TASKS, Task
 from duelbench.core.keys import Model, Setup
 from duelbench.errors import nearest, one_after_another
 
@@ -44,14 +44,17 @@ def _declared_in_yaml(setup: Setup) -> Declaration:
 
 def backend_of(model: Model, setup: Setup) -> str | None:
     """Return the name of the class that runs this model, or None if the framework has none."""
-    if not model.module:
-        return setup.backend
-    modules = declaration_of(setup).modules
-    return BUILT_IN_PREFIX + modules.backend if modules else None
+    declared = declaration_of(setup)
+    if model.module:
+        return BUILT_IN_PREFIX + declared.modules.backend if declared.modules else None
+    support = declared.tasks.get(model.task_kind)
+    return BUILT_IN_PREFIX + support.backend if support and support.backend else setup.backend
 
 
 def exporter_of(model: Model) -> str:
     """Return the name of the module that writes this model as an ONNX graph."""
+    if model.task_kind.generates:
+        return f"{BUILT_IN_PREFIX}pytorch.decoder_export"
     return f"{BUILT_IN_PREFIX}pytorch.{'module_export' if model.module else 'export'}"
 
 
@@ -93,7 +96,35 @@ def why_unsupported(model: Model, setup: Setup) -> str | None:
         return reason
     if setup.precision.is_lossy and (task.trains or setup.autograd) and _is_built_in(setup):
         return f"dtype={setup.dtype} has no gradients, so neither task=train nor autograd=true"
+    return _what_the_task_lacks(task, setup)
+
+
+def _what_the_task_lacks(task: Task, setup: Setup) -> str | None:
+    """Name a device, dtype or option of the setup that its backend has only for other tasks."""
+    declared = declaration_of(setup)
+    of_task = declared.for_task(task)
+    runs = f"framework={setup.framework} runs task={task.name}"
+    devices = declared.tasks[task].devices
+    if setup.device not in devices:
+        return f"{runs} only with device={' or '.join(devices)}"
+    if setup.precision in declared.precisions and setup.precision not in of_task.precisions:
+        dtypes = one_after_another(of_task.dtypes_on(setup.device), "and")
+        return f"{runs} in {dtypes}, not in {setup.dtype}"
+    for name in setup.options:
+        if name in declared.options and name not in of_task.options:
+            return f"{runs} without options.{name}"
     return None
+
+
+def why_not_for_type(task: Task, setup: Setup, model_type: str) -> str | None:
+    """Return why the setup does not run this task on that type of model, or None if it may."""
+    model_types = declaration_of(setup).tasks[task].model_types
+    if not model_types or model_type in model_types:
+        return None
+    return (
+        f"framework={setup.framework} runs task={task.name} for "
+        f"{one_after_another(model_types, 'and')}, not for {model_type}"
+    )
 
 
 def _is_built_in(setup: Setup) -> bool:

@@ -91,6 +91,10 @@ class Candidate(JsonFields):
     latency_p95_high_ms: float | None = None
     preprocess_ms: float | None = None
     items_per_s: float | None = None
+    first_token_ms: float | None = None
+    first_token_low_ms: float | None = None
+    first_token_high_ms: float | None = None
+    later_tokens_per_s: float | None = None  # after the first
     timed_rows: int | None = None  # how many different rows the times rest on
     agreement: float | None = None
     agreement_low: float | None = None
@@ -100,6 +104,9 @@ class Candidate(JsonFields):
     neighbour_overlap: float | None = None
     neighbour_overlap_low: float | None = None
     neighbour_overlap_high: float | None = None
+    kl_divergence: float | None = None
+    kl_divergence_low: float | None = None
+    kl_divergence_high: float | None = None
     verified_against: str | None = None
     #: How many rows a typed ``seq_len`` cuts otherwise than the model's own limit would.
     recut_rows: int | None = None

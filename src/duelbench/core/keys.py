@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
+from duelbench.catalog.decoders import kept_percentage_in
 from duelbench.catalog.precisions import FLOAT32, PRECISIONS, Precision
 from duelbench.catalog.recipes import PLAIN, RECIPES, Recipe
 from duelbench.catalog.tasks import DEFAULT_TASK, TASKS, Task
@@ -128,6 +129,12 @@ class Model:
         optional(scalar),
         "the name of a checkpoint's prompt, or a text, to put before each row",
         "See [prompts](data.md#prompts).",
+    )
+    chat: bool = key(
+        False,
+        flag,
+        "give each row as a user's message, in the checkpoint's chat template",
+        "See [generation](generation.md#your-prompts).",
     )
 
     @property
@@ -362,8 +369,9 @@ class Setup:
 
     @property
     def needs_calibration(self) -> bool:
-        """Whether its dtype or its recipe is fitted to some of the user's rows."""
-        return self.precision.needs_calibration or self.recipe.needs_calibration
+        """Whether it is fitted to some of the user's rows."""
+        chooses_layers = kept_percentage_in(self.options) > 0
+        return self.precision.needs_calibration or self.recipe.needs_calibration or chooses_layers
 
     @property
     def is_lossy(self) -> bool:

@@ -16,6 +16,7 @@ UNVERIFIED = "nothing"
 CELL_FILES = ("result.json", "config.yaml", "samples.csv", "worker.log")
 #: Added before rounding down, so that a share such as 0.29 does not lose a digit as a float.
 _ROUNDING_SLACK = 1e-6
+_DECIMALS_OF_NATS = 4
 
 
 class Sample(NamedTuple):
@@ -121,6 +122,10 @@ class Readings:
     neighbour_overlap_low: float | None = None
     neighbour_overlap_high: float | None = None
     differing_rows: str = ""
+    kl_divergence: float | None = None  # for generation, in nats for a token
+    kl_divergence_low: float | None = None
+    kl_divergence_high: float | None = None
+    first_departures: str = ""  # for generation: rows, each with the first token that differs
     accuracy: float | None = None
     accuracy_low: float | None = None
     accuracy_high: float | None = None
@@ -171,12 +176,19 @@ class Timing:
     next_token_ms: float | None = None
 
     @property
-    def throughput(self) -> float:
-        """The rate that reports rank by.
+    def counts_items(self) -> bool:
+        """Whether its throughput is in items, and not in tokens.
 
-        Items come first, since two tokenisers make different numbers of tokens of one text.
+        Items come first, since two tokenisers make different numbers of tokens of one text. But
+        every generator writes the same number, and people know it by its tokens a second.
         """
-        return self.items_per_s or self.tokens_per_s or 0
+        is_generator = bool(self.first_token_ms and self.tokens_per_s)
+        return bool(self.items_per_s) and not is_generator
+
+    @property
+    def throughput(self) -> float:
+        """The rate that reports rank by."""
+        return (self.items_per_s if self.counts_items else self.tokens_per_s) or 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -251,6 +263,8 @@ class Result(Readings):
         if self.neighbour_overlap is not None:
             kept = percent_of(self.neighbour_overlap, 1)
             marks.append(f"{kept}% of neighbours among {self.agreement_rows:,.0f}")
+        if self.kl_divergence is not None:
+            marks.append(f"KL {nats_of(self.kl_divergence)}")
         return marks
 
     @property
@@ -297,6 +311,12 @@ class Result(Readings):
         return int(self.params.get("seq_len", 0))
 
     @property
+    def later_tokens_per_s(self) -> float | None:
+        """How many tokens a generator writes each second after the first, in all rows together."""
+        next_token_ms = self.timing.next_token_ms if self.timing else None
+        return self.batch * 1000 / next_token_ms if next_token_ms else None
+
+    @property
     def margin(self) -> float:
         return float(self.params["measure.margin"])
 
@@ -317,6 +337,11 @@ def percent_of(share: float, decimals: int = 2) -> str:
     """Return the share in percent, rounded down so that nothing short of all reads as 100."""
     steps = math.floor(share * 10 ** (decimals + 2) + _ROUNDING_SLACK)
     return f"{steps / 10**decimals:.{decimals}f}"
+
+
+def nats_of(divergence: float) -> str:
+    """Write a KL divergence with two digits. One that is only rounding reads as 0."""
+    return f"{round(divergence, _DECIMALS_OF_NATS):.2g}"
 
 
 def time_of(epoch_ms: int | None) -> datetime | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from duelbench.catalog.heads import HEADS, HeadKind, Pairs
+from duelbench.catalog.heads import GENERATION, HEADS, HeadKind, Pairs
 from duelbench.catalog.tasks import TASKS
 from duelbench.core.abilities import declaration_of, is_exact
 from duelbench.core.cells import Cell
@@ -22,7 +22,7 @@ from duelbench.measure.feeding import feed_for, feed_of_sample
 from duelbench.measure.scratch import temporary_folder
 from duelbench.measure.workers.pool import Pool
 from duelbench.measure.workers.process import Failure, NoRoom
-from duelbench.protocol.replies import Handed
+from duelbench.protocol.replies import Handed, Opened
 
 
 @dataclass(frozen=True)
@@ -39,15 +39,22 @@ class Handover:
 
 def refusal_of(cell: Cell) -> str | None:
     """Return why such a cell cannot be handed over, or None if it can."""
-    if not cell.workload.task_kind.predicts:
-        predicting = [f"task={task.name}" for task in TASKS.values() if task.predicts]
-        only = one_after_another(predicting, "or")
+    if not cell.workload.task_kind.gives_answers:
+        answering = [f"task={task.name}" for task in TASKS.values() if task.gives_answers]
+        only = one_after_another(answering, "or")
         return f"it has task={cell.workload.task}, and only {only} gives answers"
     if not declaration_of(cell.setup).script:
         return f"it has framework={cell.setup.framework}, not torch, ort or openvino"
     if cell.workload.weights != "pretrained":
         return "it has random weights, whose answers mean nothing"
     return None
+
+
+def require_decoder(cell: Cell, opened: Opened) -> None:
+    """Raise ``Failure`` if the cell generates with any other kind of model than a decoder."""
+    if cell.workload.task_kind.generates and opened["kind"] != "decoder":
+        reason = f"it is an {opened['kind']}, and only a decoder's generation is handed over"
+        raise Failure("unsupported", reason)
 
 
 def require_makers(truth: Truth) -> None:
@@ -84,9 +91,12 @@ class _Handing:
         self._cell = cell
         self._result = result
         self._pool = pool
-        self._kind = HEADS[result.facts["head"]]
+        generates = cell.workload.task_kind.generates
+        self._kind = GENERATION if generates else HEADS[result.facts["head"]]
         self._worker = pool[_for_any_length(cell)]
-        self._medium = self._worker.open()["medium"]
+        opened = self._worker.open()
+        require_decoder(cell, opened)
+        self._medium = opened["medium"]
         self._needs_pairs = _needs_pairs(cell, self._kind, pool)
         self._trial = trial_for(cell.workload, self._medium, self._needs_pairs, scratch)
         trial_cell = replace(cell, workload=self._trial.workload)
@@ -204,6 +214,10 @@ class _Handing:
             checking.check_answers(verified, expected, truth.name, verifying.TOLERANCE, self._feed)
             return f"{like_the_setup}, and those of {truth.name} on {len(verified)}."
         in_float32 = f"On {len(verified)}, the same code in float32 gave those of {truth.name}"
+        if self._kind.is_led_by_reference:  # two texts cannot be compared after they have parted
+            pairs = zip(verified, expected, strict=True)
+            same = sum(not verifying.difference(ours, theirs, 0) for ours, theirs in pairs)
+            return f"{like_the_setup}. {in_float32}, and predict.py wrote the same in {same}."
         share = agreement.agreement_of_printed(self._kind, verified, expected).get("agreement")
         if share is None:
             return f"{like_the_setup}. {in_float32}."

@@ -20,7 +20,7 @@ _HANDED_OVER = ("model", "predict.py", "README.md", "requirements.txt")
 _FIGURES = (
     "speedup", "speedup_low", "speedup_high", "latency_median_ms", "latency_p95_ms", "items_per_s",
     "agreement", "agreement_low", "neighbour_overlap", "accuracy", "peak_memory_mb",
-    "peak_device_memory_mb", "model_size_mb",
+    "peak_device_memory_mb", "model_size_mb", "kl_divergence", "first_token_ms", "next_token_ms",
 )  # fmt: skip
 
 
@@ -30,7 +30,7 @@ class Interface(NamedTuple):
     medium: str
     takes_pairs: bool
     needs_pairs: bool
-    options: Mapping[str, str]  # each with its default
+    options: Mapping[str, str | int]  # each with its default
     prints: Mapping[str, Any]  # each field of an answer, with its type
 
 
@@ -129,7 +129,8 @@ def _signature_of(interface: Interface) -> Any:
         inputs.append(ColSpec(DataType.string, "text_pair", required=interface.needs_pairs))
     outputs = [ColSpec(_mlflow_type(hint), name) for name, hint in interface.prints.items()]
     params = [
-        ParamSpec(name, DataType.string, default) for name, default in interface.options.items()
+        ParamSpec(name, _mlflow_type(type(default)), default)
+        for name, default in interface.options.items()
     ]
     return ModelSignature(Schema(inputs), Schema(outputs), ParamSchema(params) if params else None)
 
@@ -140,7 +141,12 @@ def _mlflow_type(hint: Any) -> Any:
 
     if get_origin(hint) is list:
         return Array(_mlflow_type(get_args(hint)[0]))
-    scalars = {str: DataType.string, float: DataType.double, int: DataType.long}
+    scalars = {
+        str: DataType.string,
+        float: DataType.double,
+        int: DataType.long,
+        bool: DataType.boolean,
+    }
     return scalars.get(hint, AnyType())
 
 

@@ -103,9 +103,15 @@ class Script:
         return self.medium == TEXT and self.kind.pairs is not Pairs.NEVER
 
     @property
-    def options(self) -> dict[str, str]:
+    def generates(self) -> bool:
+        return self.cell.workload.task_kind.generates
+
+    @property
+    def options(self) -> dict[str, str | int]:
         """What a caller may choose, each with its default."""
-        options = dict(self.kind.script_options)
+        options: dict[str, str | int] = dict(self.kind.script_options)
+        if new_tokens := self.cell.workload.new_tokens:
+            options["new_tokens"] = new_tokens
         if self.medium == TEXT and self.kind.takes_prompt:
             options["prompt"] = self._model["prompt"]
         return options
@@ -119,7 +125,7 @@ class Script:
     @property
     def is_static(self) -> bool:
         """Whether it compiles for the measured shape too."""
-        if not self.was_measured_static:
+        if not self.was_measured_static or self.generates:
             return False
         if not self._model["has_lengths"]:
             return True
@@ -160,6 +166,8 @@ class Script:
         modules = [_READERS[self.medium], self.kind.module]
         if self.needs_vnni:
             modules.append("processor")
+        if self.generates and declaration_of(self.cell.setup).is_exported:
+            modules.append("ort_decoder")
         template = _templates().get_template(f"{declaration_of(self.cell.setup).script}.py.jinja")
         return template.make_module(self._values() | {"source": inlined(modules, _IMPORTS)})
 
@@ -174,11 +182,15 @@ class Script:
         pads_to_batch_length = workload.padding == "max_length" or has_static_texts
         # Without data, seq_len was the length of random ids, and no limit that the user chose.
         typed_limit = workload.seq_len if workload.data else None
+        limits = (self._model.get("own_limit"), self._model.get("engine_limit"))
         return {
             "kind": self.kind,
             "medium": self.medium,
             "input_in_words": self._input_in_words(),
             "limit": typed_limit or self._model.get("own_limit"),
+            "typed_limit": typed_limit,
+            "most_positions": min(filter(None, limits), default=None),
+            "is_chat": workload.chat,
             "batch": workload.batch,
             "sorts": workload.padding == "sorted",
             "least_length": self.batch_length if pads_to_batch_length else 0,

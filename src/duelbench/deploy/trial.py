@@ -36,7 +36,7 @@ def trial_for(workload: Workload, medium: str, has_pairs: bool, folder: Path) ->
 
     Made-up images and clips are written into ``folder``.
     """
-    sample = _sample_of_data(workload) or _made_up_rows(medium, has_pairs, folder)
+    sample = _sample_of_data(workload) or _made_up_rows(workload, medium, has_pairs, folder)
     trial_rows = [*sample, *_short_rows(workload, medium, has_pairs, folder)]
     # One row more than a batch holds makes sure of a second batch.
     missing = max(workload.batch + 1 - len(trial_rows), 0)
@@ -61,15 +61,15 @@ def _sample_of_data(workload: Workload) -> list[Row]:
         return []
     try:
         data = rows_of(workload)
-        sample = [data.chosen[index] for index in sample_of(data)]
+        sample = [data.chosen[index] for index in sample_of(data, workload)]
         return [row._replace(inputs=inputs_of(row, data.medium, workload)) for row in sample]
     except BadInput:
         return []
 
 
-def _made_up_rows(medium: str, has_pairs: bool, folder: Path) -> list[Row]:
+def _made_up_rows(workload: Workload, medium: str, has_pairs: bool, folder: Path) -> list[Row]:
     if medium == TEXT:
-        built_in = Workload(data=SAMPLE, data_digest=digest_of(SAMPLE))
+        built_in = Workload(task=workload.task, data=SAMPLE, data_digest=digest_of(SAMPLE))
         question = ["What is it about?"] if has_pairs else []
         return [_row(*question, *review.inputs) for review in _sample_of_data(built_in)]
     seeds = range(SAMPLED_FILES)

@@ -25,6 +25,9 @@ def figures_of(result: Result) -> list[str]:
     """Return sentences on the result's latency, speed-up and agreement."""
     inputs = "the rows of data" if result.timed_rows else "random inputs"
     sentences = [f"A call on {inputs}: {digits.mean_and_std(result.timed)} ms (mean ± std)."]
+    if result.timed.first_token_ms:
+        times = digits.token_times(result.timed.first_token_ms, result.later_tokens_per_s)
+        sentences.append(f"Of that call: {times}.")
     if is_challenger(result):
         sentences.append(f"Against {result.baseline}: {against_baseline(result)}.")
     was_compared = result.agreement is not None and not result.is_reference
@@ -42,6 +45,8 @@ def _agreement_of(result: Result) -> str:
     )
     if neighbours := likeness.of_neighbours(result):
         words += f"; it keeps {neighbours}"
+    if divergence := likeness.of_kl(result):
+        words += f"; its KL divergence is {divergence}"
     return words
 
 
@@ -92,6 +97,8 @@ def _on_the_script(script: Script) -> Iterator[str]:
             "transformers resized the images with torchvision, so predict.py needs that and "
             "PyTorch. To do without it, measure in an environment that has no torchvision."
         )
+    if unapplied := script.handed["script"].get("unapplied"):
+        yield f"{unapplied[0].upper()}{unapplied[1:]}."
     if script.needs_vnni:
         yield "Its weights have 8 bits, so on an x86 processor without VNNI it refuses to start."
 

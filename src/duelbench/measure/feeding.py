@@ -24,7 +24,10 @@ from duelbench.protocol.replies import Encoded, Opened
 #: How many rows are held against the makers' own code, if they are texts and if they are files.
 SAMPLED_TEXTS = 16
 SAMPLED_FILES = 8
-#: On how many rows that code shows what a typed ``seq_len`` does to the answers.
+#: The same for a generator, of whose rows each is many calls of the model.
+SAMPLED_PROMPTS = 3
+#: On how many rows that code shows what a typed ``seq_len`` does to the answers. A
+#: generator would take minutes for them, and is not asked.
 _MOST_RECUT = 60
 
 
@@ -176,7 +179,7 @@ def _from_data(stem: Path, cell: Cell, race: Race, pool: Pool) -> Feed:
     timed = rows.timed(batch_sizes, workload.seed, workload.time_rows)
     calibrated = rows.for_calibration(workload.seed) if _needs_calibration(race) else []
     judged = rows.judged_for(workload, calibrated)
-    sample = sample_of(rows) if workload.task_kind.predicts else []
+    sample = sample_of(rows, workload) if has_makers_code(workload, rows.medium) else []
 
     given = {
         "medium": rows.medium,
@@ -185,7 +188,7 @@ def _from_data(stem: Path, cell: Cell, race: Race, pool: Pool) -> Feed:
         "calibrated": calibrated,
         "judged": judged,
         "sample": sample,
-        "most_recut": _MOST_RECUT,
+        "most_recut": 0 if workload.task_kind.generates else _MOST_RECUT,
     }
     encoded = _encode(stem, cell, pool, given)
 
@@ -207,8 +210,16 @@ def _from_data(stem: Path, cell: Cell, race: Race, pool: Pool) -> Feed:
     )
 
 
-def sample_of(rows: Rows) -> list[int]:
+def has_makers_code(workload: Workload, medium: str) -> bool:
+    """Return whether its answers are held against outside code. Whisper's are not."""
+    task = workload.task_kind
+    return task.predicts or (task.generates and medium == TEXT)
+
+
+def sample_of(rows: Rows, workload: Workload) -> list[int]:
     """Return the places of the rows to hold against the makers' code. Every race has the same."""
+    if workload.task_kind.generates:
+        return rows.from_shortest_to_longest(SAMPLED_PROMPTS)
     return rows.from_shortest_to_longest(SAMPLED_TEXTS if rows.medium == TEXT else SAMPLED_FILES)
 
 

@@ -13,10 +13,12 @@ class Opened(TypedDict):
     longest: int | None
     pad_id: int | None
     medium: str
+    kind: str  # encoder, decoder or encoder-decoder
 
 
 class Surveyed(TypedDict):
     head: str
+    model_type: str
     needs_pairs: bool
     download_s: float
     missing: list[str]  # those of the packages in the request that are not installed

@@ -3,6 +3,7 @@
 ``tail`` is the risk at each end, which by default gives an interval of 95%.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from duelbench.core.results import Estimate
-from duelbench.stats.intervals import TAIL
+from duelbench.stats.intervals import TAIL, ratio_from_log
 
 _RESAMPLES = 1000
 
@@ -93,3 +94,30 @@ def pooled_share(
     exact = exact_share(round(value * rows), rows, tail)
     ends = [end for end in (*bootstrap, *exact) if end is not None]
     return Estimate(value, max(min(ends), 0.0), min(max(ends), 1.0))
+
+
+def pooled_mean(
+    sums: NDArray[np.float64], counts: NDArray[np.float64], tail: float = TAIL
+) -> Estimate:
+    """Return all sums over all counts, for a figure that is 0 at best and has no worst.
+
+    The rows of such a figure are skewed, so the interval is Student's on its logarithm. Few rows
+    tend to lack the rare bad ones. So the upper end is that with one more row, which lies twice as
+    far above the figure as any that was seen.
+    """
+    value = max(float(sums.sum() / counts.sum()), 0)
+    if len(sums) < 2:
+        return Estimate(value)
+    if not value:
+        return Estimate(0, 0, 0)
+    unseen_sum = value * counts.mean() + 2 * max((sums - value * counts).max(), 0)
+    low = _ratio_of_sums(sums, counts, tail).low
+    high = _ratio_of_sums(np.append(sums, unseen_sum), np.append(counts, counts.mean()), tail).high
+    return Estimate(value, low, high)
+
+
+def _ratio_of_sums(sums: NDArray[np.float64], counts: NDArray[np.float64], tail: float) -> Estimate:
+    ratio = float(sums.sum() / counts.sum())
+    relative_residuals = (sums - ratio * counts) / sums.mean()
+    variance = float(relative_residuals.var(ddof=1)) / len(sums)
+    return ratio_from_log(math.log(ratio), variance, len(sums) - 1, tail)

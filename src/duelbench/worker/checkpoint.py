@@ -6,7 +6,7 @@ the work behind that.
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -21,7 +21,7 @@ from duelbench.core import max_length
 from duelbench.core.inputs import Inputs
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Architecture, Unavailable, Unsupported
-from duelbench.worker.models import loaded_weights, tokenisers
+from duelbench.worker.models import decoding, loaded_weights, tokenisers
 from duelbench.worker.models.head_detection import head_of
 from duelbench.worker.models.heads import Head
 from duelbench.worker.models.model_classes import ModelClasses
@@ -248,6 +248,15 @@ class Checkpoint:
         return error
 
     # Generation
+
+    @cached_property
+    def decoding_settings(self) -> Mapping[str, Any]:
+        """What its makers saved about how it writes. Only the end tokens are used."""
+        return decoding.saved_settings(self.config, None if self.job.config else self.files)
+
+    @property
+    def end_tokens(self) -> list[int]:
+        return decoding.end_tokens_in(self.decoding_settings)
 
     def greedy(self, new_tokens: int) -> Any:
         """Return a config for decoding without the checkpoint's beams, penalties or early end."""

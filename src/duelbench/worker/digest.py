@@ -16,10 +16,17 @@ def generation(tokens: Array, logits_by_row: Iterable[Array], candidates: int = 
     top_ids = []
     top_logits = []
     for logits in logits_by_row:
-        best = np.argsort(-logits, axis=-1, kind="stable")[:, :candidates]
+        best = np.stack([_best_of(step, candidates) for step in logits])
         top_ids.append(best)
         top_logits.append(np.take_along_axis(logits, best, axis=-1))
     return {"tokens": tokens, "top_ids": np.stack(top_ids), "top_logits": np.stack(top_logits)}
+
+
+def _best_of(logits: Array, count: int) -> Array:
+    """Return the tokens with the highest logits in order, without sorting a whole vocabulary."""
+    lowest = np.partition(logits, -min(count, len(logits)))[-min(count, len(logits))]
+    near_the_top = np.flatnonzero(~(logits < lowest))  # which keeps NaN, for the check to find
+    return near_the_top[np.argsort(-logits[near_the_top], kind="stable")][:count]
 
 
 def gradients(named: Iterable[tuple[str, Array]]) -> Array:

@@ -9,7 +9,8 @@ import numpy as np
 
 from duelbench.catalog.media import AUDIO
 from duelbench.core.inputs import Inputs
-from duelbench.worker import digest
+from duelbench.portable.generation import up_to_the_end, written
+from duelbench.worker import digest, divergence
 from duelbench.worker.backend import Array, Call, Outputs
 from duelbench.worker.batched import Batch, Batched, are_numbers
 from duelbench.worker.checkpoint import Checkpoint
@@ -25,6 +26,9 @@ class Generating(Batched):
 
     A transcript of the user's audio stops where it ends. All else takes ``new_tokens`` steps.
     """
+
+    #: Set where ``follow`` takes fewer tokens than ``steps`` without compiling again.
+    follows_any_length = False
 
     def __init__(self, checkpoint: Checkpoint, inputs: Inputs) -> None:
         assert inputs.new_tokens
@@ -64,6 +68,11 @@ class Generating(Batched):
     def follow(self, placed: Any, tokens: Array) -> Array:
         """Return the scores by row and step, from code like ``run``'s made to write ``tokens``."""
 
+    def write(self, placed: Any) -> tuple[Array, Array]:
+        """Return the new tokens and their scores. A subclass may get both from one generation."""
+        tokens = self._new_tokens(placed)
+        return tokens, self.follow(placed, tokens)
+
     def prompt_length(self, placed: Any) -> int:
         """Return how many tokens come before the new ones in a sequence from ``read``."""
         if self.checkpoint.kind == "encoder-decoder":
@@ -87,14 +96,50 @@ class Generating(Batched):
         return {name: np.concatenate([part[name] for part in by_batch]) for name in by_batch[0]}
 
     def answers(self, batch: Batch, given: Sequence[Any] | None) -> list[Any] | None:
+        """Return the reference's answers, or if those are ``given``, the answers along them.
+
+        Either kind has the ``tokens`` that the model chose, as far as the reference's text goes.
+        The reference's has a ``sketch`` of its scores, and the other its divergence in ``nats``.
+        """
         placed = self.place(self.arguments_for(batch))
+        if self._transcribes:
+            return self._transcripts(placed)
         if given:
-            reference_tokens = np.array(given[: len(batch["input_ids"])])
-            scores = self.follow(placed, reference_tokens)
-            return list(scores.argmax(axis=-1).tolist()) if are_numbers(scores) else None
+            return self._answers_along(placed, given[: len(batch["input_ids"])])
+        tokens, scores = self.write(placed)
+        if not are_numbers(scores):
+            return None
+        texts = [up_to_the_end(row, self.checkpoint.end_tokens) for row in tokens.tolist()]
+        return [
+            {"tokens": text, "sketch": divergence.sketch_of(logits[: len(text)])}
+            for text, logits in zip(texts, scores, strict=True)
+        ]
+
+    def _answers_along(self, placed: Any, expected: Sequence[Any]) -> list[Any] | None:
+        texts = [answer["tokens"] for answer in expected]
+        steps = max(map(len, texts)) if self.follows_any_length else self.steps
+        scores = self.follow(
+            placed, np.array([np.pad(one, (0, steps - len(one))) for one in texts])
+        )
+        rows = [logits[: len(text)] for logits, text in zip(scores, texts, strict=True)]
+        if not are_numbers(*rows):
+            return None
+        return [
+            {
+                "tokens": logits.argmax(axis=-1).tolist(),
+                "nats": divergence.divergence_from(answer["sketch"], logits),
+            }
+            for logits, answer in zip(rows, expected, strict=True)
+        ]
+
+    def _transcripts(self, placed: Any) -> list[Any]:
         rows = self._new_tokens(placed)[:, self._opening_steps :].tolist()
         end_mark = self.settings.eos_token_id
         return [row[: row.index(end_mark)] if end_mark in row else row for row in rows]
+
+    def printed(self, batch: Batch, labels: Sequence[str]) -> list[Any] | None:
+        tokens = self._new_tokens(self.place(self.arguments_for(batch)))
+        return [written(row, self.checkpoint.end_tokens) for row in tokens.tolist()]
 
     def _outputs_of(self, batch: Batch) -> Outputs:
         """Return the tokens that the timed code writes for one batch, and their best scores."""

@@ -10,6 +10,7 @@ from duelbench.catalog.media import AUDIO, IMAGES, TEXT
 from duelbench.protocol.replies import Handed
 from duelbench.worker.backend import Program
 from duelbench.worker.checkpoint import Checkpoint
+from duelbench.worker.models import decoding
 from duelbench.worker.models.model_config import TIMM
 from duelbench.worker.models.versions import IS_TRANSFORMERS_4
 from duelbench.worker.process import helpers
@@ -53,11 +54,17 @@ def hand_over(backend: Any, program: Program, folder: Path) -> Handed:
         preprocessing = _write_tokenizer(checkpoint, folder)
     else:
         preprocessing = _write_processor(checkpoint, folder)
-    (folder / "labels.json").write_text(json.dumps(media_inputs.labels_of(checkpoint)))
     script = model.script | preprocessing
+    if checkpoint.job.task_kind.generates:
+        script["end_tokens"] = checkpoint.end_tokens
+        script["unapplied"] = decoding.note_on_unapplied(checkpoint.decoding_settings)
+    else:
+        (folder / "labels.json").write_text(json.dumps(media_inputs.labels_of(checkpoint)))
     script |= {"activation": checkpoint.head.activation, "has_lengths": checkpoint.has_lengths}
     script["resizer"] = _resizer_of(checkpoint)
     packages = ["numpy", "transformers", *_READERS[checkpoint.medium]]
+    if checkpoint.job.chat:
+        packages.append("jinja2")  # in which chat templates are written
     packages += _PACKAGES_BY_RESIZER.get(script["resizer"], ())
     requirements = helpers.versions_of(checkpoint.job, packages) | model.requirements
     return {"script": script, "requirements": requirements}

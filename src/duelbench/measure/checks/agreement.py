@@ -49,9 +49,13 @@ def agreement_of(
     if kind.is_transcript:
         answers = [words_of(ids, pieces) for ids in answers]
         expected = [words_of(ids, pieces) for ids in expected]
-    readings = {"agreement_measure": kind.measure} | _figures(
-        kind, answers, expected, is_reference, tail
-    )
+    readings: dict[str, Any] = {"agreement_measure": kind.measure}
+    if kind.is_led_by_reference:
+        readings |= _as_readings("kl_divergence", _kl_divergence(answers, expected, tail))
+        answers = [answer["tokens"] for answer in answers]
+        expected = [answer["tokens"] for answer in expected]
+        readings["first_departures"] = _list_first_departures(rows, answers, expected)
+    readings |= _figures(kind, answers, expected, is_reference, tail)
     if kind.comparison.is_discrete:
         readings["differing_rows"] = _list_differing_rows(rows, answers, expected)
     return readings
@@ -91,11 +95,36 @@ def _as_readings(name: str, estimate: Estimate) -> dict[str, float | None]:
 
 def _list_differing_rows(rows: Sequence[Row], answers: Answers, expected: Answers) -> str:
     compared = zip(rows, answers, expected, strict=True)
-    numbers = [row.number for row, answer, wanted in compared if answer != wanted]
-    listed = ", ".join(map(str, numbers[:_MOST_ROWS_LISTED]))
-    if len(numbers) > _MOST_ROWS_LISTED:
-        listed += f" and {len(numbers) - _MOST_ROWS_LISTED} more"
+    return _listed([str(row.number) for row, answer, wanted in compared if answer != wanted])
+
+
+def _list_first_departures(rows: Sequence[Row], answers: Answers, expected: Answers) -> str:
+    """List the rows in which a generator's own text would leave the reference's, and where.
+
+    Until then both have written the same, so that is the first step at which it chose otherwise.
+    """
+    departures = []
+    for row, tokens, wanted in zip(rows, answers, expected, strict=True):
+        differing = np.flatnonzero(np.not_equal(tokens, wanted))
+        if differing.size:
+            departures.append(f"{row.number} at token {differing[0] + 1}")
+    return _listed(departures)
+
+
+def _listed(entries: Sequence[str]) -> str:
+    listed = ", ".join(entries[:_MOST_ROWS_LISTED])
+    if len(entries) > _MOST_ROWS_LISTED:
+        listed += f" and {len(entries) - _MOST_ROWS_LISTED} more"
     return listed
+
+
+def _kl_divergence(answers: Answers, expected: Answers, tail: float) -> Estimate:
+    """Return a generator's divergence from the reference, in nats for a token."""
+    if answers is expected:
+        return Estimate(0, 0, 0)
+    nats = np.array([answer["nats"] for answer in answers])
+    tokens = np.array([len(answer["tokens"]) for answer in expected], float)
+    return shares.pooled_mean(nats, tokens, tail)
 
 
 # One estimator for each comparison

@@ -49,7 +49,8 @@ class Makers:
     def answers(self, cell: Cell, questions: Sequence[Question]) -> tuple[str, list[MakersAnswer]]:
         """Return the name of the outside code, and its answers, or raise ``NoMakers``."""
         workload = cell.workload
-        model = repr((workload.source, workload.revision, workload.prompt, python_for_rows(cell)))
+        asked = (workload.task, workload.prompt, workload.chat, workload.new_tokens)
+        model = repr((workload.source, workload.revision, asked, python_for_rows(cell)))
         remembered = self._by_model.setdefault(model, _Remembered())
         if remembered.refusal:
             raise remembered.refusal
@@ -94,7 +95,12 @@ class Makers:
         try:
             process = Process(python, variables, self._limits)
             try:
-                process.send("ask_makers", job=asdict(job), questions=questions)
+                process.send(
+                    "ask_makers",
+                    job=asdict(job),
+                    questions=questions,
+                    new_tokens=cell.workload.new_tokens,
+                )
                 with self._limits.activities.doing("the makers' own code", "answering a few rows"):
                     return process.receive(0)
             finally:

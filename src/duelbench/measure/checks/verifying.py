@@ -56,8 +56,9 @@ def truth_for(cell: Cell, feed: Feed, makers: Makers, rows: int | None = None) -
     """
     assert feed.encoded
     workload = cell.workload
-    if not workload.task_kind.predicts:
-        return Truth(lack=NoMakers(f"there is such a check for task=predict, not {workload.task}"))
+    if not feed.encoded["sample"]:
+        reason = f"there is no such check for task={workload.task} on these inputs"
+        return Truth(lack=NoMakers(reason))
     if workload.weights != "pretrained":
         return Truth(lack=NoMakers("the weights are random"))
 
@@ -101,8 +102,9 @@ def verify(worker: Worker, feed: Feed, truth: Truth) -> None:
     if truth.lack:
         return
     single_row_batches = Inputs.load(str(feed.files.sample_alone)).batches
+    unspelled = [_unspelled(reply, HEADS[feed.encoded["head"]]) for reply in truth.answers]
     # The sample may end with rows that the makers were not asked about.
-    compared = zip(feed.printed_by(worker), single_row_batches, truth.answers, strict=False)
+    compared = zip(feed.printed_by(worker), single_row_batches, unspelled, strict=False)
     for place, (answer, batch, expected) in enumerate(compared):
         main_input = next(name for name in MAIN_INPUTS if name in batch)
         is_text = MAIN_INPUTS[main_input] == TEXT
@@ -119,6 +121,13 @@ def verify(worker: Worker, feed: Feed, truth: Truth) -> None:
                 raise PaddingMismatch("mismatch", f"{finding}. {cause}; {_PADDING_CURE}")
             cause = "The inputs are the same, so the model or head differs"
             raise Failure("mismatch", f"{finding}. {cause}")
+
+
+def _unspelled(reply: MakersAnswer, kind: HeadKind) -> MakersAnswer:
+    """Return the makers' answer without the fields that only a handed-over script has too."""
+    fields = reply["answer"].items()
+    answer = {name: value for name, value in fields if name not in kind.spelled_fields}
+    return {"answer": answer, "inputs": reply["inputs"]}
 
 
 def _is_right_alone(worker: Worker, feed: Feed, place: int, expected: MakersAnswer) -> bool:

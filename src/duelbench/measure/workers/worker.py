@@ -263,9 +263,11 @@ class Worker:
         answers: list[Any] = []
         start = 0
         batches_per_request = _BATCHES_PER_REQUEST
+        most_rows_in_a_batch = len(given or ()) // max(batches - 1, 1)  # the last may be short
         while start < batches:
             stop = start + batches_per_request
-            unanswered = None if given is None else given[len(answers) :]
+            most_rows = batches_per_request * most_rows_in_a_batch
+            unanswered = None if given is None else given[len(answers) :][:most_rows]
             asked_at_s = time.monotonic()
             reply = self._ask("answer", file=str(file), given=unanswered, start=start, stop=stop)
             answers += _answers_in(reply)

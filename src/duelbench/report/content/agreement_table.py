@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from duelbench.core.decision import REJECTED
-from duelbench.core.results import UNVERIFIED, Result, percent_of
+from duelbench.core.results import UNVERIFIED, Result, nats_of, percent_of
 from duelbench.report.content import digits, likeness, stored_text, wording
 from duelbench.report.content.decision.tune_races import is_rejected
 from duelbench.report.content.listing import Listing, with_asides
@@ -19,12 +19,15 @@ def listing_of(section: Section) -> Listing | None:
     columns: dict[str, Callable[[Result], str]] = {
         "batch x len": lambda result: str(shape_of(result)),
         "setup": _setup,
-        "items/s": lambda result: digits.if_known(result.timed.items_per_s),
+        section.throughput_unit: lambda result: digits.significant(result.timed.throughput),
         "speed": lambda result: wording.against_baseline(result) or "-",
         "agreement": _agreement,
     }
     if any(result.neighbour_overlap is not None for result in results):
         columns["neighbours"] = _neighbours
+    if any(result.kl_divergence is not None for result in results):
+        columns["KL"] = _kl_divergence
+        del columns[section.throughput_unit]  # for room; a generator's rates have their own table
     if any(result.accuracy is not None for result in results):
         columns["accuracy"] = _accuracy
     if any(result.timed.real_time_factor for result in results):
@@ -59,6 +62,12 @@ def _neighbours(result: Result) -> str:
         result.neighbour_overlap_low,
         result.neighbour_overlap_high,
     )
+
+
+def _kl_divergence(result: Result) -> str:
+    if result.is_reference or result.kl_divergence is None:
+        return "-"
+    return with_asides(nats_of(result.kl_divergence), likeness.interval_of_kl(result))
 
 
 def _share(result: Result, value: float | None, low: float | None, high: float | None) -> str:
@@ -103,6 +112,11 @@ def _notes_on_columns(results: Sequence[Result]) -> Iterator[str]:
                 "Neighbours is the share of each row's ten nearest among those "
                 f"{result.agreement_rows:,.0f} that stay the same."
             )
+    if any(result.kl_divergence is not None for result in judged):
+        yield (
+            "KL is how far a setup's odds for the next token are from the reference's, in nats "
+            "for a token, along the reference's text. 0 is the same."
+        )
     for result in results:
         if result.calibration_rows and result.agreement_rows:
             yield (
@@ -128,7 +142,12 @@ def _notes_on_disagreement(results: Sequence[Result]) -> Iterator[str]:
     for result in results:
         if result.agreement_rows and result.agreement is None:
             yield "There is no agreement where the reference's answers are all empty or alike."
-        if result.differing_rows:
+        if result.first_departures:
+            yield (
+                f"The text of {result.series} at {shape_of(result)} departs from the reference's "
+                f"in rows {result.first_departures}."
+            )
+        elif result.differing_rows:
             yield (
                 f"{result.series} at {shape_of(result)} differs in {_items_of(result)} "
                 f"{result.differing_rows}."

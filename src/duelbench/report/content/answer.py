@@ -110,8 +110,10 @@ def _latency_range(finished: Sequence[Result]) -> str:
 def _best_throughput(finished: Sequence[Result]) -> str:
     best = max(finished, key=lambda result: result.timed.throughput)
     timing = best.timed
-    if timing.items_per_s:
-        rate = f"{digits.significant(timing.items_per_s)} items/s"
+    if timing.counts_items:
+        rate = f"{digits.significant(timing.throughput)} items/s"
+    elif best.timed_rows:
+        rate = f"{digits.significant(timing.throughput)} tokens/s"
     else:
         rate = f"{digits.significant(timing.throughput, 2)} tokens/s (median)"
     where = f"{best.series} at batch {best.batch}"

@@ -138,9 +138,9 @@ def error(output_error: float | None) -> str:
     return f"{output_error:.0e}".replace("e-0", "e-") if output_error else "0"
 
 
-def token_times(timing: Timing) -> str:
-    """Write how long generation took for its first token, and for each further one."""
-    first = f"first token {significant(timing.first_token_ms or 0, 2)} ms"
-    if not timing.next_token_ms:
-        return f"{first} (median)"
-    return f"{first}, then {significant(timing.next_token_ms, 2)} ms each (medians)"
+def token_times(first_token_ms: float, later_tokens_per_s: float | None) -> str:
+    """Write how long generation takes for its first token, and how fast it writes the rest."""
+    first = f"the first token takes {significant(first_token_ms)} ms"
+    if not later_tokens_per_s:
+        return first
+    return f"{first}, and then it writes {significant(later_tokens_per_s)} tokens/s"

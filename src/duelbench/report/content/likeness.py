@@ -1,7 +1,7 @@
 """How far answers are alike, in words that a sweep's report and a decision share."""
 
 from duelbench.core.decision import Candidate
-from duelbench.core.results import Result, percent_of
+from duelbench.core.results import Result, nats_of, percent_of
 
 
 def share_of(value: float, low: float | None, high: float | None, decimals: int = 1) -> str:
@@ -21,6 +21,24 @@ def of_neighbours(cell: Result | Candidate) -> str:
         return ""
     kept = share_of(cell.neighbour_overlap, cell.neighbour_overlap_low, cell.neighbour_overlap_high)
     return f"{kept} of each row's ten neighbours among {cell.agreement_rows:,.0f}"
+
+
+def interval_of_kl(cell: Result | Candidate) -> str:
+    """Write the interval of a generator's KL divergence. It is empty if that is none, or all 0."""
+    if cell.kl_divergence_low is None or cell.kl_divergence_high is None:
+        return ""
+    low, high = nats_of(cell.kl_divergence_low), nats_of(cell.kl_divergence_high)
+    return "" if low == high else f"{low} to {high}"
+
+
+def of_kl(cell: Result | Candidate) -> str:
+    """Write a generator's KL divergence with its interval. It is empty for any other model."""
+    if cell.kl_divergence is None:
+        return ""
+    interval = interval_of_kl(cell)
+    return (
+        f"{nats_of(cell.kl_divergence)} ({interval})" if interval else nats_of(cell.kl_divergence)
+    )
 
 
 def of_the_cut(cell: Result | Candidate) -> str:

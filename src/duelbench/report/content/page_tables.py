@@ -91,11 +91,10 @@ def _figures_of_cell(result: Result) -> list[str]:
         return [f"{result.status}: {reason}" if reason else result.status]
     speedup = wording.paired_speedup(result)
     interval = digits.interval(speedup) if speedup and wording.is_challenger(result) else ""
-    token_times = digits.token_times(timing) if timing.first_token_ms else ""
     return [
         with_asides(wording.against_baseline(result) or "-", interval, *quality.marks_of(result)),
         digits.mean_and_std(timing),
-        with_asides(digits.significant(timing.latency_median_ms), token_times),
+        digits.significant(timing.latency_median_ms),
         digits.if_known(timing.latency_p95_ms),
         digits.significant(timing.throughput, 2),
         digits.if_known(result.memory_mb),

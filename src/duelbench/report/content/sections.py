@@ -52,6 +52,8 @@ class Section:
     @property
     def counts_items(self) -> bool:
         """Whether its throughput is in items, and not in tokens."""
+        if any(result.timing and not result.timing.counts_items for result in self.results):
+            return False
         first = self.results[0]
         return (
             TASKS[first.task].predicts
@@ -62,7 +64,9 @@ class Section:
 
     @property
     def throughput_unit(self) -> str:
-        return "items/s" if self.counts_items else "median tokens/s"
+        if self.counts_items:
+            return "items/s"
+        return "tokens/s" if "data" in self.results[0].params else "median tokens/s"
 
     def cells_of(self, label: str, status: str = "ok") -> dict[Shape, Result]:
         """Return the cells of one series that have that status."""

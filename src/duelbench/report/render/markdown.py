@@ -5,12 +5,13 @@ from collections.abc import Iterable, Sequence
 
 from duelbench.core.decision import Decision
 from duelbench.core.results import Result
-from duelbench.report.content import agreement_table, answer, budget_table, grid, reruns
+from duelbench.report.content import answer, budget_table, grid, reruns
 from duelbench.report.content.budget import Budget
 from duelbench.report.content.decision import recommendation
 from duelbench.report.content.listing import Listing
 from duelbench.report.content.provenance import provenance_of
 from duelbench.report.content.remarks import remarks, tracebacks
+from duelbench.report.content.section_tables import tables_of
 from duelbench.report.content.sections import Section, sections_of
 from duelbench.report.render.printable import printable
 
@@ -84,8 +85,8 @@ def _blocks_of_section(section: Section) -> list[str]:
         escaped(" ".join(answer.sentences(section.results))),
         _table(["batch x length (ms, mean ± std)", *section.labels], rows),
     ]
-    if on_agreement := agreement_table.listing_of(section):
-        blocks += blocks_of_listing(on_agreement)
+    for listing in tables_of(section):
+        blocks += blocks_of_listing(listing)
     return blocks
 
 

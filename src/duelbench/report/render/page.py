@@ -13,12 +13,12 @@ from duelbench.core.decision import Decision
 from duelbench.core.equipment import environment_of
 from duelbench.core.results import Result
 from duelbench.report.content import (
-    agreement_table,
     answer,
     budget_table,
     digits,
     page_tables,
     reruns,
+    section_tables,
     winners_map,
 )
 from duelbench.report.content.budget import Budget
@@ -112,7 +112,7 @@ def _template() -> jinja2.Template:
     )
     templates.filters |= {"breakable": _breakable, "inline": _inline}
     templates.globals |= {
-        "agreement_table": agreement_table,
+        "section_tables": section_tables,
         "answer": answer,
         "budget_table": budget_table,
         "digits": digits,

@@ -13,10 +13,8 @@ from rich.text import Text
 from duelbench.core.decision import Decision
 from duelbench.core.results import Result
 from duelbench.report.content import (
-    agreement_table,
     answer,
     budget_table,
-    digits,
     grid,
     reruns,
     stored_text,
@@ -26,6 +24,7 @@ from duelbench.report.content.budget import Budget
 from duelbench.report.content.decision import recommendation
 from duelbench.report.content.listing import Listing
 from duelbench.report.content.remarks import remarks, tracebacks
+from duelbench.report.content.section_tables import tables_of
 from duelbench.report.content.sections import Section, sections_of, shape_of
 from duelbench.report.render.printable import printable
 from duelbench.stats.verdicts import FASTER, IS_BASELINE, UNSURE
@@ -150,13 +149,9 @@ def _print_section(console: Console, section: Section) -> None:
             for shape, row in section.grid.items()
         ]
         _print_table(console, [_SHAPE_HEADER, *map(_header_of, labels)], rows, text_columns=1)
-    for result in section.results:
-        if result.timing and result.timing.first_token_ms:
-            times = digits.token_times(result.timing)
-            say(console, f"{shape_of(result)} {result.series}: {times}")
     say(console, "\n".join(answer.sentences(section.results)))
-    if on_agreement := agreement_table.listing_of(section):
-        print_listing(console, on_agreement)
+    for listing in tables_of(section):
+        print_listing(console, listing)
 
 
 def _header_of(label: str) -> str:

@@ -109,6 +109,8 @@ def _quality_columns(results: Sequence[Result]) -> list[str]:
         columns.append("tags.notes")
     if any(result.neighbour_overlap is not None for result in lossy):
         columns.append("metrics.neighbour_overlap")
+    if any(result.kl_divergence is not None for result in lossy):
+        columns.append("metrics.kl_divergence")
     if any(STAGE_TAG in result.facts for result in results):
         columns.append(f"tags.{OUTCOME_TAG}")
     return columns

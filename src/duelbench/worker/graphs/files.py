@@ -17,6 +17,7 @@ _DIGITS_OF_GRAPH_DIGEST = 16
 #: The values of the tag ``onnx_exporter``.
 CURRENT_EXPORTER = "dynamo"
 TRACING_EXPORTER = "torchscript"
+DECODER_BUILDER = "genai"
 
 
 @dataclass(frozen=True, kw_only=True)

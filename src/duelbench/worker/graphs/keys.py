@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 
 Key = dict[str, Any]
 
-_LIBRARIES_OF_THE_EXPORT = ("torch", "transformers", "onnx", "onnxscript", "onnx_ir", "numpy")
+_LIBRARIES_OF_THE_EXPORT = (
+    "torch", "transformers", "onnx", "onnxscript", "onnx_ir", "onnxruntime-genai", "numpy",
+)  # fmt: skip
 #: Variables that begin so could change what the libraries of built-in passes write.
 _VARIABLES_OF_LIBRARIES = ("PYTHON", "TORCH", "PYTORCH", "TRANSFORMERS", "ONNX", "NNCF")
 

@@ -16,7 +16,7 @@ from duelbench.protocol.replies import NO_ROWS, Encoded
 from duelbench.worker.backend import Unsupported
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.inputs import media_inputs
-from duelbench.worker.inputs.texts import Texts, with_a_mask
+from duelbench.worker.inputs.texts import Texts
 
 #: About how many rows the output check takes, if a head predicts on texts.
 _CHECKED_CHEAP_ROWS = 16
@@ -126,11 +126,12 @@ def encode(job: Job, batching: Batching, given: dict[str, Any], files: InputFile
         calibration_groups = _one_by_one(given["calibrated"])
         calibration_digest = batcher.save(calibration_groups, files.calibration).digest
 
-    sample = [with_a_mask(checkpoint, rows[place]) for place in given["sample"]]
-    sample_order = _save_sample(checkpoint, sample, batching, longest, files)
+    sample = [list(rows[place]) for place in given["sample"]]
     recut = []
     if isinstance(source, Texts):
+        sample = [source.sampled_row(place) for place in given["sample"]]
         recut = [source.recut_row(place) for place in _spread(source.recut, given["most_recut"])]
+    sample_order = _save_sample(checkpoint, sample, batching, longest, files)
     return {
         "head": checkpoint.head.kind.name,
         "classes": source.classes,

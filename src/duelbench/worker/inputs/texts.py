@@ -1,11 +1,13 @@
 """Rows of text as batches, by the checkpoint's own tokeniser and settings."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from duelbench.catalog.heads import Pairs
+from duelbench.portable.generation import fitting_message, tokenise_prompt
 from duelbench.portable.rows import SCORED
 from duelbench.portable.texts import (
     Padding,
@@ -17,6 +19,7 @@ from duelbench.portable.texts import (
 )
 from duelbench.worker.backend import Array, Unsupported
 from duelbench.worker.checkpoint import Checkpoint
+from duelbench.worker.models import decoding
 
 #: So many of a row's words are masked if it brings no masks, as in BERT's pretraining.
 _MASKED_SHARE = 0.15
@@ -133,6 +136,16 @@ class Texts:
             readings["recut_rows"] = len(self.recut)
         return readings
 
+    def sampled_row(self, place: int) -> list[str]:
+        """Return the row for the makers' code, which would cut a chat's template along with it."""
+        row = self._rows[place]
+        if not self._checkpoint.job.chat:
+            return with_a_mask(self._checkpoint, row)
+        message = fitting_message(self._checkpoint.tokenizer, self._prompt + row[0], self._limit)
+        if len(message) <= len(self._prompt):
+            raise Unsupported(f"prompt leaves no room for a row within {self._limit} tokens")
+        return [message.removeprefix(self._prompt)]
+
     def recut_row(self, place: int) -> list[str]:
         """Return as much of the row as is read with ``seq_len`` or without it."""
         higher_limit = max(self._own_limit, self._seq_len or 0) if self._own_limit else None
@@ -151,6 +164,8 @@ class Texts:
             raise Unsupported("its tokeniser is written in Python, and cannot place an answer")
         if self._prompt and not kind.takes_prompt:
             raise Unsupported(f"{kind.why_no_prompt}; leave prompt out")
+        if self._checkpoint.job.chat and not tokenizer.chat_template:
+            raise Unsupported("its tokeniser has no chat template; leave chat out")
         special_tokens = tokenizer.num_special_tokens_to_add(is_pair)
         if self._limit is not None and self._limit <= special_tokens:
             raise Unsupported(
@@ -205,15 +220,24 @@ class Texts:
             notes.append(
                 f"{limit} lets {len(self.recut):,} {of_all_rows} pass the model's own {model_limit}"
             )
+        if self._checkpoint.job.task_kind.generates:
+            notes += self._notes_on_generation()
         return notes
+
+    def _notes_on_generation(self) -> list[str]:
+        checkpoint = self._checkpoint
+        notes = [decoding.note_on_unapplied(checkpoint.decoding_settings)]
+        if checkpoint.tokenizer.chat_template and not checkpoint.job.chat:
+            notes.append("the checkpoint has a chat template, which only chat=true applies")
+        return [note for note in notes if note]
 
     def _tokenise(self, place: int) -> Tokenised:
         tokenizer = self._checkpoint.tokenizer
         texts = with_prompt(self._rows[place], self._prompt, self._checkpoint.head.lowers)
-        if self._checkpoint.job.task_kind.generates:
-            return tokenise_plainly(tokenizer, texts, self._limit, return_token_type_ids=False)
-        kind = self._head_kind
+        job, kind = self._checkpoint.job, self._head_kind
         tokenise = kind.code.tokenise if kind.is_per_token else tokenise_plainly
+        if job.task_kind.generates:
+            tokenise = functools.partial(tokenise_prompt, is_chat=job.chat)
         try:
             tokenised: Tokenised = tokenise(tokenizer, texts, self._limit)
         except ValueError as error:

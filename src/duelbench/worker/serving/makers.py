@@ -20,6 +20,7 @@ from duelbench.protocol.replies import MakersAnswer, MakersAnswered
 from duelbench.worker.backend import Unavailable, Unsupported
 from duelbench.worker.backends.pytorch import quirks
 from duelbench.worker.checkpoint import Checkpoint
+from duelbench.worker.serving.makers_generator import load_generator
 from duelbench.worker.serving.makers_loaders import LOADERS, MakersCode, Row
 
 #: A row, with the ``seq_len`` to cut it at, or None for the makers' own limit.
@@ -33,15 +34,17 @@ class _ModelCall(NamedTuple):
     outputs: Any
 
 
-def answers_of(job: Job, questions: Sequence[Question]) -> MakersAnswered:
+def answers_of(job: Job, questions: Sequence[Question], new_tokens: int | None) -> MakersAnswered:
     """Load the makers' code for the job's model, and return its answer to each question."""
     checkpoint = Checkpoint(job)
     if not checkpoint.quantization:
         quirks.import_without_torchao()
     transformers.logging.set_verbosity_error()
-    load = LOADERS[checkpoint.head.kind]
     with _explaining_failures(checkpoint, quotes_error=True):
-        code = load(checkpoint)
+        if new_tokens:
+            code = load_generator(checkpoint, new_tokens)
+        else:
+            code = LOADERS[checkpoint.head.kind](checkpoint)
     # An error in answering may quote a row, which no reason may hold.
     with _explaining_failures(checkpoint, quotes_error=False):
         return {"name": code.name, "answers": _ask(code, checkpoint, questions)}
@@ -60,7 +63,8 @@ def _ask(
         answer = code.answer(row, seq_len)
         if code.read_outputs:
             answer |= code.read_outputs(calls[-1].outputs)
-        inputs = [fingerprint_of(call.main_input.numpy()) for call in calls]
+        reading_calls = calls[:1] if code.reads_row_once else calls
+        inputs = [fingerprint_of(call.main_input.numpy()) for call in reading_calls]
         answers.append({"answer": answer, "inputs": inputs})
     return answers
 
@@ -73,7 +77,8 @@ def _usual_token_limit(code: MakersCode, checkpoint: Checkpoint) -> int | None:
     if not (code.tokenizer and code.tokenizer.model_max_length):
         return None
     tokenizer_limit: int = code.tokenizer.model_max_length
-    return min(tokenizer_limit, checkpoint.architecture().longest or tokenizer_limit)
+    limit = min(tokenizer_limit, checkpoint.architecture().longest or tokenizer_limit)
+    return limit - code.reserved_tokens
 
 
 @contextlib.contextmanager

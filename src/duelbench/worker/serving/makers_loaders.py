@@ -42,12 +42,16 @@ class MakersCode:
     answer: AnswerFunction
     #: Returns the fields of an answer that the code does not show, given its model's outputs.
     read_outputs: Callable[[Any], Answer] | None = None
+    #: A row has to leave room for so many tokens within the model's limit.
+    reserved_tokens: int = 0
+    #: Only the model's first call gets the row. The later ones get what it has written.
+    reads_row_once: bool = False
 
 
 # What the loaders share
 
 
-def _load_pipeline(checkpoint: Checkpoint, pipeline_name: str) -> Any:
+def load_pipeline(checkpoint: Checkpoint, pipeline_name: str) -> Any:
     if pipeline_name not in transformers.pipelines.get_supported_tasks():
         version = transformers.__version__
         raise NoPipeline(f"transformers {version} has no {pipeline_name} pipeline")
@@ -90,7 +94,7 @@ def _load_classification(
     a softmax whatever the config says, unless it is given ``audio_activation``.
     """
     medium = checkpoint.medium
-    pipeline = _load_pipeline(checkpoint, _CLASSIFICATION_PIPELINES[medium])
+    pipeline = load_pipeline(checkpoint, _CLASSIFICATION_PIPELINES[medium])
     options = {"top_k": pipeline.model.config.num_labels}
     if medium == AUDIO and audio_activation:
         options["function_to_apply"] = audio_activation
@@ -183,7 +187,7 @@ def _load_embedder(checkpoint: Checkpoint) -> MakersCode:
 
 
 def _load_tagger(checkpoint: Checkpoint) -> MakersCode:
-    pipeline = _load_pipeline(checkpoint, "token-classification")
+    pipeline = load_pipeline(checkpoint, "token-classification")
 
     def answer(row: Row, _seq_len: int | None) -> Answer:
         text = row[0]
@@ -200,7 +204,7 @@ def _load_tagger(checkpoint: Checkpoint) -> MakersCode:
 
 
 def _load_questions(checkpoint: Checkpoint) -> MakersCode:
-    pipeline = _load_pipeline(checkpoint, "question-answering")
+    pipeline = load_pipeline(checkpoint, "question-answering")
 
     def answer(row: Row, seq_len: int | None) -> Answer:
         if not all(row):  # the pipeline refuses an empty question or context
@@ -213,7 +217,7 @@ def _load_questions(checkpoint: Checkpoint) -> MakersCode:
 
 
 def _load_masked_words(checkpoint: Checkpoint) -> MakersCode:
-    pipeline = _load_pipeline(checkpoint, "fill-mask")
+    pipeline = load_pipeline(checkpoint, "fill-mask")
 
     def answer(row: Row, _seq_len: int | None) -> Answer:
         text = _with_prompt(checkpoint, row[0])
@@ -229,7 +233,7 @@ def _load_masked_words(checkpoint: Checkpoint) -> MakersCode:
 
 
 def _load_speech(checkpoint: Checkpoint) -> MakersCode:
-    pipeline = _load_pipeline(checkpoint, "automatic-speech-recognition")
+    pipeline = load_pipeline(checkpoint, "automatic-speech-recognition")
     if pipeline.type != "ctc":
         raise Unsupported("its pipeline decodes with a language model, and duelbench greedily")
 

@@ -71,13 +71,15 @@ class Session:
 
         return encode(taken_job, Batching(*batching), given, InputFiles.at(stem))
 
-    def ask_makers(self, job: dict[str, Any], questions: list[Any]) -> MakersAnswered:
+    def ask_makers(
+        self, job: dict[str, Any], questions: list[Any], new_tokens: int | None = None
+    ) -> MakersAnswered:
         """Answer rows with the outside code that users run. That process does nothing else."""
         taken_job = self._take_on(job)
         with memory.collecting_seldom():
             from duelbench.worker.serving.makers import answers_of
 
-            return answers_of(taken_job, questions)
+            return answers_of(taken_job, questions, new_tokens)
 
     def example(self, job: dict[str, Any], shape: list[Any], files: list[str]) -> Encoded:
         """Call a module's ``inputs``, and save what it returns in the files."""
@@ -129,6 +131,7 @@ class Session:
             longest=architecture.longest,
             pad_id=architecture.pad_id,
             medium=architecture.medium,
+            kind=architecture.kind,
         )
 
     def load(self, calibration: str | None = None) -> Loaded:

@@ -23,6 +23,7 @@ def survey(job: Job, packages: Sequence[str]) -> Surveyed:
     download_s = perf_counter() - started_s
     return {
         "head": head.kind.name,
+        "model_type": checkpoint.model_type,
         "needs_pairs": head.kind.pairs is Pairs.REQUIRED or head.is_cross_encoder,
         "download_s": download_s,
         "missing": [name for name in packages if not importlib.util.find_spec(name)],

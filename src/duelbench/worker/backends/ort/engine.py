@@ -115,13 +115,15 @@ class OrtEngine(Engine):
 
         Where ONNX Runtime lacks a kernel, it casts to float32 or moves to the CPU without a word.
         """
-        kernels = self._multiplying_kernels(batch)
-        if other_providers := {kernel["provider"] for kernel in kernels} - {self.provider}:
+        events = self._events_of_one_call(batch)
+        multiplying = [event for event in events if _PRODUCTS.search(event["args"]["op_name"])]
+        providers = {event["args"]["provider"] for event in multiplying}
+        if other_providers := providers - {self.provider}:
             raise Unsupported(
                 "ONNX Runtime would run matrix products of this model with "
                 f"{min(other_providers)}, not on {self.job.device}"
             )
-        products = list(map(_product_of, kernels))
+        products = list(map(self._product_of, multiplying))
         if precision.lacks(products, self.job) and not self.job.is_lossy:
             raise Unsupported(
                 f"ONNX Runtime has no {self.job.dtype} matrix product on this {self.job.device}, "
@@ -132,16 +134,34 @@ class OrtEngine(Engine):
             self.notes.append(_UNFUSED_ATTENTION.format(self.subject))
         if (self.model_bytes() or 0) > files.MOST_INLINE_BYTES:
             self.notes.append(_MAPPED)
-        return precision.facts_of(products, self.job) | self._facts_of_session()
+        facts = precision.facts_of(products, self.job)
+        return facts | self._facts_of_kernels(events) | self._facts_of_session()
 
-    def _multiplying_kernels(self, batch: Batch) -> list[dict[str, Any]]:
-        """Run one call, end the profiling, and return the profile's records of matrix products."""
+    def _events_of_one_call(self, batch: Batch) -> list[dict[str, Any]]:
+        """Run one call, end the profiling, and return the profile's record of each kernel."""
+        self._call_for_the_profile(batch)
+        events = json.loads(Path(self.session.end_profiling()).read_text())
+        return [one for one in events if one.get("cat") == "Node" and "op_name" in one["args"]]
+
+    def _call_for_the_profile(self, batch: Batch) -> None:
         names = [graph_input.name for graph_input in self.session.get_inputs()]
         self._profiled_feed = feed_of(names, batch)
         self.session.run(None, self._profiled_feed)
-        events = json.loads(Path(self.session.end_profiling()).read_text())
-        kernels = (event["args"] for event in events if event.get("cat") == "Node")
-        return [kernel for kernel in kernels if _PRODUCTS.search(kernel.get("op_name", ""))]
+
+    def _product_of(self, event: dict[str, Any]) -> precision.Product:
+        """Return the product that one record of the profile stands for."""
+        kernel = event["args"]
+        name = kernel["op_name"]
+        if _IN_INT8.search(name):
+            dtype = "int8"
+        else:
+            first_input = kernel["input_type_shape"][0]  # its shape, under its type
+            dtype = next(iter(first_input))
+        return precision.Product(name, "float32" if dtype == "float" else dtype, _layers_in(kernel))
+
+    def _facts_of_kernels(self, events: list[dict[str, Any]]) -> dict[str, str]:
+        """Return any further tags that a subclass reads from the profile."""
+        return {}
 
     def _facts_of_session(self) -> dict[str, str]:
         """Return the tags that prove its options, as the session itself tells them."""
@@ -186,17 +206,6 @@ def _refuse_blocks_if_too_old(job: Job) -> None:
             f"dtype={job.dtype} needs ONNX Runtime {needed} or later, not {ort.__version__}; "
             "upgrade it"
         )
-
-
-def _product_of(kernel: dict[str, Any]) -> precision.Product:
-    """Return the product that one record of the profile stands for."""
-    name = kernel["op_name"]
-    if _IN_INT8.search(name):
-        dtype = "int8"
-    else:
-        first_input = kernel["input_type_shape"][0]  # its shape, under its type
-        dtype = next(iter(first_input))
-    return precision.Product(name, "float32" if dtype == "float" else dtype, _layers_in(kernel))
 
 
 def _layers_in(kernel: dict[str, Any]) -> int:

@@ -114,7 +114,7 @@ class TorchBackend(TorchRuntime, CheckpointBackend):
         attention = {"attention": str(self.model.config._attn_implementation)}
         return self.checkpoint.facts() | super().facts() | attention
 
-    def write_model(self, program: Predict, folder: Path) -> WrittenModel:
+    def write_model(self, program: Predict | Generate, folder: Path) -> WrittenModel:
         """Write the files that a handed-over script runs."""
         packages = ["torch"]
         extra_package = declaration_of(self.job).precisions[self.job.precision].package

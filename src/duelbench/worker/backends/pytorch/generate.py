@@ -40,6 +40,7 @@ class Generate(TorchProgram, Generating):
         forward = type(model).forward.__get__(model)
         self.forward = compiling.compiled(forward, self.job, has_lengths=not self.is_on_bare_ids)
 
+        self.follows_any_length = self.job.mode == "eager"
         is_compiled_for_one_shape = self.is_on_bare_ids and self.job.mode == "compile"
         if is_compiled_for_one_shape:
             self.compile_calls = 2  # the first call also allocates the cache
@@ -94,9 +95,14 @@ class Generate(TorchProgram, Generating):
 
     def follow(self, placed: _Placed, tokens: Array) -> Array:
         """Return the scores of the timed code: compiled if it is, and with its kind of cache."""
-        follower = _Follower(torch.from_numpy(tokens).to(self.model.device))
+        follower = _Follower(tokens.shape[1], torch.from_numpy(tokens).to(self.model.device))
         self._generate(placed, self._with_cache(self.checkpoint.greedy(tokens.shape[1])), follower)
         return follower.scores
+
+    def write(self, placed: _Placed) -> tuple[Array, Array]:
+        follower = _Follower(self.steps, None)
+        sequences = self.read(self._generate(placed, self.settings, follower))
+        return sequences[:, self.prompt_length(placed) :], follower.scores
 
     def facts(self) -> dict[str, str]:
         facts = super().facts()
@@ -111,19 +117,23 @@ def _apply_rules(rules: torch.Tensor, ids: torch.Tensor, scores: torch.Tensor) -
 
 
 class _Follower:
-    """A logits processor that notes each step's scores, and then has the given token chosen."""
+    """A logits processor that notes each step's scores, and has any given tokens chosen."""
 
     #: By row and step.
     scores: Array
 
-    def __init__(self, tokens: torch.Tensor) -> None:
+    def __init__(self, steps: int, tokens: torch.Tensor | None) -> None:
+        self._steps = steps
         self._tokens = tokens
         self._step = 0
 
     def __call__(self, ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        if self._step == 0:
-            self.scores = np.full((*self._tokens.shape, scores.shape[1]), np.nan, np.float32)
-        self.scores[:, self._step] = array_of(scores)
-        chosen = self._tokens[:, [self._step]]
+        step = self._step
         self._step += 1
-        return torch.zeros_like(scores).scatter(1, chosen, 1)
+        if step == 0:
+            rows, vocab_size = scores.shape
+            self.scores = np.full((rows, self._steps, vocab_size), np.nan, np.float32)
+        self.scores[:, step] = array_of(scores)
+        if self._tokens is None:
+            return scores
+        return torch.zeros_like(scores).scatter(1, self._tokens[:, [step]], 1)

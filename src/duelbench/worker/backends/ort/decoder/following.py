@@ -1,0 +1,37 @@
+"""Lead a decoder's graph along given tokens, in the loop that is timed."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from duelbench.core.inputs import Array
+from duelbench.portable.ort_decoder import Continuation
+from duelbench.worker.batched import Batch, arguments_in
+from duelbench.worker.graphs import files
+from duelbench.worker.graphs.probe import Probe, check_probe
+
+
+def scores_along(session: Any, prompts: Batch, tokens: Array) -> Array:
+    """Return the scores by row and step, when each row is made to write its ``tokens``."""
+    rows, steps = tokens.shape
+    continuation = Continuation(session, prompts, steps)
+    scores = np.empty((rows, steps, continuation.scores.shape[-1]), np.float32)
+    for step in range(steps):
+        if step:
+            continuation.append(tokens[:, step - 1])
+        scores[:, step] = continuation.scores
+    return scores
+
+
+def check_float_graph(folder: Path) -> None:
+    """Raise unless the graph in that folder gives PyTorch's scores for its probe."""
+    probe = Probe.read(folder)
+    ids = probe.feed["input_ids"]
+    prompt_length = ids.shape[1] - probe.outputs["logits"].shape[1] + 1
+    prompts = arguments_in({"input_ids": ids[:, :prompt_length]})
+    # The last step's own token is never read, so any will do.
+    tokens = np.pad(ids[:, prompt_length:], ((0, 0), (0, 1)))
+    scores = scores_along(ort.InferenceSession(folder / files.ONNX), prompts, tokens)
+    check_probe({"logits": scores}, probe.outputs)
