@@ -36,12 +36,14 @@ def tune(
     max_memory: str | int | None = None,
     min_agreement: str | float | None = None,
     min_neighbours: str | float | None = None,
+    max_kl: str | float | None = None,
+    max_first_token: str | float | None = None,
     minutes: float | None = None,
     price_per_hour: str | float | None = None,
 ) -> dict[str, Any]:
     """Do what ``duelbench tune`` does, and return what its ``decision.json`` holds.
 
-    Each keyword is the flag of that name; a bare ``max_p95`` is in ms. Where nothing fits,
+    Each keyword is the flag of that name; a bare time is in ms. Where nothing fits,
     ``setup`` is None. Bad input raises ``BadInput``. All text goes to standard error.
     """
     # These are slow to import, which a caller who only loads results should not pay for.
@@ -55,6 +57,8 @@ def tune(
         "--max-memory": max_memory,
         "--min-agreement": min_agreement,
         "--min-neighbours": min_neighbours,
+        "--max-kl": max_kl,
+        "--max-first-token": max_first_token,
         "--minutes": minutes,
         "--price-per-hour": price_per_hour,
     }

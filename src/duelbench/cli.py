@@ -233,12 +233,18 @@ def _add_tune_flags(parser: _Parser) -> None:
     add("--goal", type=str.lower, choices=["latency", "throughput"], help="default: latency")
     add("--max-p95", metavar="TIME", help="a limit for a call's 95th percentile, such as 40ms")
     add("--max-memory", metavar="SIZE", help="a limit for the peak memory, such as 1GB")
-    add("--min-agreement", metavar="SHARE", help="with plain PyTorch's answers; default: 0.98")
+    add(
+        "--min-agreement",
+        metavar="SHARE",
+        help="with plain PyTorch's answers; default: 0.98, and none for a generator",
+    )
     add(
         "--min-neighbours",
         metavar="SHARE",
         help="of each row's ten nearest, that an embedder must keep; default: 0.9",
     )
+    add("--max-kl", metavar="NATS", help="a generator's divergence for a token; default: 0.01")
+    add("--max-first-token", metavar="TIME", help="a limit for a generator, such as 200ms")
     add("--minutes", metavar="N", help="for the whole command; default: 5")
     add("--price-per-hour", metavar="PRICE", help="of this machine, such as 0.40USD, for the cost")
     add("--dry-run", action="store_true", help="list the candidates, and stop")

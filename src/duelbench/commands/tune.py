@@ -15,7 +15,7 @@ from duelbench.report.render import terminal
 from duelbench.store.address import resolve_uri
 from duelbench.sweep.starting import print_notes
 from duelbench.tuning import dry_run
-from duelbench.tuning.space import space_of
+from duelbench.tuning.space import space_of, wishes_for
 from duelbench.tuning.tuner import tune
 
 _FEWEST_MINUTES = 1
@@ -44,14 +44,14 @@ def _preview(options: Namespace, wishes: Wishes) -> int:
         free_folder(options.output)
     space = space_of(options.arguments, options.config_dir, wishes)
     resolve_uri(space.planned.plan.tracking.uri)
-    listing = dry_run.listing_of(space, wishes)
+    listing = dry_run.listing_of(space, wishes_for(space, wishes))
     print_notes(space.planned)
     terminal.print_listing(terminal.console_for(sys.stdout), listing)
     return 0
 
 
 def wishes_of(options: Namespace) -> Wishes:
-    """Return the goal and the limits that the flags set, with the defaults for the rest."""
+    """Return the goal and the limits that the flags set, with the defaults of every model."""
     memory_bytes = parsed("--max-memory", options.max_memory, parsers.size)
     price = parsed("--price-per-hour", options.price_per_hour, parsers.price)
     flags = {
@@ -60,6 +60,10 @@ def wishes_of(options: Namespace) -> Wishes:
         "max_memory_mb": None if memory_bytes is None else memory_bytes / 1e6,
         "min_agreement": parsed("--min-agreement", options.min_agreement, parsers.share),
         "min_neighbours": parsed("--min-neighbours", options.min_neighbours, parsers.share),
+        "max_kl": parsed("--max-kl", options.max_kl, parsers.positive),
+        "max_first_token_ms": parsed(
+            "--max-first-token", options.max_first_token, parsers.milliseconds
+        ),
         "minutes": minutes_in(options),
         "price_per_hour": price[0] if price else None,
         "currency": price[1] if price else None,

@@ -37,8 +37,10 @@ LOST = "lost"
 TIMING_KEYS = ("samples", "warmup", "until", "max_seconds", "precision", "processes", "isolate")
 #: What users read in place of the baseline's label.
 BASELINE = "plain PyTorch"
-#: The default of ``--min-neighbours``.
+#: The defaults of ``--min-agreement``, ``--min-neighbours`` and ``--max-kl``.
+USUAL_MIN_AGREEMENT = 0.98
 USUAL_MIN_NEIGHBOURS = 0.9
+USUAL_MAX_KL = 0.01
 _DEFAULT_PADDING = "longest"
 
 
@@ -49,8 +51,10 @@ class Wishes(JsonFields):
     goal: str = "latency"
     max_p95_ms: float | None = None
     max_memory_mb: float | None = None
-    min_agreement: float = 0.98
+    min_agreement: float | None = None  # a generator has none, unless it was typed
     min_neighbours: float | None = None  # only for an embedder
+    max_kl: float | None = None  # only for a generator, like the next
+    max_first_token_ms: float | None = None
     minutes: float = 5
     price_per_hour: float | None = None
     currency: str | None = None  # of that price, as the user wrote it

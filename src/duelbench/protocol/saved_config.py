@@ -21,17 +21,25 @@ def saved_config(
 
     Return None if it cannot be read. Its worker will then fail too, and name the cause.
     """
+    config = saved_json("config.json", source, revision, python, variables)
+    return config if isinstance(config, dict) else None
+
+
+def saved_json(
+    name: str, source: str, revision: str | None, python: str, variables: Mapping[str, str]
+) -> Any:
+    """Return what any other JSON file of a checkpoint holds, or None if it cannot be read."""
     try:
         if os.path.isabs(source):
-            text = Path(source, "config.json").read_bytes()
+            text = Path(source, name).read_bytes()
         else:
             text = subprocess.run(
-                boot_command(python, _HUB_CONFIG_MODULE, "main", source, revision or ""),
+                boot_command(python, _HUB_CONFIG_MODULE, "main", source, revision or "", name),
                 env=variables,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=_HUB_TIMEOUT_S,
             ).stdout
-        return dict(json.loads(text))
-    except (OSError, ValueError, TypeError, subprocess.TimeoutExpired):
+        return json.loads(text)
+    except (OSError, ValueError, subprocess.TimeoutExpired):
         return None

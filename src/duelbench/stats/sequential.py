@@ -26,16 +26,25 @@ class Look(NamedTuple):
     risk: float
 
 
-def looks_for(rows: int, least: float, risk: float, *, only_at_the_end: bool = False) -> list[Look]:
+def looks_for(
+    rows: int,
+    least: float,
+    risk: float,
+    *,
+    only_at_the_end: bool = False,
+    fewest: int = _FEWEST_ROWS_OF_A_LOOK,
+    fewest_to_pass: int = 0,
+) -> list[Look]:
     """Plan the looks at so many rows, for a figure that has to be ``least`` or more.
 
     The last look has half of the risk, since close cases need it most. The rest goes in equal parts
     to the earlier looks that have rows enough for a pass. Without any, the last one has it all.
+    No look has fewer rows than ``fewest``, and none with fewer than ``fewest_to_pass`` can pass.
     """
     sizes = [rows]
-    while sizes[0] / _GROWTH >= _FEWEST_ROWS_OF_A_LOOK:
+    while sizes[0] / _GROWTH >= fewest:
         sizes.insert(0, round(sizes[0] / _GROWTH))
-    earlier = [] if only_at_the_end else sizes[:-1]
+    earlier = [] if only_at_the_end else [size for size in sizes[:-1] if size >= fewest_to_pass]
     while earlier and not can_pass(earlier[0], least, risk / 2 / len(earlier)):
         earlier.pop(0)
     risks = {size: risk / 2 / len(earlier) for size in earlier}

@@ -5,10 +5,13 @@ import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
+from duelbench.catalog.decoders import BLOCK_SIZE, KEEP_INT8
+from duelbench.catalog.frameworks import Declaration
 from duelbench.catalog.media import IMAGES
 from duelbench.catalog.precisions import PRECISIONS, Precision
 from duelbench.catalog.recipes import PLAIN, RECIPES
-from duelbench.core.abilities import declaration_of
+from duelbench.catalog.tasks import Task
+from duelbench.core.abilities import declaration_of, why_unsupported
 from duelbench.core.decision import Wishes
 from duelbench.core.keys import Setup, Workload
 from duelbench.data.source import is_on_texts
@@ -17,8 +20,8 @@ from duelbench.measure.workers.environment import threads_of
 from duelbench.tuning.space import Space
 
 _BATCHES = {"cpu": (4, 8, 16, 32, 64), "cuda": (16, 32, 64, 128, 256)}
-#: For an image or a clip, which is the work of many texts.
-_BATCHES_OF_FILES = {"cpu": (1, 2, 4, 8, 16), "cuda": (4, 8, 32, 64, 128)}
+#: For an image, a clip or a prompt to write after, which is the work of many texts.
+_BATCHES_OF_COSTLY_ROWS = {"cpu": (1, 2, 4, 8, 16), "cuda": (4, 8, 32, 64, 128)}
 
 
 def setups_in(space: Space, wishes: Wishes) -> tuple[list[Setup], list[str]]:
@@ -27,15 +30,19 @@ def setups_in(space: Space, wishes: Wishes) -> tuple[list[Setup], list[str]]:
     is_dtype_open = "dtype" not in space.typed
     found: dict[str, Setup] = {}
     emulated: dict[str, None] = {}
+    task = space.workload.task_kind
     for typed in space.setups:
-        dtypes = declaration_of(typed).dtypes_on(typed.device) if is_dtype_open else [typed.dtype]
+        declared = declaration_of(typed).for_task(task)
+        dtypes = declared.dtypes_on(typed.device) if is_dtype_open else [typed.dtype]
         for dtype in dtypes:
             may_be_left_out = is_dtype_open and typed.device == "cpu"
             if may_be_left_out and _is_emulated(PRECISIONS[dtype], instructions):
                 emulated[dtype] = None
                 continue
-            for setup in _with_options(replace(typed, dtype=dtype), space.typed, wishes):
-                found[setup.id] = setup
+            in_dtype = replace(typed, dtype=dtype)
+            for setup in _with_options(in_dtype, declared, space.typed, wishes):
+                if not why_unsupported(space.workload, setup):
+                    found[setup.id] = setup
     found.pop(space.baseline.id, None)
     return list(found.values()), list(emulated)
 
@@ -45,7 +52,9 @@ def _is_emulated(precision: Precision, instructions: set[str]) -> bool:
     return bool(precision.fast_with) and instructions.isdisjoint(precision.fast_with)
 
 
-def _with_options(setup: Setup, typed: Collection[str], wishes: Wishes) -> Iterator[Setup]:
+def _with_options(
+    setup: Setup, declared: Declaration, typed: Collection[str], wishes: Wishes
+) -> Iterator[Setup]:
     """Yield the setup with each combination of the options that the command leaves open."""
     if setup.mode == "torchscript" and setup.precision.is_lossy:
         return
@@ -56,7 +65,7 @@ def _with_options(setup: Setup, typed: Collection[str], wishes: Wishes) -> Itera
     }
     choices = [
         [{} if value == option.default else {name: value} for value in option.tried]
-        for name, option in declaration_of(setup).options.items()
+        for name, option in declared.options.items()
         if option.tried
         and not option.needs(setup.device, setup.mode, setup.dtype)
         and f"options.{name}" not in typed
@@ -64,13 +73,19 @@ def _with_options(setup: Setup, typed: Collection[str], wishes: Wishes) -> Itera
     ]
     for parts in itertools.product(*choices):
         added = {name: value for part in parts for name, value in part.items()}
-        yield replace(setup, options=setup.options | added)
+        # Layers are kept in 8 bits for the sake of the answers, which larger blocks would undo.
+        if not added.keys() >= {BLOCK_SIZE, KEEP_INT8}:
+            yield replace(setup, options=setup.options | added)
 
 
-def packages_of(setup: Setup) -> list[str]:
-    """Return the packages that have to be installed for the setup to run."""
+def packages_of(setup: Setup, task: Task) -> dict[str, str | None]:
+    """Return the packages that the setup needs, each with its extra if not the framework's own."""
     declared = declaration_of(setup)
-    return [*declared.packages, *filter(None, [declared.precisions[setup.precision].package])]
+    packages: dict[str, str | None] = dict.fromkeys(declared.packages)
+    for support in (declared.precisions[setup.precision], declared.tasks[task]):
+        if support.package:
+            packages[support.package] = support.extra
+    return packages
 
 
 def with_the_recipe_before(setup: Setup) -> Setup | None:
@@ -108,7 +123,8 @@ def _batches_in(space: Space, wishes: Wishes, rows: float) -> list[int]:
         return sorted(int(str(batch)) for batch in typed)
     if wishes.goal != "throughput":
         return [1]
-    usual = (_BATCHES if is_on_texts(space.workload) else _BATCHES_OF_FILES)[space.baseline.device]
+    is_cheap = is_on_texts(space.workload) and not space.workload.task_kind.generates
+    usual = (_BATCHES if is_cheap else _BATCHES_OF_COSTLY_ROWS)[space.baseline.device]
     wanted = {1, *usual} if wishes.max_p95_ms else set(usual)
     return sorted(batch for batch in wanted if batch <= rows) or [1]
 

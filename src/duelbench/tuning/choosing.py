@@ -18,6 +18,8 @@ from duelbench.tuning.naming import unmeasured
 _LIKE_SIZE = 1.05
 #: Agreements that are closer than this differ by a few rows, which may be chance.
 _LIKE_AGREEMENT = 0.005
+#: The same for the ratio of two KL divergences, which go before a generator's agreement.
+_LIKE_DIVERGENCE = 1.25
 
 
 class Ranked(NamedTuple):
@@ -115,6 +117,9 @@ def _seems_as_fast(cell: Cell, other: Cell, stage: Stage) -> bool:
 
 
 def _changed_more(one: Ranked, other: Ranked) -> bool:
+    ours, theirs = one.candidate, other.candidate
+    if ours.kl_divergence and theirs.kl_divergence and not (ours.lossless or theirs.lossless):
+        return ours.kl_divergence > theirs.kl_divergence * _LIKE_DIVERGENCE
     return _likeness(one) + _LIKE_AGREEMENT < _likeness(other)
 
 

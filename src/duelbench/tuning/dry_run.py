@@ -19,7 +19,8 @@ def listing_of(space: Space, wishes: Wishes) -> Listing:
     medium = rows_of(space.workload).medium if space.workload.data else TEXT
     entrants = entrants_in(space, wishes, medium)
     total, spare = row_counts(space)
-    rivals = sorted(entrants.setups, key=lambda setup: -guesses.gain_of(guesses.traits_of(setup)))
+    task = space.workload.task_kind
+    rivals = sorted(entrants.setups, key=lambda one: -guesses.gain_of(guesses.traits_of(one, task)))
     shapes = candidates.shapes_in(space, wishes, medium, total or math.inf)
     rows = []
     for setup in (space.baseline, *rivals):

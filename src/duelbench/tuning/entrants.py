@@ -7,13 +7,13 @@ from duelbench.catalog.precisions import FLOAT32
 from duelbench.core.abilities import is_exact
 from duelbench.core.decision import Wishes
 from duelbench.core.keys import Setup
-from duelbench.data.drawing import MOST_FILES, MOST_ROWS, rows_of
+from duelbench.data.drawing import MOST_FILES, MOST_GENERATED, MOST_ROWS, rows_of
 from duelbench.data.rows import FEWEST_TO_CALIBRATE, spare_of
 from duelbench.errors import BadInput
 from duelbench.measure.checks.agreement import FEWEST_FOR_NEIGHBOURS
 from duelbench.stats.sequential import rows_needed
 from duelbench.tuning import candidates
-from duelbench.tuning.proof import strictest_limit
+from duelbench.tuning.proof import FEWEST_PROMPTS_TO_PASS, strictest_limit
 from duelbench.tuning.space import Space
 
 
@@ -56,8 +56,13 @@ def _shortage_of_rows(space: Space, wishes: Wishes, medium: str) -> str:
     total, spare = row_counts(space)
     least = strictest_limit(wishes)
     flag = "--min-agreement" if least == wishes.min_agreement else "--min-neighbours"
+    limit = f"{flag} {least:g}"
     most, unit = (MOST_ROWS, "rows") if medium == TEXT else (MOST_FILES, "files")
+    if wishes.max_kl:
+        most = MOST_GENERATED
     needed = rows_needed(least) or most + 1
+    if wishes.max_kl and needed <= FEWEST_PROMPTS_TO_PASS:
+        needed, limit = FEWEST_PROMPTS_TO_PASS, f"--max-kl {wishes.max_kl:g}"
     if wishes.min_neighbours:
         needed = max(needed, FEWEST_FOR_NEIGHBOURS)
     if total >= FEWEST_TO_CALIBRATE and spare >= needed:
@@ -65,7 +70,6 @@ def _shortage_of_rows(space: Space, wishes: Wishes, medium: str) -> str:
 
     counts = range(FEWEST_TO_CALIBRATE, most + 1)
     enough = next((count for count in counts if spare_of(count) >= needed), None)
-    limit = f"{flag} {least:g}"
     if enough is None:
         return f"The {most:,} {unit} that duelbench uses at most cannot show {limit}. Lower it."
     if not space.workload.data:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from duelbench.core.cells import Cell
 from duelbench.core.keys import Setup, Workload
@@ -9,7 +10,8 @@ from duelbench.measure.feeding import Feed, feed_for
 from duelbench.measure.workers.pool import Pool
 from duelbench.protocol.replies import Opened
 
-_TIMED_ROWS = 8
+_FEW_ROWS: dict[str, Any] = {"time_rows": 8, "judge_rows": 2}
+_FEW_PROMPTS: dict[str, Any] = {"time_rows": 1, "judge_rows": 1}
 
 
 class Feeds:
@@ -26,7 +28,8 @@ class Feeds:
         """Return a few rows in that shape, the makers' sample, and any rows to calibrate on."""
         feed = self._by_shape.get(shape.id)
         if not feed or not feed.timed.exists():  # a race of the same workload deletes its files
-            few = replace(shape, time_rows=_TIMED_ROWS, judge_rows=2) if shape.data else shape
+            few_rows = _FEW_PROMPTS if shape.task_kind.generates else _FEW_ROWS
+            few = replace(shape, **few_rows) if shape.data else shape
             race = tuple(Cell(few, setup) for setup in (self._baseline, *self._rivals))
             feed = self._by_shape[shape.id] = feed_for(race[0], self._opened, race, self._pool)
         return feed

@@ -30,6 +30,7 @@ _MS_IN_AN_HOUR = 3_600_000
 _FIGURES_OF_ANSWERS = (
     "agreement", "agreement_low", "agreement_high",
     "neighbour_overlap", "neighbour_overlap_low", "neighbour_overlap_high",
+    "kl_divergence", "kl_divergence_low", "kl_divergence_high",
     "accuracy", "accuracy_change",
 )  # fmt: skip
 
@@ -90,6 +91,7 @@ def candidate_of(
     timing, memory_mb = result.timed, result.memory_mb
     tail = p95_of(samples, ALLOWANCE) if timing.latency_p95_ms else (None, None, None)
     speed = speedup or (None, None, None)
+    first_token = _first_token_ms(result, samples) or (None, None, None)
     candidate = replace(
         unmeasured(cell, baseline),
         run_id=result.run_id,
@@ -102,6 +104,10 @@ def candidate_of(
         latency_p95_high_ms=tail[2],
         preprocess_ms=result.preprocess_ms,
         items_per_s=timing.items_per_s,
+        first_token_ms=first_token[0],
+        first_token_low_ms=first_token[1],
+        first_token_high_ms=first_token[2],
+        later_tokens_per_s=result.later_tokens_per_s,
         timed_rows=int(result.timed_rows) if result.timed_rows else None,
         verified_against=result.verified_against or None,
         recut_rows=int(result.recut_rows) if result.recut_rows else None,
@@ -143,21 +149,31 @@ def with_agreement(candidate: Candidate, readings: Mapping[str, Any]) -> Candida
     )
 
 
+def _with_spread_of(value: float, samples: Sequence[Sample], result: Result) -> Estimate:
+    """Give a time the interval that the spread of these samples' turns and the process allow."""
+    middle, low, high = geometric_mean_of([s.latency_ms for s in passes.evened(samples, result)])
+    if not (low and high):
+        return Estimate(value)
+    allowed = 1 + ALLOWANCE
+    return Estimate(value, value * low / middle / allowed, value * high / middle * allowed)
+
+
+def _first_token_ms(result: Result, samples: Sequence[Sample]) -> Estimate | None:
+    if not result.timed.first_token_ms:
+        return None
+    firsts = [one._replace(latency_ms=one.first_token_ms) for one in samples if one.first_token_ms]
+    return _with_spread_of(result.timed.first_token_ms, firsts, result)
+
+
 def _hours_for_a_million(result: Result, samples: Sequence[Sample]) -> Estimate:
     """Return the time of one process that preprocesses a batch and runs it, without a pause."""
     calls = 10**6 / passes.items_per_call(result, result.batch)
-    middle, low, high = geometric_mean_of([s.latency_ms for s in passes.evened(samples, result)])
+    mean_ms, low_ms, high_ms = _with_spread_of(result.timed.latency_mean_ms, samples, result)
 
-    def hours_at(factor: float) -> float:
-        call_ms = result.timed.latency_mean_ms * factor + (result.preprocess_ms or 0)
-        return calls * call_ms / _MS_IN_AN_HOUR
+    def hours_at(call_ms: float) -> float:
+        return calls * (call_ms + (result.preprocess_ms or 0)) / _MS_IN_AN_HOUR
 
-    if not (low and high):
-        return Estimate(hours_at(1))
-    allowed = 1 + ALLOWANCE
-    return Estimate(
-        hours_at(1), hours_at(low / middle / allowed), hours_at(high / middle * allowed)
-    )
+    return Estimate(hours_at(mean_ms), low_ms and hours_at(low_ms), high_ms and hours_at(high_ms))
 
 
 def agreement_of(one: Candidate) -> Estimate | None:
@@ -175,9 +191,12 @@ def misses_of(one: Candidate, wishes: Wishes) -> list[Miss]:
     """
     p95_ms = figure_of(one.latency_p95_ms, one.latency_p95_low_ms, one.latency_p95_high_ms)
     memory_mb = figure_of(one.peak_memory_mb, one.peak_memory_low_mb, one.peak_memory_high_mb)
+    first_token_ms = figure_of(one.first_token_ms, one.first_token_low_ms, one.first_token_high_ms)
     misses = [
+        too_divergent(one, wishes.max_kl),
         too_unlike(one, wishes.min_agreement),
         too_few_neighbours(one, wishes.min_neighbours),
+        _too_high("first token", first_token_ms, wishes.max_first_token_ms, "ms"),
         _too_high("p95", p95_ms, wishes.max_p95_ms, "ms"),
         _too_high("memory", memory_mb, wishes.max_memory_mb, "MB"),
     ]
@@ -207,6 +226,22 @@ def _times_as_many_changes(share: float, least: float) -> float:
     return (1 - share) / max(1 - least, 1e-9)
 
 
+def too_divergent(one: Candidate, most: float | None) -> Miss | None:
+    """Return the miss of a generator that is not shown to keep its KL divergence so low."""
+    if not most:
+        return None
+    limit = Limit.at_most(most)
+    divergence = figure_of(one.kl_divergence, one.kl_divergence_low, one.kl_divergence_high)
+    fit = limit.judge(divergence)
+    if fit is Fit.FITS or (one.lossless and fit is not Fit.MISSES):
+        return None
+    if divergence is None or divergence.high is None:
+        return Miss(math.inf, "its KL divergence was not measured")
+    verdict = "may be over" if limit.allows(divergence.value) else "is over"
+    text = f"its KL divergence of {likeness.of_kl(one)}, on {one.agreement_rows:,} rows, {verdict}"
+    return Miss(limit.times_beyond(divergence.high), f"{text} the limit of {most:g}")
+
+
 def too_few_neighbours(one: Candidate, least: float | None) -> Miss | None:
     """Return the miss of a lossy embedder that is not shown to keep so many neighbours."""
     kept = neighbours_of(one)
@@ -219,12 +254,14 @@ def too_few_neighbours(one: Candidate, least: float | None) -> Miss | None:
 
 
 def too_unlike(
-    one: Candidate, least: float, risk: float = TAIL, most_rows: int = MOST_ROWS
+    one: Candidate, least: float | None, risk: float = TAIL, most_rows: int = MOST_ROWS
 ) -> Miss | None:
     """Return the miss of one that is not shown to agree so far. Its interval has that ``risk``.
 
     It names the rows that would show it, unless they are more than ``most_rows``.
     """
+    if least is None:
+        return None
     agreement = agreement_of(one)
     if one.lossless:
         limit_of_a_lossless = Limit.at_least(min(least, _LEAST_OF_A_LOSSLESS))

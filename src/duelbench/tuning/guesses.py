@@ -6,8 +6,10 @@ These figures choose what is tried, and in which order. None is ever reported as
 import math
 from collections.abc import Mapping
 
+from duelbench.catalog.decoders import KEPT_PERCENTAGES, block_size_in, kept_percentage_in
 from duelbench.catalog.precisions import PRECISIONS
 from duelbench.catalog.recipes import MIXED, RECIPES, SMOOTH
+from duelbench.catalog.tasks import Task
 from duelbench.core.abilities import declaration_of
 from duelbench.core.keys import Setup
 
@@ -19,6 +21,8 @@ GAIN_OF_A_VARIANT = 1.5
 _ENGINES = ("ort", "openvino")
 #: The most by which one engine is thought to beat another.
 _GAIN_OVER_ANOTHER_ENGINE = 1.5
+#: A precision may gain this many times its expected speed-up.
+_HOPE_FOR_A_PRECISION = 1.5
 #: The most that each trait of a setup is thought to gain. Any other trait gains nothing.
 _GAINS = {
     **dict.fromkeys(_ENGINES, 3),
@@ -32,9 +36,15 @@ _GAINS = {
     "tf32=true": 2.5,
     "compile_mode=reduce-overhead": 2,
     "performance_hint=throughput": 1.3,
+    "block_size=64": 1.1,
+    "block_size=128": 1.15,
+    **{f"keep_int8={kept}": 1 - int(kept) / 500 for kept in KEPT_PERCENTAGES},
+    **{name: one.expected_speedup * _HOPE_FOR_A_PRECISION for name, one in PRECISIONS.items()},
+    **{
+        f"writing in {name}": one.expected_writing_speedup * _HOPE_FOR_A_PRECISION
+        for name, one in PRECISIONS.items()
+    },
 }
-#: A precision may gain this many times its ``expected_speedup``.
-_HOPE_FOR_A_PRECISION = 1.5
 
 #: The recipes that give up speed for their answers.
 SLOWER_RECIPES = (MIXED,)
@@ -48,12 +58,12 @@ CELL_S = 1.5
 HANDOVER_S = 12
 
 
-def traits_of(setup: Setup) -> frozenset[str]:
+def traits_of(setup: Setup, task: Task) -> frozenset[str]:
     """Return the ways in which the setup differs from plain PyTorch.
 
     One that has all the traits of another is expected to be as fast, times the gains of the rest.
     """
-    declared = declaration_of(setup)
+    declared = declaration_of(setup).for_task(task)
     traits = {f"{name}={value}" for name, value in setup.options.items()}
     if declared.is_exported:
         traits.add(setup.framework)
@@ -62,7 +72,7 @@ def traits_of(setup: Setup) -> frozenset[str]:
     elif setup.precision.is_lossy:
         traits.add("quantised without a compiler")
     if not setup.precision.is_full:
-        traits.add(setup.dtype)
+        traits.add(f"writing in {setup.dtype}" if task.generates else setup.dtype)
     # Fusing is what one would do anyway, so it is the graph without it that has a trait.
     if "fusions" in declared.options:
         traits.discard("fusions=true")
@@ -77,12 +87,8 @@ def traits_of(setup: Setup) -> frozenset[str]:
 
 def gain_of(traits: frozenset[str]) -> float:
     """Return the most that these traits together are thought to gain."""
-    return math.prod(
-        PRECISIONS[trait].expected_speedup * _HOPE_FOR_A_PRECISION
-        if trait in PRECISIONS
-        else _GAINS.get(trait, 1)
-        for trait in sorted(traits)  # in a set's own order, rounding would break ties by chance
-    )
+    # In a set's own order, rounding would break ties by chance.
+    return math.prod(_GAINS.get(trait, 1) for trait in sorted(traits))
 
 
 def hopes_for_engines(scores: Mapping[frozenset[str], float]) -> dict[frozenset[str], float]:
@@ -95,15 +101,29 @@ def hopes_for_engines(scores: Mapping[frozenset[str], float]) -> dict[frozenset[
     return {engine: max(gain_of(engine), best * _GAIN_OVER_ANOTHER_ENGINE) for engine in engines}
 
 
-def promise_of(setup: Setup) -> tuple[float, bool]:
+def promise_of(setup: Setup, task: Task) -> tuple[float, bool]:
     """Return a key that sorts setups by their hoped speed, and then by their chance to agree."""
-    return gain_of(traits_of(setup)), setup.recipe.needs_calibration
+    return gain_of(traits_of(setup, task)), setup.recipe.needs_calibration
 
 
-def build_s(setup: Setup) -> float:
+def build_s(setup: Setup, task: Task) -> float:
     """Return about how long a model of BERT's size takes to export, quantise or compile."""
     if setup.mode == "compile":
-        return 100  # since its first race repeats a good part of the work
-    return (20 if setup.precision.needs_calibration else 10) + _BUILD_S_OF_RECIPES.get(
-        setup.recipe, 0
-    )
+        # Its first race repeats a good part of the work. A generator compiles several graphs.
+        return 300 if task.generates else 100
+    if task.generates:
+        return 25 if setup.needs_calibration else 5
+    quantising_s = 20 if setup.precision.needs_calibration else 10
+    return quantising_s + _BUILD_S_OF_RECIPES.get(setup.recipe, 0)
+
+
+def least_kl(setup: Setup, known: Setup, known_kl: float) -> float:
+    """Return the least KL divergence to hope for, given that of a setup with the same dtype.
+
+    Larger blocks are no better. What is left in 4 bits is the part that does least harm, so the
+    divergence may fall with the square of its share.
+    """
+    if block_size_in(setup.options) < block_size_in(known.options):
+        return 0
+    share, known_share = (1 - kept_percentage_in(one.options) / 100 for one in (setup, known))
+    return known_kl * min(share / known_share, 1) ** 2

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from duelbench.catalog.tasks import Task
 from duelbench.core.cells import Cell
 from duelbench.core.decision import Wishes
 from duelbench.core.keys import Setup, Workload
@@ -33,6 +34,10 @@ class Job:
     recuts_rows: bool = False
     #: Hashes of what its findings rest on: see ``identity.py``.
     identity: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def task(self) -> Task:
+        return self.shapes[0].task_kind
 
     @cached_property
     def plain(self) -> Cell:
@@ -74,4 +79,4 @@ class Job:
     @cached_property
     def trials(self) -> proof.Trials:
         """How the risk of a wrong pass is shared among the lossy rivals."""
-        return proof.plan_trials(self.rivals, len(self.shapes), self.spare_rows, self.wishes)
+        return proof.plan_trials(self.rivals, self.shapes, self.spare_rows, self.wishes)

@@ -7,6 +7,7 @@ from typing import Any
 
 from duelbench.catalog.media import TEXT
 from duelbench.core.cells import Cell
+from duelbench.core.names import hashed
 from duelbench.data.drawing import rows_of
 from duelbench.data.rows import Row
 from duelbench.errors import DuelbenchError, StoreError
@@ -50,9 +51,13 @@ class Judge:
             judged += self._rows_in(start, stop)
             with self._clock.doing("the reference's answers"):
                 ask = functools.partial(self._ask_the_reference, standings)
-                expected += self._known_or_asked(_REFERENCE, start, stop, ask)
-            ask = functools.partial(self._ask_a_lossy_cell, cell, standings)
-            answers += self._known_or_asked(standings.answers_id(cell), start, stop, ask)
+                of_the_reference = self._known_or_asked(_REFERENCE, start, stop, ask)
+            expected += of_the_reference
+            whose = standings.answers_id(cell)
+            if self._job.task.generates:  # whose answers hold only along these very texts
+                whose += f" {hashed(of_the_reference)}"
+            ask = functools.partial(self._ask_a_lossy_cell, cell, standings, of_the_reference)
+            answers += self._known_or_asked(whose, start, stop, ask)
 
         encoded = self._feeds.for_preparing(self._job.shapes[0]).encoded
         assert encoded
@@ -98,12 +103,12 @@ class Judge:
             raise StoreError.of("read", file, error) from None
 
     def _ask_a_lossy_cell(
-        self, cell: Cell, standings: Standings, start: int, stop: int
+        self, cell: Cell, standings: Standings, expected: list[Any], start: int, stop: int
     ) -> list[Any]:
         worker, facts = self._prepared(cell, standings)
         if facts.get("graph_digest", "") != standings.graph_digest(cell):
             raise Failure("error", OTHER_FILES)
-        return self._answers_of(worker, cell, start, stop)
+        return self._answers_of(worker, cell, start, stop, expected)
 
     def _ask_the_reference(self, standings: Standings, start: int, stop: int) -> list[Any]:
         """Ask the quickest lossless cell if it gives the makers' answers, or else PyTorch."""
@@ -153,12 +158,14 @@ class Judge:
         assert worker.loaded
         return worker, worker.loaded["facts"] | prepared["facts"]
 
-    def _answers_of(self, worker: Worker, cell: Cell, start: int, stop: int) -> list[Any]:
+    def _answers_of(
+        self, worker: Worker, cell: Cell, start: int, stop: int, expected: list[Any] | None = None
+    ) -> list[Any]:
         feed = self._feeds.for_judging(cell.workload, start, stop)
         # Eager float32 answers single texts alike, and sooner, if they are joined into batches.
         is_text = rows_of(cell.workload).medium == TEXT
         is_joined = cell.id == self._job.plain.id and cell.workload.batch == 1 and is_text
         try:
-            return feed.answers_from(worker, is_joined=is_joined)
+            return feed.answers_from(worker, expected, is_joined)
         finally:
             feed.delete()

@@ -6,11 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from duelbench.catalog.heads import HEADS
-from duelbench.core.abilities import declaration_of
+from duelbench.catalog.tasks import Task
+from duelbench.core.abilities import why_not_for_type
 from duelbench.core.cells import Cell, grouped
 from duelbench.core.decision import USUAL_MIN_NEIGHBOURS, Wishes
 from duelbench.core.keys import Setup
-from duelbench.deploy.handing import require_makers
+from duelbench.deploy.handing import require_decoder, require_makers
 from duelbench.errors import BadInput, DuelbenchError
 from duelbench.measure.checks import verifying
 from duelbench.measure.host import machine
@@ -62,6 +63,7 @@ def _load_job(space: Space, wishes: Wishes, pool: Pool) -> Loaded:
     surveys, missing = _surveyed(plain, every_setup, pool)
     wishes = _for_head(surveys[0]["head"], wishes)
     opened = pool[plain].open()
+    require_decoder(plain, opened)
     if opened["longest"] and workload.positions > opened["longest"]:
         cure = f"use seq_len={opened['longest']} or less"
         raise Failure("too_long", f"it takes fewer than {workload.positions} tokens; {cure}")
@@ -69,7 +71,9 @@ def _load_job(space: Space, wishes: Wishes, pool: Pool) -> Loaded:
     notes = _notes_on_missing(every_setup, missing, space)
     entrants = entrants_in(space, wishes, opened["medium"])
     notes += entrants.notes
-    rivals = [setup for setup in entrants.setups if setup.id not in missing]
+    left_out = _left_out(entrants.setups, missing, workload.task_kind, surveys[0]["model_type"])
+    left_out_ids = {setup.id for setup, _ in left_out}
+    rivals = [setup for setup in entrants.setups if setup.id not in left_out_ids]
     total, spare = row_counts(space)
     shapes = candidates.shapes_in(space, wishes, opened["medium"], total or math.inf)
     feeds = Feeds(space.baseline, rivals, opened, pool)
@@ -89,11 +93,7 @@ def _load_job(space: Space, wishes: Wishes, pool: Pool) -> Loaded:
         rivals=rivals,
         shapes=shapes,
         fewer_threads=candidates.fewer_threads_in(space, wishes),
-        left_out=[
-            (setup, f"{missing[setup.id]} is not installed")
-            for setup in entrants.setups
-            if setup.id in missing
-        ],
+        left_out=left_out,
         notes=notes,
         item_s=first_run.item_s,
         lanes=max(min(machine.usable_cores(), room, _MOST_LANES), 1),
@@ -103,6 +103,19 @@ def _load_job(space: Space, wishes: Wishes, pool: Pool) -> Loaded:
         identity=identity_of(Cell(shapes[0], space.baseline), first_run.facts, surveys),
     )
     return Loaded(job, feeds, surveys[0]["download_s"])
+
+
+def _left_out(
+    setups: Sequence[Setup], missing: dict[str, str], task: Task, model_type: str
+) -> list[tuple[Setup, str]]:
+    """Return the setups that are known not to run here, each with the reason."""
+    left_out = []
+    for setup in setups:
+        if reason := why_not_for_type(task, setup, model_type):
+            left_out.append((setup, reason))
+        elif setup.id in missing:
+            left_out.append((setup, f"{missing[setup.id]} is not installed"))
+    return left_out
 
 
 def _for_head(head: str, wishes: Wishes) -> Wishes:
@@ -146,12 +159,15 @@ def _surveyed(
     """Return each interpreter's survey, and by a setup's id, a package that it lacks."""
     surveys: list[Surveyed] = []
     missing: dict[str, str] = {}
+    task = plain.workload.task_kind
     for alike in grouped([plain.setup, *setups], lambda setup: setup.python).values():
-        packages = sorted({name for setup in alike for name in candidates.packages_of(setup)})
+        packages = sorted({name for setup in alike for name in candidates.packages_of(setup, task)})
         survey = pool.ask_encoder(replace(plain, setup=alike[0]), "survey", packages=packages)
         surveys.append(survey)
         for setup in alike:
-            lacking = [name for name in candidates.packages_of(setup) if name in survey["missing"]]
+            lacking = [
+                name for name in candidates.packages_of(setup, task) if name in survey["missing"]
+            ]
             if lacking and setup.id != plain.setup.id:  # whose own failure says more
                 missing[setup.id] = lacking[0]
     return surveys, missing
@@ -162,8 +178,7 @@ def _notes_on_missing(setups: Sequence[Setup], missing: dict[str, str], space: S
     lacking = [setup for setup in setups if setup.id in missing]
     notes = []
     for package, (setup, *_) in grouped(lacking, lambda setup: missing[setup.id]).items():
-        support = declaration_of(setup).precisions[setup.precision]
-        extra = support.extra if package == support.package else None
+        extra = candidates.packages_of(setup, space.workload.task_kind)[package]
         notes.append(f"{package} is not installed; {cure_for_a_missing_package(setup, extra)}")
     if lacking and len(lacking) == len(setups) and space.typed & {"framework", "dtype"}:
         raise BadInput(" ".join(notes))

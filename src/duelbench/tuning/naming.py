@@ -2,14 +2,20 @@
 
 import shlex
 
-from duelbench.catalog.precisions import INT8_BLOCKS, INT8_STATIC
+from duelbench.catalog.decoders import BLOCK_SIZE, KEEP_INT8, KEPT_PERCENTAGES, block_size_in
+from duelbench.catalog.precisions import INT4_BLOCKS, INT8_BLOCKS, INT8_STATIC
+from duelbench.catalog.tasks import PREDICT, Task
 from duelbench.core.abilities import declaration_of, is_exact
 from duelbench.core.cells import Cell
 from duelbench.core.decision import BASELINE, Candidate
 from duelbench.core.keys import Setup
 from duelbench.measure.workers.environment import threads_of
 
-_DTYPES_IN_WORDS = {INT8_STATIC.name: "static int8", INT8_BLOCKS.name: "int8 in blocks"}
+_DTYPES_IN_WORDS = {
+    INT8_STATIC.name: "static int8",
+    INT8_BLOCKS.name: "int8 in blocks",
+    INT4_BLOCKS.name: "int4 in blocks",
+}
 _MODES_IN_WORDS = {"torchscript": "TorchScript", "compile": "compiled"}
 #: Any other option is said as its key.
 _OPTIONS_IN_WORDS = {
@@ -18,6 +24,7 @@ _OPTIONS_IN_WORDS = {
     "tf32=true": "TF32",
     "performance_hint=throughput": "in several streams",
     "compile_mode=reduce-overhead": "with CUDA graphs",
+    **{f"{KEEP_INT8}={kept}": f"{kept}% kept in int8" for kept in KEPT_PERCENTAGES},
 }
 
 
@@ -26,7 +33,7 @@ def unmeasured(cell: Cell, baseline: Setup) -> Candidate:
     setup, workload = cell.setup, cell.workload
     return Candidate(
         setup=setup.label,
-        in_words=in_words(setup, baseline),
+        in_words=in_words(setup, baseline, workload.task_kind),
         keys=keys_of(cell),
         threads=threads_of(setup),
         has_fewer_threads=threads_of(setup) < threads_of(baseline),
@@ -36,15 +43,18 @@ def unmeasured(cell: Cell, baseline: Setup) -> Candidate:
     )
 
 
-def in_words(setup: Setup, baseline: Setup) -> str:
+def in_words(setup: Setup, baseline: Setup, task: Task = PREDICT) -> str:
     """Return a name such as "ONNX Runtime, int8, smoothed", which leaves the threads out."""
-    declared = declaration_of(setup)
+    declared = declaration_of(setup).for_task(task)
     parts = [_MODES_IN_WORDS.get(setup.mode, "")]
     if declared.is_exported or not setup.precision.is_full:
         parts.append(_DTYPES_IN_WORDS.get(setup.dtype, setup.dtype))
+    block_option = declared.options.get(BLOCK_SIZE)
+    if block_option and setup.dtype in block_option.dtypes:
+        parts[-1] += f" of {block_size_in(setup.options)}"
     parts.append(setup.recipe.in_words)
     for name, value in setup.options.items():
-        if name != "recipe":
+        if name not in ("recipe", BLOCK_SIZE):
             parts.append(_OPTIONS_IN_WORDS.get(f"{name}={value}", f"{name}={value}"))
     if "fusions" in declared.options and "fusions" not in setup.options:
         parts.append("not fused")

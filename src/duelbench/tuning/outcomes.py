@@ -19,6 +19,7 @@ _SLOWER = 1.05
 _WHY_UNTRIED = {
     Status.NO_GRAPH: "the float32 graph that it would be made from has failed",
     Status.DISAGREES: "a setup that rounds alike changed too many answers",
+    Status.TOO_COARSE: "a like setup's KL divergence was too far over the limit",
     Status.NO_TRIAL: "of setups that round alike only one is judged, and few rows allow few kinds",
     Status.ON_HOLD: "the recipe before it did not call for it",
 }
@@ -111,7 +112,9 @@ class Outcomes:
 
     def _why_it_failed(self, candidate: Candidate, trial: Trial) -> str:
         wishes = self._job.wishes
-        if trial.missed == proof.NEIGHBOURS:
+        if trial.missed == proof.KL:
+            miss = figures.too_divergent(candidate, wishes.max_kl)
+        elif trial.missed == proof.NEIGHBOURS:
             miss = figures.too_few_neighbours(candidate, wishes.min_neighbours)
         else:
             risk = self._job.trials.looks[-1].risk
@@ -134,6 +137,8 @@ class Outcomes:
         misses = standings.seeming_misses(cell)
         if "memory" in misses:
             return "its memory was near the limit, or over it", True
+        if "first token" in misses:
+            return "its first token was over the limit", True
         if "p95" in misses:
             return "its slowest calls were over the limit for the p95", True
         if standings.score(cell) * guesses.CLOSE <= standings.score_to_beat:

@@ -11,21 +11,18 @@ from duelbench.stats.intervals import FEWEST_FOR_MEDIAN
 from duelbench.stats.latency import fewest_for
 from duelbench.stats.passes import FEWEST_FOR_P95
 from duelbench.tuning.guesses import CELL_S, RACE_S
+from duelbench.tuning.job import Job
 from duelbench.tuning.standings import Standings
 
 #: The passes over the timed rows with which a cell is prepared and warmed up.
 _UNTIMED_PASSES = 2
 
-#: In a short race: a cell's time for one pass, by the goal, and the fewest rows in that pass.
+#: In a short race: a cell's time for one pass, by the goal.
 #: Batches of like lengths need more rows to be made from.
 _SHORT_PASS_S = {"latency": 0.2, "throughput": 0.6}
-_FEWEST_ROWS_OF_A_SHORT_RACE = 4
 
 #: A confirming race may take this share of ``--minutes`` to time the usual number of rows.
 _SHARE_FOR_CONFIRMING = 0.25
-#: Where that is too little, it still times so many different rows, and so many batches.
-_FEWEST_CONFIRMED_ROWS = 20
-_FEWEST_CONFIRMED_BATCHES = 4
 #: It takes more rows and turns, up to these numbers, as far as they fit into so many seconds.
 _MOST_CONFIRMED_ROWS = 200
 _MOST_CONFIRMING_TURNS = 20
@@ -40,11 +37,28 @@ class Sizes(NamedTuple):
     seconds: float
 
 
+class _Fewest(NamedTuple):
+    """What a race times even where that takes longer than it should."""
+
+    rows_of_a_short_race: int
+    confirmed_rows: int
+    confirmed_batches: int
+
+
+def _fewest_in(job: Job) -> _Fewest:
+    """Most of a generator's call is its new tokens, so its rows are slow and differ little."""
+    if job.task.generates:
+        return _Fewest(rows_of_a_short_race=1, confirmed_rows=2, confirmed_batches=1)
+    return _Fewest(rows_of_a_short_race=4, confirmed_rows=20, confirmed_batches=4)
+
+
 def for_a_short_race(cells: Sequence[Cell], standings: Standings) -> Sizes:
     batch = max(cell.workload.batch for cell in cells)
     row_s = sum(map(standings.item_s, cells))
     affordable = _SHORT_PASS_S[standings.job.wishes.goal] * len(cells) / row_s
-    rows = max(min(affordable, usually_timed(batch)), _FEWEST_ROWS_OF_A_SHORT_RACE)
+    rows = max(
+        min(affordable, usually_timed(batch)), _fewest_in(standings.job).rows_of_a_short_race
+    )
     return _sizes(cells, standings, rows, FEWEST_FOR_MEDIAN)
 
 
@@ -69,8 +83,8 @@ def for_confirming(cells: Sequence[Cell], standings: Standings) -> Sizes:
     rows = max(
         min(usually_timed(batch), rows_in(allowed_s)),
         min(_MOST_CONFIRMED_ROWS, rows_in(_CHEAP_CONFIRMING_S)),
-        _FEWEST_CONFIRMED_ROWS,
-        _FEWEST_CONFIRMED_BATCHES * batch,
+        _fewest_in(job).confirmed_rows,
+        _fewest_in(job).confirmed_batches * batch,
     )
     one_pass = _sizes(cells, standings, rows, 1)
     pass_s = one_pass.time_rows * row_s

@@ -1,22 +1,34 @@
 """What a ``tune`` command leaves open, and what it fixes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from duelbench.catalog.tasks import PREDICT
+from duelbench.catalog.tasks import GENERATE, PREDICT, Task
 from duelbench.config.planning import Planned, plan_sweep
+from duelbench.core.abilities import why_unsupported
 from duelbench.core.cells import Cell
-from duelbench.core.decision import ID_TAG, OUTCOME_TAG, STAGE_TAG, TIMING_KEYS, WHY_TAG, Wishes
+from duelbench.core.decision import (
+    ID_TAG,
+    OUTCOME_TAG,
+    STAGE_TAG,
+    TIMING_KEYS,
+    USUAL_MAX_KL,
+    USUAL_MIN_AGREEMENT,
+    WHY_TAG,
+    Wishes,
+)
 from duelbench.core.keys import Setup, Workload
 from duelbench.core.secrecy import shown
 from duelbench.deploy.handing import refusal_of
 from duelbench.errors import BadInput
+from duelbench.tuning.task_choice import is_of_a_generator
 
+#: The values that are searched for each key that the command leaves out, by the task.
 _OPEN = {
-    "task": PREDICT.name,
-    "framework": "torch,ort,openvino",
-    "accelerator": "none,torchscript,compile",
+    PREDICT: {"framework": "torch,ort,openvino", "accelerator": "none,torchscript,compile"},
+    GENERATE: {"framework": "torch,ort", "accelerator": "none,compile"},
 }
+_KEYS_OF_GENERATION = {"chat", "new_tokens"}
 _OWN_TAGS = (ID_TAG, STAGE_TAG, OUTCOME_TAG, WHY_TAG)
 _REFUSED = {
     **{f"measure.{name}": "--minutes decides how long it times" for name in TIMING_KEYS},
@@ -24,7 +36,7 @@ _REFUSED = {
     **dict.fromkeys(("across", "replica", "fail_fast"), "it arranges its races itself"),
     **dict.fromkeys(("experiment", "shape"), "it takes keys, and no preset of a sweep"),
     **{f"mlflow.tags.{name}": "it sets that tag itself" for name in _OWN_TAGS},
-    **dict.fromkeys(("autograd", "new_tokens"), "that does not apply to task=predict"),
+    "autograd": "that applies to neither task=predict nor task=generate",
     **dict.fromkeys(("module", "inputs", "git_ref"), "it needs a checkpoint's task and tokeniser"),
     "baseline": "its baseline is plain PyTorch",
 }
@@ -53,9 +65,37 @@ def space_of(arguments: Sequence[str], config_dirs: Sequence[str], wishes: Wishe
     names = {name.removesuffix(".name") for name in typed}
     if not names & {"checkpoint", "model"}:
         raise BadInput("tune needs a model. Add checkpoint=, with a Hub id or a folder.")
-    more = [f"{name}={values}" for name, values in _OPEN.items() if name not in names]
-    planned = plan_sweep([*arguments, *more], config_dirs)
+    is_generation = bool(names & _KEYS_OF_GENERATION)
+    planned = _plan_for(GENERATE if is_generation else PREDICT, arguments, names, config_dirs)
+    if planned.plan.cells[0].workload.task_kind.generates:
+        planned = _plan_for(GENERATE, arguments, names, config_dirs)
+    elif "new_tokens" in names:
+        raise BadInput(f"tune takes {typed['new_tokens']} only for task=generate. Leave it out.")
+    elif "task" not in names and is_of_a_generator(planned):
+        planned = _plan_for(GENERATE, arguments, names, config_dirs)
     return space_in(planned, frozenset(names), wishes)
+
+
+def _plan_for(
+    task: Task, arguments: Sequence[str], typed: Collection[str], config_dirs: Sequence[str]
+) -> Planned:
+    """Plan the command with that task and its open keys, as far as those were not typed."""
+    open_keys = {"task": task.name, **_OPEN[task]}
+    more = [f"{name}={values}" for name, values in open_keys.items() if name not in typed]
+    return plan_sweep([*arguments, *more], config_dirs)
+
+
+def wishes_for(space: Space, wishes: Wishes) -> Wishes:
+    """Add the task's own default limit on answers, and refuse the limits of the other task."""
+    if space.workload.task_kind.generates:
+        return replace(wishes, max_kl=wishes.max_kl or USUAL_MAX_KL)
+    of_generation = {"--max-kl": wishes.max_kl, "--max-first-token": wishes.max_first_token_ms}
+    for flag, limit in of_generation.items():
+        if limit is not None:
+            raise BadInput(f"{flag} is for task=generate, not {space.workload.task}. Leave it out.")
+    if wishes.min_agreement is None:
+        return replace(wishes, min_agreement=USUAL_MIN_AGREEMENT)
+    return wishes
 
 
 def space_in(planned: Planned, typed: frozenset[str], wishes: Wishes) -> Space:
@@ -66,6 +106,9 @@ def space_in(planned: Planned, typed: frozenset[str], wishes: Wishes) -> Space:
     for refusal in filter(None, map(refusal_of, cells)):
         raise BadInput(f"tune could not hand that over: {refusal}. See docs/tune.md.")
     _check_one_workload(cells, wishes)
+    reasons = [why_unsupported(cell.workload, cell.setup) for cell in cells]
+    if all(reasons):
+        raise BadInput(f"tune has nothing to try: {reasons[0]}.")
     threads = [cell.setup.threads for cell in cells]
     most = None if None in threads else max(filter(None, threads))
     setups = {(s := replace(cell.setup, threads=most)).id: s for cell in cells}

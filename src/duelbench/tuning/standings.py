@@ -4,16 +4,18 @@ import enum
 from dataclasses import replace
 from functools import cached_property
 
-from duelbench.catalog.precisions import FLOAT32
+from duelbench.catalog.decoders import BLOCK_SIZE, KEEP_INT8
+from duelbench.catalog.precisions import FLOAT32, INT4_BLOCKS
 from duelbench.core.abilities import declaration_of, is_exact
 from duelbench.core.cells import Cell
+from duelbench.core.keys import Setup
 from duelbench.core.names import hashed
 from duelbench.stats.limits import Limit
 from duelbench.tuning import guesses
 from duelbench.tuning.candidates import with_the_recipe_before, without
 from duelbench.tuning.findings import Findings, RoughTiming, Trial
 from duelbench.tuning.job import Job
-from duelbench.tuning.proof import Verdict, kind_of
+from duelbench.tuning.proof import KL, Verdict, kind_of
 
 _MOST_FINALISTS = 3
 #: The upper end of a p95 usually lies this far above the figure.
@@ -28,6 +30,7 @@ class Status(enum.Enum):
     NO_GRAPH = "the float32 graph that it would be made from has failed"
     REJECTED = "it missed a limit in a confirming race, or could not be handed over"
     DISAGREES = "its answers, or those of a setup that rounds alike, failed their trial"
+    TOO_COARSE = "a like setup is so far over the limit on the KL divergence that it has no hope"
     NO_TRIAL = "there is no trial left for its kind"
     # This one depends on what becomes of another.
     ON_HOLD = "its recipe is not called for, as long as the one before it may do"
@@ -40,6 +43,14 @@ class Status(enum.Enum):
 
 
 WAITING = (Status.UNBUILT, Status.UNTIMED, Status.UNJUDGED)
+
+
+def _is_same_engine(one: Setup, other: Setup) -> bool:
+    """Return whether two setups differ in no more than their dtype, options and threads."""
+    return all(
+        getattr(one, key) == getattr(other, key)
+        for key in ("framework", "mode", "device", "device_index", "env")
+    )
 
 
 class Standings:
@@ -79,8 +90,16 @@ class Standings:
         setup = cell.setup
         if self.is_variant(cell) or not declaration_of(setup).is_exported:
             return False
-        in_float32 = replace(setup, dtype=FLOAT32.name, options=without(setup.options, "recipe"))
-        return self.findings[Cell(cell.workload, in_float32)].status in ("error", "unsupported")
+        options = without(setup.options, "recipe", BLOCK_SIZE, KEEP_INT8)
+        in_float32 = replace(setup, dtype=FLOAT32.name, options=options)
+        if self.findings[Cell(cell.workload, in_float32)].status in ("error", "unsupported"):
+            return True
+        # An engine that cannot even start in float32, as for want of CUDA, starts in no other way.
+        return any(
+            self.findings[other].status == "unavailable"
+            for other in self.job.cells
+            if other.setup.precision.is_full and _is_same_engine(other.setup, setup)
+        )
 
     def _barred_from_a_trial(self, cell: Cell) -> Status | None:
         if own := self.trial_of(cell):
@@ -89,9 +108,37 @@ class Standings:
         of_its_kind = [trial for trial in self.findings.trials.values() if trial.kind == kind]
         if any(trial.verdict is Verdict.FAILED for trial in of_its_kind):
             return Status.DISAGREES
+        if not self.findings[cell].timing and self._is_too_coarse(cell.setup):
+            return Status.TOO_COARSE
         trials = self.job.trials
         has_one_left = kind in trials.kinds and len(of_its_kind) < trials.for_each_kind
         return None if has_one_left else Status.NO_TRIAL
+
+    def _is_too_coarse(self, setup: Setup) -> bool:
+        """Return whether a failed trial in other blocks of the same dtype leaves it no hope."""
+        most_kl = self.job.wishes.max_kl
+        return most_kl is not None and any(
+            guesses.least_kl(setup, other.setup, trial.readings.get(f"{KL}_low") or 0) > most_kl
+            for other, _ in self.timed
+            if _is_same_engine(other.setup, setup) and other.setup.dtype == setup.dtype
+            if (trial := self.trial_of(other)) and trial.verdict is Verdict.FAILED
+        )
+
+    def _are_blocks_called_for(self, cell: Cell) -> bool:
+        """Return whether other blocks of 4 bits are due, which waits for the plain ones' verdict.
+
+        A pass calls for larger blocks, and a failure for layers in 8 bits.
+        """
+        options = without(cell.setup.options, BLOCK_SIZE, KEEP_INT8)
+        plain = Cell(cell.workload, replace(cell.setup, options=options))
+        if plain.id == cell.id or plain.setup.id not in {rival.id for rival in self.job.rivals}:
+            return True
+        has_failed = (
+            self.findings[plain].status == "mismatch" or self.status(plain) is Status.DISAGREES
+        )
+        return (
+            has_failed if KEEP_INT8 in cell.setup.options else self.status(plain) is Status.PROVEN
+        )
 
     def _is_recipe_called_for(self, cell: Cell) -> bool:
         """Return whether the ladder of recipes has got to this cell's.
@@ -99,6 +146,8 @@ class Standings:
         A recipe that costs no speed is tried once the one before it is known to be fast. One that
         does is tried only once that one has changed too many answers.
         """
+        if cell.setup.precision is INT4_BLOCKS:
+            return self._are_blocks_called_for(cell)
         setup = with_the_recipe_before(cell.setup)
         if setup is None or setup.id not in {rival.id for rival in self.job.rivals}:
             return True
@@ -150,7 +199,7 @@ class Standings:
         base = self.job.base_of(cell)
         if base.id != cell.id:
             return self.score(base) * self._hope_for_a_variant(cell)
-        traits = guesses.traits_of(cell.setup)
+        traits = guesses.traits_of(cell.setup, self.job.task)
         relatives = {known: s for known, s in self._scores_by_traits.items() if known <= traits}
         nearest = [known for known in relatives if not any(known < other for other in relatives)]
         return max(relatives[known] * guesses.gain_of(traits - known) for known in nearest)
@@ -159,7 +208,7 @@ class Standings:
     def _scores_by_traits(self) -> dict[frozenset[str], float]:
         """The scores that hopes are reckoned from: the timed ones, and one for each engine."""
         timed = {
-            guesses.traits_of(cell.setup): timing.score
+            guesses.traits_of(cell.setup, self.job.task): timing.score
             for cell, timing in self.timed
             if not self.is_variant(cell)
         }
@@ -186,6 +235,7 @@ class Standings:
             return {}
         figures = {
             "memory": (timing.figures.peak_memory_high_mb, wishes.max_memory_mb),
+            "first token": (timing.figures.first_token_ms, wishes.max_first_token_ms),
             "p95": (timing.p95_ms * room_for_a_p95, wishes.max_p95_ms),
         }
         return {

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from duelbench.core.abilities import is_exact
 from duelbench.core.cells import Cell
 from duelbench.tuning import guesses, sizes
+from duelbench.tuning.job import Job
 from duelbench.tuning.proof import kind_of
 from duelbench.tuning.standings import Standings, Status
 
@@ -19,6 +20,8 @@ from duelbench.tuning.standings import Standings, Status
 _QUICKEST_PACE = 0.5
 #: A lead includes the doubt of a short race. Beyond this one, a timed cell is faster despite it.
 _CLEAR_LEAD = guesses.CLOSE**2
+#: As the reference, plain PyTorch computes about so many items in every race, even if not timed.
+_ITEMS_OF_PLAIN_IN_A_RACE = 4
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Prospect:
     lead: float  # the most by which it may beat the best so far
     build_s: float
     time_s: float
-    #: If it passes at the first chance, and if it takes all rows.
+    #: If it passes at the first chance, and if it takes as many rows as it well may.
     least_judge_s: float
     most_judge_s: float
 
@@ -61,7 +64,7 @@ def next_step(standings: Standings, seconds: float) -> Step | None:
         return None
     first = _first_of(prospects, seconds)
     if first.status is Status.UNBUILT:
-        return Step(Status.UNBUILT, _to_build_together(prospects, standings.job.lanes))
+        return Step(Status.UNBUILT, _to_build_together(prospects, standings.job))
 
     untimed = [one for one in prospects if one.status is Status.UNTIMED]
     # A trial is of one shape, so the best shape is found first.
@@ -86,11 +89,16 @@ def _first_of(prospects: Sequence[Prospect], seconds: float) -> Prospect:
     return most_worth if is_time_for_both else timed_faster[0]
 
 
-def _to_build_together(prospects: Sequence[Prospect], lanes: int) -> list[Cell]:
-    """Give each lane a build, and fill the time until the longest ends with further ones."""
+def _to_build_together(prospects: Sequence[Prospect], job: Job) -> list[Cell]:
+    """Give each lane a build, and fill the time until the longest ends with further ones.
+
+    Builds may go on for as long again as plain PyTorch would take in one more race.
+    """
+    lanes = job.lanes
     unbuilt = _one_of_each_kind([one for one in prospects if one.status is Status.UNBUILT])
     chosen = unbuilt[:lanes]
     idle_s = lanes * max(one.build_s for one in chosen) - sum(one.build_s for one in chosen)
+    idle_s += lanes * _ITEMS_OF_PLAIN_IN_A_RACE * job.item_s
     for one in unbuilt[lanes:]:
         if one.build_s <= idle_s:
             chosen.append(one)
@@ -116,13 +124,15 @@ def _prospect_of(cell: Cell, standings: Standings) -> Prospect:
     status = standings.status(cell)
     build_s = time_s = least_judge_s = most_judge_s = 0.0
     if status is Status.UNBUILT:
-        build_s = guesses.build_s(cell.setup) * _pace_of_builds(standings)
+        build_s = guesses.build_s(cell.setup, standings.job.task) * _pace_of_builds(standings)
     if status is not Status.UNJUDGED:
         time_s = sizes.for_a_short_race([cell], standings).seconds
     if not is_exact(cell.setup):
         trials = standings.job.trials
         least_judge_s = _judge_s(cell, trials.fewest_rows, standings)
-        most_judge_s = _judge_s(cell, trials.looks[-1].rows, standings)
+        trial = standings.trial_of(cell)
+        most_rows = trials.likely_rows(trial.readings if trial else {}, standings.job.wishes)
+        most_judge_s = _judge_s(cell, most_rows, standings)
     lead = standings.score(cell) * guesses.CLOSE / standings.score_to_beat
     return Prospect(cell, status, lead, build_s, time_s, least_judge_s, most_judge_s)
 
@@ -133,7 +143,7 @@ def _pace_of_builds(standings: Standings) -> float:
     for cell in standings.job.cells:
         if standings.findings[cell].build_s and not standings.findings[cell].failure:
             taken_s += standings.findings[cell].build_s or 0
-            guessed_s += guesses.build_s(cell.setup)
+            guessed_s += guesses.build_s(cell.setup, standings.job.task)
     return max(taken_s / guessed_s, _QUICKEST_PACE) if guessed_s else 1
 
 

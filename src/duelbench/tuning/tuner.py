@@ -37,7 +37,7 @@ from duelbench.tuning.judging import Judge
 from duelbench.tuning.loading import Loaded, load_job
 from duelbench.tuning.memory import Memory
 from duelbench.tuning.search import Search
-from duelbench.tuning.space import Space, space_of
+from duelbench.tuning.space import Space, space_of, wishes_for
 from duelbench.tuning.stages import Stages
 
 
@@ -76,6 +76,7 @@ def tune(
     clock = Clock(wishes.minutes, spent_s)
     target = None if output_folder is None else free_folder(output_folder)
     space = space_of(overrides, config_dirs, wishes)
+    wishes = wishes_for(space, wishes)
     destination = destination_of(space.planned, typed)
 
     @contextlib.contextmanager

@@ -36,7 +36,7 @@ def load_generator(checkpoint: Checkpoint, new_tokens: int) -> MakersCode:
         return {"token_ids": written.pop(), **spelled}
 
     return MakersCode(
-        name=f'pipeline("{name}"), greedy',
+        name=f'pipeline("{name}")',
         model=model if is_decoder else model.get_encoder(),  # whichever reads the prompt
         tokenizer=pipeline.tokenizer,
         answer=answer,

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from duelbench.core.cells import grouped
 from duelbench.core.decision import BASELINE, CONFIRMED, REJECTED, SEARCHED, Candidate, Decision
-from duelbench.core.results import percent_of
+from duelbench.core.results import nats_of, percent_of
 from duelbench.report.content import digits, likeness
 from duelbench.report.content.listing import Listing
 
@@ -56,7 +56,11 @@ def figures(candidate: Candidate) -> Iterator[tuple[str, str]]:
         speed = speed_of(candidate)
         yield "Speed", f"{speed}, at the same batch" if candidate.batch > 1 else speed
     yield "A call", _call(candidate)
+    if candidate.first_token_ms:
+        yield "Tokens", _tokens(candidate)
     yield "p95", _p95(candidate)
+    if candidate.kl_divergence is not None and not candidate.is_baseline:
+        yield "KL", f"{likeness.of_kl(candidate)} nats for a token"
     yield "Agreement", _agreement(candidate)
     if candidate.recut_rows:
         yield "Cut rows", likeness.of_the_cut(candidate)
@@ -91,14 +95,21 @@ def _with_interval(figure: str, low: float | None, high: float | None) -> str:
 
 
 def _call(candidate: Candidate) -> str:
-    text = (
-        f"median {digits.if_known(candidate.latency_median_ms)} ms, "
-        f"{digits.if_known(candidate.items_per_s)} items/s"
-    )
+    text = f"median {digits.if_known(candidate.latency_median_ms)} ms"
+    if not candidate.first_token_ms:
+        text += f", {digits.if_known(candidate.items_per_s)} items/s"
     if candidate.timed_rows:
         text += f", on {digits.count(candidate.timed_rows, 'different row')}"
     if candidate.preprocess_ms:
         text += f"; preprocessing adds {digits.significant(candidate.preprocess_ms, 2)} ms"
+    return text
+
+
+def _tokens(candidate: Candidate) -> str:
+    first = f"the first after {digits.if_known(candidate.first_token_ms)} ms"
+    text = _with_interval(first, candidate.first_token_low_ms, candidate.first_token_high_ms)
+    if candidate.later_tokens_per_s:
+        text += f", and then {digits.significant(candidate.later_tokens_per_s)} a second"
     return text
 
 
@@ -222,7 +233,7 @@ def others_of(decision: Decision) -> Listing:
     return Listing(
         name="others",
         title="Why the others lost" if decision.pick else "What became of each setup",
-        header=("setup", "why", "speed", "agreement"),
+        header=("setup", "why", "speed", "KL" if decision.wishes.max_kl else "agreement"),
         rows=[[one.name, _why(one), _short_speed(one), _short_agreement(one)] for one in listed],
         notes=notes,
         setup_column=0,
@@ -252,4 +263,6 @@ def _short_speed(candidate: Candidate) -> str:
 def _short_agreement(candidate: Candidate) -> str:
     if candidate.lossless:
         return "lossless"
+    if candidate.kl_divergence is not None:
+        return nats_of(candidate.kl_divergence)
     return "-" if candidate.agreement is None else f"{percent_of(candidate.agreement, 1)}%"

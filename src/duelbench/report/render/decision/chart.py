@@ -1,4 +1,4 @@
-"""The chart of a decision: each candidate's speed against its agreement."""
+"""The chart of a decision: each candidate's speed against its agreement, or a generator's KL."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,9 +15,9 @@ from duelbench.report.render.drawing import INK, Chart
 from duelbench.report.render.palette import Palette
 
 _CAPTION = (
-    "Speed against agreement. Finalists have their intervals, and the pick has a ring. Grey dots "
+    "Speed against {}. Finalists have their intervals, and the pick has a ring. Grey dots "
     "lost in the search, and grey crosses were rejected there, perhaps on few rows. The dashed "
-    "line is --min-agreement."
+    "line is {}."
 )
 #: A lossy setup that only the search has judged is drawn if its agreement is known this closely.
 _WIDEST_AGREEMENT_INTERVAL = 0.01
@@ -47,12 +47,14 @@ def tradeoff_chart(decision: Decision, palette: Palette) -> Iterator[Chart]:
         return
     lost_in_the_search = [candidate for candidate in shown if candidate.stage != CONFIRMED]
     has_several_batches = len({finalist.batch for finalist in finalists}) > 1
+    most_kl = decision.wishes.max_kl
     names = [_legend_of(finalist) for finalist in finalists]
 
     with matplotlib.rc_context(drawing.STYLE):
         figure = _figure_for(drawing.lines_in(names))
         panel = figure.subplots()
-        panel.axhline(100 * decision.wishes.min_agreement, color=INK, linestyle="--", linewidth=1)
+        limit = most_kl or 100 * (decision.wishes.min_agreement or 0)
+        panel.axhline(limit, color=INK, linestyle="--", linewidth=1)
         for candidate in lost_in_the_search:
             marker = "x" if candidate.rejected else "."
             panel.plot(*_point_of(candidate), marker, color=INK, alpha=0.35)
@@ -63,13 +65,16 @@ def tradeoff_chart(decision: Decision, palette: Palette) -> Iterator[Chart]:
                 panel.annotate(str(finalist.batch), point, (6, -12), textcoords="offset points")
         if decision.pick and decision.pick in finalists:
             panel.plot(*_point_of(decision.pick), "o", color=INK, markersize=15, fillstyle="none")
-        _scale_axes(panel)
+        _scale_axes(panel, most_kl)
         figure.legend(markers, names, loc="upper center", frameon=False)
         svg = drawing.svg_of(figure)
 
-    caption = _CAPTION
-    if all(candidate.agreement is None for candidate in shown):
-        caption += " Without data, lossless setups are drawn at 100%."
+    if most_kl:
+        caption = _CAPTION.format("KL divergence", "--max-kl")
+    else:
+        caption = _CAPTION.format("agreement", "--min-agreement")
+        if all(candidate.agreement is None for candidate in shown):
+            caption += " Without data, lossless setups are drawn at 100%."
     if has_several_batches:
         caption += " The number at a marker is its batch size."
     yield Chart("decision", caption, svg)
@@ -83,7 +88,7 @@ def _has_a_place(candidate: Candidate) -> bool:
     """
     if not candidate.speedup:
         return False
-    if candidate.lossless:
+    if candidate.lossless or candidate.kl_divergence is not None:
         return True
     if candidate.agreement_low is None or candidate.agreement_high is None:
         return False
@@ -94,7 +99,9 @@ def _has_a_place(candidate: Candidate) -> bool:
 
 
 def _point_of(candidate: Candidate) -> tuple[float, float]:
-    """Return its speed-up, and its agreement in percent."""
+    """Return its speed-up, and its agreement in percent or a generator's KL divergence."""
+    if candidate.first_token_ms:
+        return candidate.speedup or 0, candidate.kl_divergence or 0
     agreement = 1 if candidate.agreement is None else candidate.agreement
     return candidate.speedup or 0, 100 * agreement
 
@@ -132,17 +139,26 @@ def _draw_finalist(panel: Any, finalist: Candidate, palette: Palette) -> Any:
     colour = palette.colour(finalist.name)
     if finalist.speedup_low and finalist.speedup_high:
         panel.hlines(y, finalist.speedup_low, finalist.speedup_high, color=colour)
-    if finalist.agreement_low and finalist.agreement_high:
+    if finalist.kl_divergence_high is not None:
+        panel.vlines(x, finalist.kl_divergence_low, finalist.kl_divergence_high, color=colour)
+    elif finalist.agreement_low and finalist.agreement_high:
         panel.vlines(x, 100 * finalist.agreement_low, 100 * finalist.agreement_high, color=colour)
     without_a_line = palette.style(finalist.name) | {"linestyle": ""}
     (marker,) = panel.plot(x, y, **without_a_line)
     return marker
 
 
-def _scale_axes(panel: Any) -> None:
-    panel.set(xlabel=f"speed against {BASELINE}", ylabel="agreement, %")
+def _scale_axes(panel: Any, most_kl: float | None) -> None:
+    panel.set_xlabel(f"speed against {BASELINE}")
     panel.margins(0.08)
     panel.set_xlim(left=0)
     panel.xaxis.set(major_locator=MaxNLocator(5), major_formatter=FormatStrFormatter("%gx"))
+    if most_kl:  # linear up to the limit, and logarithmic beyond, where 4 bits may be
+        panel.set_ylabel("KL divergence, nats")
+        panel.set_yscale("symlog", linthresh=most_kl)
+        panel.yaxis.set_major_formatter(FormatStrFormatter("%g"))
+        panel.set_ylim(bottom=-most_kl / 10)
+        return
+    panel.set_ylabel("agreement, %")
     # The outermost two ticks lie beyond the axis, and no agreement is above 100%.
     panel.set_yticks([tick for tick in panel.get_yticks()[1:-1] if tick <= 100 + 1e-9])

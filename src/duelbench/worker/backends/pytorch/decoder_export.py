@@ -74,6 +74,9 @@ def _probe_of(backend: TorchBackend) -> Probe:
 def _write_graph(model: Any, folder: Path) -> None:
     """Have the builder write this very model, so that it is the one that PyTorch's cells run."""
     builders = importlib.import_module(_BUILDERS_MODULE)
+    # It would stamp the graph with the commit of whichever repository it is installed in. The same
+    # model has to give the same file, or a lossy run could not be exported later.
+    builders.Model.get_genai_commit = lambda: None
     float32 = importlib.import_module("onnx_ir").DataType.FLOAT
     config = _config_for_the_builder(model)
     class_name = BUILDERS[config.model_type]
