@@ -162,15 +162,17 @@ class _Handing:
 
         A setup that is not exact may differ from the makers, so its reference answers in its place.
         """
-        worker = self._worker
-        if not is_exact(self._cell.setup) and not self._truth.lack:
-            worker.retire()
-            worker = self._pool[reference_for([self._cell])]
-            worker.prepare(self._feed.timed, self._feed.checked)
+        pool, cell = self._pool, _for_any_length(self._cell)
+        if not is_exact(cell.setup):
+            self._worker.retire()
+            cell = reference_for([self._cell])
+            if not verifying.needs_verifying(pool, cell, self._feed, self._truth):
+                return
+            pool[cell].prepare(self._feed.timed, self._feed.checked)
         try:
-            verifying.verify(worker, self._feed, self._truth)
+            verifying.verify(pool, cell, self._feed, self._truth)
         finally:
-            worker.retire()
+            pool[cell].retire()
 
     def _script_for(self, handed: Handed) -> Script:
         return Script(

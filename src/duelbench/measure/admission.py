@@ -35,6 +35,12 @@ def _read_reference(race_set: RaceSet, cell: Cell) -> None:
     feed = race_set.feed_of(cell)
     reference = race_set.state.references[cell.computation]
     truth = verifying.truth_for(cell, feed, pool.makers) if feed.rows else None
+    is_racing = any(other.id == cell.id for other in race_set.state.race)
+    needs_answers = any(other.id not in pool.judged for other in race_set.state.race)
+    if cell.id in pool.reference_outputs and not (is_racing or needs_answers):
+        reference.outputs, reference.truth = pool.reference_outputs[cell.id], truth
+        return
+
     expected = _prepare(race_set, cell)["outputs"]
     if pool.steadiness.needs_second_build(cell):
         pool[cell].retire()
@@ -42,10 +48,11 @@ def _read_reference(race_set: RaceSet, cell: Cell) -> None:
     outputs.check_usable(expected, cell)
     if truth:
         _verify(race_set, cell, truth)
-        if any(other.id not in pool.judged for other in race_set.state.race):
+        if needs_answers:
             reference.answers = feed.answers_from(pool[cell])
     reference.outputs = expected
-    is_racing = any(other.id == cell.id for other in race_set.state.race)
+    if pool.shortcuts.remember_references:
+        pool.reference_outputs[cell.id] = expected
     if not is_racing and pool[cell].state is State.PREPARED:
         pool[cell].finish()
 
@@ -57,7 +64,7 @@ def _verify(race_set: RaceSet, cell: Cell, truth: verifying.Truth) -> None:
     """
     reference = race_set.state.references[cell.computation]
     try:
-        verifying.verify(race_set.pool[cell], race_set.feed_of(cell), truth)
+        verifying.verify(race_set.pool, cell, race_set.feed_of(cell), truth)
     except Failure as failure:
         if failure.status == "mismatch":
             reference.refutation = failure

@@ -17,7 +17,7 @@ from duelbench.tuning.feeds import Feeds
 from duelbench.tuning.figures import Stage
 from duelbench.tuning.job import Job
 from duelbench.tuning.judging import Judge
-from duelbench.tuning.sizes import Sizes
+from duelbench.tuning.sizes import Sizes, effort_for
 from duelbench.tuning.stages import Stages
 from duelbench.tuning.standings import Standings
 
@@ -62,11 +62,14 @@ class WorkersBench:
         failed, self._failed_builds = self._failed_builds, []
         self._cut_off_after(seconds)
         racing = [*cells, *(cell for cell, _ in failed)]
+        timing = {"until": "verdict", "max_seconds": _SHORT_RACE_S}
+        if self._job.task.generates:  # whose calls are too slow to wait for a verdict
+            timing = {"samples": size.calls}
         return self._race(
             SEARCHED,
             racing,
             rows={"time_rows": size.time_rows, "judge_rows": 1},
-            timing={"until": "verdict", "warmup": 1, "max_seconds": _SHORT_RACE_S},
+            timing=timing | {"warmup": effort_for(self._job).warm_up_passes},
             judged={cell.id: {} for cell in racing},
             failed={cell.id: failure for cell, failure in failed},
         )
@@ -89,11 +92,14 @@ class WorkersBench:
         if judged:
             judge_rows = max(readings["agreement_rows"] for readings in judged.values())
             judged = {cell.id: judged.get(cell.id, {}) for cell in cells}
+        # On made-up inputs, a pass is one short call, and warming up ends once calls are steady.
+        has_long_passes = self._job.rows or self._job.task.generates
+        warmup = effort_for(self._job).warm_up_passes if has_long_passes else None
         return self._race(
             CONFIRMED,
             cells,
             rows={"time_rows": size.time_rows, "judge_rows": judge_rows},
-            timing={"samples": size.calls, "warmup": 1 if self._job.rows else None},
+            timing={"samples": size.calls, "warmup": warmup},
             judged=judged,
             failed={},
         )

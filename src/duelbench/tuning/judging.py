@@ -38,8 +38,6 @@ class Judge:
         self._clock = clock
         #: By whose they are and by their stretch.
         self._answers: dict[str, list[Any]] = {}
-        #: The ids of the cells that have given the makers' answers.
-        self._verified = {job.plain.id}
 
     def figures(self, cell: Cell, rows: int, standings: Standings) -> proof.Figures:
         """Return the cell's agreement on the first so many rows, or raise its ``Failure``."""
@@ -137,14 +135,12 @@ class Judge:
 
     def _is_verified(self, cell: Cell, standings: Standings) -> bool:
         """Hold a lossless cell against the makers' code. Return False if there is no such code."""
-        if cell.id not in self._verified:
-            feed = self._feeds.for_preparing(cell.workload)
-            truth = verifying.truth_for(cell, feed, self._pool.makers)
-            if truth.lack:
-                return False
-            verifying.verify(self._prepared(cell, standings)[0], feed, truth)
-            self._verified.add(cell.id)
-        return True
+        feed = self._feeds.for_preparing(cell.workload)
+        truth = verifying.truth_for(cell, feed, self._pool.makers)
+        if verifying.needs_verifying(self._pool, cell, feed, truth):
+            self._prepared(cell, standings)
+            verifying.verify(self._pool, cell, feed, truth)
+        return not truth.lack
 
     def _prepared(self, cell: Cell, standings: Standings) -> tuple[Worker, dict[str, str]]:
         """Return the cell's worker, with the graph that was timed, and its tags."""

@@ -138,7 +138,7 @@ def _first_run(plain: Cell, feeds: Feeds, pool: Pool) -> _FirstRun:
     prepared = worker.prepare(feed.timed, feed.checked)
     if truth:
         require_makers(truth)
-        verifying.verify(worker, feed, truth)
+        verifying.verify(pool, plain, feed, truth)
     with pool.exporters.paused():
         calls_ms = worker.turn(1, 0, 0)["latency_ms"]
     assert worker.loaded

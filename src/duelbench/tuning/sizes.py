@@ -14,16 +14,11 @@ from duelbench.tuning.guesses import CELL_S, RACE_S
 from duelbench.tuning.job import Job
 from duelbench.tuning.standings import Standings
 
-#: The passes over the timed rows with which a cell is prepared and warmed up.
-_UNTIMED_PASSES = 2
-
 #: In a short race: a cell's time for one pass, by the goal.
 #: Batches of like lengths need more rows to be made from.
 _SHORT_PASS_S = {"latency": 0.2, "throughput": 0.6}
 
-#: A confirming race may take this share of ``--minutes`` to time the usual number of rows.
-_SHARE_FOR_CONFIRMING = 0.25
-#: It takes more rows and turns, up to these numbers, as far as they fit into so many seconds.
+#: A confirming race takes rows and turns, up to these numbers, as far as they fit into this time.
 _MOST_CONFIRMED_ROWS = 200
 _MOST_CONFIRMING_TURNS = 20
 _CHEAP_CONFIRMING_S = 20
@@ -37,29 +32,55 @@ class Sizes(NamedTuple):
     seconds: float
 
 
-class _Fewest(NamedTuple):
-    """What a race times even where that takes longer than it should."""
+class Effort(NamedTuple):
+    """How much a race spends on one kind of task."""
 
-    rows_of_a_short_race: int
-    confirmed_rows: int
-    confirmed_batches: int
+    #: The passes over the timed rows that warm a cell up. Preparing it takes one more.
+    warm_up_passes: int
+    #: About how many calls a cell's output check takes, where that counts beside its timing.
+    checked_calls: int
+    turns_of_a_short_race: int
+    fewest_rows_of_a_short_race: int
+    #: A confirming race may take this share of ``--minutes`` to time the usual number of rows.
+    share_for_confirming: float
+    #: Where that is too little, it still times so many different rows, and so many batches.
+    fewest_confirmed_rows: int
+    fewest_confirmed_batches: int
 
 
-def _fewest_in(job: Job) -> _Fewest:
-    """Most of a generator's call is its new tokens, so its rows are slow and differ little."""
-    if job.task.generates:
-        return _Fewest(rows_of_a_short_race=1, confirmed_rows=2, confirmed_batches=1)
-    return _Fewest(rows_of_a_short_race=4, confirmed_rows=20, confirmed_batches=4)
+_FOR_ONE_PASS = Effort(
+    warm_up_passes=1,
+    checked_calls=0,
+    turns_of_a_short_race=FEWEST_FOR_MEDIAN,
+    fewest_rows_of_a_short_race=4,
+    share_for_confirming=0.25,
+    fewest_confirmed_rows=20,
+    fewest_confirmed_batches=4,
+)
+#: A generator's call is many passes through the model. It is slow, steady, and much the same for
+#: every row, and its time is better spent on judging.
+_FOR_GENERATION = Effort(
+    warm_up_passes=0,
+    checked_calls=4,
+    turns_of_a_short_race=4,
+    fewest_rows_of_a_short_race=1,
+    share_for_confirming=0.15,
+    fewest_confirmed_rows=1,
+    fewest_confirmed_batches=1,
+)
+
+
+def effort_for(job: Job) -> Effort:
+    return _FOR_GENERATION if job.task.generates else _FOR_ONE_PASS
 
 
 def for_a_short_race(cells: Sequence[Cell], standings: Standings) -> Sizes:
     batch = max(cell.workload.batch for cell in cells)
     row_s = sum(map(standings.item_s, cells))
     affordable = _SHORT_PASS_S[standings.job.wishes.goal] * len(cells) / row_s
-    rows = max(
-        min(affordable, usually_timed(batch)), _fewest_in(standings.job).rows_of_a_short_race
-    )
-    return _sizes(cells, standings, rows, FEWEST_FOR_MEDIAN)
+    effort = effort_for(standings.job)
+    rows = max(min(affordable, usually_timed(batch)), effort.fewest_rows_of_a_short_race)
+    return _sizes(cells, standings, rows, effort.turns_of_a_short_race)
 
 
 def with_baselines(finalists: Sequence[Cell], standings: Standings) -> list[Cell]:
@@ -75,16 +96,17 @@ def for_confirming(cells: Sequence[Cell], standings: Standings) -> Sizes:
     job = standings.job
     batch = max(cell.workload.batch for cell in cells)
     row_s = sum(map(standings.item_s, cells))
-    allowed_s = _SHARE_FOR_CONFIRMING * job.wishes.minutes * 60
+    effort = effort_for(job)
+    allowed_s = effort.share_for_confirming * job.wishes.minutes * 60
 
     def rows_in(seconds: float) -> float:
-        return seconds / row_s / (FEWEST_FOR_MEDIAN + _UNTIMED_PASSES)
+        return seconds / row_s / (FEWEST_FOR_MEDIAN + effort.warm_up_passes + 1)
 
     rows = max(
         min(usually_timed(batch), rows_in(allowed_s)),
         min(_MOST_CONFIRMED_ROWS, rows_in(_CHEAP_CONFIRMING_S)),
-        _fewest_in(job).confirmed_rows,
-        _fewest_in(job).confirmed_batches * batch,
+        effort.fewest_confirmed_rows,
+        effort.fewest_confirmed_batches * batch,
     )
     one_pass = _sizes(cells, standings, rows, 1)
     pass_s = one_pass.time_rows * row_s
@@ -100,7 +122,9 @@ def _sizes(cells: Sequence[Cell], standings: Standings, wanted_rows: float, turn
     """Round the rows to whole batches that the data can fill. Without data, a pass is one call."""
     batch = max(cell.workload.batch for cell in cells)
     batches = max(int(min(wanted_rows, standings.job.rows) // batch), 1)
-    timing_s = (turns + _UNTIMED_PASSES) * batches * batch * sum(map(standings.item_s, cells))
+    effort = effort_for(standings.job)
+    calls = (turns + effort.warm_up_passes + 1) * batches + effort.checked_calls
+    timing_s = calls * batch * sum(map(standings.item_s, cells))
     ready_s = sum(ready_s_of(cell, standings) for cell in cells)
     return Sizes(batches * batch, turns * batches, RACE_S + ready_s + timing_s)
 

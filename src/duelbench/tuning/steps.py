@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from duelbench.core.abilities import is_exact
+from duelbench.core.abilities import declaration_of, is_exact
 from duelbench.core.cells import Cell
 from duelbench.tuning import guesses, sizes
 from duelbench.tuning.job import Job
@@ -20,8 +20,6 @@ from duelbench.tuning.standings import Standings, Status
 _QUICKEST_PACE = 0.5
 #: A lead includes the doubt of a short race. Beyond this one, a timed cell is faster despite it.
 _CLEAR_LEAD = guesses.CLOSE**2
-#: As the reference, plain PyTorch computes about so many items in every race, even if not timed.
-_ITEMS_OF_PLAIN_IN_A_RACE = 4
 
 
 @dataclass(frozen=True)
@@ -92,15 +90,19 @@ def _first_of(prospects: Sequence[Prospect], seconds: float) -> Prospect:
 def _to_build_together(prospects: Sequence[Prospect], job: Job) -> list[Cell]:
     """Give each lane a build, and fill the time until the longest ends with further ones.
 
-    Builds may go on for as long again as plain PyTorch would take in one more race.
+    Other graphs of the same engine may take as long again as one more race would for itself.
     """
     lanes = job.lanes
     unbuilt = _one_of_each_kind([one for one in prospects if one.status is Status.UNBUILT])
     chosen = unbuilt[:lanes]
     idle_s = lanes * max(one.build_s for one in chosen) - sum(one.build_s for one in chosen)
-    idle_s += lanes * _ITEMS_OF_PLAIN_IN_A_RACE * job.item_s
+    saved_s = lanes * sizes.effort_for(job).checked_calls * job.item_s
     for one in unbuilt[lanes:]:
-        if one.build_s <= idle_s:
+        setup = one.cell.setup
+        shares_an_export = (
+            declaration_of(setup).is_exported and setup.framework == chosen[0].cell.setup.framework
+        )
+        if one.build_s <= idle_s + (saved_s if shares_an_export else 0):
             chosen.append(one)
             idle_s -= one.build_s
     return [one.cell for one in chosen]

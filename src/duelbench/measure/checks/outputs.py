@@ -15,10 +15,6 @@ from duelbench.measure.checks import distances
 from duelbench.measure.checks.distances import Packed
 from duelbench.measure.workers.process import Failure
 
-#: A good int8 model is further from the reference than any tolerance could allow. This only keeps
-#: a broken one from being timed; agreement says how good the others are.
-LEAST_COSINE = 0.8
-
 
 @dataclass(frozen=True, kw_only=True)
 class _Comparison:
@@ -26,6 +22,9 @@ class _Comparison:
 
     error: Callable[[Packed, Packed], float] = distances.tensor_error
     cosine: Callable[[Packed, Packed], float] = distances.tensor_cosine
+    #: A good int8 model is further from the reference than any tolerance could allow. This only
+    #: keeps a broken one from being timed; agreement says how good the others are.
+    least_cosine: float = 0.8
     #: What a message calls the outputs.
     subject: str = "outputs"
     #: The outputs that a program has to give, and how it gets them.
@@ -46,6 +45,7 @@ _COMPARISONS = {
     OutputCheck.TOKENS: _Comparison(
         error=distances.generation_error,
         cosine=distances.generation_cosine,
+        least_cosine=0.3,  # it may rest on a single step, at which 4 bits change much
         required=("tokens", "top_ids", "top_logits"),
         cure="return what duelbench.worker.digest.generation gives",
     ),
@@ -175,12 +175,13 @@ def _shapes_of(outputs: Packed) -> dict[str, list[int]]:
 
 def check_alike(distance: Distance, cell: Cell, reference_label: str) -> None:
     """Raise a ``mismatch`` if the cell is too far from the reference to be timed."""
+    least = _COMPARISONS[cell.workload.task_kind.check].least_cosine
     if distance.cosine is None:
         check_close(distance.error, cell, reference_label)
-    elif distance.cosine < LEAST_COSINE:
+    elif distance.cosine < least:
         rounded_down = math.floor(distance.cosine * 100) / 100
         finding = f"its outputs have a cosine of {rounded_down:g} with {reference_label}'s"
-        raise Failure("mismatch", f"{finding}; a lossy setup needs {LEAST_COSINE}")
+        raise Failure("mismatch", f"{finding}; a lossy setup needs {least}")
 
 
 def check_close(error: float, cell: Cell, reference_label: str) -> None:

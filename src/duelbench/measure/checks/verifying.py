@@ -15,10 +15,12 @@ from duelbench.catalog.heads import HEADS, HeadKind
 from duelbench.catalog.media import MAIN_INPUTS, TEXT
 from duelbench.core.cells import Cell
 from duelbench.core.inputs import Array, Inputs, fingerprint_of
+from duelbench.core.names import hashed
 from duelbench.core.results import UNVERIFIED
 from duelbench.measure.checks import agreement
 from duelbench.measure.checks.makers import Makers, NoMakers, Question
 from duelbench.measure.feeding import Feed
+from duelbench.measure.workers.pool import Pool
 from duelbench.measure.workers.process import Failure
 from duelbench.measure.workers.worker import Worker
 from duelbench.protocol.replies import MakersAnswer
@@ -93,14 +95,35 @@ def _agreement_of_cut(
     return {f"cut_{name}": value for name, value in figures.items()}
 
 
-def verify(worker: Worker, feed: Feed, truth: Truth) -> None:
-    """Raise a ``mismatch`` that names its cause, unless the worker gives the makers' answers.
+def verify(pool: Pool, cell: Cell, feed: Feed, truth: Truth) -> None:
+    """Raise a ``mismatch`` that names its cause, unless the cell gives the makers' answers.
 
-    ``worker`` is prepared, and in float32.
+    The cell is in float32. Its worker is prepared, if ``needs_verifying`` says so.
     """
+    if needs_verifying(pool, cell, feed, truth):
+        _hold_against(pool[cell], feed, truth)
+        if pool.shortcuts.remember_references:
+            pool.verified.add(_name_of_check(cell, feed, truth))
+
+
+def needs_verifying(pool: Pool, cell: Cell, feed: Feed, truth: Truth) -> bool:
+    """Return whether there are makers' answers that the cell is not yet known to give."""
+    return not truth.lack and _name_of_check(cell, feed, truth) not in pool.verified
+
+
+def _name_of_check(cell: Cell, feed: Feed, truth: Truth) -> str:
+    """Return a hash of all that decides the cell's answers for the rows that the makers had."""
     assert feed.encoded
-    if truth.lack:
-        return
+    workload = cell.workload
+    rows = feed.encoded["sample"]
+    if workload.batch == 1:  # where no later row can change a verified one's padding
+        rows = rows[: len(truth.answers)]
+    model = workload.source, workload.revision, workload.task, workload.prompt, workload.chat
+    return hashed(cell.setup.id, model, workload.shape, workload.padding, rows)
+
+
+def _hold_against(worker: Worker, feed: Feed, truth: Truth) -> None:
+    assert feed.encoded
     single_row_batches = Inputs.load(str(feed.files.sample_alone)).batches
     unspelled = [_unspelled(reply, HEADS[feed.encoded["head"]]) for reply in truth.answers]
     # The sample may end with rows that the makers were not asked about.

@@ -39,10 +39,14 @@ class Shortcuts:
     keep_encoders: bool = False
     #: An encoder of texts imports no framework, which would take most of its time.
     tokenise_without_framework: bool = False
+    #: What a reference has given in one race is not computed again for the next.
+    remember_references: bool = False
 
 
-#: For work on the setups of ``task=predict``, where seconds count for more than memory.
-ALL_SHORTCUTS = Shortcuts(keep_encoders=True, tokenise_without_framework=True)
+#: For choosing among one checkpoint's setups, where seconds count for more than memory.
+ALL_SHORTCUTS = Shortcuts(
+    keep_encoders=True, tokenise_without_framework=True, remember_references=True
+)
 
 
 class Pool:
@@ -71,6 +75,10 @@ class Pool:
         #: By a cell's id, what its answers were already found to be, by the names of ``Readings``.
         #: A race records that, and does not judge the cell again.
         self.judged: Mapping[str, Mapping[str, Any]] = {}
+        #: Under ``remember_references``: a reference's outputs by its cell's id, and a name for
+        #: each setup and sample that has given the makers' answers.
+        self.reference_outputs: dict[str, Mapping[str, Any]] = {}
+        self.verified: set[str] = set()
         #: The labels that raced together at the latest shape, in the order they did.
         self.latest_groups: list[list[str]] = []
         #: The core on which the latest turn ended, and so on which the next begins.

@@ -18,10 +18,10 @@ from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.inputs import media_inputs
 from duelbench.worker.inputs.texts import Texts
 
-#: About how many rows the output check takes, if a head predicts on texts.
-_CHECKED_CHEAP_ROWS = 16
-#: The same for other media and tasks, where each row is far more work.
-_CHECKED_COSTLY_ROWS = 4
+#: About how many rows the output check takes besides the shortest, by how much work each is.
+_CHECKED_TEXTS = 16
+_CHECKED_FILES = 4
+_CHECKED_PROMPTS = 1
 _PREPROCESSING_PASSES = 3
 
 #: Makes batches of the rows of one medium.
@@ -184,8 +184,9 @@ def _checked_groups(
     Both ends are always among them, since a trace may hold for one length only.
     """
     by_length = sorted(groups, key=lambda group: max(source.lengths[place] for place in group))
-    is_cheap = checkpoint.medium == TEXT and checkpoint.job.task_kind.predicts
-    wanted_rows = _CHECKED_CHEAP_ROWS if is_cheap else _CHECKED_COSTLY_ROWS
+    wanted_rows = _CHECKED_FILES
+    if checkpoint.medium == TEXT:
+        wanted_rows = _CHECKED_PROMPTS if checkpoint.job.task_kind.generates else _CHECKED_TEXTS
     steps = max(wanted_rows // batching.batch, 1)
     last = len(by_length) - 1
     picks = sorted({step * last // steps for step in range(steps + 1)})

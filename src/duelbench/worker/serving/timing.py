@@ -31,12 +31,12 @@ def turn(program: Program, backend: Backend, passes: int, lead_in: int, core: in
     # only if that call is not timed, or if there is no helper thread.
     if lead_in or has_several_batches or backend.job.threads == 1:
         cores.move_to(core)
+    first_tokens = program.first_token_calls()
     if has_several_batches:  # a pass may be too long for a lead-in, and its first call still short
-        clock(calls[-1], backend)
+        clock((first_tokens or calls)[-1], backend)  # one token warms all that many would
     for _ in range(lead_in):
         clock(program.call, backend)
     readings = [clock(call, backend) for _ in range(passes) for call in calls]
-    first_tokens = program.first_token_calls()
     first_token_ms = [latency_ms(call, backend) for _ in range(passes) for call in first_tokens]
     return {
         "started_s": [started_s for started_s, _ in readings],
