@@ -25,7 +25,7 @@ def seconds_of_one_check(keys: list[str]) -> float:
         worker.prepare(feed.timed, feed.checked)
         started = time.perf_counter()
         truth = verifying.truth_for(cell, feed, pool.makers)
-        verifying.verify(worker, feed, truth)
+        verifying.verify(pool, cell, feed, truth)
         if truth.lack:
             raise SystemExit(truth.remark)
         return time.perf_counter() - started

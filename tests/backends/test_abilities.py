@@ -7,6 +7,7 @@ import runpy
 from types import SimpleNamespace
 
 import pytest
+import tiny_decoders
 import tiny_heads
 import tiny_media
 from own_code import NET, OWN, QUICKLY
@@ -15,7 +16,7 @@ from probe import TWO_SHAPES, job, ok, run
 
 from duelbench.catalog.media import AUDIO, IMAGES
 from duelbench.catalog.precisions import PRECISIONS
-from duelbench.catalog.tasks import FORWARD
+from duelbench.catalog.tasks import FORWARD, GENERATE
 from duelbench.measure.checks import outputs
 
 table = SimpleNamespace(**runpy.run_path(ROOT / "docs/framework_table.py"))
@@ -39,7 +40,7 @@ def mode_of(framework):
     return FRAMEWORK_YAMLS[framework]["modes"]["eager" if is_quicker_eager else "none"]
 
 
-def job_for_task(task, medium, framework):
+def job_for_task(task, medium, framework, is_for_decoders_only):
     """Where another file has the same cell, this is the same job, and so it runs only once."""
     mode = mode_of(framework)
 
@@ -51,6 +52,8 @@ def job_for_task(task, medium, framework):
             return on_files("whisper")
         name = "vit" if medium == IMAGES else "ctc"
         return on_files(name) if task.predicts else on_files(name, batches=[4])
+    if task.generates and is_for_decoders_only:
+        return tiny_decoders.job("llama", mode)
     if task.generates:
         return on_files("gpt2", batches=[4], padding="max_length")
     if task.predicts:
@@ -58,8 +61,10 @@ def job_for_task(task, medium, framework):
     return job("bert", mode, TWO_SHAPES) if task is FORWARD else job("bert", mode, task=task.name)
 
 
-def job_for_precision(precision, framework):
+def job_for_precision(precision, framework, support):
     mode = mode_of(framework)
+    if support and support.tasks == (GENERATE,):
+        return tiny_decoders.job("llama", mode, dtype=precision.name)
     if precision.needs_calibration:
         return tiny_heads.job_for_int8(tiny_heads.home(), mode, precision.name)
     if precision.is_full:
@@ -99,7 +104,11 @@ def test_the_manuals_table_is_what_make_docs_writes():
 )
 def test_a_task_runs_as_in_pytorch_where_it_is_declared_and_nowhere_else(task, medium, framework):
     statuses = {"ok" if table.has_task(DECLARED[framework], task, medium) else "unsupported"}
-    check_against_pytorch(framework, lambda name: job_for_task(task, medium, name), statuses)
+    support = DECLARED[framework].tasks.get(task)
+    is_for_decoders_only = bool(support and support.model_types)
+    check_against_pytorch(
+        framework, lambda name: job_for_task(task, medium, name, is_for_decoders_only), statuses
+    )
 
 
 @pytest.mark.slow
@@ -110,7 +119,9 @@ def test_a_precision_runs_where_it_is_declared_and_nowhere_else(precision, frame
     statuses = {"ok" if support else "unsupported"}
     if support and support.depends_on_hardware:
         statuses.add("unsupported")
-    check_against_pytorch(framework, lambda name: job_for_precision(precision, name), statuses)
+    check_against_pytorch(
+        framework, lambda name: job_for_precision(precision, name, support), statuses
+    )
 
 
 @pytest.mark.slow

@@ -47,7 +47,8 @@ def _save_in_other_ways(other):
 
 @pytest.fixture(scope="module")
 def found(made):
-    (home, expected), answers = made, {}
+    (home, _), answers = made, {}
+    led = {"led_by": probe.ok(probe.run("torch", job(home, "gpt2")))["whole_answers"]}
     other = shared.folder("other media", _save_in_other_ways)
 
     def others(name, *files, **fields):
@@ -56,7 +57,6 @@ def found(made):
     for framework, mode in PLAIN.items():
         names = EXPORTED if framework in ENGINES else KINDS
         jobs = {(name, "plain"): job(home, name, mode) for name in names}
-        led = {"led_by": expected["gpt2"]}
         if framework not in ENGINES:
             jobs["gpt2", "led"] = job(home, "gpt2", mode, [4], "sorted", data=led)
             jobs["resnet", "forward"] = job(home, "resnet", mode, [4], task="forward")
@@ -103,7 +103,7 @@ def spelled(shape):
 
 def agreement_of(ours, theirs):
     return agreement.agreement_of(
-        ours["head"], ROWS, ours["answers"], theirs["answers"], ours["classes"]
+        ours["head"], ROWS, ours["whole_answers"], theirs["whole_answers"], ours["classes"]
     )
 
 
@@ -183,7 +183,9 @@ def test_without_a_head_the_hidden_states_are_compared(found):
 @pytest.mark.slow
 @pytest.mark.parametrize("framework", ["torch", "torch4", "tf"])
 def test_a_generator_is_led_along_the_references_text(made, found, framework):
-    assert probe.ok(found[framework, "gpt2", "led"])["answers"] == made[1]["gpt2"]
+    led = probe.ok(found[framework, "gpt2", "led"])
+    assert led["answers"] == made[1]["gpt2"]
+    assert agreement_of(led, found["torch", "gpt2", "plain"][0])["kl_divergence_high"] < 1e-5
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ def test_a_cell_that_its_declaration_rules_out_is_marked_with_the_reason(here):
     lines = here("--dry-run", "model=gpt2", "task=forward,train", "framework=torch,ort").out
     marked = [line.split(maxsplit=1)[1] for line in lines.splitlines() if "(unsupported" in line]
     assert len(marked) == 1 and "ort-graph" in marked[0]
-    assert marked[0].endswith("framework=ort runs task=forward and task=predict, not task=train)")
+    assert marked[0].endswith("task=predict and task=generate, not task=train)")
     assert lines.endswith("The sweep would have 4 cells. 1 would be skipped as unsupported.\n")
     assert not here.sweeps()
 

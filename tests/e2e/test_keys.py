@@ -85,7 +85,7 @@ def examples(folder):
 
 #: They need a tokeniser, so test_predict.py follows them through a real backend.
 OF_DATA = {"data", "data_digest", "columns", "labels", "header", "encoding", "padding"}
-OF_DATA |= {"time_rows", "judge_rows", "skip_rows", "prompt"}
+OF_DATA |= {"time_rows", "judge_rows", "skip_rows", "prompt", "chat"}
 #: test_gate.py follows these through a real repository.
 OF_CODE = {"module", "inputs", "module_dir", "git_ref", "measure.threshold"}
 

@@ -332,7 +332,11 @@ def test_a_folder_that_cannot_be_written_does_not_cost_the_decision(here, home, 
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("task=generate", "only task=predict"),
+        ("task=forward", "only task=predict or task=generate"),
+        ("task=predict new_tokens=8", "new_tokens=8 only for task=generate"),
+        ("task=generate framework=openvino", "nothing to try"),
+        ("--max-kl 0.1", "--max-kl is for task=generate"),
+        ("--max-first-token 1s", "--max-first-token is for task=generate"),
         ("framework=tf", "not torch, ort or openvino"),
         ("weights=random", "random weights"),
         ("batch=1,2", "or add --goal throughput"),

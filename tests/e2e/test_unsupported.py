@@ -43,7 +43,7 @@ def test_a_race_of_only_such_cells_starts_nothing(started, tmp_path, grid):
 
 
 def test_no_graph_is_built_for_such_a_cell(started):
-    plan = plan_sweep(["model=tiny-gpt2", "framework=ort", "task=generate"]).plan
+    plan = plan_sweep(["model=tiny-gpt2", "framework=ort", "task=train"]).plan
     with open_pool(plan.settings, Observer(), None) as pool:
         (built,) = build(plan.cells, None, pool, 1)
     assert built.failure.status == "unsupported" and not started

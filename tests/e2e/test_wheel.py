@@ -29,6 +29,7 @@ SWEEPS = {
     "keras": (*TINY, "framework=keras"),
     "jax": (*TINY, "framework=jax"),
     "ort": (*TINY, "framework=ort"),
+    "genai": (*TINY[1:], "model=tiny-llama", "framework=ort", "task=generate", "new_tokens=2"),
     "openvino": (*TINY, "framework=openvino"),
     "slurm": scripted("hydra/launcher=submitit_local"),
     "joblib": scripted("hydra/launcher=joblib"),

@@ -5,6 +5,8 @@ import random
 from dataclasses import replace
 from unittest import mock
 
+import numpy as np
+
 from duelbench.core.decision import Wishes
 from duelbench.core.keys import Settings
 from duelbench.core.results import Measurement, Sample
@@ -13,7 +15,7 @@ from duelbench.measure.host import machine
 from duelbench.measure.stopping import readings_for
 from duelbench.measure.workers.process import Failure, OutOfTime
 from duelbench.stats.analysis import results_of
-from duelbench.stats.shares import exact_share
+from duelbench.stats.shares import exact_share, pooled_mean
 from duelbench.tuning import candidates, naming
 from duelbench.tuning.clock import Clock
 from duelbench.tuning.deciding import decide
@@ -21,15 +23,17 @@ from duelbench.tuning.figures import Stage
 from duelbench.tuning.findings import Findings
 from duelbench.tuning.job import Job
 from duelbench.tuning.search import Search
-from duelbench.tuning.space import space_of
+from duelbench.tuning.space import space_of, wishes_for
 
 PLAIN_MS = 40
 BUILD_S = 15
 
 
 def job_of(*keys, rows=1821, instructions="avx2", fewer_threads=(), **wishes):
-    wishes = Wishes(**wishes)
-    space = space_of(["checkpoint=org/name", "threads=2", "data=sample", *keys], [], wishes)
+    space = space_of(
+        ["checkpoint=org/name", "threads=2", "data=sample", *keys], [], Wishes(**wishes)
+    )
+    wishes = wishes_for(space, Wishes(**wishes))
     with mock.patch.object(machine, "facts", lambda: {"hardware.cpu_instructions": instructions}):
         rivals, _ = candidates.setups_in(space, wishes)
     return Job(
@@ -49,7 +53,7 @@ class MadeUpTune:
     """``speeds`` and ``changes`` are by a setup's name in words; the longest beginning counts.
 
     A speed is over plain PyTorch's, a status, or a function of the cell. A change is the share of
-    answers that differ. ``work`` lists each step that was taken.
+    answers that differ, or a generator's KL divergence. ``work`` lists each step that was taken.
     """
 
     def __init__(self, job, speeds, changes=(), in_confirming=(), refused=()):
@@ -110,12 +114,22 @@ class MadeUpTune:
         self.work.append(("judge", self._name(cell), rows))
         self.now += (rows - self._judged.get(cell.id, 0)) * PLAIN_MS / 1000 / self._speed(cell)
         self._judged[cell.id] = rows
+        if self.job.task.generates:
+            return self._divergence(self._looked_up(self.changes, cell, 0), rows)
         hits = rows - round(rows * self._looked_up(self.changes, cell, 0))
         names = ("agreement", "agreement_low", "agreement_high")
         return lambda risk: {
             "agreement_rows": rows,
             "agreement_measure": "share",
             **dict(zip(names, exact_share(hits, rows, risk), strict=True)),
+        }
+
+    def _divergence(self, mean, rows):
+        nats = mean * np.resize([0.6, 1.0, 1.4], rows)
+        names = ("kl_divergence", "kl_divergence_low", "kl_divergence_high")
+        return lambda risk: {
+            "agreement_rows": rows,
+            **dict(zip(names, pooled_mean(nats, np.ones(rows), risk), strict=True)),
         }
 
     def confirm(self, cells, size, judged):
@@ -135,6 +149,9 @@ class MadeUpTune:
                 continue
             call_ms = cell.workload.batch * PLAIN_MS / speed
             samples = [Sample(0, n, call_ms * chance.lognormvariate(0, 0.01)) for n in range(200)]
+            if self.job.task.generates:  # whose first token takes 10 ms in 4 bits, and else 1 ms
+                first_ms = 10 if "int4" in self._name(cell) else 1
+                samples = [sample._replace(first_token_ms=first_ms) for sample in samples]
             readings = readings_for(cell, settings.measure) | dict(judged.get(cell.id, {}))
             own = {"output_error": 1e-6, "peak_memory_mb": 500.0, "model_size_mb": 268.0}
             measurements.append(replace(found, samples=tuple(samples), **own, **readings))

@@ -89,8 +89,9 @@ def _input_files(opened, fields, masked, batch, seq_len, new_tokens=None):
 
 
 def _needs_calibration(fields):
-    recipe = fields.get("options", {}).get("recipe", "plain")
-    return fields.get("dtype") == "int8_static" or recipe != "plain"
+    options = fields.get("options", {})
+    is_fitted = options.get("recipe", "plain") != "plain" or "keep_int8" in options
+    return fields.get("dtype") == "int8_static" or is_fitted
 
 
 def _encode(session, fields, given, *batching):
@@ -118,7 +119,9 @@ def _predict(session, fields, given, *batching):
         else []
     )
     answers = [answer for _, answer in sorted(zip(encoded["order"], answers, strict=True))]
-    found = {"answers": answers}
+    found = {"answers": answers, "whole_answers": answers}
+    if encoded["head"] == "generation":  # whose whole answers also hold a sketch or a divergence
+        found["answers"] = [answer["tokens"] for answer in answers]
     if "keras_hub" in sys.modules and fields.get("task") == "generate":
         sequences, mask = map(np.asarray, session.program.timed_calls()[0]())
         found["written"] = sequences.tolist(), mask.sum(axis=1).tolist()

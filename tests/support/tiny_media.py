@@ -170,10 +170,14 @@ def _whisper(home, hub):
 def _written(home, name, model, tokenizer):
     for part in (model, tokenizer):
         part.save_pretrained(home / name)
-    model.generation_config.eos_token_id = None
     prompts = (tokenizer(text, return_tensors="pt") for (text,) in PROMPTS)
-    found = (model.eval().generate(**one, max_new_tokens=NEW_TOKENS) for one in prompts)
-    return [ids[0, -NEW_TOKENS:].tolist() for ids in found]
+    written = []
+    for prompt in prompts:
+        start = 1 if model.config.is_encoder_decoder else prompt["input_ids"].shape[1]
+        written.append(
+            model.eval().generate(**prompt, max_new_tokens=NEW_TOKENS)[0, start:].tolist()
+        )
+    return written
 
 
 def _gpt2(home, hub):

@@ -39,12 +39,9 @@ _GAINS = {
     "block_size=64": 1.1,
     "block_size=128": 1.15,
     **{f"keep_int8={kept}": 1 - int(kept) / 500 for kept in KEPT_PERCENTAGES},
-    **{name: one.expected_speedup * _HOPE_FOR_A_PRECISION for name, one in PRECISIONS.items()},
-    **{
-        f"writing in {name}": one.expected_writing_speedup * _HOPE_FOR_A_PRECISION
-        for name, one in PRECISIONS.items()
-    },
 }
+#: Begins the trait of a precision in which a model generates.
+_WRITING_IN = "writing in "
 
 #: The recipes that give up speed for their answers.
 SLOWER_RECIPES = (MIXED,)
@@ -72,7 +69,7 @@ def traits_of(setup: Setup, task: Task) -> frozenset[str]:
     elif setup.precision.is_lossy:
         traits.add("quantised without a compiler")
     if not setup.precision.is_full:
-        traits.add(f"writing in {setup.dtype}" if task.generates else setup.dtype)
+        traits.add(_WRITING_IN + setup.dtype if task.generates else setup.dtype)
     # Fusing is what one would do anyway, so it is the graph without it that has a trait.
     if "fusions" in declared.options:
         traits.discard("fusions=true")
@@ -88,7 +85,16 @@ def traits_of(setup: Setup, task: Task) -> frozenset[str]:
 def gain_of(traits: frozenset[str]) -> float:
     """Return the most that these traits together are thought to gain."""
     # In a set's own order, rounding would break ties by chance.
-    return math.prod(_GAINS.get(trait, 1) for trait in sorted(traits))
+    return math.prod(map(_gain_of_trait, sorted(traits)))
+
+
+def _gain_of_trait(trait: str) -> float:
+    precision = PRECISIONS.get(trait.removeprefix(_WRITING_IN))
+    if precision is None:
+        return _GAINS.get(trait, 1)
+    if trait.startswith(_WRITING_IN):
+        return precision.expected_writing_speedup * _HOPE_FOR_A_PRECISION
+    return precision.expected_speedup * _HOPE_FOR_A_PRECISION
 
 
 def hopes_for_engines(scores: Mapping[frozenset[str], float]) -> dict[frozenset[str], float]:
@@ -109,8 +115,7 @@ def promise_of(setup: Setup, task: Task) -> tuple[float, bool]:
 def build_s(setup: Setup, task: Task) -> float:
     """Return about how long a model of BERT's size takes to export, quantise or compile."""
     if setup.mode == "compile":
-        # Its first race repeats a good part of the work. A generator compiles several graphs.
-        return 300 if task.generates else 100
+        return 100  # since its first race repeats a good part of the work
     if task.generates:
         return 25 if setup.needs_calibration else 5
     quantising_s = 20 if setup.precision.needs_calibration else 10

@@ -17,7 +17,7 @@ from duelbench.tuning.standings import Standings, Status
 #: A rough speed has no interval. It is called slower than the pick's beyond this factor.
 _SLOWER = 1.05
 _WHY_UNTRIED = {
-    Status.NO_GRAPH: "the float32 graph that it would be made from has failed",
+    Status.NO_GRAPH: "its engine, or the float32 graph that it would be made from, has failed",
     Status.DISAGREES: "a setup that rounds alike changed too many answers",
     Status.TOO_COARSE: "a like setup's KL divergence was too far over the limit",
     Status.NO_TRIAL: "of setups that round alike only one is judged, and few rows allow few kinds",

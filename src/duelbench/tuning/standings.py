@@ -27,7 +27,7 @@ _LOWEST_SCORE = 0.01
 class Status(enum.Enum):
     # Nothing more can be done for these.
     FAILED = "it does not run"
-    NO_GRAPH = "the float32 graph that it would be made from has failed"
+    NO_GRAPH = "its engine, or the float32 graph that it would be made from, has failed"
     REJECTED = "it missed a limit in a confirming race, or could not be handed over"
     DISAGREES = "its answers, or those of a setup that rounds alike, failed their trial"
     TOO_COARSE = "a like setup is so far over the limit on the KL divergence that it has no hope"
@@ -94,11 +94,11 @@ class Standings:
         in_float32 = replace(setup, dtype=FLOAT32.name, options=options)
         if self.findings[Cell(cell.workload, in_float32)].status in ("error", "unsupported"):
             return True
-        # An engine that cannot even start in float32, as for want of CUDA, starts in no other way.
+        # An engine that cannot start in floats, as for want of CUDA, starts in no other way.
         return any(
             self.findings[other].status == "unavailable"
             for other in self.job.cells
-            if other.setup.precision.is_full and _is_same_engine(other.setup, setup)
+            if not other.setup.is_lossy and _is_same_engine(other.setup, setup)
         )
 
     def _barred_from_a_trial(self, cell: Cell) -> Status | None:

@@ -1,8 +1,9 @@
 """The KL divergence of a setup's next tokens from the reference's, without keeping all scores.
 
 The reference's scores would take megabytes for each row. So it leaves a *sketch* of each step: its
-likeliest tokens with their probabilities, and a few tokens drawn from the rest, which stand for all
-of those. The sum over a sketch is exact for the first kind and unbiased for the second.
+likeliest tokens with their probabilities, and a few tokens drawn from the rest. The divergence is
+exact for the likeliest and for the share that the rest have together. Only how that share is spread
+among them is estimated, without bias, from the drawn ones.
 """
 
 import base64
@@ -58,8 +59,25 @@ def _sketch_of_step(log_probability: Array, chance: np.random.Generator) -> Arra
 def divergence_from(sketch: str, logits: Array) -> float:
     """Return the KL divergence of one row's logits from a sketch, in nats over all its steps."""
     steps = np.frombuffer(base64.b64decode(sketch), _ENTRY).reshape(len(logits), -1)
-    nats = 0.0
-    for entries, step in zip(steps, logits, strict=True):
-        gaps = entries["log_probability"] - log_probabilities(step)[entries["token"]]
-        nats += float(entries["weight"].astype(np.float64) @ gaps)
-    return nats
+    return sum(
+        _divergence_of_step(entries, log_probabilities(step).astype(np.float64))
+        for entries, step in zip(steps, logits, strict=True)
+    )
+
+
+def _divergence_of_step(entries: Array, log_probability: Array) -> float:
+    likeliest, drawn = entries[:-_DRAWN], entries[-_DRAWN:]
+    gaps = likeliest["log_probability"] - log_probability[likeliest["token"]]
+    nats = float(likeliest["weight"] @ gaps)
+    share_of_the_rest = float(drawn["weight"].sum())
+    if not share_of_the_rest:
+        return nats
+
+    own_rest = np.delete(log_probability, likeliest["token"])
+    log_of_own_share = own_rest.max() + np.log(np.exp(own_rest - own_rest.max()).sum())
+    gap_of_the_rest = np.log(share_of_the_rest) - log_of_own_share
+    # With r as a token's odds within the rest over the reference's, r - 1 has a mean of 0. Adding
+    # it to -log(r) takes out most of the noise of the draw.
+    log_ratios = log_probability[drawn["token"]] - drawn["log_probability"] + gap_of_the_rest
+    within_the_rest = np.mean(np.expm1(log_ratios) - log_ratios)
+    return nats + share_of_the_rest * float(gap_of_the_rest + within_the_rest)

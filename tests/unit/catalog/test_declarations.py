@@ -51,7 +51,13 @@ def test_a_precision_is_judged_by_a_tolerance_or_else_by_agreement(precision):
 @pytest.mark.parametrize(
     ("framework", "model", "setup", "reason"),
     [
-        ("ort", {"task": "train"}, {}, "runs task=forward and task=predict, not task=train"),
+        ("ort", {"task": "train"}, {}, "task=predict and task=generate, not task=train"),
+        ("ort", {"task": "generate"}, {"dtype": "int8"}, "and int4_blocks, not in int8"),
+        ("ort", {"task": "generate"}, {"device": "cuda"}, "only with device=cpu"),
+        ("ort", {"task": "generate"}, {"options": {"fusions": "true"}}, "without options.fusions"),
+        ("ort", {"task": "predict"}, {"dtype": "int4_blocks"}, "int8_blocks, not in int4_blocks"),
+        ("ort", {}, {"options": {"block_size": "64"}}, "task=forward without options.block_size"),
+        ("ort", {"task": "generate"}, {"dtype": "int4_blocks"}, None),
         ("jax", {"task": "predict"}, {}, "runs task=forward and task=generate, not task=predict"),
         ("jax", {"module": "net:build"}, {}, "runs no module"),
         ("torch", {"task": "generate"}, {"mode": "torchscript"}, "cannot hold task=generate"),

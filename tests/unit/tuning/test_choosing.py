@@ -59,6 +59,7 @@ def stage_of(ms, misses=0, sizes=None, memory=None, rows=1000, turns=20):
 def decided(stage, refused=(), **wishes):
     cells = list(stage.cells.values())
     unfit = {cell.id: "its script fails" for cell in cells if cell.label in refused}
+    wishes = {"min_agreement": 0.98} | wishes
     first, *rest = everyone = ranked(stage, cells[0].setup, Wishes(**wishes), unfit)
     others = tuple(one.candidate for one in (everyone if first.misses else rest))
     pick = None if first.misses else first.candidate
@@ -225,7 +226,8 @@ def labels_for(monkeypatch, *keys, instructions="avx2", **wishes):
     monkeypatch.setattr(machine, "facts", lambda: {"hardware.cpu_instructions": instructions})
     space = space_of(["checkpoint=org/name", *keys], [], Wishes(**wishes))
     setups, _ = candidates.setups_in(space, Wishes(**wishes))
-    return [setup.label for setup in sorted(setups, key=guesses.promise_of, reverse=True)]
+    setups.sort(key=lambda setup: guesses.promise_of(setup, space.workload.task_kind), reverse=True)
+    return [setup.label for setup in setups]
 
 
 @pytest.mark.slow

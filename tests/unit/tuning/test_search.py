@@ -96,7 +96,7 @@ def test_a_graph_that_fails_in_float32_is_quantised_only_if_that_may_cure_it(sta
     tune = MadeUpTune(job_of(*ONLY_ORT), SPEEDS | {ORT: status, f"{ORT}, not fused": 2})
     decision = tune.decide()
     assert (SMOOTH in tune.did("build")) == is_tried
-    assert entry_of(decision, SMOOTH).why.endswith("would be made from has failed") != is_tried
+    assert entry_of(decision, SMOOTH).why.endswith("would be made from, has failed") != is_tried
 
 
 def test_it_stops_once_nothing_left_could_beat_the_best():
@@ -185,7 +185,7 @@ def test_however_slow_the_model_the_pick_is_timed_on_many_rows(item_s):
 @pytest.mark.parametrize(
     ("speeds", "in_confirming", "minutes", "cause"),
     [
-        ({"ONNX": "unavailable"}, {}, 60, f"For {ORT} and 3 others: unavailable: made up."),
+        ({"ONNX": "unavailable"}, {}, 60, f"For {ORT} and 1 other: unavailable: made up."),
         (SPEEDS, {}, 0.5, "there was no time to build it."),
         (SPEEDS, {"ONNX": "crashed"}, 60, "crashed: made up."),
         (
@@ -218,3 +218,10 @@ def test_the_clock_counts_each_second_toward_one_kind_of_work():
     with clock.doing("judging"), clock.doing("the reference"):
         pass
     assert clock.spent_s == {"loading": 5, "judging": 3, "the reference": 4}
+
+
+def test_an_engine_that_cannot_start_is_not_built_again_in_every_other_way():
+    tune = MadeUpTune(job_of("device=cuda"), {"ONNX Runtime": "unavailable", "PyTorch": 1.2})
+    tune.decide()
+    built = [name for name in tune.did("build") if name.startswith("ONNX Runtime")]
+    assert 0 < len(built) <= tune.job.lanes

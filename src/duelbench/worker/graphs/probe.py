@@ -28,19 +28,23 @@ class Probe:
         Inputs((self.feed, self.outputs), items=1).save(folder / PROBE)
 
 
-def check_probe(outputs: Mapping[str, Array], expected: Mapping[str, Array]) -> None:
+def check_probe(
+    outputs: Mapping[str, Array],
+    expected: Mapping[str, Array],
+    most_error: float = _MOST_PROBE_ERROR,
+) -> None:
     """Raise unless a float graph's outputs for the probe are PyTorch's.
 
     Call it before quantising. Afterwards, a slightly wrong graph would pass for a lossy one.
     """
     for name, array in expected.items():
-        if not _is_close(outputs[name], array):
+        if not _is_close(outputs[name], array, most_error):
             raise RuntimeError(
                 f"the float graph's {name} is not PyTorch's, so it was not quantised"
             )
 
 
-def _is_close(array: Array, expected: Array) -> bool:
+def _is_close(array: Array, expected: Array, most_error: float) -> bool:
     if array.shape != expected.shape:
         return False
-    return bool(np.linalg.norm(array - expected) <= _MOST_PROBE_ERROR * np.linalg.norm(expected))
+    return bool(np.linalg.norm(array - expected) <= most_error * np.linalg.norm(expected))

@@ -9,6 +9,7 @@ import pytest
 from duelbench.catalog.frameworks import BUILT_IN
 from duelbench.catalog.precisions import INT8
 from duelbench.catalog.recipes import PLAIN, RECIPES
+from duelbench.catalog.tasks import PREDICT
 from duelbench.protocol.failures import Unavailable
 from duelbench.protocol.job import Job
 from duelbench.worker.graphs import keys, sources
@@ -109,7 +110,7 @@ def test_each_lossy_precision_and_recipe_of_onnx_runtime_ends_in_a_pass_of_its_o
     dtypes = BUILT_IN["ort"].options["recipe"].dtypes
     chains = [
         ort.quantizing(precision, recipe)
-        for precision in BUILT_IN["ort"].precisions
+        for precision in BUILT_IN["ort"].for_task(PREDICT).precisions
         for recipe in RECIPES.values()
         if precision.is_lossy and (recipe is PLAIN or precision.name in dtypes)
     ]

@@ -3,6 +3,7 @@
 import copy
 import importlib
 import importlib.metadata
+import math
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import torch
 from duelbench.catalog.decoders import BUILDERS
 from duelbench.portable.ort_decoder import PAST
 from duelbench.protocol.job import Job
-from duelbench.worker.backend import Unavailable
+from duelbench.worker.backend import Unavailable, Unsupported
 from duelbench.worker.backends.pytorch import onnx_file, quirks
 from duelbench.worker.backends.pytorch.backend import TorchBackend
 from duelbench.worker.backends.pytorch.runtime import array_of
@@ -25,8 +26,10 @@ from duelbench.worker.models.versions import IS_TRANSFORMERS_4
 _BUILDERS_MODULE = "onnxruntime_genai.models.builders"
 #: Takes the place of the usual class for a model that rotates long sequences otherwise.
 _BUILDER_FOR_LONG_ROPE = "Phi3MiniLongRoPEModel"
-#: Without this, the head would score every token of a prompt.
-_BUILDER_OPTIONS = {"prune_lm_head": True}
+#: The head scores only a prompt's last token, and every layer's cache has a place for each token.
+_BUILDER_OPTIONS = {"prune_lm_head": True, "windowed_kv_cache": False}
+#: How a config names a layer that attends to only the latest tokens.
+_WITH_A_WINDOW = "sliding_attention"
 #: The probe is so many random tokens, of which the last few are scored through the cache.
 _PROBE_LENGTH = 11
 _PROBE_STEPS = 3
@@ -53,6 +56,10 @@ def to_onnx(job: Job, folder: str, dtype: str, _is_traced: bool, _shape: str) ->
         facts = backend.facts()
         _probe_of(backend).write(Path(folder))
         _write_graph(backend.model, Path(folder))
+    except NotImplementedError as error:
+        raise Unsupported(
+            f"ONNX Runtime GenAI's builder cannot write this model: {error}"
+        ) from None
     except Exception as error:
         raise backend.explain(error)  # noqa: B904
     own_facts = {
@@ -85,6 +92,8 @@ def _write_graph(model: Any, folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         builder_class = getattr(builders, class_name)
         builder = builder_class(config, float32, float32, "cpu", scratch, dict(_BUILDER_OPTIONS))
+        if builder.embed_attrs["scale"] != 1:  # Gemma's, which it has rounded to two decimals
+            builder.embed_attrs["scale"] = math.sqrt(config.hidden_size)
         builder.load_weights = lambda _path: model
         builder.make_model("")
         for graph_input in builder.model.graph.inputs:
@@ -94,9 +103,19 @@ def _write_graph(model: Any, folder: Path) -> None:
 
 
 def _config_for_the_builder(model: Any) -> Any:
+    """Return the model's config in the form from which the builder makes the same model."""
     config = copy.deepcopy(model.config)
     config.architectures = [type(model).__name__]
     # Gemma 2 caps its attention's scores, but transformers' default attention leaves that out.
     if config._attn_implementation != "eager" and hasattr(config, "attn_logit_softcapping"):
         config.attn_logit_softcapping = None
+    if hasattr(config, "layer_norm_eps"):  # Phi's, in place of which it would take a default
+        config.rms_norm_eps = config.layer_norm_eps
+    # It would ignore the window of Mistral and Phi-3, unless each layer is said to have one.
+    if getattr(config, "sliding_window", None) and not getattr(config, "layer_types", None):
+        config.layer_types = [_WITH_A_WINDOW] * config.num_hidden_layers
+    # Gemma 3 rotates otherwise in layers with a window. It knows only the older names for that.
+    if _WITH_A_WINDOW in config.rope_parameters:
+        config.rope_local_base_freq = config.rope_parameters[_WITH_A_WINDOW]["rope_theta"]
+        config.rope_parameters = config.rope_parameters["full_attention"]
     return config

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
+from duelbench.catalog.precisions import FLOAT32
 from duelbench.core.inputs import Array
 from duelbench.portable.ort_decoder import Continuation
 from duelbench.worker.batched import Batch, arguments_in
@@ -34,4 +35,5 @@ def check_float_graph(folder: Path) -> None:
     # The last step's own token is never read, so any will do.
     tokens = np.pad(ids[:, prompt_length:], ((0, 0), (0, 1)))
     scores = scores_along(ort.InferenceSession(folder / files.ONNX), prompts, tokens)
-    check_probe({"logits": scores}, probe.outputs)
+    assert FLOAT32.tolerance
+    check_probe({"logits": scores}, probe.outputs, FLOAT32.tolerance)
