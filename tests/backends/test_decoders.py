@@ -11,7 +11,7 @@ import warm
 from probe import ok, run
 from tiny_decoders import FAMILIES, NEW_TOKENS, PROMPTS, job
 
-from duelbench.catalog.decoders import BUILDERS
+from duelbench.catalog.decoders import BUILDERS, ROTATABLE
 from duelbench.data.rows import Row
 from duelbench.measure.checks import agreement, outputs
 
@@ -56,6 +56,14 @@ def test_fewer_bits_are_proven_and_diverge_more(name):
         assert (facts[f"int{bits}_share"], facts["block_size"]) == ("1", "32")
     assert 0 < of_8["kl_divergence_high"] < of_4["kl_divergence_low"] / 10
     assert of_4["kl_divergence"] < 0.3 and " at token " in of_4["first_departures"]
+
+
+@pytest.mark.parametrize("name", sorted(FAMILIES.keys() - {"mistral", "gemma3", "phi3"}))
+def test_8_bits_in_large_blocks_are_rotated_where_that_changes_no_score(name):
+    """The rotated graph is held against PyTorch before it is quantised."""
+    facts, figures = led(name, dtype="int8_blocks", options={"block_size": "128"})
+    assert ("rotated" in facts) == (FAMILIES[name][0] in ROTATABLE)
+    assert facts["block_size"] == "128" and figures["kl_divergence"] < 0.005
 
 
 def test_larger_blocks_diverge_more_and_layers_kept_in_8_bits_less():

@@ -36,7 +36,7 @@ _LONG_ROPE = {"type": "longrope", "short_factor": [1.5] * 8, "long_factor": [4.0
 #: Each checkpoint's model type, and what its config has besides. Windows are shorter than a prompt.
 FAMILIES = {
     "llama": ("llama", {"tie_word_embeddings": True}),
-    "llama3": ("llama", {"rope_parameters": _LLAMA_3_ROPE}),
+    "llama3": ("llama", {"rope_parameters": _LLAMA_3_ROPE, "attention_bias": True}),
     "mistral": ("mistral", {"sliding_window": 8}),
     "qwen2": ("qwen2", {}),
     "qwen3": ("qwen3", {"head_dim": 32}),

@@ -14,6 +14,9 @@ BUILDERS = {
     "phi": "PhiModel",
     "phi3": "Phi3MiniModel",
 }
+#: Those whose layers read through an RMS norm and add their output as it is, so that the channels
+#: between the layers can be rotated.
+ROTATABLE = ("llama", "mistral", "qwen2", "qwen3", "gemma", "phi3")
 
 #: The option that says how many weights share a scale. Larger blocks are quicker and less exact.
 BLOCK_SIZE = "block_size"

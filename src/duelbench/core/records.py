@@ -55,7 +55,8 @@ _UNDECLARED_TAGS = (
     "int8_products", "int8_weight_bits", "onednn", "prepare_calls", "shapes", "streams",
     "xla_clusters",
     # A decoder in ONNX Runtime
-    "cache_bits", "embedding_bits", "head_bits", "int4_products", "int8_layers", "weight_bits",
+    "cache_bits", "embedding_bits", "head_bits", "int4_products", "int8_layers", "rotated",
+    "weight_bits",
     # An exported graph
     "exported_for", "fused_operators", "graph_cache", "graph_digest", "graph_id", "onnx_exporter",
     # The upload and the reports

@@ -1,8 +1,8 @@
 """``task=generate`` in ONNX Runtime.
 
 ONNX Runtime GenAI's builder writes the graph, and ``portable/ort_decoder.py`` runs it. GenAI's own
-loop is no faster, cannot be kept from stopping at an end token, and takes a prompt's tokens for
-padding if they have the pad id, as those of a chat often do.
+loop is no faster, always stops at some end token, and hides the session whose profile proves the
+bits. ``benchmarks/generation.py`` races the two loops.
 """
 
 from duelbench.worker.backends.lazily import offering

@@ -9,8 +9,6 @@ from typing import Any, ClassVar
 
 import onnxruntime
 
-from duelbench.catalog.decoders import block_size_in, kept_percentage_in
-from duelbench.catalog.precisions import INT4_BLOCKS
 from duelbench.catalog.tasks import GENERATE, Task
 from duelbench.core.abilities import declaration_of, why_not_for_type
 from duelbench.core.inputs import Inputs
@@ -21,6 +19,7 @@ from duelbench.worker.backend import Architecture, Program, Unavailable, Unsuppo
 from duelbench.worker.backends.checkpoint_backend import CheckpointBackend, ProgramClass
 from duelbench.worker.backends.ort.decoder import bits
 from duelbench.worker.backends.ort.decoder.generate import Generate
+from duelbench.worker.backends.ort.decoder.passes import passes_for
 from duelbench.worker.backends.ort.engine import LEVELS, OrtEngine
 from duelbench.worker.batched import Batch, arguments_in
 from duelbench.worker.checkpoint import Checkpoint
@@ -30,8 +29,6 @@ from duelbench.worker.graphs.passes import Export, Pass
 from duelbench.worker.graphs.precision import Product
 from duelbench.worker.hand_over import WrittenModel
 from duelbench.worker.models import decoding
-
-_LIBRARIES_OF_THE_PASSES = ("onnxruntime", "onnxruntime-gpu", "onnx_ir", "numpy")
 
 
 class OrtDecoderBackend(OrtEngine, CheckpointBackend):
@@ -58,29 +55,7 @@ class OrtDecoderBackend(OrtEngine, CheckpointBackend):
         return decoding.short_rope_limit(self.checkpoint.config)
 
     def passes(self) -> list[Pass]:
-        if not self.job.precision.is_lossy:
-            return []
-        block_size = block_size_in(self.job.options)
-        kept_percentage = kept_percentage_in(self.job.options)
-        bits_of_most = 4 if self.job.precision is INT4_BLOCKS else 8
-        ranking = Pass(
-            name="ort_ranked",
-            function=f"{__package__}.harm.rank_layers",
-            settings={"block_size": block_size},
-            libraries=_LIBRARIES_OF_THE_PASSES,
-            takes_calibration=True,
-        )
-        quantizing = Pass(
-            name=f"ort_{self.job.dtype}",
-            function=f"{__package__}.blocks.in_blocks",
-            settings={
-                "bits": bits_of_most,
-                "block_size": block_size,
-                "kept_percentage": kept_percentage,
-            },
-            libraries=_LIBRARIES_OF_THE_PASSES,
-        )
-        return [ranking, quantizing] if kept_percentage else [quantizing]
+        return passes_for(self.job, self.subject, self.architecture().width)
 
     def fetch(self) -> None:
         if reason := why_not_for_type(GENERATE, self.job, self.subject):
