@@ -43,6 +43,9 @@ _GAINS = {
 #: Begins the trait of a precision in which a model generates.
 _WRITING_IN = "writing in "
 
+#: A KL divergence may be as little as this share of what that of a like setup suggests.
+_HOPE_FOR_A_DIVERGENCE = 0.75
+
 #: The recipes that give up speed for their answers.
 SLOWER_RECIPES = (MIXED,)
 
@@ -131,4 +134,4 @@ def least_kl(setup: Setup, known: Setup, known_kl: float) -> float:
     if block_size_in(setup.options) < block_size_in(known.options):
         return 0
     share, known_share = (1 - kept_percentage_in(one.options) / 100 for one in (setup, known))
-    return known_kl * min(share / known_share, 1) ** 2
+    return _HOPE_FOR_A_DIVERGENCE * known_kl * min(share / known_share, 1) ** 2

@@ -159,7 +159,10 @@ def _notes_on_timed_rows(results: Sequence[Result]) -> Iterator[str]:
     for result in {result.workload_id: result for result in results}.values():
         _, across = stored_text.split_label(result.series)
         workload = " ".join([str(shape_of(result)), *across])
-        text = f"At {workload}, {result.timed_rows:,.0f} {_items_of(result)} were timed"
+        timed = f"{result.timed_rows:,.0f} {_items_of(result)} were"
+        if result.timed_rows == 1:
+            timed = f"1 {_items_of(result).removesuffix('s')} was"
+        text = f"At {workload}, {timed} timed"
         if result.padding_share:
             text += f", {result.padding_share:.0%} of a batch is padding"
         yield f"{text}, and preprocessing adds {digits.if_known(result.preprocess_ms)} ms a call."

@@ -34,7 +34,7 @@ def answers_in_joined_batches(
     Only eager floats answer alike in either way.
     """
     by_place: dict[int, Any] = {}
-    for places, batch in _joined(inputs.batches, most_tokens):
+    for places, batch in _joined(inputs.batches, most_tokens, inputs.new_tokens or 0):
         of_batch = program.answers(batch, None)
         if of_batch is None:
             return None
@@ -53,14 +53,16 @@ def printed_by(program: Program, inputs: Inputs, labels: Sequence[str]) -> list[
     return answers
 
 
-def _joined(rows: Sequence[Batch], most_tokens: int) -> Iterator[tuple[list[int], Batch]]:
+def _joined(
+    rows: Sequence[Batch], most_tokens: int, new_tokens: int
+) -> Iterator[tuple[list[int], Batch]]:
     """Join single texts of one shape into batches, which need no padding.
 
     Each batch comes after the places of its rows.
     """
     places_by_shape = grouped(range(len(rows)), lambda place: rows[place]["input_ids"].shape)
     for (windows, length), places in places_by_shape.items():
-        batch_size = max(most_tokens // (windows * length), 1)
+        batch_size = max(most_tokens // (windows * (length + new_tokens)), 1)
         for start in range(0, len(places), batch_size):
             chosen = places[start : start + batch_size]
             batch = {

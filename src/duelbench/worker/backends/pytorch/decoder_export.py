@@ -26,8 +26,11 @@ from duelbench.worker.models.versions import IS_TRANSFORMERS_4
 _BUILDERS_MODULE = "onnxruntime_genai.models.builders"
 #: Takes the place of the usual class for a model that rotates long sequences otherwise.
 _BUILDER_FOR_LONG_ROPE = "Phi3MiniLongRoPEModel"
-#: The head scores only a prompt's last token, and every layer's cache has a place for each token.
-_BUILDER_OPTIONS = {"prune_lm_head": True, "windowed_kv_cache": False}
+_BUILDER_OPTIONS = {
+    "prune_lm_head": True,  # the head scores only a prompt's last token
+    "shared_embeddings": False,  # so that the head can be quantised, and the embedding not
+    "windowed_kv_cache": False,  # every layer's cache has a place for each token
+}
 #: How a config names a layer that attends to only the latest tokens.
 _WITH_A_WINDOW = "sliding_attention"
 #: The probe is so many random tokens, of which the last few are scored through the cache.

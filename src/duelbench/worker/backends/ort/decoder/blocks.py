@@ -13,7 +13,6 @@ from duelbench.worker.backends.ort.decoder.bits import BITS_FILE
 from duelbench.worker.backends.ort.decoder.following import check_float_graph
 from duelbench.worker.backends.ort.decoder.harm import HARM_FILE
 from duelbench.worker.backends.ort.decoder.rounding import rounded
-from duelbench.worker.graphs import files
 
 #: The kernel's ``accuracy_level`` that multiplies in int8. In floats it is many times slower.
 _MULTIPLY_IN_INT8 = 4
@@ -69,13 +68,12 @@ def _quantize(model: Any, node: Any, bits: int, block_size: int) -> None:
     ir.convenience.replace_nodes_and_values(
         model.graph, node, [node], [in_blocks], node.outputs, in_blocks.outputs
     )
-    if not floats.uses():
-        del model.graph.initializers[floats.name]
+    del model.graph.initializers[floats.name]
 
 
 def _note_bits(folder: Path) -> None:
     """Read each product's bits back from the written graph, for the worker that proves them."""
-    nodes = ir.load(folder / files.ONNX).graph
+    nodes = graph.load(folder).graph
     bits = {
         node.name: node.attributes["bits"].as_int()
         for node in nodes

@@ -13,14 +13,7 @@ _PART_OF_A_LAYER = re.compile(r"layers\.(\d+)/(attn|mlp)/")
 
 
 def load(folder: Path) -> Any:
-    """Return the graph in that folder, with an embedding that shares no weights with the head."""
-    model = ir.load(folder / files.ONNX)
-    for node in list(model.graph):
-        if node.op_type == "Transpose" and node.inputs[0].is_initializer():
-            embedding = constant(model, "embedding", weights_of(node.inputs[0]).T.copy())
-            node.outputs[0].replace_all_uses_with(embedding)
-            model.graph.remove(node, safe=True)
-    return model
+    return ir.load(folder / files.ONNX)
 
 
 def save(model: Any, folder: Path) -> None:
