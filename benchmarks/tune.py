@@ -27,7 +27,7 @@ from harness import RUN, timed, workspace
 from duelbench.config.planning import plan_sweep
 from duelbench.core.abilities import is_exact
 from duelbench.core.cells import Cell
-from duelbench.core.decision import Decision, Wishes
+from duelbench.core.decision import USUAL_MIN_AGREEMENT, Decision, Wishes
 from duelbench.core.keys import Measure, Settings
 from duelbench.core.results import Estimate
 from duelbench.data.drawing import rows_of
@@ -206,14 +206,15 @@ def compare(stage: Stage, decisions: list[Decision], least_share: float) -> None
 
 def passes() -> None:
     """Simulate tunes in which every lossy setup is judged, and each is just below the limit."""
-    wishes, chance = Wishes(), np.random.default_rng(0)
-    setups, _ = candidates.setups_in(space_of(["checkpoint=org/name"], [], wishes), wishes)
+    wishes, chance = Wishes(min_agreement=USUAL_MIN_AGREEMENT), np.random.default_rng(0)
+    space = space_of(["checkpoint=org/name"], [], wishes)
+    setups, _ = candidates.setups_in(space, wishes)
     for rows, competing in (
         (1721, setups),
         (400, setups),
         (1721, [s for s in setups if s.is_lossy][:1]),
     ):
-        trials = proof.plan_trials(competing, 1, rows, wishes)
+        trials = proof.plan_trials(competing, [space.workload], rows, wishes)
         sizes = np.diff([0, *(look.rows for look in trials.looks)])
 
         @functools.cache

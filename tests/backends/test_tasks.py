@@ -50,7 +50,7 @@ UNSUPPORTED = {
     ("tf", "t5", "forward", F16, "graph"): "float16 cannot hold",
     ("tf", "transfo-xl", "forward", F16, "graph"): "float16 cannot hold",
     ("tf", "transfo-xl", "train", F32, "graph"): "another model",
-    ("ort", "gpt2", "train", F32, "graph"): "task=forward and task=predict, not task=train",
+    ("ort", "gpt2", "train", F32, "graph"): "task=predict and task=generate, not task=train",
     ("openvino", "gpt2", "generate", F32, "graph"): "and task=predict, not task=generate",
     ("ort", "transfo-xl", "forward", F32, "graph"): "cannot export",
     ("ort", "bert", "forward", BF16, "graph"): "bfloat16",

@@ -148,6 +148,12 @@ assert predict.cut_rows == [1]
     assert "from 1 to 127" in printed(script, ["ba"], "--new-tokens=128", code=1)
 
 
+@pytest.mark.parametrize("key", ["dtype=int8", "accelerator=compile"])
+def test_pytorchs_other_setups_are_handed_over_too(tmp_path, key):
+    handover = handed_over(tmp_path / "out", *chatting(key))
+    assert handover.checked_rows == 4 and handover.verified_against != "nothing"
+
+
 def test_only_a_decoder_is_handed_over(tmp_path):
     with pytest.raises(Failure, match="it is an encoder-decoder"):
         handed_over(tmp_path / "out", f"checkpoint={tiny_media.home() / 't5'}", "data=sample")

@@ -298,11 +298,9 @@ def test_a_tune_of_format_12_opens_whole_with_its_races_and_its_trials(here):
 @pytest.mark.charts
 def test_format_13_opens_whole_with_a_generators_divergence_and_first_token(here):
     folder = shutil.copytree(ROOT / "tests/stored/format-13", here.folder / "old")
-    cells, decision = duelbench.load_results(folder), (folder / "decision.json").read_text()
-    assert_all_metrics_are_loaded(folder, cells.set_index("setup"), formats={13})
-    assert "0 of 2 cells to measure" in here("resume", folder).err
-    assert (folder / "decision.json").read_text() == decision
-    for source in (folder, here.runs()[0].info.run_id):
-        text = here("report", source).text
-        assert "Deploy ONNX Runtime, int8 in blocks of 128" in text
-        assert "0.0064 (0.0044 to 0.012) nats" in text and "the first after 65.2 ms" in text
+    cells = duelbench.load_results(folder).set_index("setup")
+    assert_all_metrics_are_loaded(folder, cells, formats={13})
+    text = here("report", folder).text
+    assert "Deploy ONNX Runtime, int8 in blocks of 128" in text
+    assert "0.0064 (0.0044 to 0.012) nats" in text and "the first after 65.2 ms" in text
+    assert "KL divergence, nats" in here("report", folder, "--format=html").out

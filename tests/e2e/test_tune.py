@@ -277,7 +277,7 @@ def test_rows_that_a_typed_length_cuts_are_never_lossless(here, home, rows):
 
 @pytest.mark.slow
 def test_a_missing_extra_is_named(here, home, monkeypatch):
-    monkeypatch.setattr(candidates, "packages_of", lambda setup: [f"no_{setup.framework}"])
+    monkeypatch.setattr(candidates, "packages_of", lambda setup, _: {f"no_{setup.framework}": None})
     said = here("tune", f"checkpoint={home}/classifier", "framework=openvino", code=2).text
     assert "no_openvino is not installed" in said and "pip install -e '.[openvino]'" in said
 

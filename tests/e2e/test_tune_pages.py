@@ -85,8 +85,12 @@ def tuned(tmp_path_factory, server):
         {result.cell_id: result for result in results},
         {one.cell.id: one.samples for one in race},
     )
-    pick, *others = (one.candidate for one in ranked(stage, race[0].cell.setup, Wishes(), {}))
-    decision = Decision(model="org/net.v2", wishes=Wishes(), pick=pick, others=tuple(others))
+    pick, *others = (
+        one.candidate for one in ranked(stage, race[0].cell.setup, Wishes(min_agreement=0.98), {})
+    )
+    decision = Decision(
+        model="org/net.v2", wishes=Wishes(min_agreement=0.98), pick=pick, others=tuple(others)
+    )
     decision = replace(decision, races=stages.races, output=str(folder / "deploy"))
     stages.conclude(with_logged_model(decision, handed_over(folder / "deploy"), opening))
     search, confirm = (open_sweep(folder / "races" / name) for name in RACES.values())

@@ -166,6 +166,7 @@ def _limits_of(wishes: Wishes) -> dict[str, Limit]:
         limits[AGREEMENT] = Limit.at_least(wishes.min_agreement)
     if wishes.min_neighbours:
         limits[NEIGHBOURS] = Limit.at_least(wishes.min_neighbours)
+    assert limits, "without any limit, every setup would pass"
     return limits
 
 

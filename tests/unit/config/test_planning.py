@@ -61,8 +61,8 @@ def test_hydras_sweep_syntax(written, batches):
 
 def test_glob_and_shuffle():
     cells = plan("model=glob(tiny-*,exclude=*gpt2) batch=shuffle(range(1,9))").cells
-    assert {cell.workload.model for cell in cells} == {"tiny-bert"}
-    assert sorted(cell.workload.batch for cell in cells) == list(range(1, 9))
+    assert {cell.workload.model for cell in cells} == {"tiny-bert", "tiny-llama"}
+    assert sorted(cell.workload.batch for cell in cells) == sorted([*range(1, 9)] * 2)
 
 
 @pytest.mark.slow

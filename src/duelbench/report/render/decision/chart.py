@@ -1,5 +1,6 @@
 """The chart of a decision: each candidate's speed against its agreement, or a generator's KL."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -157,7 +158,8 @@ def _scale_axes(panel: Any, most_kl: float | None) -> None:
         panel.set_ylabel("KL divergence, nats")
         panel.set_yscale("symlog", linthresh=most_kl)
         panel.yaxis.set_major_formatter(FormatStrFormatter("%g"))
-        panel.set_ylim(bottom=-most_kl / 10)
+        next_power_of_ten = 10 ** math.ceil(math.log10(panel.get_ylim()[1]))
+        panel.set_ylim(-most_kl / 10, next_power_of_ten)
         return
     panel.set_ylabel("agreement, %")
     # The outermost two ticks lie beyond the axis, and no agreement is above 100%.
