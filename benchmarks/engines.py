@@ -7,7 +7,6 @@ beside the recipes of by_hand/, on the file's first rows padded to each shape. `
 ten setups on the whole file, from an empty cache, and then sweeps them a second time.
 """
 
-import argparse
 import contextlib
 import os
 import subprocess
@@ -17,7 +16,7 @@ import time
 from pathlib import Path
 
 import psutil
-from harness import ROOT, RUN, Measured, cells_in, sweep, timed, workspace
+from harness import ROOT, RUN, Measured, cells_in, options_for, sweep, timed, workspace
 
 from duelbench.stats import paired, passes
 
@@ -159,12 +158,7 @@ def quality(place: Path, model: str, file: Path) -> list[bool]:
 
 def main() -> int:
     parts = {"speed": speed, "quality": quality}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path)
-    parser.add_argument("--model", choices=MODELS, action="append")
-    parser.add_argument("--part", choices=parts, action="append")
-    parser.add_argument("--keep", type=Path)
-    options = parser.parse_args()
+    options = options_for(__doc__, MODELS, parts)
     with workspace(options.keep) as place:
         met = [
             one

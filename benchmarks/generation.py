@@ -7,7 +7,6 @@ Each line of the file begins with a sentence, up to a tab. They are joined into 
 ``tune`` runs from an empty cache, and then races and judges every kind of blocks beside its pick.
 """
 
-import argparse
 import json
 import os
 import statistics
@@ -20,7 +19,7 @@ from pathlib import Path
 import numpy as np
 from by_hand import llama_cpp
 from engines import judged, slowdown, with_interval
-from harness import ROOT, RUN, Measured, cells_in, sweep, timed, workspace
+from harness import ROOT, RUN, Measured, cells_in, options_for, sweep, timed, workspace
 
 from duelbench.catalog.decoders import BLOCK_SIZES
 from duelbench.measure.host import machine
@@ -177,12 +176,7 @@ def tune(place: Path, model: str, prompts: Path) -> list[bool]:
 
 def main() -> int:
     parts = {"speed": speed, "tune": tune}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file", type=Path)
-    parser.add_argument("--model", choices=MODELS, action="append")
-    parser.add_argument("--part", choices=parts, action="append")
-    parser.add_argument("--keep", type=Path, help="keep the sweeps in this folder")
-    options = parser.parse_args()
+    options = options_for(__doc__, MODELS, parts)
     print(machine.facts()["hardware.cpu"])
     verdicts = []
     with workspace(options.keep) as place:

@@ -1,12 +1,13 @@
 """What the benchmark scripts share. Run them one at a time, on an otherwise idle machine."""
 
+import argparse
 import contextlib
 import json
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,6 +39,18 @@ def workspace(keep: Path | None = None) -> Iterator[Path]:
         return
     with tempfile.TemporaryDirectory(prefix="duelbench-benchmark-") as folder:
         yield Path(folder)
+
+
+def options_for(
+    description: str, models: Collection[str], parts: Collection[str]
+) -> argparse.Namespace:
+    """Read the command of a benchmark that runs some parts for some models on one file."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("file", type=Path)
+    parser.add_argument("--model", choices=models, action="append")
+    parser.add_argument("--part", choices=parts, action="append")
+    parser.add_argument("--keep", type=Path, help="keep the sweeps in this folder")
+    return parser.parse_args()
 
 
 def timed(command: Sequence[object], cwd: Path, code: int = 0) -> tuple[float, str]:

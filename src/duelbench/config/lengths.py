@@ -1,7 +1,6 @@
 """Drop ``seq_len`` from the configs whose inputs are images or audio."""
 
 import functools
-import os
 import sys
 from collections.abc import Mapping, Sequence
 
@@ -10,10 +9,9 @@ from duelbench.catalog.media import TEXT, medium_of
 from duelbench.config.paths import LocatedConfig
 from duelbench.core.declare import Flat
 from duelbench.core.keys import KEYS
-from duelbench.core.secrecy import HIDDEN
 from duelbench.data.source import medium_in
 from duelbench.errors import BadInput
-from duelbench.protocol.saved_config import saved_config
+from duelbench.protocol.saved_config import saved_config, variables_for
 
 
 class Lengths:
@@ -93,7 +91,6 @@ class Lengths:
         if not source:
             return None
         # It is fetched as its worker would fetch it: in its Python, and with its ``env``.
-        typed = {name: value for name, value in flat["env"].items() if value != HIDDEN}
-        variables = {**os.environ, **self._secrets, **typed}
+        variables = variables_for(flat["env"], self._secrets)
         config = saved_config(source, flat["revision"], flat["python"] or sys.executable, variables)
         return None if config is None else medium_of(config)

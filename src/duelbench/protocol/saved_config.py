@@ -7,11 +7,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from duelbench.core.secrecy import HIDDEN
 from duelbench.protocol.booting import boot_command
 
 #: Prints the config of a checkpoint on the Hub.
 _HUB_CONFIG_MODULE = "duelbench.worker.models.hub_config"
 _HUB_TIMEOUT_S = 20
+
+
+def variables_for(env: Mapping[str, str], secrets: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables with which a worker that has this ``env`` would fetch a checkpoint."""
+    typed = {name: value for name, value in env.items() if value != HIDDEN}
+    return {**os.environ, **secrets, **typed}
 
 
 def saved_config(

@@ -4,7 +4,7 @@ import shlex
 
 from duelbench.catalog.decoders import BLOCK_SIZE, KEEP_INT8, KEPT_PERCENTAGES, block_size_in
 from duelbench.catalog.precisions import INT4_BLOCKS, INT8_BLOCKS, INT8_STATIC
-from duelbench.catalog.tasks import PREDICT, Task
+from duelbench.catalog.tasks import Task
 from duelbench.core.abilities import declaration_of, is_exact
 from duelbench.core.cells import Cell
 from duelbench.core.decision import BASELINE, Candidate
@@ -43,7 +43,7 @@ def unmeasured(cell: Cell, baseline: Setup) -> Candidate:
     )
 
 
-def in_words(setup: Setup, baseline: Setup, task: Task = PREDICT) -> str:
+def in_words(setup: Setup, baseline: Setup, task: Task) -> str:
     """Return a name such as "ONNX Runtime, int8, smoothed", which leaves the threads out."""
     declared = declaration_of(setup).for_task(task)
     parts = [_MODES_IN_WORDS.get(setup.mode, "")]

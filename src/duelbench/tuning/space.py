@@ -65,13 +65,12 @@ def space_of(arguments: Sequence[str], config_dirs: Sequence[str], wishes: Wishe
     names = {name.removesuffix(".name") for name in typed}
     if not names & {"checkpoint", "model"}:
         raise BadInput("tune needs a model. Add checkpoint=, with a Hub id or a folder.")
-    is_generation = bool(names & _KEYS_OF_GENERATION)
-    planned = _plan_for(GENERATE if is_generation else PREDICT, arguments, names, config_dirs)
-    if planned.plan.cells[0].workload.task_kind.generates:
-        planned = _plan_for(GENERATE, arguments, names, config_dirs)
-    elif "new_tokens" in names:
+    task = GENERATE if names & _KEYS_OF_GENERATION else PREDICT
+    planned = _plan_for(task, arguments, names, config_dirs)
+    generates = planned.plan.cells[0].workload.task_kind.generates
+    if "new_tokens" in names and not generates:
         raise BadInput(f"tune takes {typed['new_tokens']} only for task=generate. Leave it out.")
-    elif "task" not in names and is_of_a_generator(planned):
+    if task is PREDICT and (generates or ("task" not in names and is_of_a_generator(planned))):
         planned = _plan_for(GENERATE, arguments, names, config_dirs)
     return space_in(planned, frozenset(names), wishes)
 

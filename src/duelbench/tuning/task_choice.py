@@ -1,12 +1,10 @@
 """Tell from a checkpoint's files whether its users generate with it, without loading it."""
 
-import os
 import sys
 
 from duelbench.catalog.heads import EMBEDDER
 from duelbench.config.planning import Planned
-from duelbench.core.secrecy import HIDDEN
-from duelbench.protocol.saved_config import saved_config, saved_json
+from duelbench.protocol.saved_config import saved_config, saved_json, variables_for
 
 #: A decoder with the head that writes is saved from a class that ends so.
 _ENDINGS_OF_A_GENERATOR = ("ForCausalLM", "GPT2LMHeadModel")
@@ -21,8 +19,7 @@ def is_of_a_generator(planned: Planned) -> bool:
     workload, setup = cell.workload, cell.setup
     if not workload.source:
         return False
-    typed = {name: value for name, value in setup.env.items() if value != HIDDEN}
-    variables = {**os.environ, **planned.secrets, **typed}
+    variables = variables_for(setup.env, planned.secrets)
     address = (workload.source, workload.revision, setup.python or sys.executable, variables)
     classes = (saved_config(*address) or {}).get("architectures") or ()
     if not any(str(name).endswith(_ENDINGS_OF_A_GENERATOR) for name in classes):

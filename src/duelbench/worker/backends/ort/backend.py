@@ -10,7 +10,7 @@ from duelbench.catalog.tasks import FORWARD, PREDICT, Task
 from duelbench.core.inputs import Inputs
 from duelbench.worker.backend import Program
 from duelbench.worker.backends.checkpoint_backend import CheckpointBackend, ProgramClass
-from duelbench.worker.backends.ort.engine import LEVELS, OrtEngine
+from duelbench.worker.backends.ort.engine import OrtEngine
 from duelbench.worker.backends.ort.predict import Predict
 from duelbench.worker.graphs.exported import ExportedBackend
 from duelbench.worker.hand_over import WrittenModel
@@ -32,7 +32,7 @@ class OrtBackend(OrtEngine, ExportedBackend, CheckpointBackend):
         self.graph.copy_to(folder)
         script = {
             "inputs": [graph_input.name for graph_input in self.session.get_inputs()],
-            "level": LEVELS[self.job.options.get("graph_optimization", "all")].name,
+            "level": self.optimization_level.name,
         }
         package = _PACKAGE_FOR_CUDA if self.job.device == "cuda" else "onnxruntime"
         # The version is the library's own, since either package may have installed it.

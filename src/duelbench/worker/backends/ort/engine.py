@@ -66,6 +66,10 @@ class OrtEngine(Engine):
     def export_dtype(self) -> str:
         return self.job.precision.float_dtype
 
+    @property
+    def optimization_level(self) -> Any:
+        return LEVELS[self.job.options.get("graph_optimization", "all")]
+
     def passes(self) -> list[Pass]:
         passes = [fusing(self.subject, self.kind)] if self._fuses else []
         if self.job.precision.is_lossy:
@@ -93,7 +97,7 @@ class OrtEngine(Engine):
     def _session_options(self) -> Any:
         options = ort.SessionOptions()
         options.intra_op_num_threads = self.job.threads
-        options.graph_optimization_level = LEVELS[self.job.options.get("graph_optimization", "all")]
+        options.graph_optimization_level = self.optimization_level
         options.enable_profiling = True  # until ``profile`` has seen one call
         options.profile_file_prefix = str(Path(self.job.scratch, "profile"))
         return options

@@ -36,8 +36,6 @@ _WITH_A_WINDOW = "sliding_attention"
 #: The probe is so many random tokens, of which the last few are scored through the cache.
 _PROBE_LENGTH = 11
 _PROBE_STEPS = 3
-#: The tags of PyTorch's backend that also hold for its graph.
-_INHERITED_FACTS = ("version.torch", "parameters", "model_class")
 
 
 def import_ahead() -> None:
@@ -56,7 +54,7 @@ def to_onnx(job: Job, folder: str, dtype: str, _is_traced: bool, _shape: str) ->
     try:
         backend.fetch()
         backend.load()
-        facts = backend.facts()
+        inherited_facts = onnx_file.inherited_facts(backend)
         _probe_of(backend).write(Path(folder))
         _write_graph(backend.model, Path(folder))
     except NotImplementedError as error:
@@ -69,7 +67,6 @@ def to_onnx(job: Job, folder: str, dtype: str, _is_traced: bool, _shape: str) ->
         "onnx_exporter": DECODER_BUILDER,
         "version.onnxruntime_genai": importlib.metadata.version("onnxruntime-genai"),
     }
-    inherited_facts = {name: facts[name] for name in _INHERITED_FACTS}
     Description(facts=inherited_facts | own_facts, notes=backend.notes).write(Path(folder))
 
 

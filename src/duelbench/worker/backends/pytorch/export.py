@@ -29,8 +29,6 @@ _EXAMPLE_LENGTH = 7
 _PROBE_LENGTH = 11
 #: A model that does more steps at this length than at the example's has a loop over its tokens.
 _LONGER_LENGTH = 67
-#: The tags of PyTorch's backend that also hold for its graph.
-_INHERITED_FACTS = ("version.torch", "parameters", "model_class")
 
 Tensors = dict[str, torch.Tensor]
 
@@ -108,10 +106,8 @@ def _export(backend: TorchBackend, folder: Path, is_traced: bool, shape: str) ->
         # Only token ids can go on to a graph for each shape.
         if shape or not checkpoint.takes_bare_ids:
             raise onnx_file.cannot_export(checkpoint.model_type, error) from None
-    facts = backend.facts()
-    inherited_facts = {name: facts[name] for name in _INHERITED_FACTS}
     description = Description(
-        facts=inherited_facts | {"onnx_exporter": exporter or "none"},
+        facts=onnx_file.inherited_facts(backend) | {"onnx_exporter": exporter or "none"},
         notes=backend.notes,
         has_graph=exporter is not None,
         only_per_shape=fits_one_shape or exporter is None,

@@ -52,6 +52,12 @@ def eager_job(job: Job, dtype: str) -> Job:
     return replace(job, device="cpu", mode="eager", dtype=dtype, options={}, autograd=False)
 
 
+def inherited_facts(backend: TorchRuntime) -> dict[str, str]:
+    """Return those tags of a checkpoint in PyTorch that also hold for its graph."""
+    facts = backend.facts()
+    return {name: facts[name] for name in ("version.torch", "parameters", "model_class")}
+
+
 def write(backend: TorchRuntime, subject: Subject, folder: Path, is_traced: bool) -> str:
     """Write the graph into the folder, and return the name of the exporter that did it.
 

@@ -20,7 +20,7 @@ from duelbench.worker.backends.checkpoint_backend import CheckpointBackend, Prog
 from duelbench.worker.backends.ort.decoder import bits
 from duelbench.worker.backends.ort.decoder.generate import Generate
 from duelbench.worker.backends.ort.decoder.passes import passes_for
-from duelbench.worker.backends.ort.engine import LEVELS, OrtEngine
+from duelbench.worker.backends.ort.engine import OrtEngine
 from duelbench.worker.batched import Batch, arguments_in
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.graphs import keys
@@ -114,7 +114,7 @@ class OrtDecoderBackend(OrtEngine, CheckpointBackend):
         self.graph.copy_to(folder)
         script = {
             "inputs": ["input_ids", "attention_mask"],
-            "level": LEVELS[self.job.options.get("graph_optimization", "all")].name,
+            "level": self.optimization_level.name,
             "engine_limit": self._short_rope_limit,
         }
         return WrittenModel(script, {"onnxruntime": onnxruntime.__version__})

@@ -1,5 +1,6 @@
-"""Lead a decoder's graph along given tokens, in the loop that is timed."""
+"""Get a decoder's scores, along given tokens or its own, from the code that is timed."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +17,25 @@ from duelbench.worker.graphs.probe import Probe, check_probe
 
 def scores_along(session: Any, prompts: Batch, tokens: Array) -> Array:
     """Return the scores by row and step, when each row is made to write its ``tokens``."""
-    rows, steps = tokens.shape
+    return _scores(session, prompts, tokens.shape[1], lambda step, _: tokens[:, step])
+
+
+def greedy_scores(session: Any, prompts: Batch, steps: int) -> Array:
+    """Return the scores by row and step, when each row writes its likeliest tokens."""
+    return _scores(session, prompts, steps, lambda _, scores: scores.argmax(axis=-1))
+
+
+def _scores(
+    session: Any, prompts: Batch, steps: int, choose: Callable[[int, Array], Array]
+) -> Array:
+    """``choose`` gets a step's number and its scores, and returns each row's token for it."""
     continuation = Continuation(session, prompts, steps)
-    scores = np.empty((rows, steps, continuation.scores.shape[-1]), np.float32)
+    rows, vocab_size = continuation.scores.shape
+    scores = np.empty((rows, steps, vocab_size), np.float32)
     for step in range(steps):
-        if step:
-            continuation.append(tokens[:, step - 1])
         scores[:, step] = continuation.scores
+        if step + 1 < steps:
+            continuation.append(choose(step, scores[:, step]))
     return scores
 
 

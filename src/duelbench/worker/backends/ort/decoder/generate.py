@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from duelbench.core.inputs import Inputs
-from duelbench.portable.ort_decoder import Continuation, greedy_steps
+from duelbench.portable.ort_decoder import greedy_steps
 from duelbench.worker.backend import Array
-from duelbench.worker.backends.ort.decoder.following import scores_along
+from duelbench.worker.backends.ort.decoder.following import greedy_scores, scores_along
 from duelbench.worker.batched import Batch
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.generating import Generating
@@ -43,12 +43,7 @@ class Generate(Generating):
         return scores_along(self.session, placed, tokens)
 
     def write(self, placed: Batch) -> tuple[Array, Array]:
-        continuation = Continuation(self.session, placed, self.steps)
-        by_step = [continuation.scores.copy()]
-        for _ in range(self.steps - 1):
-            continuation.append(by_step[-1].argmax(axis=-1))
-            by_step.append(continuation.scores.copy())
-        scores = np.stack(by_step, axis=1)
+        scores = greedy_scores(self.session, placed, self.steps)
         return scores.argmax(axis=-1), scores
 
     def facts(self) -> dict[str, str]:
