@@ -230,7 +230,14 @@ def _add_report_flags(parser: _Parser) -> None:
 def _add_tune_flags(parser: _Parser) -> None:
     add = parser.add_argument
     add("-o", "--output", metavar="DIR", help="a new folder for the model and its script")
-    add("--goal", type=str.lower, choices=["latency", "throughput"], help="default: latency")
+    add(
+        "--goal",
+        type=str.lower,
+        choices=["latency", "throughput", "capacity"],
+        help="default: latency",
+    )
+    add("--max-p99", metavar="TIME", help="for capacity: from arrival to answer, such as 150ms")
+    add("--rate", metavar="N", help="for capacity: the requests a second to count machines for")
     add("--max-p95", metavar="TIME", help="a limit for a call's 95th percentile, such as 40ms")
     add("--max-memory", metavar="SIZE", help="a limit for the peak memory, such as 1GB")
     add(
@@ -245,7 +252,7 @@ def _add_tune_flags(parser: _Parser) -> None:
     )
     add("--max-kl", metavar="NATS", help="a generator's divergence for a token; default: 0.01")
     add("--max-first-token", metavar="TIME", help="a limit for a generator, such as 200ms")
-    add("--minutes", metavar="N", help="for the whole command; default: 5")
+    add("--minutes", metavar="N", help="for the whole command; default: 5, and 10 for capacity")
     add("--price-per-hour", metavar="PRICE", help="of this machine, such as 0.40USD, for the cost")
     add("--dry-run", action="store_true", help="list the candidates, and stop")
 

@@ -56,6 +56,11 @@ class Task:
         return self.predicts or self.generates
 
     @property
+    def is_one_pass(self) -> bool:
+        """Whether a call is one pass through the model, as ``instances`` and ``rate`` need."""
+        return not (self.generates or self.trains)
+
+    @property
     def takes_texts(self) -> bool:
         """Whether a model of text can run on the user's rows. Without a head it has no answers."""
         return self.takes_data and self.head is not TaskHead.NONE

@@ -7,7 +7,7 @@ from duelbench.config.planning import Planned, plan_sweep
 from duelbench.errors import BadInput
 from duelbench.report.render import dry_run
 from duelbench.store.address import resolve_uri
-from duelbench.sweep.starting import print_notes, start
+from duelbench.sweep.starting import check_cores, print_notes, start
 
 
 def main(options: Namespace) -> int:
@@ -29,6 +29,7 @@ def main(options: Namespace) -> int:
 def preview(planned: Planned) -> int:
     """Print what ``--dry-run`` shows of a plan, and return the exit code."""
     resolve_uri(planned.plan.tracking.uri)  # refuses a bad address, as the sweep itself would
+    check_cores(planned)
     print_notes(planned)
     print(dry_run.describe(planned.plan))
     return 0

@@ -3,6 +3,7 @@
 import sys
 import time
 from argparse import Namespace
+from typing import Any
 
 import psutil
 
@@ -13,12 +14,14 @@ from duelbench.deploy.target import free_folder
 from duelbench.errors import BadInput
 from duelbench.report.render import terminal
 from duelbench.store.address import resolve_uri
-from duelbench.sweep.starting import print_notes
+from duelbench.sweep.starting import check_cores, print_notes
 from duelbench.tuning import dry_run
 from duelbench.tuning.space import space_of, wishes_for
 from duelbench.tuning.tuner import tune
 
 _FEWEST_MINUTES = 1
+#: A p99 takes a thousand requests or more, which come no faster than the machine holds.
+_MINUTES_FOR_CAPACITY = 10
 #: A process that is older than this has done more than its imports before it came to ``tune``.
 _LONGEST_START_S = 10
 
@@ -44,6 +47,7 @@ def _preview(options: Namespace, wishes: Wishes) -> int:
         free_folder(options.output)
     space = space_of(options.arguments, options.config_dir, wishes)
     resolve_uri(space.planned.plan.tracking.uri)
+    check_cores(space.planned)
     listing = dry_run.listing_of(space, wishes_for(space, wishes))
     print_notes(space.planned)
     terminal.print_listing(terminal.console_for(sys.stdout), listing)
@@ -54,8 +58,11 @@ def wishes_of(options: Namespace) -> Wishes:
     """Return the goal and the limits that the flags set, with the defaults of every model."""
     memory_bytes = parsed("--max-memory", options.max_memory, parsers.size)
     price = parsed("--price-per-hour", options.price_per_hour, parsers.price)
-    flags = {
-        "goal": options.goal,
+    goal = _goal_of(options)
+    flags: dict[str, Any] = {
+        "goal": goal,
+        "max_p99_ms": parsed("--max-p99", options.max_p99, parsers.milliseconds),
+        "rate_per_s": parsed("--rate", options.rate, parsers.per_second),
         "max_p95_ms": parsed("--max-p95", options.max_p95, parsers.milliseconds),
         "max_memory_mb": None if memory_bytes is None else memory_bytes / 1e6,
         "min_agreement": parsed("--min-agreement", options.min_agreement, parsers.share),
@@ -64,11 +71,22 @@ def wishes_of(options: Namespace) -> Wishes:
         "max_first_token_ms": parsed(
             "--max-first-token", options.max_first_token, parsers.milliseconds
         ),
-        "minutes": minutes_in(options),
+        "minutes": minutes_in(options) or (_MINUTES_FOR_CAPACITY if goal == "capacity" else None),
         "price_per_hour": price[0] if price else None,
         "currency": price[1] if price else None,
     }
     return Wishes(**{name: value for name, value in flags.items() if value is not None})
+
+
+def _goal_of(options: Namespace) -> str | None:
+    """Return the goal. The flags that only capacity has choose it, and refuse any other."""
+    has_flags_of_capacity = options.max_p99 is not None or options.rate is not None
+    goal = options.goal or ("capacity" if has_flags_of_capacity else None)
+    if has_flags_of_capacity and goal != "capacity":
+        raise BadInput(f"--max-p99 and --rate are for --goal capacity, not {goal}. Leave them out.")
+    if goal == "capacity" and options.max_p99 is None:
+        raise BadInput("--goal capacity needs a limit. Add one, such as --max-p99 150ms.")
+    return goal
 
 
 def minutes_in(options: Namespace) -> float | None:

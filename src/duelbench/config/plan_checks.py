@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from duelbench.config import baseline, data_keys, module_keys, schema
+from duelbench.config import baseline, data_keys, load_keys, module_keys, schema
 from duelbench.config.variables import check_variables
 from duelbench.core.cells import Cell, Plan
 from duelbench.core.declare import Flat, build
@@ -23,6 +23,7 @@ def checked_plan(cells: Sequence[Cell], flat: Flat, secrets: Collection[str]) ->
     """
     settings = schema.settings_of(flat)
     _check_until(settings.measure)
+    load_keys.check_keys(cells, settings)
     check_variables(cells, secrets)
     _check_tags(settings.tags, cells)
     data_keys.check_calibration(cells)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from duelbench.config import data_keys, grid, hydra_node, module_keys, schema
+from duelbench.config import data_keys, grid, hydra_node, load_keys, module_keys, schema
 from duelbench.config.distinct import distinct_cells
 from duelbench.config.launcher import Launcher, launcher_of
 from duelbench.config.lengths import Lengths
@@ -55,7 +55,8 @@ def plan_sweep(
 
         flats, secrets = without_secrets(grid.configs(branches, command, presets))
         _check_sweep_wide_keys_agree(flats)
-        module_keys.check_typed_model([axis.key for axis in command.axes], flats)
+        typed = [axis.key for axis in command.axes]
+        module_keys.check_typed_model(typed, flats)
 
         locator = Locator(presets)
         lengths = Lengths(secrets)
@@ -70,7 +71,8 @@ def plan_sweep(
             raise BadInput("hydra.mode=RUN takes one value for each key. Leave it out to sweep.")
         hydra = hydra_node.read(first, command, presets)
 
-        plan = checked_plan(arrange(distinct.cells), flats[0], secrets)
+        settings = load_keys.with_time_for_a_rate(flats[0], distinct.cells, typed)
+        plan = checked_plan(arrange(distinct.cells), settings, secrets)
         module_keys.check_threshold(plan.cells, plan.settings.measure)
         notes += data_keys.read(plan.cells)
         return Planned(

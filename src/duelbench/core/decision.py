@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from duelbench.core.capacity import Capacity
 from duelbench.core.formats import FORMAT
 from duelbench.core.json_fields import JsonFields
 from duelbench.core.results import Estimate, Result
@@ -21,9 +22,10 @@ TUNE = "tune.json"
 # The tags on every run of a tune's stages.
 ID_TAG = "tune.id"
 STAGE_TAG = "tune.stage"
-# Two values of the stage.
+# The values of the stage.
 SEARCHED = "search"
 CONFIRMED = "confirm"
+LOADED = "load"
 
 # The tags that the same runs get once there is a decision.
 OUTCOME_TAG = "tune.outcome"
@@ -55,6 +57,8 @@ class Wishes(JsonFields):
     min_neighbours: float | None = None  # only for an embedder
     max_kl: float | None = None  # only for a generator, like the next
     max_first_token_ms: float | None = None
+    max_p99_ms: float | None = None  # only for the goal capacity, like the next
+    rate_per_s: float | None = None
     minutes: float = 5
     price_per_hour: float | None = None
     currency: str | None = None  # of that price, as the user wrote it
@@ -69,7 +73,8 @@ class Candidate(JsonFields):
     in_words: str = ""
     #: The overrides that choose it in a sweep. Empty before format 12.
     keys: str = ""
-    threads: int
+    threads: int  # of each instance
+    instances: int = 1
     #: It has fewer of them than plain PyTorch, which has the most that were allowed.
     has_fewer_threads: bool = False
     batch: int
@@ -132,13 +137,26 @@ class Candidate(JsonFields):
     cost_per_million_high: float | None = None
     currency: str | None = None  # of that cost
     hours_per_million: float | None = None
+    # Only a finalist of the goal capacity has these.
+    capacity_per_s: float | None = None  # the rate to plan with, for one machine
+    capacity: Capacity | None = None  # what that rests on
+    wanted_per_s: float | None = None  # the rate that the machines are counted for
+    machines: int | None = None
+    fewest_machines: int | None = None  # at the high end of its capacity
+    cost_per_hour: float | None = None  # of those machines, or else of one
+
+    @property
+    def threads_in_words(self) -> str:
+        """Its threads and any instances: "4 threads", or "2 instances of 1 thread"."""
+        threads = f"{self.threads} {singular_or_plural('thread', self.threads)}"
+        return f"{self.instances} instances of {threads}" if self.instances > 1 else threads
 
     @property
     def name(self) -> str:
         """What a user reads for it, with any threads, batch and padding that set it apart."""
         name = self.in_words or self.setup
-        if self.has_fewer_threads:
-            name += f", {self.threads} {singular_or_plural('thread', self.threads)}"
+        if self.has_fewer_threads or self.instances > 1:
+            name += f", {self.threads_in_words}"
         if self.batch > 1:
             name += f" at batch {self.batch}"
         if self.padding:

@@ -29,6 +29,7 @@ from duelbench.core.parsers import (
     one_of,
     one_or_two,
     optional,
+    per_second,
     scalar,
     seconds,
     size,
@@ -209,6 +210,12 @@ class Workload(Model):
         "See [a part of the rows](data.md#use-a-part-of-the-rows).",
     )
     skip_rows: int = key(0, whole(0), "leave out the rows that judge_rows=N would take")
+    rate: float | None = key(
+        None,
+        optional(per_second),
+        "requests a second, arriving at random",
+        "Without it, calls follow each other. See [load](load.md#requests-at-a-rate).",
+    )
 
     @property
     def shape(self) -> str:
@@ -301,8 +308,16 @@ class Setup:
         None,
         optional(whole(1, 4096)),
         "CPU threads; by default, one for each usable core",
-        "Affinity, cgroup quotas and Slurm limit the cores. Hyper-threads count.",
+        "Affinity, cgroup quotas and Slurm limit the cores. Hyper-threads count. Instances share "
+        "them evenly.",
         label=lambda setup: f"t{setup.threads}",
+    )
+    instances: int = key(
+        1,
+        whole(1, 4096),
+        "copies that run at once, each on threads cores of its own",
+        "See [several instances](load.md#several-instances).",
+        label=lambda setup: f"i{setup.instances}",
     )
     autograd: bool = released(
         False,
@@ -446,7 +461,8 @@ class Measure:
         10,
         seconds,
         "the most time spent timing one cell",
-        "It does not apply with `measure.samples`.",
+        "It does not apply with `measure.samples`. Under a `rate`, it is the time for which "
+        "requests arrive, and by default 60.",
     )
     precision: float = released(
         0.02, fraction, "stop once intervals are within ± this share", is_text=True

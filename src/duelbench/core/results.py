@@ -9,7 +9,7 @@ from typing import NamedTuple
 from duelbench.core.cells import Cell
 
 #: Statuses that are an answer. Any other makes the sweep exit with 1.
-ANSWERS = frozenset({"ok", "oom", "too_long", "unsupported"})
+ANSWERS = frozenset({"ok", "oom", "overloaded", "too_long", "unsupported"})
 #: The value of ``verified_against`` where no outside code checked the reference.
 UNVERIFIED = "nothing"
 #: The files that every cell's folder has: its result, its config, its samples and its log.
@@ -29,6 +29,21 @@ class Sample(NamedTuple):
     worker: int = 0  # how often its setup's worker had been renewed by then
     #: When it began, counted from the start of its race. Samples before format 11 do not say.
     started_s: float | None = None
+    instance: int = 0  # which of its setup's instances made the call
+    #: Under a rate, a call is a request. This is the time from its scheduled arrival to its start.
+    wait_ms: float | None = None
+    #: The part of that wait for which its instance was free, and only late in waking.
+    late_ms: float | None = None
+
+    @property
+    def response_ms(self) -> float:
+        """The time from its scheduled arrival to its answer."""
+        return (self.wait_ms or 0) + self.latency_ms
+
+    @property
+    def busy_ms(self) -> float:
+        """For how long it kept its instance from the next request."""
+        return (self.late_ms or 0) + self.latency_ms
 
     @property
     def ended_s(self) -> float | None:
@@ -175,6 +190,15 @@ class Timing:
     first_token_ms: float | None = None
     next_token_ms: float | None = None
 
+    # Only a cell under a rate has these. A percentile is absent if there were too few requests.
+    response_p50_ms: float | None = None
+    response_p99_ms: float | None = None
+    response_p99_low_ms: float | None = None
+    response_p99_high_ms: float | None = None
+    requests_for_p99: float | None = None
+    utilisation: float | None = None  # the share of the instances' time that the rate takes
+    lateness_p99_ms: float | None = None
+
     @property
     def counts_items(self) -> bool:
         """Whether its throughput is in items, and not in tokens.
@@ -206,6 +230,8 @@ class Result(Readings):
     timed_workers: float | None = None
     latency_drift: float | None = None
     process_medians_ms: list[float] | None = None
+    #: Under a rate: the requests a second beyond which its queue grows without end.
+    capacity_per_s: float | None = None
 
     # These say how it stands within its race.
     contender: str = ""  # its label there, where ``across`` makes that more than its setup
@@ -309,6 +335,15 @@ class Result(Readings):
     def seq_len(self) -> int:
         """Its length, or 0 for images, audio and texts that only the model's own limit cuts."""
         return int(self.params.get("seq_len", 0))
+
+    @property
+    def instances(self) -> int:
+        return int(self.params.get("instances", 1))
+
+    @property
+    def rate(self) -> float | None:
+        """The requests that arrived in a second, or None if calls followed each other."""
+        return float(self.params["rate"]) if "rate" in self.params else None
 
     @property
     def later_tokens_per_s(self) -> float | None:

@@ -3,7 +3,7 @@
 import itertools
 import math
 import random
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -62,6 +62,13 @@ class Rows:
         step_count = min(math.ceil(wanted / step), available // step)
         return self._spread_over_sizes(step_count * step, seed)
 
+    def requested(self, count: int, seed: int, among: Sequence[int] | None = None) -> list[int]:
+        """Return the rows of so many requests, in a seeded order, from all rows or ``among`` these.
+
+        However few they are, they hold short and long rows in the data's own proportions.
+        """
+        return self._spread_over_sizes(count, seed, among)
+
     def for_calibration(self, seed: int) -> list[int]:
         """Return the rows to calibrate on, the same for any batch size, so that it is done once."""
         return self._spread_over_sizes(calibrated_of(len(self.chosen)), seed)
@@ -102,15 +109,17 @@ class Rows:
         from_both_ends = zip(ascending, reversed(ascending), strict=True)
         return list(itertools.chain(*from_both_ends))[:count]
 
-    def _spread_over_sizes(self, count: int, seed: int) -> list[int]:
+    def _spread_over_sizes(
+        self, count: int, seed: int, among: Sequence[int] | None = None
+    ) -> list[int]:
         """Divide the rows by size into ``count`` equal parts, and return the middle one of each."""
-        by_size = self._by_size()
+        by_size = self._by_size(among)
         indices = [by_size[(2 * part + 1) * len(by_size) // (2 * count)] for part in range(count)]
         random.Random(seed).shuffle(indices)
         return indices
 
-    def _by_size(self) -> list[int]:
-        return sorted(range(len(self.chosen)), key=lambda index: self.chosen[index].size)
+    def _by_size(self, among: Sequence[int] | None = None) -> list[int]:
+        return sorted(among or range(len(self.chosen)), key=lambda index: self.chosen[index].size)
 
 
 def usually_timed(batch: int) -> int:

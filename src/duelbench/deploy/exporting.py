@@ -16,6 +16,7 @@ from duelbench.errors import BadInput, DuelbenchError
 from duelbench.measure.host import lock
 from duelbench.measure.measuring import open_pool
 from duelbench.measure.workers.environment import threads_of
+from duelbench.measure.workers.placement import check_room
 from duelbench.measure.workers.pool import ALL_SHORTCUTS
 from duelbench.measure.workers.process import Failure
 from duelbench.report.render.printable import printable
@@ -44,7 +45,9 @@ def export_run(
     if cell.setup.python:
         paths.interpreter(cell.setup.python)  # refuses one that is gone
     settings = schema.settings_of(stored_keys | machine_keys)
-    handover = _hand_over_alone(_as_measured(cell, result), result, settings, folder)
+    cell = _as_measured(cell, result)
+    check_room([cell.setup])
+    handover = _hand_over_alone(cell, result, settings, folder)
     return [*wording.on_cut_rows(result), handover.checked_in_words, *handover.notes]
 
 

@@ -119,7 +119,8 @@ class _Handing:
         self._verify_in_float32()
 
         script = self._script_for(handed)
-        (folder / "predict.py").write_text(script.program(), "utf-8", "replace")
+        for name, source in script.programs().items():
+            (folder / name).write_text(source, "utf-8", "replace")
         scripts_answers = self._answers_of(folder / "predict.py")
         self._check_against_the_setup(scripts_answers, setups_answers)
         checked_in_words = self._check_against_the_makers(scripts_answers)

@@ -14,8 +14,9 @@ from duelbench.store.mlflow.connection import MlflowClient, talking_to
 from duelbench.store.mlflow.descriptions import as_text
 from duelbench.store.mlflow.links import Links
 
-#: What a hand-over wrote. Whatever the user has put into the folder since stays out of the store.
-_HANDED_OVER = ("model", "predict.py", "README.md", "requirements.txt")
+#: What a hand-over wrote beside its programs. Whatever the user has put into the folder since stays
+#: out of the store.
+_HANDED_OVER = ("model", "README.md", "requirements.txt")
 #: The metrics of its run that the model gets too.
 _FIGURES = (
     "speedup", "speedup_low", "speedup_high", "latency_median_ms", "latency_p95_ms", "items_per_s",
@@ -41,6 +42,7 @@ class Serving(NamedTuple):
     interface: Interface
     loader: str  # the source of the module that serves it
     requirements: Sequence[str]
+    programs: Sequence[str] = ("predict.py",)  # the names of their files
 
 
 class Profile(NamedTuple):
@@ -99,7 +101,7 @@ def _save(serving: Serving, run_id: str, model_id: str, scratch: Path) -> str:
     loader.write_text(serving.loader)
     handed_over = scratch / "deploy"
     handed_over.mkdir()
-    for name in _HANDED_OVER:
+    for name in (*_HANDED_OVER, *serving.programs):
         (handed_over / name).symlink_to(serving.folder / name)
     model_path = str(scratch / "model")
     with warnings.catch_warnings():

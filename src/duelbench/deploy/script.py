@@ -36,8 +36,11 @@ import itertools
 import json
 import os
 import sys
-import time
 from pathlib import Path
+"""
+#: What those import besides that run the model.
+_IMPORTS_FOR_THE_MODEL = """
+import time
 import numpy as np
 import transformers
 """
@@ -107,6 +110,10 @@ class Script:
         return self.cell.workload.task_kind.generates
 
     @property
+    def instances(self) -> int:
+        return self.cell.setup.instances
+
+    @property
     def options(self) -> dict[str, str | int]:
         """What a caller may choose, each with its default."""
         options: dict[str, str | int] = dict(self.kind.script_options)
@@ -140,14 +147,21 @@ class Script:
             return False
         return bool(self._model["has_lengths"]) and "attention_mask" not in self._model["inputs"]
 
-    def program(self) -> str:
-        """Return the source of ``predict.py``."""
-        return str(self._backends_template())
+    def programs(self) -> dict[str, str]:
+        """Return the source of ``predict.py`` by that name, and of any file that it starts."""
+        of_the_model = str(self._backends_template())
+        if self.instances == 1:
+            return {"predict.py": of_the_model}
+        values = self._values() | {"source": inlined(["placing"], _IMPORTS)}
+        of_the_queue = _templates().get_template("instances.py.jinja").render(values)
+        return {"predict.py": of_the_queue, "instance.py": of_the_model}
 
     def readme(self, measured: Sequence[str], notes: Sequence[str]) -> str:
         """Return the README, with these sentences on what was measured and what may differ."""
         setup, workload = self.cell.setup, self.cell.workload
         threads = digits.count(threads_of(setup), "thread")
+        if self.instances > 1:
+            threads = f"{self.instances} instances of {threads}"
         values = self._values() | {
             "model": workload.model,
             "engine": self._backends_template().engine,
@@ -169,7 +183,8 @@ class Script:
         if self.generates and declaration_of(self.cell.setup).is_exported:
             modules.append("ort_decoder")
         template = _templates().get_template(f"{declaration_of(self.cell.setup).script}.py.jinja")
-        return template.make_module(self._values() | {"source": inlined(modules, _IMPORTS)})
+        source = inlined(modules, _IMPORTS + _IMPORTS_FOR_THE_MODEL)
+        return template.make_module(self._values() | {"source": source})
 
     def _values(self) -> dict[str, Any]:
         """Return what every template may use."""
@@ -182,6 +197,7 @@ class Script:
         pads_to_batch_length = workload.padding == "max_length" or has_static_texts
         # Without data, seq_len was the length of random ids, and no limit that the user chose.
         typed_limit = workload.seq_len if workload.data else None
+        sorts = workload.padding == "sorted"
         limits = (self._model.get("own_limit"), self._model.get("engine_limit"))
         return {
             "kind": self.kind,
@@ -192,7 +208,8 @@ class Script:
             "most_positions": min(filter(None, limits), default=None),
             "is_chat": workload.chat,
             "batch": workload.batch,
-            "sorts": workload.padding == "sorted",
+            "sorts": sorts,
+            "rows_in_memory": "20 * BATCH" if sorts or self.keeps_lengths_apart else "BATCH",
             "least_length": self.batch_length if pads_to_batch_length else 0,
             "fixed_length": fixed_length,
             "fixed_shapes": self._fixed_shapes(),

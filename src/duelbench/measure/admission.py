@@ -1,13 +1,16 @@
 """Get a cell ready to be timed: prepare its worker, and hold its outputs against the reference."""
 
+from concurrent.futures import wait
+
 from duelbench.catalog.heads import HEADS
 from duelbench.core.cells import Cell, twin_of
+from duelbench.measure.building import side_by_side
 from duelbench.measure.checks import agreement, outputs, verifying
 from duelbench.measure.checks.distances import Packed
 from duelbench.measure.race_set import RaceSet
 from duelbench.measure.race_state import RaceState
 from duelbench.measure.workers.process import Failure
-from duelbench.measure.workers.worker import State, megabytes_of
+from duelbench.measure.workers.worker import State, Worker, megabytes_of
 from duelbench.protocol.replies import Prepared
 
 _CUT_SHORT = "new_tokens={} ended {} of {} transcripts early, which flatters the time. Raise it."
@@ -41,10 +44,10 @@ def _read_reference(race_set: RaceSet, cell: Cell) -> None:
         reference.outputs, reference.truth = pool.reference_outputs[cell.id], truth
         return
 
-    expected = _prepare(race_set, cell)["outputs"]
+    expected = _prepare(race_set, cell, pool[cell])["outputs"]
     if pool.steadiness.needs_second_build(cell):
         pool[cell].retire()
-        _prepare(race_set, cell)
+        _prepare(race_set, cell, pool[cell])
     outputs.check_usable(expected, cell)
     if truth:
         _verify(race_set, cell, truth)
@@ -79,9 +82,7 @@ def admit(race_set: RaceSet, cell: Cell) -> None:
     reference = state.references[cell.computation]
     if reference.refutation:
         raise reference.refutation
-    prepared = _prepare(race_set, cell)
-    if reference.outputs and not outputs.agree(prepared["outputs"], reference.outputs, cell):
-        prepared = worker.reconsider() or prepared
+    prepared = _prepare_to_agree(race_set, cell, worker)
     if state[cell].prepare_s is None:
         _record_first_worker(race_set, cell, prepared)
     state.update(cell, log=worker.log())
@@ -97,14 +98,49 @@ def admit(race_set: RaceSet, cell: Cell) -> None:
         state.update(cell, **race_set.pool.judged[cell.id])
     elif race_set.feed_of(cell).rows and not was_judged:
         _judge_answers(race_set, cell)
+    if cell.setup.instances > 1:
+        _admit_further_instances(race_set, cell)
 
 
-def _prepare(race_set: RaceSet, cell: Cell) -> Prepared:
-    """Prepare the cell's worker, and check that it has the same model as the earlier ones."""
+def _admit_further_instances(race_set: RaceSet, cell: Cell) -> None:
+    """Prepare the instances after the first, side by side, and check each one's outputs too."""
+    feed = race_set.feed_of(cell)
+    reference = race_set.state.references[cell.computation]
+    instances = race_set.pool.instances_of(cell)
+    further = instances.workers[1:]
+    for worker in further:
+        worker.start()
+    with side_by_side(race_set.pool, len(further)) as threads:
+        preparations = [
+            threads.submit(worker.prepare, feed.timed, feed.checked, feed.calibration)
+            for worker in further
+        ]
+        wait(preparations)
+    with instances.together():
+        for worker, preparation in zip(further, preparations, strict=True):
+            preparation.result()  # which raises its failure
+            found = _prepare_to_agree(race_set, cell, worker)["outputs"]
+            outputs.check_usable(found, cell)
+            if reference.outputs:
+                distance = outputs.distance_of(found, reference.outputs, cell)
+                outputs.check_alike(distance, cell, reference.cell.label)
+                race_set.state.keep_largest(cell, output_error=distance.error)
+
+
+def _prepare_to_agree(race_set: RaceSet, cell: Cell, worker: Worker) -> Prepared:
+    """Prepare a worker, and once more in any other way if its outputs are not the reference's."""
+    expected = race_set.state.references[cell.computation].outputs
+    prepared = _prepare(race_set, cell, worker)
+    if expected and not outputs.agree(prepared["outputs"], expected, cell):
+        return worker.reconsider() or prepared
+    return prepared
+
+
+def _prepare(race_set: RaceSet, cell: Cell, worker: Worker) -> Prepared:
+    """Prepare a worker of the cell, and check that it has the same model as the earlier ones."""
     feed = race_set.feed_of(cell)
     steadiness = race_set.pool.steadiness
     steadiness.digests_of_files(cell)  # which raises if the checkpoint's files have changed
-    worker = race_set.pool[cell]
     prepared = worker.prepare(feed.timed, feed.checked, feed.calibration)
     assert worker.loaded is not None
     steadiness.check(cell, worker.loaded["facts"] | prepared["facts"])

@@ -3,8 +3,9 @@
 Nothing is timed here, and each worker retires once it is prepared.
 """
 
+import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import NamedTuple
 
@@ -30,25 +31,34 @@ def build(cells: Sequence[Cell], feed: Feed, pool: Pool, lanes: int) -> list[Bui
     running: set[Future[Built]] = set()
     outcomes: dict[str, Built] = {}
 
+    with side_by_side(pool, lanes) as threads:
+        while waiting or running:
+            while waiting and len(running) < lanes:
+                cell = waiting.pop(0)
+                if failure := screening.declared_failure(cell):
+                    outcomes[cell.id] = Built(cell, 0.0, failure)
+                else:
+                    pool[cell].start()
+                    running.add(threads.submit(_build_one, cell, pool[cell], feed))
+            finished, running = wait(running, return_when=FIRST_COMPLETED)
+            for future in finished:
+                built = future.result()
+                outcomes[built.cell.id] = built
+    return [outcomes[cell.id] for cell in cells]
+
+
+@contextlib.contextmanager
+def side_by_side(pool: Pool, lanes: int) -> Iterator[ThreadPoolExecutor]:
+    """Give threads that wait for workers. If the block is interrupted, those are cut off.
+
+    Start each worker in the calling thread, since the kernel ends it with the one that began it.
+    """
     with ThreadPoolExecutor(lanes) as threads:
         try:
-            while waiting or running:
-                while waiting and len(running) < lanes:
-                    cell = waiting.pop(0)
-                    if failure := screening.declared_failure(cell):
-                        outcomes[cell.id] = Built(cell, 0.0, failure)
-                    else:
-                        # In this thread, since the kernel ends a worker with the one that began it.
-                        pool[cell].start()
-                        running.add(threads.submit(_build_one, cell, pool[cell], feed))
-                finished, running = wait(running, return_when=FIRST_COMPLETED)
-                for future in finished:
-                    built = future.result()
-                    outcomes[built.cell.id] = built
+            yield threads
         except BaseException:
-            pool.limits.deadline.ready_by = 0  # which cuts off the builds that are still running
+            pool.limits.deadline.ready_by = 0
             raise
-    return [outcomes[cell.id] for cell in cells]
 
 
 def _build_one(cell: Cell, worker: Worker, feed: Feed) -> Built:

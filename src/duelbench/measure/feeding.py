@@ -253,10 +253,12 @@ def feed_of_sample(
 
 def _encode(stem: Path, cell: Cell, pool: Pool, given: dict[str, Any]) -> Encoded:
     """Have an encoder write the ``given`` rows as batches, into the files at ``stem``."""
-    workload = cell.workload
-    # These are the fields of the encoder's ``Batching``, in their order.
-    batching = (workload.batch, workload.seq_len, workload.padding, workload.new_tokens)
     encoded: Encoded = pool.ask_encoder(
-        cell, "encode", batching=batching, given=given, stem=str(stem)
+        cell, "encode", batching=batching_of(cell.workload), given=given, stem=str(stem)
     )
     return encoded
+
+
+def batching_of(workload: Workload) -> tuple[object, ...]:
+    """Return the fields of a worker's ``Batching``, in their order."""
+    return workload.batch, workload.seq_len, workload.padding, workload.new_tokens

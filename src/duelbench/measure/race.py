@@ -15,6 +15,8 @@ from duelbench.measure.workers.worker import State
 def run_set(state: RaceState, pool: Pool, process: int, measure: Measure) -> None:
     """Add one set of processes' samples to ``state``, with whatever else that set finds."""
     race_set = RaceSet(state, pool, process, measure, state.start_clock())
+    if state.race[0].workload.rate:  # whose preprocessing would look like an earlier shape's leak
+        pool.retire()
     pool.start(cell for cell in state.cells_left if not pool[cell].opened)
     for cell in state.cells_left:
         race_set.attempt(cell, _screen)

@@ -5,14 +5,16 @@ import itertools
 import math
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from duelbench.core.cells import Cell, twin_of
 from duelbench.core.results import Sample
-from duelbench.measure import stopping, turns, worker_files
+from duelbench.measure import arrivals, requesting, stopping, turns, worker_files
 from duelbench.measure.admission import admit
 from duelbench.measure.race_set import RaceSet, Setback
 from duelbench.measure.workers.load_watch import LoadWatch
+from duelbench.measure.workers.process import Failure
+from duelbench.stats.latency import calls_at_once
 from duelbench.stats.passes import items_per_call
 
 #: Cells whose workers are in memory together.
@@ -36,19 +38,57 @@ def time_group(race_set: RaceSet, group: Group) -> None:
             admit(race_set, cell)
     watch = LoadWatch(race_set.pool)
     timed_cells = [_timed_cell(race_set, cell, group, watch) for cell in group]
-    deadline = race_set.pool.limits.deadline
-    with deadline.timing():
-        watch.start()
-        turns.race(timed_cells, race_set.measure, deadline.is_late)
+    take_turns = _serve_requests if group[0].workload.rate else _make_calls
+    with race_set.pool.limits.deadline.timing():
+        samples = take_turns(race_set, group, timed_cells, watch)
         watch.stop()
         is_contended = watch.saw_other_load()
         for cell in group:
             _finish(race_set, cell)
-    for cell, timed in zip(group, timed_cells, strict=True):
-        _record(race_set, cell, timed, is_contended)
+    for cell, timed, own_samples in zip(group, timed_cells, samples, strict=True):
+        _record(race_set, cell, own_samples, is_contended)
+        if not timed.is_steady:
+            state.add_warning(cell, _UNSTEADY)
     if len(group) == 1 and race_set.measure.until == "verdict":
         state.add_note(group[0], _NO_VERDICT)
-    state.turns_taken += max(len(timed.turns) for timed in timed_cells)
+    state.turns_taken += 1 + max(own_samples[-1].turn for own_samples in samples)
+
+
+def _make_calls(
+    race_set: RaceSet, _group: Group, timed_cells: list[turns.TimedCell], watch: LoadWatch
+) -> list[list[Sample]]:
+    """Start the watch, and return each cell's samples of calls that follow each other."""
+    watch.start()
+    turns.race(timed_cells, race_set.measure, race_set.pool.limits.deadline.is_late)
+    return [
+        [
+            sample._replace(turn=summary.turn, worker=summary.worker)
+            for summary, turn in zip(timed.summaries, timed.turns, strict=True)
+            for sample in _calls_in(turn, timed.instances)
+        ]
+        for timed in timed_cells
+    ]
+
+
+def _serve_requests(
+    race_set: RaceSet, group: Group, timed_cells: list[turns.TimedCell], watch: LoadWatch
+) -> list[list[Sample]]:
+    """Start the watch, and return each cell's samples of requests that arrive at its rate."""
+    for timed in timed_cells:
+        turns.warm_up(timed, race_set.measure)
+    queues = [requesting.queue_for(race_set, cell, pause=len(group) > 1) for cell in group]
+    watch.start()
+    arrivals.race(queues)
+    return [queue.samples for queue in queues]
+
+
+def _calls_in(turn: turns.Turn, instances: int) -> Iterator[Sample]:
+    """Yield a sample for each call of a turn, which has no number yet."""
+    calls_of_each = len(turn.latency_ms) // instances
+    calls = itertools.zip_longest(turn.started_s, turn.latency_ms, turn.first_token_ms)
+    for place, (started_s, latency_ms, first_token_ms) in enumerate(calls):
+        instance = place // calls_of_each
+        yield Sample(0, 0, latency_ms, first_token_ms, started_s=started_s, instance=instance)
 
 
 def _check_room(race_set: RaceSet, cell: Cell, admitted: Group) -> None:
@@ -64,7 +104,9 @@ def _check_room(race_set: RaceSet, cell: Cell, admitted: Group) -> None:
 def _timed_cell(race_set: RaceSet, cell: Cell, group: Group, watch: LoadWatch) -> turns.TimedCell:
     """Return the cell as ``turns`` sees it, which knows neither workers nor clocks."""
     measurement = race_set.state[cell]
-    middle_of = statistics.fmean if measurement.timed_rows else statistics.median
+    goes_by_wall_time = any(other.setup.instances > 1 for other in race_set.state.race)
+    goes_by_means = measurement.timed_rows or goes_by_wall_time
+    middle_of = statistics.fmean if goes_by_means else statistics.median
     # Calls on batches of different sizes are compared by what each item costs.
     items = items_per_call(measurement, cell.workload.batch) if "batch" in cell.across else 1
     can_renew = _can_renew(race_set, cell)
@@ -72,6 +114,7 @@ def _timed_cell(race_set: RaceSet, cell: Cell, group: Group, watch: LoadWatch) -
         take=functools.partial(_take_turn, race_set, cell, pause=len(group) > 1),
         calls_per_pass=race_set.feed_of(cell).calls_per_pass,
         summary=lambda calls_ms: middle_of(calls_ms) / items,
+        instances=cell.setup.instances,
         renew=functools.partial(_renew, race_set, cell, watch),
         renewal_ms=race_set.pool[cell].renewal_s * 1000 if can_renew else math.inf,
         twin=_place_of_twin(race_set, cell, group),
@@ -91,16 +134,26 @@ def _take_turn(
 ) -> turns.Turn:
     pool = race_set.pool
     with race_set.guarding(cell):
-        reply = pool[cell].turn(calls, lead_in, expected_s, pause, pool.core)
-    pool.core = reply["core"]
-    return turns.Turn(reply["latency_ms"], reply["first_token_ms"], reply["started_s"])
+        replies = pool.instances_of(cell).turn(calls, lead_in, expected_s, pause, pool.core)
+    turn = turns.Turn(
+        [call_ms for reply in replies for call_ms in reply["latency_ms"]],
+        [token_ms for reply in replies for token_ms in reply["first_token_ms"]],
+        [started_s for reply in replies for started_s in reply["started_s"]],
+    )
+    if len(replies) > 1:
+        return turn._replace(at_once=calls_at_once(list(_calls_in(turn, len(replies)))))
+    pool.core = replies[0]["core"]
+    return turn
 
 
 def _can_renew(race_set: RaceSet, cell: Cell) -> bool:
     """Return whether a fresh worker can be forked, and surely has room to load.
 
-    Loading needs more memory than running, and running out would break up the race.
+    Loading needs more memory than running, and running out would break up the race. Renewing
+    several instances would take more time than it is worth.
     """
+    if cell.setup.instances > 1:
+        return False
     worker = race_set.pool[cell]
     assert worker.loaded is not None
     return worker.can_fork and race_set.pool.spare_bytes() > (worker.loaded["peak_bytes"] or 0)
@@ -124,7 +177,8 @@ def _finish(race_set: RaceSet, cell: Cell) -> None:
     """Have the cell's worker let go of the shape, and record its peaks, its log and its files."""
     state = race_set.state
     with race_set.guarding(cell):
-        shape = race_set.pool[cell].finish()
+        shape = race_set.pool.instances_of(cell).finish()
+        _check_memory_of_all(race_set, cell, shape.peak_memory_mb or 0)
     if not shape.has_own_peaks:
         raise Setback(cell, is_crowded=False)  # its worker has retired, so the next one is fresh
     state.update(cell, log=shape.log)
@@ -135,33 +189,40 @@ def _finish(race_set: RaceSet, cell: Cell) -> None:
         state.update(cell, files=worker_files.collect(shape.files, state[cell].files))
 
 
-def _record(race_set: RaceSet, cell: Cell, timed: turns.TimedCell, is_contended: bool) -> None:
+def _check_memory_of_all(race_set: RaceSet, cell: Cell, peak_mb: float) -> None:
+    """Hold several instances together to ``memory_limit``, as each one is held by itself."""
+    limit_mb = race_set.pool.limits.memory_bytes / 1e6
+    if peak_mb > limit_mb:
+        of_all = f"{peak_mb:,.0f} MB for {cell.setup.instances} instances"
+        raise Failure("oom", f"{of_all} is past memory_limit, {limit_mb:,.0f} MB")
+
+
+def _record(race_set: RaceSet, cell: Cell, samples: list[Sample], is_contended: bool) -> None:
     state = race_set.state
     state.update(
         cell,
-        samples=(*state[cell].samples, *_samples_of(race_set, cell, timed)),
+        samples=(*state[cell].samples, *_numbered_through_the_race(race_set, cell, samples)),
         contended=state[cell].contended or is_contended,
     )
     if len(state.race) > 1:
         state.update(cell, **stopping.readings_for(cell, race_set.measure))
-    if not timed.is_steady:
-        state.add_warning(cell, _UNSTEADY)
+    if cell.workload.rate:
+        requesting.conclude(race_set, cell)
 
 
-def _samples_of(race_set: RaceSet, cell: Cell, timed: turns.TimedCell) -> Iterator[Sample]:
-    """Yield a sample for each timed call, with turns and workers numbered through the race."""
+def _numbered_through_the_race(
+    race_set: RaceSet, cell: Cell, samples: Iterable[Sample]
+) -> Iterator[Sample]:
+    """Yield a group's samples with the turns, workers and times that they have in the race."""
     state = race_set.state
     # A baseline that races in several groups has workers behind it.
     of_this_set = (sample for sample in state[cell].samples if sample.process == race_set.process)
     first_worker = max((sample.worker + 1 for sample in of_this_set), default=0)
-    for summary, turn in zip(timed.summaries, timed.turns, strict=True):
-        calls = itertools.zip_longest(turn.started_s, turn.latency_ms, turn.first_token_ms)
-        for started_s, latency_ms, first_token_ms in calls:
-            yield Sample(
-                process=race_set.process,
-                turn=state.turns_taken + summary.turn,
-                latency_ms=latency_ms,
-                first_token_ms=first_token_ms,
-                worker=first_worker + summary.worker,
-                started_s=round(started_s - race_set.clock_origin_s, _START_DECIMALS),
-            )
+    for sample in samples:
+        assert sample.started_s is not None
+        yield sample._replace(
+            process=race_set.process,
+            turn=state.turns_taken + sample.turn,
+            worker=first_worker + sample.worker,
+            started_s=round(sample.started_s - race_set.clock_origin_s, _START_DECIMALS),
+        )

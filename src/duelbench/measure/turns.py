@@ -14,6 +14,8 @@ from duelbench.stats.intervals import FEWEST_FOR_MEDIAN
 
 #: The shorter the turns, the more alike is the machine that they see.
 TURN_MS = 30.0
+#: Several instances never begin or end at quite the same time, which short turns would show.
+TURN_OF_INSTANCES_MS = 200.0
 #: After a pause, caches and thread pools are cold. Calls shorter than this would show it, so
 #: their turns begin with as many untimed calls as fit in ``LEAD_IN_MS``, and at least one.
 SHORT_CALL_MS = 100.0
@@ -41,11 +43,16 @@ _SHORTEST_SUMMARY_MS = 1e-6
 
 
 class Turn(NamedTuple):
-    """The timed calls of one turn, with one value for each call in each list that is not empty."""
+    """The timed calls of one turn, with one value for each call in each list that is not empty.
+
+    Several instances each make the same calls, and their values follow each other.
+    """
 
     latency_ms: list[float]
     first_token_ms: list[float]
     started_s: Sequence[float] = ()  # on ``time.perf_counter``
+    #: How many of its calls ran at once, on average over its wall time.
+    at_once: float = 1
 
 
 #: Takes one turn, given the timed calls, the untimed ones before them, and the seconds expected.
@@ -61,6 +68,7 @@ class TimedCell:
     calls_per_pass: int = 1
     #: Makes one figure of a turn's calls, as the analysis will.
     summary: Callable[[list[float]], float] = statistics.median
+    instances: int = 1
     #: Replaces its worker with a fresh one, if that can be done, and returns the ms that it took.
     renew: Callable[[], float] | None = None
     renewal_ms: float = math.inf
@@ -93,14 +101,15 @@ class TimedCell:
             for start in range(0, len(turn.latency_ms), self.calls_per_pass)
         ]
         self.call_ms = max(statistics.median(passes_ms), _SHORTEST_CALL_MS)
-        self.spent_ms += sum(turn.latency_ms) + sum(turn.first_token_ms) + lead_in * self.call_ms
+        timed_ms = sum(turn.latency_ms) / turn.at_once + sum(turn.first_token_ms)
+        self.spent_ms += timed_ms + lead_in * self.call_ms
         return turn
 
     def take_turn(self, calls: int, lead_in: int) -> float:
         """Take a turn that counts, and return the ms that it took."""
         before_ms = self.spent_ms
         turn = self.run(calls, lead_in)
-        summary_ms = max(self.summary(turn.latency_ms), _SHORTEST_SUMMARY_MS)
+        summary_ms = max(self.summary(turn.latency_ms) / turn.at_once, _SHORTEST_SUMMARY_MS)
         self.summaries.append(Sample(0, len(self.turns), summary_ms, worker=self.worker))
         self.turns.append(turn)
         return self.spent_ms - before_ms
@@ -200,7 +209,7 @@ class _Schedule:
             if self._fixed_calls:
                 calls = self._fixed_calls[self._turns_taken]
             else:
-                calls = cell.calls_in(TURN_MS)
+                calls = cell.calls_in(TURN_MS if cell.instances == 1 else TURN_OF_INSTANCES_MS)
             self._timed_since_renewal_ms += cell.take_turn(calls, self._lead_in_for(cell))
             self._latest = cell
         self._turns_taken += 1

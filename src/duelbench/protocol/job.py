@@ -16,6 +16,8 @@ class Job(Model, Setup):
     scratch: str
     weights: str = field(default="random", kw_only=True)
     threads: int = field(default=1, kw_only=True)
+    #: For one of several instances, the numbers of the cores that it is held to.
+    cores: list[int] = field(default_factory=list, kw_only=True)
     #: The interpreter that converts weights for a worker whose own environment has no PyTorch.
     driver_python: str = field(default=sys.executable, kw_only=True)
     #: Where exported graphs are kept. Without one, they last only as long as ``scratch``.

@@ -3,6 +3,10 @@
 from typing import Any, TypedDict
 
 
+class Done(TypedDict):
+    """The reply that says no more than that."""
+
+
 class Imported(TypedDict):
     can_fork: bool
 
@@ -105,8 +109,26 @@ class Timed(TypedDict):
     core: int | None  # the one on which the turn ended
 
 
+class Requested(TypedDict):
+    readings: dict[str, float]  # on the rows that the requests bring
+
+
+class AnsweredRequest(TypedDict):
+    request: int  # its number in the schedule
+    started_s: float  # on ``time.perf_counter``
+    # These are as in ``Sample``.
+    latency_ms: float
+    wait_ms: float
+    late_ms: float
+
+
+class Served(TypedDict):
+    answered: list[AnsweredRequest]
+
+
 class Finished(TypedDict):
     peak_bytes: int | None
+    mapped_bytes: int | None  # of files in its memory, which other processes can share
     device_peak_bytes: int | None
     reusable: bool  # whether the worker can go on to another shape
     resting_bytes: int | None

@@ -4,19 +4,24 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 
-from duelbench.core.cells import twin_of
+from duelbench.core.cells import Cell, twin_of
 from duelbench.core.declare import params_of
 from duelbench.core.keys import Settings
 from duelbench.core.results import Estimate, Measurement, Readings, Result, Sample, Timing
-from duelbench.stats import drift, latency, paired, passes, stored_text
+from duelbench.stats import drift, latency, paired, passes, queues, responses, stored_text
 from duelbench.stats.standings import with_standings
 from duelbench.stats.verdicts import IS_BASELINE, UNSURE, verdict
 
 #: By the cell's id.
 Samples = Mapping[str, Sequence[Sample]]
 
-#: The value of the tag ``speedup_basis`` in a race across batch sizes.
+# The values of the tag ``speedup_basis``, which is absent where the time per call is compared.
+#: In a race across batch sizes.
 _PER_ITEM = "time per item"
+#: In a race in which any setup has several instances.
+_WALL_PER_ITEM = "wall time per item"
+#: In a race under a rate.
+RESPONSE_TIME = "mean response time"
 _DRIFTED = (
     f"The speed-up drifted by over {drift.NOTABLE:.0%} during timing. Raise measure.warmup, or "
     "measure again when the machine is quiet."
@@ -27,7 +32,11 @@ _APART = "Measured apart from the baseline, as both did not fit in memory. Free 
 
 def results_of(race: Sequence[Measurement], settings: Settings) -> list[Result]:
     """Return the results of one race, whose first cell is the baseline."""
-    results = [_with_twin(_by_itself(measured, settings), measured, race) for measured in race]
+    basis = _basis_of([measured.cell for measured in race])
+    results = [
+        replace(_with_twin(_by_itself(measured, settings), measured, race), speedup_basis=basis)
+        for measured in race
+    ]
     samples = _comparable(results, {measured.cell.id: measured.samples for measured in race})
     return _with_speedups(with_standings(results, samples), samples, results[0].label)
 
@@ -36,6 +45,14 @@ def compared(race: Sequence[Result], samples: Samples, label: str) -> list[Resul
     """Return the results of one race against the baseline of that label, whichever they had."""
     results = [_without_speedup(result) for result in race]
     return _with_speedups(results, _comparable(results, samples), label)
+
+
+def _basis_of(race: Sequence[Cell]) -> str:
+    if race[0].workload.rate:
+        return RESPONSE_TIME
+    if any(cell.setup.instances > 1 for cell in race):
+        return _WALL_PER_ITEM
+    return _PER_ITEM if "batch" in race[0].across else ""
 
 
 def _by_itself(measured: Measurement, settings: Settings) -> Result:
@@ -54,24 +71,39 @@ def _by_itself(measured: Measurement, settings: Settings) -> Result:
         across=",".join(cell.across),
         contender=cell.label if cell.across else "",
         race_id=cell.race_id if cell.across else "",
-        speedup_basis=_PER_ITEM if "batch" in cell.across else "",
     )
     samples = passes.evened(measured.samples, measured)
     if samples:  # a failed cell has those of the sets of processes before its failure
         result = replace(result, process_medians_ms=_rounded(latency.process_medians(samples)))
+    if cell.workload.rate and measured.status in ("ok", "overloaded"):
+        busy_ms = [sample.busy_ms for sample in measured.samples]
+        capacity_per_s = queues.saturation_per_s(busy_ms, cell.setup.instances)
+        result = replace(result, capacity_per_s=capacity_per_s)
     if measured.status != "ok":
         return result
+    timing = _timing_of(measured)
     return replace(
         result,
-        timing=_timing_of(measured),
-        warnings=measured.warnings,
+        timing=timing,
+        warnings=(*measured.warnings, *_on_too_few_requests(timing)),
         timed_workers=len({(sample.process, sample.worker) for sample in samples}),
         latency_drift=drift.of_latency(samples),
     )
 
 
+def _on_too_few_requests(timing: Timing) -> list[str]:
+    if timing.response_p99_ms or not timing.requests_for_p99:
+        return []
+    return [
+        f"{timing.samples:,.0f} requests are too few for a p99 at this load. "
+        f"It needs measure.samples={timing.requests_for_p99:.0f} or more."
+    ]
+
+
 def _timing_of(measured: Measurement) -> Timing:
     workload = measured.cell.workload
+    if workload.rate:
+        return responses.timing_of(measured.samples, measured.cell)
     if measured.timed_rows:
         timing = passes.timing_of(measured.samples, measured, workload)
     else:
@@ -100,21 +132,27 @@ def _with_twin(result: Result, measured: Measurement, race: Sequence[Measurement
 
 
 def _comparable(race: Sequence[Result], samples: Samples) -> Samples:
-    """Return the samples in a form in which all stand for the same work.
+    """Return the samples in a form in which all stand for the same work."""
+    return {
+        result.cell_id: _on_its_basis(samples[result.cell_id], result)
+        for result in race
+        if result.cell_id in samples
+    }
 
-    Calls on batches of different sizes are compared by what each item costs.
-    """
-    is_per_item = race[0].speedup_basis == _PER_ITEM
-    comparable = {}
-    for result in race:
-        if result.cell_id not in samples:
-            continue
-        calls = passes.evened(samples[result.cell_id], result)
-        if is_per_item:
-            items = passes.items_per_call(result, result.batch)
-            calls = [call._replace(latency_ms=call.latency_ms / items) for call in calls]
-        comparable[result.cell_id] = calls
-    return comparable
+
+def _on_its_basis(samples: Sequence[Sample], result: Result) -> Sequence[Sample]:
+    """Return samples whose latency is what the result's ``speedup_basis`` names."""
+    basis = result.speedup_basis
+    if basis == RESPONSE_TIME:
+        return responses.turn_means(samples)
+    if basis == _WALL_PER_ITEM:
+        calls: Sequence[Sample] = passes.over_wall_time(samples)
+    else:
+        calls = passes.evened(samples, result)
+    if not basis:
+        return calls
+    items = passes.items_per_call(result, result.batch)
+    return [call._replace(latency_ms=call.latency_ms / items) for call in calls]
 
 
 def _without_speedup(result: Result) -> Result:

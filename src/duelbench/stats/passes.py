@@ -39,6 +39,26 @@ def evened(samples: Sequence[Sample], readings: Readings) -> Sequence[Sample]:
     ]
 
 
+def usual_times_ms(samples: Sequence[Sample], readings: Readings, batch: int) -> list[float]:
+    """Return each batch's median time over all passes, which no single stall moves."""
+    calls = calls_per_pass(readings, batch)
+    latencies_ms = np.reshape([sample.latency_ms for sample in samples], (-1, calls))
+    return list(np.median(latencies_ms, axis=0).tolist())
+
+
+def over_wall_time(samples: Sequence[Sample]) -> list[Sample]:
+    """Return a sample for each turn, whose latency is the turn's wall time for each of its calls.
+
+    Where calls run at once, that is less than any of them took.
+    """
+    turns = grouped(samples, lambda sample: (sample.process, sample.turn)).values()
+    return [calls[0]._replace(latency_ms=wall_ms_per_call(calls)) for calls in turns]
+
+
+def wall_ms_per_call(calls: Sequence[Sample]) -> float:
+    return statistics.fmean(call.latency_ms for call in calls) / latency.calls_at_once(calls)
+
+
 def timing_of(samples: Sequence[Sample], readings: Readings, workload: Workload) -> Timing:
     """Return the latencies and the rates of whole passes, whose calls are in the batches' order.
 

@@ -16,6 +16,7 @@ from duelbench.config.planning import Planned
 from duelbench.core.keys import Tracking
 from duelbench.core.results import Result
 from duelbench.core.secrecy import shown, without_password
+from duelbench.measure.workers.placement import check_room
 from duelbench.store.address import default_uri, experiment_name, resolve_uri
 from duelbench.sweep.streams import outliving_readers
 
@@ -48,6 +49,7 @@ def start(
 def destination_of(planned: Planned, typed: Sequence[str]) -> "Destination":
     """Print the plan's notes, check its launcher and its store, and return where it goes."""
     uri = resolve_uri(planned.plan.tracking.uri)
+    check_cores(planned)
     print_notes(planned)
     from duelbench.store.folder.sweep_folder import Origin
     from duelbench.sweep.launchers.watch import check_can_launch
@@ -63,6 +65,12 @@ def destination_of(planned: Planned, typed: Sequence[str]) -> "Destination":
     )
     tracking = Tracking(without_password(uri), experiment or open_store().experiment)
     return Destination(uri=uri, tracking=tracking, origin=origin, open_store=open_store)
+
+
+def check_cores(planned: Planned) -> None:
+    """Refuse more instances than this machine has cores for. A cluster's node judges for itself."""
+    if planned.launcher.name != "submitit_slurm":
+        check_room(cell.setup for cell in planned.plan.cells)
 
 
 def print_notes(planned: Planned) -> None:

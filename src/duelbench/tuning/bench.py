@@ -7,7 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from duelbench.core.cells import Cell
-from duelbench.core.decision import CONFIRMED, SEARCHED
+from duelbench.core.decision import CONFIRMED, LOADED, SEARCHED
+from duelbench.core.parsers import per_second
 from duelbench.measure.building import Built, build
 from duelbench.measure.workers.pool import Pool
 from duelbench.measure.workers.process import Failure, OutOfTime
@@ -103,6 +104,22 @@ class WorkersBench:
             judged=judged,
             failed={},
         )
+
+    def load(self, cells: Sequence[Cell], rate_per_s: float, requests: int) -> Stage:
+        self._cut_off_after(math.inf)
+        under_load = [
+            replace(cell, workload=replace(cell.workload, rate=per_second(rate_per_s)))
+            for cell in cells
+        ]
+        stage = self._race(
+            LOADED,
+            under_load,
+            rows={"judge_rows": 1},
+            timing={"samples": requests, "warmup": 1 if self._job.rows else None},
+            judged={cell.id: {} for cell in under_load},
+            failed={},
+        )
+        return stage.of(cells)
 
     def _race(
         self,

@@ -2,8 +2,10 @@
 
 import itertools
 import math
+import sys
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from duelbench.catalog.decoders import BLOCK_SIZE, KEEP_INT8
 from duelbench.catalog.frameworks import Declaration
@@ -22,6 +24,20 @@ from duelbench.tuning.space import Space
 _BATCHES = {"cpu": (4, 8, 16, 32, 64), "cuda": (16, 32, 64, 128, 256)}
 #: For an image, a clip or a prompt to write after, which is the work of many texts.
 _BATCHES_OF_COSTLY_ROWS = {"cpu": (1, 2, 4, 8, 16), "cuda": (4, 8, 32, 64, 128)}
+#: The threads of each instance that are tried, as far as two such instances fit.
+_THREADS_OF_AN_INSTANCE = (1, 2, 4, 8, 16)
+
+
+class Layout(NamedTuple):
+    """A way to share the cores among instances."""
+
+    instances: int
+    threads: int | None  # of each; None shares the cores evenly
+
+    @property
+    def keys(self) -> str:
+        threads = f" threads={self.threads}" if self.threads else ""
+        return f"instances={self.instances}{threads}"
 
 
 def setups_in(space: Space, wishes: Wishes) -> tuple[list[Setup], list[str]]:
@@ -147,3 +163,24 @@ def fewer_threads_in(space: Space, wishes: Wishes) -> list[int]:
             usual |= {most // 2, most // 4}
     counts = space.values_of("threads") or sorted(usual, reverse=True)
     return [count for count in counts if isinstance(count, int) and 0 < count < most]
+
+
+def layouts_in(space: Space, wishes: Wishes) -> list[Layout]:
+    """Return the layouts to try that have more instances than the baseline, the fewest first."""
+    baseline, cores = space.baseline, machine.usable_cores()
+    can_run_several = space.workload.task_kind.is_one_pass and sys.platform == "linux"
+    if "instances" in space.typed:
+        layouts = {
+            Layout(one.setup.instances, one.setup.threads) for one in space.planned.plan.cells
+        }
+    elif wishes.goal == "latency" or baseline.device != "cpu" or not can_run_several:
+        layouts = set()
+    elif baseline.threads:
+        typed_threads = {one.setup.threads or cores for one in space.planned.plan.cells}
+        layouts = {Layout(cores // threads, threads) for threads in typed_threads}
+    else:
+        layouts = {Layout(cores // threads, None) for threads in _THREADS_OF_AN_INSTANCE}
+        if machine.physical_cores() < cores:  # one for each core, whose sibling then stays idle
+            layouts.add(Layout(machine.physical_cores(), 1))
+    more = (layout for layout in layouts if layout.instances > baseline.instances)
+    return sorted(more, key=lambda layout: (layout.instances, layout.threads or 0))

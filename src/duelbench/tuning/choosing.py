@@ -12,6 +12,7 @@ from duelbench.core.results import Estimate
 from duelbench.report.content import digits
 from duelbench.stats.verdicts import FASTER, verdict
 from duelbench.tuning.figures import Miss, Stage, candidate_of, misses_of
+from duelbench.tuning.machines import with_capacity
 from duelbench.tuning.naming import unmeasured
 
 #: Files that differ by less than this factor are of one size.
@@ -42,7 +43,7 @@ def ranked(
     if not (fitting := [one for one in found if not one.misses]):
         return missing
     first = fitting[0].cell
-    fitting.sort(key=lambda one: -(stage.speedup(one.cell, first) or Estimate(1)).value)
+    fitting.sort(key=lambda one: -(stage.lead(one.cell, first) or Estimate(1)).value)
     tied = [one for one in fitting if not _is_behind(one.cell, fitting[0].cell, stage)]
     pick = _preferred(tied, stage)
     others = (_lost(one, _why(one, pick, stage)) for one in fitting if one is not pick)
@@ -68,6 +69,8 @@ def _judged(
     speedup = Estimate(1, 1, 1) if cell.id == plain.id else stage.speedup(cell, plain)
     one = candidate_of(cell, stage, speedup, baseline, wishes)
     one = replace(one, stage=CONFIRMED, is_baseline=cell.id == plain.id)
+    if cell.id in stage.capacities:
+        one = with_capacity(one, stage.capacities[cell.id], wishes)
     unfit = [refused[cell.id]] if cell.id in refused else []
     unfit += ["its outputs could not be checked"] * (result.output_error is None)
     if speedup is None:
@@ -88,7 +91,7 @@ def _is_behind(cell: Cell, other: Cell, stage: Stage) -> bool:
 
     Setups that did not fit in memory together have no interval. Only a wide gap tells them apart.
     """
-    if cell is other or not (lead := stage.speedup(other, cell)):
+    if cell is other or not (lead := stage.lead(other, cell)):
         return False
     margin = stage.results[cell.id].margin
     return verdict(lead, margin, margin_on_value_alone=True, trusts_wide_gap=True) == FASTER
@@ -112,7 +115,7 @@ def _preferred(tied: Sequence[Ranked], stage: Stage) -> Ranked:
 
 
 def _seems_as_fast(cell: Cell, other: Cell, stage: Stage) -> bool:
-    lead = None if cell is other else stage.speedup(other, cell)
+    lead = None if cell is other else stage.lead(other, cell)
     return not lead or lead.value <= 1 + stage.results[cell.id].margin
 
 
@@ -132,13 +135,19 @@ def _size(one: Ranked) -> float:
 
 
 def _why(one: Ranked, pick: Ranked, stage: Stage) -> str:
-    speed = stage.speedup(one.cell, pick.cell)
+    speed = stage.lead(one.cell, pick.cell)
     assert speed
-    if _is_behind(one.cell, pick.cell, stage):
+    is_behind = _is_behind(one.cell, pick.cell, stage)
+    if stage.capacities:
+        tie = f"it holds about {speed.value:.0%} of the pick's rate"
+        if is_behind:
+            return tie
+    elif is_behind:
         return f"it is {digits.factor(speed)} slower than the pick ({digits.interval(speed)})"
-    tie = f"its speed cannot be told from the pick's ({digits.interval(speed)})"
-    if _is_behind(pick.cell, one.cell, stage):  # though the pick ties with a third that leads
+    elif _is_behind(pick.cell, one.cell, stage):  # though the pick ties with a third that leads
         tie = f"it is {digits.interval(speed)} than the pick, which ties with the fastest"
+    else:
+        tie = f"its speed cannot be told from the pick's ({digits.interval(speed)})"
     if pick.candidate.lossless and not one.candidate.lossless:
         return f"{tie}, and it is lossy"
     if _changed_more(one, pick):

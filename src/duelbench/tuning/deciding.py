@@ -9,7 +9,7 @@ from duelbench.core.decision import BASELINE, Candidate, Decision
 from duelbench.core.results import Result
 from duelbench.measure.workers.process import Failure
 from duelbench.report.content import digits
-from duelbench.tuning import steps
+from duelbench.tuning import loads, steps
 from duelbench.tuning.choosing import Ranked, ranked, without_a_pick
 from duelbench.tuning.figures import Stage
 from duelbench.tuning.outcomes import Outcomes
@@ -45,6 +45,8 @@ def decide(search: Search, hand_over: HandOver, stage: Stage | None = None) -> D
         if stage is None or (best and best.id not in stage.cells and not has_raced_in_overtime):
             has_raced_in_overtime = is_late and stage is not None
             stage = search.confirm()
+        if search.job.wishes.max_p99_ms:
+            stage = loads.with_capacities(search, stage)
 
         finalists = _ranked_in(stage, search.standings)
         undecided = _why_undecided(stage, finalists, search.standings)
@@ -56,6 +58,8 @@ def decide(search: Search, hand_over: HandOver, stage: Stage | None = None) -> D
         if not decision.pick:
             return Decided(decision, stage)
         cell = finalists[0].cell
+        if stage.capacities and loads.confirm(search, cell):
+            continue  # with its new figures
         try:
             return Decided(hand_over(decision, stage.raced[cell.id], stage.results[cell.id]), stage)
         except Failure as failure:
@@ -91,11 +95,11 @@ def _why_undecided(stage: Stage, finalists: Sequence[Ranked], standings: Standin
         causes = _causes([one.candidate for one in plain])
         return f"{BASELINE} itself was not timed in the confirming race. {causes}"
 
-    # Plain PyTorch with other threads is a rival only where the keys leave no other.
+    # Plain PyTorch with other threads or instances is a rival only where the keys leave no other.
     has_other_setups = bool(job.rivals or job.left_out)
 
     def is_rival(one: Candidate) -> bool:
-        return one.in_words != BASELINE if has_other_setups else one.has_fewer_threads
+        return one.in_words != BASELINE if has_other_setups else one.setup != job.baseline.label
 
     everyone = [*(one.candidate for one in finalists), *Outcomes(standings, finalists).candidates()]
     # One that a guess has ruled out says nothing either way.
@@ -123,10 +127,13 @@ def _decision_of(
     candidates = [one.candidate for one in finalists] + Outcomes(standings, finalists).candidates()
     if job.recuts_rows:
         candidates = [replace(candidate, lossless=False) for candidate in candidates]
-    minutes_to_settle = None
+    seconds_to_settle = 0 if first.misses else loads.seconds_to_confirm(first.candidate.capacity)
     if any(candidate.is_open for candidate in candidates):
-        minutes_to_settle = math.ceil((_LOADING_S + steps.seconds_to_settle(standings)) / 60)
-    notes = [*job.notes, *_caveats(first.cell, stage.results[first.cell.id])]
+        seconds_to_settle += steps.seconds_to_settle(standings)
+    minutes_to_settle = None
+    if seconds_to_settle:
+        minutes_to_settle = math.ceil((_LOADING_S + seconds_to_settle) / 60)
+    notes = [*job.notes, *_caveats(first, stage.results[first.cell.id])]
     if any(timing.is_remembered for _, timing in standings.timed):
         notes.append("Rough speeds were taken over from an earlier tune of this job today.")
     pick = None if first.misses else candidates.pop(0)
@@ -141,9 +148,9 @@ def _decision_of(
     )
 
 
-def _caveats(cell: Cell, result: Result) -> list[str]:
+def _caveats(finalist: Ranked, result: Result) -> list[str]:
     """Return the sentences that qualify the figures of the pick, or of the nearest miss."""
-    workload = cell.workload
+    workload, capacity = finalist.cell.workload, finalist.candidate.capacity
     caveats = []
     if result.cut_rows:
         limit = f"seq_len={workload.seq_len}" if workload.seq_len else "The model's own limit"
@@ -152,6 +159,6 @@ def _caveats(cell: Cell, result: Result) -> list[str]:
     if not workload.data:
         inputs = f"{workload.seq_len} random tokens" if workload.seq_len else "seeded noise"
         caveats.append(f"Without data, calls were timed on {inputs}.")
-    if result.contended:
+    if result.contended or (capacity and any(load.was_disturbed for load in capacity.loads)):
         caveats.append("Other programs used the CPU during timing. Stop them, and tune again.")
     return caveats

@@ -79,7 +79,9 @@ class Delivery:
         if not (earlier and earlier.pick and earlier.output and pick and folder):
             return None
         is_same_race = earlier.races[-1].sweep == self._stages.races[-1].sweep
-        if not is_same_race or earlier.pick.keys != pick.keys or not (folder / "model").is_dir():
+        # The folder's README has the figures, so another capacity needs another folder.
+        is_same_pick = (earlier.pick.keys, earlier.pick.capacity) == (pick.keys, pick.capacity)
+        if not (is_same_race and is_same_pick and (folder / "model").is_dir()):
             return None
         self.folder = folder
         return replace(

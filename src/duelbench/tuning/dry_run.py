@@ -36,6 +36,7 @@ def listing_of(space: Space, wishes: Wishes) -> Listing:
     variants = [
         *(f"batch={shape.batch} padding={shape.padding}" for shape in shapes[1:]),
         *(f"threads={count}" for count in candidates.fewer_threads_in(space, wishes)),
+        *(layout.keys for layout in candidates.layouts_in(space, wishes)),
     ]
     if variants:
         notes.append(f"The leaders are also tried with: {'; '.join(variants)}.")

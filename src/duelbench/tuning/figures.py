@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from duelbench.core.capacity import Capacity
 from duelbench.core.cells import Cell
 from duelbench.core.decision import Candidate, Wishes
 from duelbench.core.keys import Setup
@@ -14,6 +15,7 @@ from duelbench.report.content import digits, likeness
 from duelbench.stats import passes
 from duelbench.stats.analysis import compared
 from duelbench.stats.intervals import TAIL, geometric_mean_of
+from duelbench.stats.latency import calls_at_once
 from duelbench.stats.limits import Fit, Limit, figure_of
 from duelbench.stats.offsets import ALLOWANCE
 from duelbench.stats.sequential import rows_needed
@@ -44,6 +46,8 @@ class Stage:
     samples: dict[str, Sequence[Sample]]
     #: After ``of``: each cell as it raced, with its rows.
     raced: dict[str, Cell] = field(default_factory=dict)
+    #: Under the goal capacity: that of each cell that was timed.
+    capacities: dict[str, Capacity] = field(default_factory=dict)
 
     def of(self, cells: Sequence[Cell]) -> "Stage":
         """Return the race by the ids of those of these cells that it holds, whatever their rows.
@@ -76,6 +80,18 @@ class Stage:
         pair = [self.results[one.id] for one in (over, cell)]
         samples = {self.results[one.id].cell_id: self.samples[one.id] for one in (over, cell)}
         return compared(pair, samples, pair[0].label)[1].speedup
+
+    def lead(self, cell: Cell, over: Cell) -> Estimate | None:
+        """Return how many times as good for the goal one cell is: in speed, or in capacity.
+
+        A ratio of capacities is given the doubt of the same two cells' speeds.
+        """
+        speedup = self.speedup(cell, over)
+        if not (speedup and self.capacities):
+            return speedup
+        ratio = self.capacities[cell.id].compared_per_s / self.capacities[over.id].compared_per_s
+        value, low, high = speedup
+        return Estimate(ratio, low and ratio * low / value, high and ratio * high / value)
 
 
 class Miss(NamedTuple):
@@ -166,8 +182,8 @@ def _first_token_ms(result: Result, samples: Sequence[Sample]) -> Estimate | Non
 
 
 def _hours_for_a_million(result: Result, samples: Sequence[Sample]) -> Estimate:
-    """Return the time of one process that preprocesses a batch and runs it, without a pause."""
-    calls = 10**6 / passes.items_per_call(result, result.batch)
+    """Return the time in which each instance preprocesses batches and runs them, with no pause."""
+    calls = 10**6 / passes.items_per_call(result, result.batch) / calls_at_once(samples)
     mean_ms, low_ms, high_ms = _with_spread_of(result.timed.latency_mean_ms, samples, result)
 
     def hours_at(call_ms: float) -> float:
@@ -199,8 +215,21 @@ def misses_of(one: Candidate, wishes: Wishes) -> list[Miss]:
         _too_high("first token", first_token_ms, wishes.max_first_token_ms, "ms"),
         _too_high("p95", p95_ms, wishes.max_p95_ms, "ms"),
         _too_high("memory", memory_mb, wishes.max_memory_mb, "MB"),
+        _holds_no_rate(one.capacity),
     ]
     return [miss for miss in misses if miss]
+
+
+def _holds_no_rate(capacity: Capacity | None) -> Miss | None:
+    if capacity is None or (capacity.promised_per_s and capacity.compared_per_s):
+        return None
+    limit_ms = capacity.max_p99_ms
+    if capacity.is_too_slow:
+        said = f"{digits.above(capacity.alone_p99_ms, limit_ms)} ms, over"
+    else:
+        said = f"{digits.significant(capacity.alone_p99_ms)} ms, and at times over"
+    text = f"with no request waiting its p99 is {said} the limit of {limit_ms:,.5g}"
+    return Miss(max(capacity.alone_p99_ms / limit_ms, 1), text)
 
 
 def _too_high(name: str, figure: Estimate | None, most: float | None, unit: str) -> Miss | None:

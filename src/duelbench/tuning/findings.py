@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from duelbench.core.capacity import Capacity
 from duelbench.core.cells import Cell
 from duelbench.core.decision import Candidate
 from duelbench.core.json_fields import JsonFields
@@ -19,7 +20,10 @@ class RoughTiming(JsonFields):
 
     #: Its speed for one item, over that of plain PyTorch at the first shape.
     score: float
+    #: What one of its instances takes for an item.
     item_s: float
+    #: The usual time of each call of a pass, with preprocessing.
+    requests_ms: tuple[float, ...] = ()
     #: What it takes to load and prepare a worker.
     ready_s: float
     #: Of its few calls, which is no figure to report.
@@ -49,6 +53,8 @@ class Finding(JsonFields):
     run_id: str = ""
     #: Its figures from the latest confirming race that it was in, with why it lost there.
     confirmed: Candidate | None = None
+    #: Under the goal capacity, what it has shown since its latest confirming race.
+    capacity: Capacity | None = None
     #: Why it cannot be handed over, whatever its figures.
     refusal: str = ""
 

@@ -15,7 +15,9 @@ from duelbench.core.keys import Setup
 
 #: A short race cannot order two setups that are closer than this factor.
 CLOSE = 1.1
-#: The most that other threads, or another batch or padding, are thought to gain.
+#: The same for a capacity, which magnifies every error in a time.
+CLOSE_IN_CAPACITY = 1.3
+#: The most that other threads or instances, or another batch or padding, are thought to gain.
 GAIN_OF_A_VARIANT = 1.5
 
 _ENGINES = ("ort", "openvino")
@@ -54,6 +56,9 @@ _BUILD_S_OF_RECIPES = {SMOOTH: 5, MIXED: 20}
 #: What a race costs beside its cells, and what a cell costs it beside its calls.
 RACE_S = 4
 CELL_S = 1.5
+#: What further instances take to import their libraries, and what requests take to warm up.
+INSTANCES_S = 6
+REQUESTS_S = 8
 #: For writing the folder, running its script, and logging the model.
 HANDOVER_S = 12
 

@@ -9,6 +9,7 @@ from duelbench.core.cells import Cell
 from duelbench.core.decision import Wishes
 from duelbench.core.keys import Setup, Workload
 from duelbench.tuning import proof
+from duelbench.tuning.candidates import Layout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +21,8 @@ class Job:
     shapes: Sequence[Workload]
     #: The thread counts to try beside the baseline's.
     fewer_threads: Sequence[int] = ()
+    #: The ways to run more instances than the baseline has.
+    layouts: Sequence[Layout] = ()
     #: The setups that cannot run here, each with the reason.
     left_out: Sequence[tuple[Setup, str]] = ()
     notes: Sequence[str] = ()
@@ -51,13 +54,18 @@ class Job:
 
     @cached_property
     def variants(self) -> dict[str, list[Cell]]:
-        """By the id of each of ``cells``: the same in the other shapes, and with fewer threads."""
+        """By the id of each of ``cells``: the same in other shapes, threads and instances."""
         return {
             cell.id: [
                 *(replace(cell, workload=shape) for shape in self.shapes[1:]),
                 *(
                     replace(cell, setup=replace(cell.setup, threads=count))
                     for count in self.fewer_threads
+                ),
+                *(
+                    Cell(shape, replace(cell.setup, **layout._asdict()))
+                    for shape in self.shapes
+                    for layout in self.layouts
                 ),
             ]
             for cell in self.cells
@@ -75,6 +83,16 @@ class Job:
     def base_of(self, cell: Cell) -> Cell:
         """Return the one of ``cells`` that this cell is, or is a variant of."""
         return self._bases[cell.id]
+
+    def has_more_instances(self, cell: Cell) -> bool:
+        """Return whether the cell has one of the ``layouts``."""
+        return cell.setup.instances > self.baseline.instances
+
+    def undivided(self, cell: Cell) -> Cell:
+        """Return the cell as it is without its layout, where it gives the same answers."""
+        if not self.has_more_instances(cell):
+            return cell
+        return replace(cell, setup=self.base_of(cell).setup)
 
     @cached_property
     def trials(self) -> proof.Trials:

@@ -146,7 +146,7 @@ class Judge:
         """Return the cell's worker, with the graph that was timed, and its tags."""
         feed = self._feeds.for_preparing(cell.workload)
         self._pool.steadiness.digests_of_files(cell)  # which raises if the checkpoint has changed
-        worker = self._pool[cell]
+        worker = self._pool[self._job.undivided(cell)]  # which has all cores to answer with
         prepared = worker.prepare(feed.timed, feed.checked, feed.calibration)
         timing = standings.findings[cell].timing
         if timing and prepared["facts"].get("onnx_exporter") != timing.onnx_exporter:

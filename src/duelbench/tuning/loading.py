@@ -93,6 +93,7 @@ def _load_job(space: Space, wishes: Wishes, pool: Pool) -> Loaded:
         rivals=rivals,
         shapes=shapes,
         fewer_threads=candidates.fewer_threads_in(space, wishes),
+        layouts=candidates.layouts_in(space, wishes),
         left_out=left_out,
         notes=notes,
         item_s=first_run.item_s,

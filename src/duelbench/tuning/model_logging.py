@@ -27,7 +27,9 @@ def with_logged_model(decision: Decision, handover: Handover, destination: Desti
     interface = Interface(
         script.medium, script.takes_pairs, script.needs_pairs, script.options, script.kind.prints
     )
-    serving = Serving(handover.folder, interface, script.loader(), script.requirements)
+    serving = Serving(
+        handover.folder, interface, script.loader(), script.requirements, list(script.programs())
+    )
     profile = Profile(
         name=_name_for(decision.model, pick.setup),
         description=[
@@ -38,6 +40,7 @@ def with_logged_model(decision: Decision, handover: Handover, destination: Desti
             "model": decision.model,
             "setup": pick.setup,
             "threads": str(pick.threads),
+            "instances": str(pick.instances),
             "batch": str(pick.batch),
             "padding": pick.padding or "longest",
         },

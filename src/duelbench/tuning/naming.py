@@ -36,6 +36,7 @@ def unmeasured(cell: Cell, baseline: Setup) -> Candidate:
         in_words=in_words(setup, baseline, workload.task_kind),
         keys=keys_of(cell),
         threads=threads_of(setup),
+        instances=setup.instances,
         has_fewer_threads=threads_of(setup) < threads_of(baseline),
         batch=workload.batch,
         padding=None if workload.padding == "longest" else workload.padding,
@@ -78,6 +79,7 @@ def keys_of(cell: Cell) -> str:
         **{f"options.{name}": (value, None) for name, value in setup.options.items()},
         **{f"env.{name}": (value, None) for name, value in setup.env.items()},
         "threads": (setup.threads, None),
+        "instances": (setup.instances, 1),
         "batch": (workload.batch, 1),
         "padding": (workload.padding, "longest"),
     }

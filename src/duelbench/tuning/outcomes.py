@@ -37,7 +37,7 @@ class Outcomes:
         self._standings = standings
         self._job = standings.job
         self._finalist_ids = {one.cell.id for one in finalists}
-        self._pick_score = None if finalists[0].misses else standings.score(finalists[0].cell)
+        self._pick_merit = None if finalists[0].misses else standings.merit(finalists[0].cell)
         self._open_ids = {cell.id for cell in standings.contenders}
         if standings.best:
             self._open_ids.add(standings.best.id)
@@ -129,18 +129,22 @@ class Outcomes:
     def _why_a_timed_cell_lost(self, cell: Cell, status: Status) -> tuple[str, bool]:
         """Return the reason, and whether it is one for which the cell's speed does not count."""
         standings = self._standings
-        lead = self._pick_score / standings.score(cell) if self._pick_score else 1
+        misses = standings.seeming_misses(cell)
+        if "p99" in misses:
+            return "its slowest requests were over the limit for the p99, without waiting", True
+        lead = self._pick_merit / standings.merit(cell) if self._pick_merit else 1
         if lead > _SLOWER and status is not Status.DISAGREES:
+            if self._job.wishes.max_p99_ms:
+                return f"it would hold about {1 / lead:.0%} of the pick's rate", False
             return f"it was {digits.factor(Estimate(lead))} slower than the pick", False
         if status in _WHY_UNTRIED:
             return _WHY_UNTRIED[status], True
-        misses = standings.seeming_misses(cell)
         if "memory" in misses:
             return "its memory was near the limit, or over it", True
         if "first token" in misses:
             return "its first token was over the limit", True
         if "p95" in misses:
             return "its slowest calls were over the limit for the p95", True
-        if standings.score(cell) * guesses.CLOSE <= standings.score_to_beat:
+        if standings.lead(cell) * guesses.CLOSE <= 1:
             return "it was slower than the finalists", status is not Status.PROVEN
         return "it may be as good, but the confirming race had no place for it", False

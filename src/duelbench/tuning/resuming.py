@@ -104,7 +104,9 @@ def _check_is_the_same_job(file: TuneFile, job: Job, allow_mixed: bool) -> None:
         )
     state.findings.trials.clear()
     for key, found in state.findings.cells.items():
-        state.findings.cells[key] = replace(found, failure="", confirmed=None, refusal="")
+        state.findings.cells[key] = replace(
+            found, failure="", confirmed=None, capacity=None, refusal=""
+        )
     file.save(identity=job.identity, confirming_race=None)
 
 

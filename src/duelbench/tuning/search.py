@@ -1,7 +1,8 @@
 """The loop that always has an answer, and takes the step that may change it most for its cost."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -11,6 +12,7 @@ from duelbench.core.cells import Cell
 from duelbench.core.decision import SEARCHED, Wishes
 from duelbench.measure.building import Built
 from duelbench.measure.workers.process import Failure, OutOfTime
+from duelbench.stats.passes import usual_times_ms
 from duelbench.stats.sequential import Look
 from duelbench.tuning import naming, proof, sizes, steps
 from duelbench.tuning.choosing import failure_of
@@ -42,6 +44,9 @@ class Bench(Protocol):
     ) -> Stage:
         """Race the cells in fresh processes. ``judged`` has the lossy ones' agreement, by id."""
 
+    def load(self, cells: Sequence[Cell], rate_per_s: float, requests: int) -> Stage:
+        """Race the cells under so many requests, which arrive at this rate."""
+
 
 @dataclass(frozen=True)
 class Search:
@@ -51,6 +56,8 @@ class Search:
     clock: Clock
     #: Stores the findings.
     save: Callable[[], None]
+    #: By a cell's id, how often it has run under load by itself since this command began.
+    runs_under_load: Counter[str] = field(default_factory=Counter)
 
     @property
     def standings(self) -> Standings:
@@ -74,16 +81,16 @@ class Search:
             if not is_in_time:
                 return
 
-    def _name_of(self, cell: Cell) -> str:
+    def name_of(self, cell: Cell) -> str:
         return naming.unmeasured(cell, self.job.baseline).name
 
     def _fail(self, cell: Cell, status: str, reason: str) -> None:
         self.findings.update(cell, failure=failure_of(status, reason))
-        self.bench.say(f"  {self._name_of(cell)}: {self.findings[cell].failure}")
+        self.bench.say(f"  {self.name_of(cell)}: {self.findings[cell].failure}")
 
     def _build(self, cells: Sequence[Cell], seconds: float) -> bool:
         """Build the cells. Like the other two steps, return False if the time ran out."""
-        self.bench.say(f"Building {'; '.join(map(self._name_of, cells))}")
+        self.bench.say(f"Building {'; '.join(map(self.name_of, cells))}")
         with self.clock.doing("building"):
             outcomes = self.bench.build(cells, seconds)
         for cell, build_s, failure in outcomes:
@@ -97,9 +104,12 @@ class Search:
         """Race the cells beside the fastest one so far, by whose score theirs are placed."""
         standings = self.standings
         running = [cell for cell, _ in standings.timed if not self.findings[cell].failure]
+        running = [
+            cell for cell in running if not self.job.has_more_instances(cell)
+        ]  # quicker to load
         anchor = max(running, key=standings.score, default=self.job.plain)
         racing = [anchor, *cells]
-        self.bench.say(f"Timing {len(cells)} more beside {self._name_of(anchor)}")
+        self.bench.say(f"Timing {len(cells)} more beside {self.name_of(anchor)}")
         with self.clock.doing("timing"):
             stage = self.bench.time(racing, sizes.for_a_short_race(racing, standings), seconds)
 
@@ -112,7 +122,7 @@ class Search:
                 timing = self._rough_timing(cell, anchor, stage, standings)
                 self.findings.update(cell, timing=timing)
                 if cell is not anchor:
-                    self.bench.say(f"  {self._name_of(cell)}: about {timing.score:.1f}x")
+                    self.bench.say(f"  {self.name_of(cell)}: about {timing.score:.1f}x")
             elif cell is not anchor and not result.ran_out_of_time:
                 self._fail(cell, result.status, result.reason)
         return not any(result.ran_out_of_time for result in stage.results.values())
@@ -121,17 +131,19 @@ class Search:
         self, cell: Cell, anchor: Cell, stage: Stage, standings: Standings
     ) -> RoughTiming:
         result = stage.results[cell.id]
-        item_s = 1 / (result.timed.items_per_s or 1)
+        item_s = cell.setup.instances / (result.timed.items_per_s or 1)
         if cell is anchor:
             lead = 1.0
         elif anchor in stage.timed and (speedup := stage.speedup(cell, anchor)):
             lead = speedup.value
         else:  # the anchor has failed this time, so its earlier time has to do
-            lead = standings.item_s(anchor) / item_s
+            lead = standings.item_s(anchor) / item_s * cell.setup.instances / anchor.setup.instances
         figures = candidate_of(cell, stage, None, self.job.baseline, Wishes())
+        calls_ms = usual_times_ms(stage.samples[cell.id], result, result.batch)
         return RoughTiming(
             score=standings.score(anchor) * lead,
             item_s=item_s,
+            requests_ms=tuple(call_ms + (result.preprocess_ms or 0) for call_ms in calls_ms),
             ready_s=(result.load_s or 0) + (result.prepare_s or 0),
             p95_ms=float(np.percentile([call.latency_ms for call in stage.samples[cell.id]], 95)),
             graph_digest=result.facts.get("graph_digest", ""),
@@ -145,7 +157,7 @@ class Search:
         standings = self.standings
         so_far = standings.trial_of(cell)
         if not so_far:
-            self.bench.say(f"Judging the answers of {self._name_of(cell)}")
+            self.bench.say(f"Judging the answers of {self.name_of(cell)}")
         look = self.job.trials.look_after(so_far.rows if so_far else 0)
         with self.clock.doing("judging"):
             try:
@@ -160,7 +172,7 @@ class Search:
             )
         self.findings.trials[standings.answers_id(cell)] = trial
         if trial.verdict is not proof.Verdict.OPEN:
-            self.bench.say(f"  {self._name_of(cell)}: {trial.verdict.value} on {look.rows:,} rows")
+            self.bench.say(f"  {self.name_of(cell)}: {trial.verdict.value} on {look.rows:,} rows")
         return True
 
     def _trial_at(self, look: Look, figures: proof.Figures, kind: str) -> Trial:
@@ -181,12 +193,12 @@ class Search:
             for cell in cells
             if not is_exact(cell.setup) and (trial := standings.trial_of(cell))
         }
-        self.bench.say(f"Confirming {'; '.join(map(self._name_of, cells))}")
+        self.bench.say(f"Confirming {'; '.join(map(self.name_of, cells))}")
         with self.clock.doing("confirming"):
             stage = self.bench.confirm(cells, sizes.for_confirming(cells, standings), judged)
         for cell in cells:
             result = stage.results[cell.id]
-            self.findings.update(cell, run_id=result.run_id)
+            self.findings.update(cell, run_id=result.run_id, capacity=None)
             digest = result.facts.get("graph_digest", "")
             if cell.id in judged and result.timing and digest != standings.graph_digest(cell):
                 self.findings.update(cell, refusal=OTHER_FILES)

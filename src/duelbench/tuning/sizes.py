@@ -10,18 +10,32 @@ from duelbench.data.rows import usually_timed
 from duelbench.stats.intervals import FEWEST_FOR_MEDIAN
 from duelbench.stats.latency import fewest_for
 from duelbench.stats.passes import FEWEST_FOR_P95
-from duelbench.tuning.guesses import CELL_S, RACE_S
+from duelbench.tuning.guesses import CELL_S, INSTANCES_S, RACE_S, REQUESTS_S
 from duelbench.tuning.job import Job
 from duelbench.tuning.standings import Standings
 
 #: In a short race: a cell's time for one pass, by the goal.
 #: Batches of like lengths need more rows to be made from.
-_SHORT_PASS_S = {"latency": 0.2, "throughput": 0.6}
+_SHORT_PASS_S = {"latency": 0.2, "throughput": 0.6, "capacity": 0.6}
 
 #: A confirming race takes rows and turns, up to these numbers, as far as they fit into this time.
 _MOST_CONFIRMED_ROWS = 200
 _MOST_CONFIRMING_TURNS = 20
 _CHEAP_CONFIRMING_S = 20
+
+#: Finalists are compared under load for this long each, and on no fewer requests than this.
+_COMPARING_S = 20
+_FEWEST_COMPARED_REQUESTS = 30
+#: They leave at least this share of the time to the pick.
+_SHARE_FOR_THE_PICK = 0.6
+#: If there is time, the pick gets this many times the requests that a p99 needs, and this long.
+_AMPLE_REQUESTS = 2
+_CONFIRMING_LOAD_S = 60
+#: It gets at least this many times as many, since a busier queue than expected needs more.
+_LEAST_REQUESTS = 1.1
+_MOST_REQUESTS = 50_000
+#: The search leaves at most this share of ``--minutes`` to the runs under load.
+_SHARE_UNDER_LOAD = 0.5
 
 
 class Sizes(NamedTuple):
@@ -132,4 +146,53 @@ def _sizes(cells: Sequence[Cell], standings: Standings, wanted_rows: float, turn
 def ready_s_of(cell: Cell, standings: Standings) -> float:
     """Return about what it takes to get a worker for a cell that has been built."""
     timing = standings.findings[standings.job.base_of(cell)].timing
-    return CELL_S + (timing.ready_s if timing else 0)
+    ready_s = CELL_S + (timing.ready_s if timing else 0)
+    return ready_s + INSTANCES_S if cell.setup.instances > 1 else ready_s
+
+
+# Under load
+
+
+def _upkeep_s(cells: int) -> float:
+    return RACE_S + cells * (CELL_S + REQUESTS_S)
+
+
+def requests_to_compare(rate_per_s: float, cells: int, seconds: float) -> int:
+    """Return how many requests each of so many finalists gets, or 0 if time is too short."""
+    each_s = ((1 - _SHARE_FOR_THE_PICK) * seconds - _upkeep_s(cells)) / cells
+    wanted = min(max(rate_per_s * _COMPARING_S, _FEWEST_COMPARED_REQUESTS), _MOST_REQUESTS)
+    requests = math.floor(min(wanted, rate_per_s * each_s))
+    return requests if requests >= _FEWEST_COMPARED_REQUESTS else 0
+
+
+def requests_to_confirm(rate_per_s: float, needed: int, seconds: float) -> int:
+    """Return how many requests the pick gets, or 0 if time is too short for the ``needed`` ones.
+
+    Half of the time is kept for another run if that is possible, since this one may miss.
+    """
+    affordable = rate_per_s * (seconds - _upkeep_s(1))
+    fewest = math.ceil(_LEAST_REQUESTS * needed)
+    if affordable < fewest:
+        return 0
+    ample = max(_AMPLE_REQUESTS * needed, min(rate_per_s * _CONFIRMING_LOAD_S, _MOST_REQUESTS))
+    return max(math.floor(min(ample, affordable / 2)), fewest)
+
+
+def seconds_to_confirm(rate_per_s: float, needed: int) -> float:
+    """Return about the least time in which the pick can show a p99 at this rate."""
+    return _upkeep_s(1) + _LEAST_REQUESTS * needed / rate_per_s
+
+
+def seconds_under_load(standings: Standings) -> float:
+    """Return the time to leave for the runs under load, which only the goal capacity has."""
+    wishes = standings.job.wishes
+    if not wishes.max_p99_ms:
+        return 0
+    most_s = _SHARE_UNDER_LOAD * wishes.minutes * 60
+    rate_per_s = standings.capacity_per_s(standings.best) if standings.best else None
+    if not rate_per_s:
+        return most_s
+    finalists = max(len(standings.finalists), 1)
+    comparing_s = _upkeep_s(finalists) + finalists * _COMPARING_S
+    two_runs_s = 2 * max(seconds_to_confirm(rate_per_s, fewest_for(99)), _CONFIRMING_LOAD_S)
+    return min(comparing_s + two_runs_s, most_s)

@@ -38,6 +38,7 @@ _REFUSED = {
     **{f"mlflow.tags.{name}": "it sets that tag itself" for name in _OWN_TAGS},
     "autograd": "that applies to neither task=predict nor task=generate",
     **dict.fromkeys(("module", "inputs", "git_ref"), "it needs a checkpoint's task and tokeniser"),
+    "rate": "it finds the rates itself, under --goal capacity --max-p99 TIME --rate N",
     "baseline": "its baseline is plain PyTorch",
 }
 
@@ -48,7 +49,8 @@ class Space:
     typed: frozenset[str]  # the names of the keys
     workload: Workload
     baseline: Setup
-    #: As they were typed, before dtypes and options are filled in, and with the most threads.
+    #: As they were typed, before dtypes and options are filled in. They have the most threads
+    #: and the fewest instances.
     setups: list[Setup]
 
     def values_of(self, key: str) -> list[object] | None:
@@ -105,16 +107,28 @@ def space_in(planned: Planned, typed: frozenset[str], wishes: Wishes) -> Space:
     for refusal in filter(None, map(refusal_of, cells)):
         raise BadInput(f"tune could not hand that over: {refusal}. See docs/tune.md.")
     _check_one_workload(cells, wishes)
+    _check_goal(cells, wishes)
     reasons = [why_unsupported(cell.workload, cell.setup) for cell in cells]
     if all(reasons):
         raise BadInput(f"tune has nothing to try: {reasons[0]}.")
     threads = [cell.setup.threads for cell in cells]
     most = None if None in threads else max(filter(None, threads))
-    setups = {(s := replace(cell.setup, threads=most)).id: s for cell in cells}
+    fewest = min(cell.setup.instances for cell in cells)
+    setups = {(s := replace(cell.setup, threads=most, instances=fewest)).id: s for cell in cells}
     notes = [note for note in planned.notes if note not in planned.dropped]
     baseline = _plain_pytorch(list(setups.values()))
     workload, own = cells[0].workload, replace(planned, notes=notes)
     return Space(own, typed, workload, baseline, list(setups.values()))
+
+
+def _check_goal(cells: Sequence[Cell], wishes: Wishes) -> None:
+    workload = cells[0].workload
+    if wishes.goal == "latency" and any(cell.setup.instances > 1 for cell in cells):
+        raise BadInput("instances make no call quicker. Add --goal throughput or --goal capacity.")
+    if wishes.goal == "capacity" and not workload.task_kind.is_one_pass:
+        raise BadInput(f"--goal capacity is for task=predict, not task={workload.task}.")
+    if wishes.goal == "capacity" and workload.padding == "sorted":
+        raise BadInput("requests are answered as they come, so capacity has no padding=sorted.")
 
 
 def _check_one_workload(cells: Sequence[Cell], wishes: Wishes) -> None:
@@ -139,6 +153,7 @@ def _plain_pytorch(setups: Sequence[Setup]) -> Setup:
         device=like.device,
         device_index=like.device_index,
         threads=like.threads,
+        instances=like.instances,
         python=like.python,
         env=shared,
     )

@@ -1,6 +1,7 @@
 """Where each candidate stands, given what has been found: out, proven, or still to be tried."""
 
 import enum
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,6 +11,7 @@ from duelbench.core.abilities import declaration_of, is_exact
 from duelbench.core.cells import Cell
 from duelbench.core.keys import Setup
 from duelbench.core.names import hashed
+from duelbench.stats.capacity import rough_capacity_per_s
 from duelbench.stats.limits import Limit
 from duelbench.tuning import guesses
 from duelbench.tuning.candidates import with_the_recipe_before, without
@@ -196,9 +198,8 @@ class Standings:
         """Return its speed over plain PyTorch's: as timed, or else the most that it may have."""
         if timing := self.findings[cell].timing:
             return timing.score
-        base = self.job.base_of(cell)
-        if base.id != cell.id:
-            return self.score(base) * self._hope_for_a_variant(cell)
+        if self.is_variant(cell):
+            return self.score(self._varied_from(cell)) * self._hope_for_a_variant(cell)
         traits = guesses.traits_of(cell.setup, self.job.task)
         relatives = {known: s for known, s in self._scores_by_traits.items() if known <= traits}
         nearest = [known for known in relatives if not any(known < other for other in relatives)]
@@ -214,19 +215,57 @@ class Standings:
         }
         return {frozenset(): 1, **guesses.hopes_for_engines(timed), **timed}
 
+    def _varied_from(self, variant: Cell) -> Cell:
+        """Return the cell that a variant differs from in one change."""
+        job = self.job
+        return job.undivided(variant) if job.has_more_instances(variant) else job.base_of(variant)
+
     def _hope_for_a_variant(self, cell: Cell) -> float:
         """Return the most that the same change has gained for any other setup, or else a guess."""
+
+        def form_of(one: Cell) -> tuple[object, ...]:
+            return one.workload.id, one.setup.threads, one.setup.instances
+
         gains = [
-            timing.score / self.score(self.job.base_of(other))
+            timing.score / self.score(self._varied_from(other))
             for other, timing in self.timed
-            if (other.workload.id, other.setup.threads) == (cell.workload.id, cell.setup.threads)
+            if form_of(other) == form_of(cell)
         ]
         return max(gains, default=guesses.GAIN_OF_A_VARIANT)
 
+    def capacity_per_s(self, cell: Cell) -> float | None:
+        """Return about the rate that it holds within ``--max-p99``, if both are known."""
+        timing, max_p99_ms = self.findings[cell].timing, self.job.wishes.max_p99_ms
+        if not (timing and max_p99_ms):
+            return None
+        return rough_capacity_per_s(timing.requests_ms, cell.setup.instances, max_p99_ms)
+
+    def merit(self, cell: Cell) -> float:
+        """Return what the goal ranks by: its score, or the part of it that a p99 leaves to use."""
+        capacity_per_s = self.capacity_per_s(cell)
+        if capacity_per_s is None:
+            return self.score(cell)
+        items_per_s = cell.setup.instances / self.item_s(cell)
+        usable_share = capacity_per_s * cell.workload.batch / items_per_s
+        return max(self.score(cell) * usable_share, _LOWEST_SCORE)
+
+    def lead(self, cell: Cell) -> float:
+        """Return by how many times it may beat the best so far.
+
+        Instances can gain several times for any setup, and are tried for the leaders only. So a
+        cell without them is held against the best of those without.
+        """
+        if self.job.has_more_instances(cell):
+            return self.merit(cell) / (self.merit(self.best) if self.best else _LOWEST_SCORE)
+        best = self._best_undivided
+        return self.score(cell) / (self.score(best) if best else _LOWEST_SCORE)
+
     def item_s(self, cell: Cell) -> float:
-        """Return its seconds for one item: as timed, or else as its score suggests."""
-        timing = self.findings[cell].timing
-        return timing.item_s if timing else self.job.item_s / self.score(cell)
+        """Return one instance's seconds for an item: as timed, or else as its score suggests."""
+        if timing := self.findings[cell].timing:
+            return timing.item_s
+        more_instances = cell.setup.instances / self.job.baseline.instances
+        return self.job.item_s / self.score(cell) * more_instances
 
     def seeming_misses(self, cell: Cell, room_for_a_p95: float = 1) -> dict[str, float]:
         """Return by how many times a short race put the cell over each limit, where it did."""
@@ -237,6 +276,7 @@ class Standings:
             "memory": (timing.figures.peak_memory_high_mb, wishes.max_memory_mb),
             "first token": (timing.figures.first_token_ms, wishes.max_first_token_ms),
             "p95": (timing.p95_ms * room_for_a_p95, wishes.max_p95_ms),
+            "p99": (max(timing.requests_ms, default=None), wishes.max_p99_ms),
         }
         return {
             name: Limit.at_most(most).times_beyond(value)
@@ -251,7 +291,7 @@ class Standings:
         """The proven cells: those that seem to fit, by speed, and then the nearest misses."""
 
         def order(cell: Cell) -> tuple[float, float]:
-            return max(self.seeming_misses(cell).values(), default=1), -self.score(cell)
+            return max(self.seeming_misses(cell).values(), default=1), -self.merit(cell)
 
         cells = (cell for cell in self.job.every_cell if self.status(cell) is Status.PROVEN)
         return sorted(cells, key=order)
@@ -261,42 +301,53 @@ class Standings:
         """The answer so far: the fastest proven cell that seems to meet the limits."""
         return next((cell for cell in self.proven if not self.seeming_misses(cell)), None)
 
-    @property
-    def score_to_beat(self) -> float:
-        return self.score(self.best) if self.best else _LOWEST_SCORE
+    @cached_property
+    def _best_undivided(self) -> Cell | None:
+        undivided = (cell for cell in self.proven if not self.job.has_more_instances(cell))
+        return next((cell for cell in undivided if not self.seeming_misses(cell)), None)
 
     @cached_property
     def contenders(self) -> list[Cell]:
         """The cells that wait for a step, and may yet be the best. Without any, it is settled."""
-        leaders = {self.job.base_of(cell).id for cell in self._leaders}
         # Plain PyTorch leads at first only for want of a rival, so its variants come last.
-        sooner = self._contenders_beside(leaders - {self.job.plain.id})
-        return sooner or self._contenders_beside(leaders)
+        rivals = [cell for cell in self._leaders if self.job.base_of(cell).id != self.job.plain.id]
+        return self._contenders_beside(rivals) or self._contenders_beside(self._leaders)
 
-    def _contenders_beside(self, leaders: set[str]) -> list[Cell]:
+    def _contenders_beside(self, leaders: Sequence[Cell]) -> list[Cell]:
         return [
             cell
             for cell in self.job.every_cell
             if (self.findings[cell].timing or self._is_worth_a_first_look(cell, leaders))
             and self.status(cell) in WAITING
             and not self.seeming_misses(cell)
-            and self.score(cell) * guesses.CLOSE > self.score_to_beat
+            and self.lead(cell) * guesses.CLOSE > 1
         ]
 
-    def _is_worth_a_first_look(self, cell: Cell, leaders: set[str]) -> bool:
-        """Only a leader's variants are tried, and only those that may be better than it."""
+    def _is_worth_a_first_look(self, cell: Cell, leaders: Sequence[Cell]) -> bool:
+        """Only a leader's variants are tried, and only those that may be better than it.
+
+        More instances are tried only in a leader's own shape.
+        """
         base = self.job.base_of(cell)
         if base.id == cell.id:
             return True
+        of_its_setup = [leader for leader in leaders if self.job.base_of(leader).id == base.id]
+        if self.job.has_more_instances(cell):
+            return any(leader.workload.id == cell.workload.id for leader in of_its_setup)
+        if not of_its_setup:
+            return False
         may_be_faster = self.score(cell) * guesses.CLOSE > self.score(base)
-        return base.id in leaders and (may_be_faster or bool(self.seeming_misses(base)))
+        return may_be_faster or bool(self.seeming_misses(base))
 
-    @property
+    @cached_property
     def _leaders(self) -> list[Cell]:
-        """The best so far, and the fastest cell that is still in the running, limits aside."""
+        """Among cells without more instances: the best, and the fastest in the running."""
         running = [cell for cell, _ in self.timed if self.status(cell) is Status.UNJUDGED]
-        fastest = max([*self.proven, *running], key=self.score, default=None)
-        return [cell for cell in (self.best, fastest) if cell]
+        undivided = [
+            cell for cell in (*self.proven, *running) if not self.job.has_more_instances(cell)
+        ]
+        fastest = max(undivided, key=self.score, default=None)
+        return [cell for cell in (self._best_undivided, fastest) if cell]
 
     @cached_property
     def finalists(self) -> list[Cell]:
@@ -305,8 +356,9 @@ class Standings:
         if not rivals:
             return []
         fitting = [cell for cell in rivals if not self.seeming_misses(cell)] or rivals[:1]
-        lowest = self.score(fitting[0]) / guesses.CLOSE
-        close = [cell for cell in fitting if self.score(cell) >= lowest][:_MOST_FINALISTS]
+        doubt = guesses.CLOSE_IN_CAPACITY if self.job.wishes.max_p99_ms else guesses.CLOSE
+        lowest = self.merit(fitting[0]) / doubt
+        close = [cell for cell in fitting if self.merit(cell) >= lowest][:_MOST_FINALISTS]
         # In case that all of those miss the p95 after all, one with room to spare races too.
         safe = [cell for cell in fitting if not self.seeming_misses(cell, _ROOM_FOR_A_P95)]
         return close + [cell for cell in safe[:1] if cell not in close]

@@ -135,7 +135,7 @@ def _prospect_of(cell: Cell, standings: Standings) -> Prospect:
         trial = standings.trial_of(cell)
         most_rows = trials.likely_rows(trial.readings if trial else {}, standings.job.wishes)
         most_judge_s = _judge_s(cell, most_rows, standings)
-    lead = standings.score(cell) * guesses.CLOSE / standings.score_to_beat
+    lead = standings.lead(cell) * guesses.CLOSE
     return Prospect(cell, status, lead, build_s, time_s, least_judge_s, most_judge_s)
 
 
@@ -157,7 +157,7 @@ def _judge_s(cell: Cell, rows: int, standings: Standings) -> float:
         rows = max(rows, standings.job.trials.look_after(done).rows)
     known_of_reference = max((one.rows for one in standings.findings.trials.values()), default=0)
     reference_s = max(rows - known_of_reference, 0) * standings.item_s(quickest_exact(standings))
-    own_s = max(rows - done, 0) * standings.item_s(cell)
+    own_s = max(rows - done, 0) * standings.item_s(standings.job.undivided(cell))
     return sizes.ready_s_of(cell, standings) + own_s + reference_s
 
 
@@ -167,6 +167,7 @@ def quickest_exact(standings: Standings) -> Cell:
         cell
         for cell in standings.proven
         if is_exact(cell.setup) and cell.setup.mode != "compile"  # which is slow to get ready
+        if not standings.job.has_more_instances(cell)
     ]
     return max([standings.job.plain, *exact], key=standings.score)
 
@@ -174,7 +175,8 @@ def quickest_exact(standings: Standings) -> Cell:
 def seconds_to_finish(standings: Standings) -> float:
     """Return about what it takes to confirm the best so far, and to hand the winner over."""
     cells = sizes.with_baselines(standings.finalists, standings)
-    return sizes.for_confirming(cells, standings).seconds + guesses.HANDOVER_S
+    confirming_s = sizes.for_confirming(cells, standings).seconds
+    return confirming_s + sizes.seconds_under_load(standings) + guesses.HANDOVER_S
 
 
 def seconds_to_settle(standings: Standings) -> float:

@@ -87,7 +87,9 @@ def references_for(cells: Sequence[Cell]) -> list[Cell]:
 def _plain_variant(cell: Cell, setup: Setup) -> Cell:
     """Return the cell's workload with this setup, but in float32 and without an accelerator."""
     mode = setup.modes.get("none", setup.mode)
-    plain = replace(setup, accelerator="none", mode=mode, dtype=FLOAT32.name, options={})
+    plain = replace(
+        setup, accelerator="none", mode=mode, dtype=FLOAT32.name, options={}, instances=1
+    )
     # It takes no turns, so under one label a single worker serves every batch and padding.
     across = tuple(name for name in cell.across if name == "model")
     return replace(cell, setup=plain, across=across)

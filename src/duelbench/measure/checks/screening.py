@@ -5,6 +5,7 @@ from duelbench.core.abilities import why_unsupported
 from duelbench.core.cells import Cell
 from duelbench.core.keys import Workload
 from duelbench.measure.host import machine
+from duelbench.measure.workers.placement import why_no_room
 from duelbench.measure.workers.process import Failure
 from duelbench.protocol.replies import Opened
 
@@ -17,8 +18,8 @@ _TRIFLING_BYTES = 10**7
 
 
 def declared_failure(cell: Cell) -> Failure | None:
-    """Return the failure that the declarations alone show. Such a cell gets no process at all."""
-    reason = why_unsupported(cell.workload, cell.setup)
+    """Return the failure that is known before any process starts. Such a cell gets none."""
+    reason = why_unsupported(cell.workload, cell.setup) or why_no_room(cell.setup)
     return Failure("unsupported", reason) if reason else None
 
 

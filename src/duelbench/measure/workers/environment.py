@@ -26,7 +26,8 @@ _ALWAYS_SET_THREAD_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 def threads_of(setup: Setup) -> int:
-    return setup.threads or machine.usable_cores()
+    """Return the threads of each instance."""
+    return setup.threads or max(machine.usable_cores() // setup.instances, 1)
 
 
 def environment_of(setup: Setup) -> dict[str, str]:
@@ -81,7 +82,7 @@ def notes_on(setup: Setup) -> list[str]:
                 f"{name} was not passed to {setup.python}; if it needs it, add env.{name}="
             )
     physical = machine.physical_cores()
-    if not setup.threads and setup.device == "cpu" and physical < threads:
+    if not setup.threads and setup.device == "cpu" and setup.instances == 1 and physical < threads:
         notes.append(
             f"threads={threads} counts hyper-threads, where PyTorch by itself would take the "
             f"{physical} physical cores; threads={physical},{threads} races the two"

@@ -15,6 +15,7 @@ from duelbench.measure.scratch import temporary_folder
 from duelbench.measure.workers.checkouts import Checkouts
 from duelbench.measure.workers.environment import threads_of, variables_of
 from duelbench.measure.workers.exporters import Exporters
+from duelbench.measure.workers.instances import Instances
 from duelbench.measure.workers.interpreters import python_for_rows, python_of
 from duelbench.measure.workers.process import Limits, Process, failure_in
 from duelbench.measure.workers.worker import Worker
@@ -50,7 +51,7 @@ ALL_SHORTCUTS = Shortcuts(
 
 
 class Pool:
-    """Has one worker for each label, which serves that label's cell in race after race."""
+    """Has one worker for each label and instance, which serves its cell in race after race."""
 
     def __init__(
         self,
@@ -67,7 +68,7 @@ class Pool:
         self.steadiness = Steadiness()
         self.exporters = Exporters()
         self.makers = Makers(limits, scratch)
-        self._workers: dict[str, Worker] = {}
+        self._workers: dict[tuple[str, int], Worker] = {}
         self._workers_folders = contextlib.ExitStack()
         #: The encoders that stay for a later request, by what they were started with.
         self._paused_encoders: dict[str, Process] = {}
@@ -85,12 +86,25 @@ class Pool:
         self.core: int | None = None
 
     def __getitem__(self, cell: Cell) -> Worker:
-        """Return the worker for the cell's label. A new one gets any warm parent that it needs."""
-        if cell.label not in self._workers:
-            self._workers[cell.label] = Worker(
-                cell, self.limits, self._new_folders(cell), self._on_load, self.exporters.of(cell)
+        """Return the worker for the cell's label. Of several instances, that is the first."""
+        return self._worker_of(cell, 0)
+
+    def instances_of(self, cell: Cell) -> Instances:
+        """Return all the cell's workers. Those after the first are only ever timed."""
+        return Instances([self._worker_of(cell, number) for number in range(cell.setup.instances)])
+
+    def _worker_of(self, cell: Cell, instance: int) -> Worker:
+        """Return a worker. A new one gets any warm parent that it needs."""
+        if (cell.label, instance) not in self._workers:
+            self._workers[cell.label, instance] = Worker(
+                cell,
+                self.limits,
+                self._new_folders(cell),
+                self._on_load if instance == 0 else lambda _cell, _facts: None,
+                self.exporters.of(cell),
+                instance,
             )
-        return self._workers[cell.label]
+        return self._workers[cell.label, instance]
 
     def _new_folders(self, cell: Cell) -> dict[str, Any]:
         """Make a worker's scratch folder. Return the fields of its ``Job`` that name folders."""
@@ -153,7 +167,7 @@ class Pool:
         left_out = {cell.label for cell in but}
         return [
             worker
-            for label, worker in self._workers.items()
+            for (label, _instance), worker in self._workers.items()
             if worker.process and label not in left_out
         ]
 

@@ -25,6 +25,9 @@ from duelbench.measure.host import machine
 from duelbench.measure.workers.log import Log
 from duelbench.protocol.booting import boot_command
 
+#: The requests during which a worker is timed.
+TIMED_REQUESTS = ("turn", "rehearse", "serve")
+
 #: How many characters are kept of a failure's reason, and of a dead worker's last line.
 _LONGEST_REASON = 2000
 _LONGEST_LAST_LINE = 300
@@ -225,7 +228,7 @@ class Process:
         now_s = time.monotonic()
         timeout_at_s = now_s + self.limits.timeout_s + expected_s
         # A turn is disturbed as seldom as is safe. Any other request may allocate much at once.
-        is_turn = self._latest_request == "turn"
+        is_turn = self._latest_request in TIMED_REQUESTS
         look_at_s = now_s + (self._look_interval_s if is_turn else _SHORTEST_LOOK_INTERVAL_S)
         received = bytearray()
         while not received.endswith(b"\n"):

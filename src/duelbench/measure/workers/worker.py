@@ -14,7 +14,15 @@ from duelbench.measure.workers.environment import threads_of, variables_of
 from duelbench.measure.workers.exporters import Exporter
 from duelbench.measure.workers.interpreters import cure_for_a_missing_package, python_of
 from duelbench.measure.workers.log import Log
-from duelbench.measure.workers.process import Failure, Limits, OutOfTime, Process, failure_in
+from duelbench.measure.workers.placement import cores_of
+from duelbench.measure.workers.process import (
+    TIMED_REQUESTS,
+    Failure,
+    Limits,
+    OutOfTime,
+    Process,
+    failure_in,
+)
 from duelbench.protocol.job import Job
 from duelbench.protocol.replies import (
     Answered,
@@ -49,7 +57,8 @@ _WORK = {
     "load": "fetching and loading the model",
     **dict.fromkeys(["prepare", "reconsider"], "making its first calls, with any compiling"),
     **dict.fromkeys(["answer", "answer_together", "printed"], "answering rows"),
-    "turn": "being timed",
+    "take_requests": "warming up on rows of all lengths",
+    **dict.fromkeys(TIMED_REQUESTS, "being timed"),
     "finish": "freeing memory",
     "hand_over": "writing its model",
 }
@@ -78,6 +87,7 @@ class FinishedShape(NamedTuple):
 
     peak_memory_mb: float | None
     peak_device_memory_mb: float | None
+    mapped_mb: float  # of files in its memory, which other processes can share
     has_own_peaks: bool  # false if what earlier shapes left behind weighs on them
     log: str
     #: The files that its program gave: each one's name, and its path.
@@ -110,6 +120,7 @@ class Worker:
         folders: Mapping[str, Any],
         on_load: Callable[[Cell, Mapping[str, str]], None],
         exporter: Exporter | None = None,
+        instance: int = 0,
     ) -> None:
         """Start nothing yet. ``folders`` are the fields of its ``Job`` that say where files lie."""
         self._cell = cell
@@ -117,6 +128,7 @@ class Worker:
         self._folders = folders
         self._on_load = on_load
         self._exporter = exporter
+        self._instance = instance
 
         # These describe the present process.
         self.state = State.STOPPED
@@ -160,7 +172,8 @@ class Worker:
         Later processes get the first one's commit, whatever has been pushed to the Hub since.
         """
         setup = self._cell.setup
-        job = asdict(Job.of(self._cell.workload, setup, threads=threads_of(setup), **self._folders))
+        resolved = {"threads": threads_of(setup), "cores": cores_of(setup, self._instance)}
+        job = asdict(Job.of(self._cell.workload, setup, **resolved, **self._folders))
         commit = self.loaded["facts"].get("model_commit") if self.loaded else None
         if commit and self._children_forked:
             job["revision"] = commit
@@ -172,7 +185,7 @@ class Worker:
         if self.cannot_load:
             raise self.cannot_load
         if self.state is State.IMPORTING:
-            imported: Imported = self._receive("import_backend")
+            imported: Imported = self.receive("import_backend")
             self.can_fork = imported["can_fork"]
             self.state = State.IMPORTED
         if self.state is State.IMPORTED:
@@ -343,6 +356,7 @@ class Worker:
         return FinishedShape(
             peak_memory_mb=megabytes_of(reply["peak_bytes"]),
             peak_device_memory_mb=megabytes_of(reply["device_peak_bytes"]),
+            mapped_mb=megabytes_of(reply["mapped_bytes"]) or 0,
             has_own_peaks=has_own_peaks,
             log=log,
             files=reply["files"],
@@ -378,20 +392,28 @@ class Worker:
     def _ask(
         self, request: str, *, expected_s: float = 0, pause: bool = True, **arguments: Any
     ) -> Any:
-        """Send a request, and return its reply. See ``_receive``."""
+        """Send a request, and return its reply. See ``receive``."""
+        self.send(request, **arguments)
+        return self.receive(request, expected_s, pause)
+
+    def send(self, request: str, **arguments: Any) -> None:
+        """Send a request without waiting for its reply."""
         assert self.process is not None
         self.process.send(request, **arguments)
-        return self._receive(request, expected_s, pause)
 
-    def _receive(self, request: str, expected_s: float = 0, pause: bool = True) -> Any:
+    def receive(self, request: str, expected_s: float = 0, pause: bool = True) -> Any:
         """Return the reply, which may take ``expected_s`` longer than ``measure.timeout``.
 
         With ``pause``, the process is then stopped until its next request.
         """
         assert self.process is not None
         work = self._work_for(request)
+        is_timed = request in TIMED_REQUESTS
+        who = self._cell.label
+        if self._instance and not is_timed:  # instances get ready each by itself
+            who += f" #{self._instance + 1}"
         try:
-            with self._limits.activities.doing(self._cell.label, work, is_timed=request == "turn"):
+            with self._limits.activities.doing(who, work, is_timed):
                 reply = self.process.receive(expected_s)
             if "status" in reply:
                 raise self._failure_in(reply)

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 
 from duelbench.core.results import Result
-from duelbench.report.content import digits, quality, wording
+from duelbench.report.content import digits, load_table, quality, wording
 from duelbench.report.content.decision import tune_races
 from duelbench.report.content.outcome import Outcome, outcomes_of
 from duelbench.report.content.overall import Overall, overalls_of
 from duelbench.report.content.sections import sections_of
 from duelbench.report.content.wording import CellFinding, Finding
 from duelbench.stats import drift
+from duelbench.stats.analysis import RESPONSE_TIME
 
 _CLAIMS = {
     Finding.FASTER: "{who} is {factor} faster than {baseline}",
@@ -29,6 +30,8 @@ _VERBS = {None: "wins", Finding.PROBABLY_FASTER: "probably wins"}
 def sentences(results: Sequence[Result]) -> list[str]:
     """Sum up the results in a few plain sentences, with the most important one first."""
     finished = [result for result in results if result.status == "ok"]
+    if not finished and any(result.status == "overloaded" for result in results):
+        return [f"No setup keeps up with its rate: {tally(results)}."]
     if not finished:
         return [f"Nothing was measured: {tally(results)}."]
     overalls = [overall for overall in overalls_of(results) if overall.speedup]
@@ -43,7 +46,10 @@ def sentences(results: Sequence[Result]) -> list[str]:
     else:
         summary = [_latency_range(finished)]
     if len(sections_of(results)) == 1:  # the tokens of two models are not the same work
-        summary.append(_best_throughput(finished))
+        is_under_a_rate = bool(finished[0].rate)  # which sets the throughput itself
+        summary.append(
+            load_table.summary_of(results) if is_under_a_rate else _best_throughput(finished)
+        )
     summary.append(_drift(finished))
     summary += wording.cures(_findings(outcomes, finished))
     return [sentence for sentence in summary if sentence]
@@ -138,8 +144,11 @@ def _comparison(overall: Overall, role: str, finished: Sequence[Result]) -> str:
         gap=f"{factor} {'faster' if speedup.value >= 1 else 'slower'}",
     )
     interval = digits.interval(speedup)
+    basis = overall.basis or "times"
+    if basis != RESPONSE_TIME:
+        basis = f"median {basis}"
     details = [
-        f"median {overall.basis or 'times'} over {digits.count(overall.workloads, 'workload')}",
+        f"{basis} over {digits.count(overall.workloads, 'workload')}",
         interval if speedup.low is None else f"95% interval {interval}",
     ]
     if overall.left_out:

@@ -26,7 +26,7 @@ def text_of(result: Result | None) -> CellText:
         return CellText("-")
     if result.timing is None:
         return CellText(result.status)
-    p95_ms = result.timing.latency_p95_ms
+    p95_ms = None if result.rate else result.timing.latency_p95_ms  # which leaves waiting out
     return CellText(
         latency_or_status=digits.mean_and_std(result.timing),
         comparison=wording.against_baseline(result),

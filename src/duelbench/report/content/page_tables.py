@@ -44,8 +44,8 @@ def _figures_of_overall(overall: Overall) -> list[str]:
         return [f"No workload that both finished: {overall.why_left_out}."]
     speedup = overall.paired_speedup
     speed = wording.phrase(speedup, overall.margin)
-    if speedup and overall.basis:
-        speed += " per item"
+    if speedup:
+        speed += wording.ending_for(overall.basis)
     interval = digits.interval(speedup) if speedup else ""
     baseline_mark = f"baseline: {overall.baseline_mark}" if overall.baseline_mark else ""
     left_out = f"left out: {overall.why_left_out}" if overall.left_out else ""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from duelbench.core.results import Estimate, Result
 from duelbench.report.content import digits
+from duelbench.stats.analysis import RESPONSE_TIME
 from duelbench.stats.intervals import FEWEST_FOR_MEDIAN
 from duelbench.stats.passes import calls_per_pass
 from duelbench.stats.verdicts import FASTER, IS_BASELINE, SAME, SLOWER, is_probably_faster, verdict
@@ -90,7 +91,14 @@ def against_baseline(result: Result) -> str:
     if is_baseline(result):
         return "baseline"
     text = phrase(paired_speedup(result), result.margin)
-    return f"{text} per item" if result.speedup_basis and result.paired else text
+    return text + ending_for(result.speedup_basis) if result.paired else text
+
+
+def ending_for(speedup_basis: str) -> str:
+    """Return the words that follow a comparison which is not of the time for a call."""
+    if speedup_basis == RESPONSE_TIME:
+        return " to answer"
+    return " per item" if speedup_basis else ""
 
 
 def cures(findings: Sequence[CellFinding]) -> list[str]:
@@ -120,7 +128,7 @@ def _how_to_measure_more(result: Result) -> str:
     samples = fixed_samples_of(result)
     if samples is None:
         return "raise measure.max_seconds"
-    fewest = FEWEST_FOR_MEDIAN * calls_per_pass(result, result.batch)
+    fewest = FEWEST_FOR_MEDIAN * (1 if result.rate else calls_per_pass(result, result.batch))
     if samples < fewest:
         return f"raise measure.samples to {fewest} or more"
     return "raise measure.samples"

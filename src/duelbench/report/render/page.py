@@ -22,13 +22,14 @@ from duelbench.report.content import (
     winners_map,
 )
 from duelbench.report.content.budget import Budget
-from duelbench.report.content.decision import recommendation, tune_races
+from duelbench.report.content.decision import capacity, recommendation, tune_races
 from duelbench.report.content.decision.links import links_of, script_command
 from duelbench.report.content.overall import overalls_of
 from duelbench.report.content.provenance import provenance_of
 from duelbench.report.content.remarks import remarks
 from duelbench.report.content.sections import Section, in_order, labels_of, sections_of
 from duelbench.report.render.charts import charts_of
+from duelbench.report.render.decision.capacity_chart import capacity_chart
 from duelbench.report.render.decision.chart import palette_for, tradeoff_chart
 from duelbench.report.render.drawing import Chart
 from duelbench.report.render.ladders import speedup_chart
@@ -67,7 +68,9 @@ def page_of(
     charted_sections = sections[:_MOST_CHARTED_SECTIONS]
     section_charts = [charts_of(section, palette) for section in charted_sections]
     overall_charts = list(speedup_chart(overalls, palette))
-    decision_charts = list(tradeoff_chart(decision, palette)) if decision else []
+    decision_charts = []
+    if decision:
+        decision_charts = [*capacity_chart(decision, palette), *tradeoff_chart(decision, palette)]
 
     html = _template().render(
         results=results,
@@ -115,6 +118,7 @@ def _template() -> jinja2.Template:
         "section_tables": section_tables,
         "answer": answer,
         "budget_table": budget_table,
+        "capacity": capacity,
         "digits": digits,
         "page_tables": page_tables,
         "recommendation": recommendation,

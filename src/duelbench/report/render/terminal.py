@@ -21,7 +21,7 @@ from duelbench.report.content import (
     wording,
 )
 from duelbench.report.content.budget import Budget
-from duelbench.report.content.decision import recommendation
+from duelbench.report.content.decision import capacity, recommendation
 from duelbench.report.content.listing import Listing
 from duelbench.report.content.remarks import remarks, tracebacks
 from duelbench.report.content.section_tables import tables_of
@@ -104,6 +104,8 @@ def print_decision(console: Console, decision: Decision) -> None:
         print_listing(console, others)
     else:
         say(console, "\n".join(["", *others.notes]))
+    if capacities := capacity.listing_of(decision):
+        print_listing(console, capacities)
     for note in decision.notes:
         say(console, note)
 

@@ -24,6 +24,7 @@ _STATUS = "tags.status"
 _MEAN = "metrics.latency_mean_ms"
 _STD = "metrics.latency_std_ms"
 _SPEEDUP = "metrics.speedup"
+_COLUMNS_UNDER_A_RATE = ("metrics.response_p99_ms", "metrics.capacity_per_s")
 # By their params, the keys that have a column even if they were not swept.
 _SETUP_COLUMNS = {"framework": "params.framework", "mode": "params.mode"}
 _WORKLOAD_COLUMNS = {
@@ -59,13 +60,15 @@ def of_sweep(results: Sequence[Result]) -> dict[str, Any]:
     narrowest_first = sorted(key_columns, key=lambda param: _width_px(key_columns[param], results))
     swept_columns = [key_columns[param] for param in narrowest_first if param in swept]
     constant_columns = [key_columns[param] for param in narrowest_first if param not in swept]
-    quality_columns = _quality_columns(results)
+    further_columns = _quality_columns(results)
+    if any(result.rate for result in results):
+        further_columns = [*_COLUMNS_UNDER_A_RATE, *further_columns]
 
     by_importance = [
-        _STATUS, _MEAN, _SPEEDUP, *quality_columns, *swept_columns, _STD, *constant_columns,
+        _STATUS, _MEAN, _SPEEDUP, *further_columns, *swept_columns, _STD, *constant_columns,
     ]  # fmt: skip
     fitting = _those_that_fit(by_importance, results)
-    columns = [_STATUS, *key_columns.values(), _MEAN, _STD, _SPEEDUP, *quality_columns]
+    columns = [_STATUS, *key_columns.values(), _MEAN, _STD, _SPEEDUP, *further_columns]
     in_front = [column for column in columns if column in fitting]
     behind = [column for column in columns if column not in fitting]
     return _table([*in_front, *behind, *_LAST_COLUMNS], results)

@@ -106,7 +106,7 @@ def encode(job: Job, batching: Batching, given: dict[str, Any], files: InputFile
         raise Unsupported(
             f"{checkpoint.model_type} takes {checkpoint.medium}, and data holds {given['medium']}"
         )
-    source = _source_of(checkpoint, rows, batching)
+    source = source_of(checkpoint, rows, batching)
     longest = given.get("longest") or source.longest
     batcher = _Batcher(source, batching, longest)
 
@@ -147,7 +147,8 @@ def encode(job: Job, batching: Batching, given: dict[str, Any], files: InputFile
     }
 
 
-def _source_of(checkpoint: Checkpoint, rows: Sequence[Sequence[str]], batching: Batching) -> Source:
+def source_of(checkpoint: Checkpoint, rows: Sequence[Sequence[str]], batching: Batching) -> Source:
+    """Return what makes batches of these rows."""
     if checkpoint.medium == TEXT:
         return Texts(checkpoint, rows, batching.seq_len, batching.new_tokens)
     paths = [Path(name) for (name,) in rows]
@@ -206,7 +207,7 @@ def _save_sample(
     """
     if not rows:
         return []
-    source = _source_of(checkpoint, rows, batching)
+    source = source_of(checkpoint, rows, batching)
     places = range(len(rows))
     as_timed = _Batcher(source, batching, longest)
     groups = as_timed.group(places)

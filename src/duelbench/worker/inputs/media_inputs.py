@@ -5,7 +5,7 @@ libraries that the other medium does without.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -173,7 +173,7 @@ class _Files(ABC):
         return _as_arguments(self._checkpoint, self.preprocess(places, least_length))
 
     @abstractmethod
-    def readings(self, places: Sequence[int], batches: Sequence[Any]) -> dict[str, float]:
+    def readings(self, places: Sequence[int], batches: Iterable[Any]) -> dict[str, float]:
         """Return figures by the names of ``Readings``, given the timed rows and their batches."""
 
     @abstractmethod
@@ -199,7 +199,7 @@ class Images(_Files):
         processed = [processed_image(self._processor, self._read(place)) for place in places]
         return batch_of_images(processed)
 
-    def readings(self, places: Sequence[int], batches: Sequence[Any]) -> dict[str, float]:
+    def readings(self, places: Sequence[int], batches: Iterable[Any]) -> dict[str, float]:
         return {}
 
     def _decode(self, path: Path) -> Array:
@@ -244,7 +244,7 @@ class Clips(_Files):
         batch = {name: stacked([single[name][0] for single in singles]) for name in singles[0]}
         return batch | {UNPADDED: np.array(lengths)}
 
-    def readings(self, places: Sequence[int], batches: Sequence[Any]) -> dict[str, float]:
+    def readings(self, places: Sequence[int], batches: Iterable[Any]) -> dict[str, float]:
         samples = sum(self.lengths[place] for place in places)
         if self._avoids_padding:
             audio_share = 1.0

@@ -1,7 +1,7 @@
 """Rows of text as batches, by the checkpoint's own tokeniser and settings."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -123,7 +123,7 @@ class Texts:
                     self._mask_some_words(batch["input_ids"][line], batch[SCORED][line], place)
         return batch
 
-    def readings(self, places: Sequence[int], batches: Sequence[Any]) -> dict[str, float]:
+    def readings(self, places: Sequence[int], batches: Iterable[Any]) -> dict[str, float]:
         """Return figures by the names of ``Readings``, given the timed rows and their batches."""
         tokens = sum(self._token_counts[place] for place in places)
         positions = sum(batch["input_ids"].size for batch in batches)

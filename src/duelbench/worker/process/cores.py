@@ -1,4 +1,4 @@
-"""The core that this process's main thread runs on. Only Linux tells it.
+"""The cores that this process runs on. Only Linux tells them.
 
 A thread stays where it last ran, and the cores of a shared machine differ for seconds at a time.
 Two workers on different cores would keep that difference for turn after turn.
@@ -9,6 +9,7 @@ import ctypes
 import functools
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 
@@ -32,6 +33,28 @@ def move_to(core: int | None) -> None:
         with contextlib.suppress(OSError):  # a sandbox may forbid it
             os.sched_setaffinity(0, {core})
             os.sched_setaffinity(0, allowed)
+
+
+def hold_to(own_cores: Sequence[int]) -> None:
+    """Pin every thread of this process to these cores, and so also those that it starts later."""
+    for thread in _threads():
+        with contextlib.suppress(ProcessLookupError):  # it has ended meanwhile
+            os.sched_setaffinity(thread, own_cores)
+
+
+def check_held_to(own_cores: Sequence[int]) -> None:
+    """Raise if a library has let any thread of this process onto other cores."""
+    for thread in _threads():
+        with contextlib.suppress(ProcessLookupError):
+            if others := os.sched_getaffinity(thread) - set(own_cores):
+                raise RuntimeError(
+                    f"a thread was let onto core {min(others)}, which is not its instance's own; "
+                    "unset any variable that names cores, such as GOMP_CPU_AFFINITY"
+                )
+
+
+def _threads() -> list[int]:
+    return [int(name) for name in os.listdir("/proc/self/task")]
 
 
 @functools.cache

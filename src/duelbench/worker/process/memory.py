@@ -25,6 +25,11 @@ def resident_bytes() -> int | None:
     return _status_bytes("VmRSS")
 
 
+def mapped_bytes() -> int | None:
+    """Return the part of the resident memory that is files, such as libraries."""
+    return _status_bytes("RssFile")
+
+
 def peak_bytes() -> int | None:
     """Return the most memory that was resident since the process began, or since a reset."""
     return _status_bytes("VmHWM")

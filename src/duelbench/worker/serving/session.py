@@ -17,6 +17,7 @@ from duelbench.protocol import packing, telemetry
 from duelbench.protocol.job import Job
 from duelbench.protocol.replies import (
     Answered,
+    Done,
     Encoded,
     Finished,
     Handed,
@@ -26,15 +27,18 @@ from duelbench.protocol.replies import (
     Opened,
     Prepared,
     Reconsidered,
+    Requested,
+    Served,
     Surveyed,
     Timed,
 )
 from duelbench.worker.backend import Backend, Program, Unsupported
 from duelbench.worker.backends.hiding import import_transformers
-from duelbench.worker.process import disks, memory
+from duelbench.worker.process import cores, disks, memory
 from duelbench.worker.process.errors import is_unexplained
 from duelbench.worker.serving import answering, forking, proofs, timing
 from duelbench.worker.serving.choosing import backend_class_of
+from duelbench.worker.serving.requests import Requests
 
 
 class Session:
@@ -46,6 +50,7 @@ class Session:
     _timed_inputs: Inputs
     _checked_inputs: Inputs
     _examples: Any = None
+    _requests: Requests | None = None
     _compilations_before_timing = 0
     #: Whether the peak of memory could be restarted, so that it is the timing's own.
     _peak_was_reset = False
@@ -104,6 +109,8 @@ class Session:
     def import_backend(self, **fields: Any) -> Imported:
         """Import the backend, and say whether fresh workers may be forked from this process."""
         job = self._take_on(fields)
+        if job.cores:  # before any library counts its cores, or takes memory from a node
+            cores.hold_to(job.cores)
         with memory.collecting_seldom():
             return {"can_fork": forking.is_safe(backend_class_of(job), job)}
 
@@ -254,20 +261,61 @@ class Session:
         with disks.naming_a_full_one(self.backend.job, output=Path(folder)):
             return hand_over(self.backend, self.program, Path(folder))
 
-    def turn(self, calls: int, lead_in: int = 0, core: int | None = None) -> Timed:
+    def turn(
+        self, calls: int, lead_in: int = 0, core: int | None = None, start_at_s: float = 0
+    ) -> Timed:
         """Time ``calls`` calls, after ``lead_in`` that only warm the caches. Begin on ``core``.
 
-        On the user's data each is a pass, and every batch in it has a time of its own.
+        On the user's data each is a pass, and every batch in it has a time of its own. Several
+        instances begin together, when ``time.perf_counter`` reads ``start_at_s``.
         """
+        timing.sleep_until(start_at_s)
         return timing.turn(self.program, self.backend, calls, lead_in, core)
+
+    def take_requests(self, arrivals_s: list[float], given: dict[str, Any] | None) -> Requested:
+        """Get ready for requests that arrive at these times.
+
+        ``given`` is what ``RowRequests`` takes. Without it, each is a call on the made-up inputs.
+        """
+        readings = {}
+        if given is None:
+            call, backend = self.program.call, self.backend
+            self._requests = Requests(arrivals_s, lambda _request: timing.clock(call, backend))
+        else:
+            import_transformers()
+            from duelbench.worker.serving.row_requests import RowRequests
+
+            on_rows = RowRequests(self.backend.job, self.program, self._timed_inputs, given)
+            readings = on_rows.readings()
+            on_rows.warm_up()
+            self._requests = Requests(arrivals_s, on_rows.answer)
+        self._start_counting()
+        return {"readings": readings}
+
+    def rehearse(self, number: int) -> Done:
+        """Answer one request untimed, which warms the caches after a pause."""
+        assert self._requests
+        self._requests.answer(number)
+        return {}
+
+    def serve(self, **schedule: Any) -> Served:
+        """Answer some of the requests as they arrive. See ``Requests.serve``."""
+        assert self._requests
+        return self._requests.serve(**schedule)
 
     def finish(self) -> Finished:
         """Read the shape's peaks, then let go of it."""
         if self.program.compilations() != self._compilations_before_timing:
             raise RuntimeError("the model was traced or compiled again while it was being timed")
+        if self.backend.job.cores:
+            cores.check_held_to(self.backend.job.cores)
         peak_bytes = memory.peak_bytes() if self._peak_was_reset else None
+        mapped_bytes = memory.mapped_bytes()
         device_peak_bytes = self.backend.device_peak_bytes()
         is_reusable = not self.program.changes_weights and self.backend.is_as_loaded()
+        if self._requests:  # whose preprocessing would stay in the next shape's memory
+            is_reusable = False
+            self._requests = None
         files = {name: str(path) for name, path in self.program.files().items()}
         del self.program
         self.backend.release()
@@ -275,6 +323,7 @@ class Session:
         memory.reset_peak()
         return {
             "peak_bytes": peak_bytes,
+            "mapped_bytes": mapped_bytes,
             "device_peak_bytes": device_peak_bytes,
             "reusable": is_reusable,
             "resting_bytes": memory.resident_bytes(),

@@ -1,6 +1,6 @@
 """The clock: how a worker times a program's calls."""
 
-from time import perf_counter
+from time import perf_counter, sleep
 
 from duelbench.protocol.replies import Timed
 from duelbench.worker.backend import Backend, Call, Program
@@ -18,6 +18,12 @@ def clock(call: Call, backend: Backend) -> tuple[float, float]:
 
 def latency_ms(call: Call, backend: Backend) -> float:
     return clock(call, backend)[1]
+
+
+def sleep_until(time_s: float) -> None:
+    """Return once ``time.perf_counter`` has got to this reading."""
+    while (left_s := time_s - perf_counter()) > 0:
+        sleep(left_s)
 
 
 def turn(program: Program, backend: Backend, passes: int, lead_in: int, core: int | None) -> Timed:

@@ -6,6 +6,7 @@ from duelbench.core.cells import grouped
 from duelbench.core.decision import BASELINE, CONFIRMED, REJECTED, SEARCHED, Candidate, Decision
 from duelbench.core.results import nats_of, percent_of
 from duelbench.report.content import digits, likeness
+from duelbench.report.content.decision import capacity
 from duelbench.report.content.listing import Listing
 
 #: Half of the last digit of a speed. Widened by it, an interval's ends are rounded outwards.
@@ -35,8 +36,13 @@ def headline(decision: Decision) -> str:
         nearest = next((other for other in decision.others if other.stage == CONFIRMED), None)
         if not nearest:
             return "Nothing fits, since no setup could be measured."
+        if nearest.capacity and nearest.capacity.is_too_slow:
+            return (
+                "Nothing fits, and no number of machines helps. "
+                f"The nearest miss is {nearest.name}: {nearest.why}."
+            )
         return f"Nothing fits. The nearest miss is {nearest.name}: {nearest.why}."
-    how = f"with {digits.count(pick.threads, 'thread')}, batch {pick.batch}"
+    how = f"with {pick.threads_in_words}, batch {pick.batch}"
     if pick.padding:
         how += f" and padding={pick.padding}"
     if pick.is_baseline:
@@ -52,6 +58,7 @@ def figures(candidate: Candidate) -> Iterator[tuple[str, str]]:
     """
     if candidate.keys and not candidate.is_baseline:
         yield "Keys", candidate.keys
+    yield from capacity.figures(candidate)
     if not candidate.is_baseline:
         speed = speed_of(candidate)
         yield "Speed", f"{speed}, at the same batch" if candidate.batch > 1 else speed
@@ -68,7 +75,9 @@ def figures(candidate: Candidate) -> Iterator[tuple[str, str]]:
         yield "Accuracy", _accuracy(candidate)
     yield "Memory", _memory(candidate)
     yield "Size", f"{digits.if_known(candidate.model_size_mb)} MB"
-    if candidate.cost_per_million is not None:
+    if candidate.cost_per_hour is not None:
+        yield "Cost", capacity.cost_of(candidate)
+    elif candidate.cost_per_million is not None:
         yield "Cost", _cost(candidate)
 
 
@@ -202,20 +211,28 @@ def _caveat(decision: Decision) -> str:
 def still_open(decision: Decision) -> str:
     """Say what the time did not suffice for, how much it might gain, and how to go on."""
     still = [candidate for candidate in decision.others if candidate.is_open]
-    if not still:
-        return ""
-    first = max(still, key=lambda one: one.speedup or one.hoped_speedup or 0)
-    more = f", and {digits.count(len(still) - 1, 'other')}" if len(still) > 1 else ""
-    sentences = [f"Still open: {first.name}{more}."]
-    if decision.pick and decision.pick.speedup:
-        lead = (first.speedup or first.hoped_speedup or 0) / decision.pick.speedup
-        basis = "It was timed at" if first.speedup else "By a hopeful guess, it may have"
-        sentences.append(f"{basis} about {lead:.1f}x the speed of the pick.")
-    if decision.minutes_to_settle:
+    sentences = _on_open_candidates(still, decision.pick)
+    of_the_pick = decision.pick.capacity if decision.pick else None
+    if of_the_pick and not of_the_pick.confirming_load:
+        sentences.append("No rate has been confirmed under real load yet.")
+    if sentences and decision.minutes_to_settle:
         minutes = digits.count(round(decision.minutes_to_settle), "more minute")
         command = f": {decision.resume_command}" if decision.resume_command else "."
         sentences.append(f"About {minutes} would settle it{command}")
     return " ".join(sentences)
+
+
+def _on_open_candidates(still: Sequence[Candidate], pick: Candidate | None) -> list[str]:
+    if not still:
+        return []
+    first = max(still, key=lambda one: one.speedup or one.hoped_speedup or 0)
+    more = f", and {digits.count(len(still) - 1, 'other')}" if len(still) > 1 else ""
+    sentences = [f"Still open: {first.name}{more}."]
+    if pick and pick.speedup:
+        lead = (first.speedup or first.hoped_speedup or 0) / pick.speedup
+        basis = "It was timed at" if first.speedup else "By a hopeful guess, it may have"
+        sentences.append(f"{basis} about {lead:.1f}x the speed of the pick.")
+    return sentences
 
 
 def others_of(decision: Decision) -> Listing:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from duelbench.core.cells import grouped
 from duelbench.core.decision import (
     CONFIRMED,
+    LOADED,
     OUTCOME_TAG,
     PICKED,
     REJECTED,
@@ -20,7 +21,11 @@ from duelbench.core.decision import (
 from duelbench.core.results import Result
 
 #: By the race's stage.
-_TITLES = {SEARCHED: "A race of the search", "variants": "The race of variants"}
+_TITLES = {
+    SEARCHED: "A race of the search",
+    LOADED: "A race under load",
+    "variants": "The race of variants",
+}
 
 
 def is_of_a_tune(results: Iterable[Result]) -> bool:

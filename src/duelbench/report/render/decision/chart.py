@@ -52,7 +52,7 @@ def tradeoff_chart(decision: Decision, palette: Palette) -> Iterator[Chart]:
     names = [_legend_of(finalist) for finalist in finalists]
 
     with matplotlib.rc_context(drawing.STYLE):
-        figure = _figure_for(drawing.lines_in(names))
+        figure = figure_for(drawing.lines_in(names))
         panel = figure.subplots()
         limit = most_kl or 100 * (decision.wishes.min_agreement or 0)
         panel.axhline(limit, color=INK, linestyle="--", linewidth=1)
@@ -121,7 +121,8 @@ def _legend_of(finalist: Candidate) -> str:
     return f"{name}\n{kept} of neighbours among {finalist.agreement_rows:,}"
 
 
-def _figure_for(legend_lines: int) -> Figure:
+def figure_for(legend_lines: int) -> Figure:
+    """Return a figure for one panel, with room above it for a legend of so many lines."""
     legend_in = 0.2 + drawing.LINE_HEIGHT_IN * legend_lines
     height_in = legend_in + _PANEL_HEIGHT_IN
     figure = Figure((drawing.WIDTH_IN, height_in))
