@@ -88,11 +88,13 @@ OF_DATA = {"data", "data_digest", "columns", "labels", "header", "encoding", "pa
 OF_DATA |= {"time_rows", "judge_rows", "skip_rows", "prompt", "chat"}
 #: test_gate.py follows these through a real repository.
 OF_CODE = {"module", "inputs", "module_dir", "git_ref", "measure.threshold"}
+#: test_load.py follows these, which need two cores and refuse some of the others.
+OF_LOAD = {"instances", "rate"}
 
 
 def test_every_key_has_an_example_that_is_not_its_default(tmp_path):
     first, second = examples(tmp_path)
-    assert (first | second).keys() == KEYS.keys() - OF_DATA - OF_CODE
+    assert (first | second).keys() == KEYS.keys() - OF_DATA - OF_CODE - OF_LOAD
     assert [
         name for name, (_, value) in (first | second).items() if value == KEYS[name].default
     ] == []

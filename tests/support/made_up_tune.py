@@ -10,11 +10,13 @@ import numpy as np
 from duelbench.core.decision import Wishes
 from duelbench.core.keys import Settings
 from duelbench.core.results import Measurement, Sample
+from duelbench.measure.arrivals import arrivals_of
 from duelbench.measure.building import Built
 from duelbench.measure.host import machine
 from duelbench.measure.stopping import readings_for
 from duelbench.measure.workers.process import Failure, OutOfTime
 from duelbench.stats.analysis import results_of
+from duelbench.stats.queues import responses_ms
 from duelbench.stats.shares import exact_share, pooled_mean
 from duelbench.tuning import candidates, naming
 from duelbench.tuning.clock import Clock
@@ -55,6 +57,10 @@ class MadeUpTune:
     A speed is over plain PyTorch's, a status, or a function of the cell. A change is the share of
     answers that differ, or a generator's KL divergence. ``work`` lists each step that was taken.
     """
+
+    #: Under load, requests take this many times as long, and the setups of these names crash.
+    slowdown_under_load = 1
+    failing_under_load = ()
 
     def __init__(self, job, speeds, changes=(), in_confirming=(), refused=()):
         self.job, self.speeds, self.changes = job, speeds, dict(changes)
@@ -136,6 +142,29 @@ class MadeUpTune:
         self.work.append(("confirm", [self._name(cell) for cell in cells], size))
         return self._race(cells, size, judged, self.in_confirming)
 
+    def load(self, cells, rate_per_s, requests):
+        self.work.append(("load", [self._name(cell) for cell in cells], rate_per_s))
+        self.now += len(cells) * requests / rate_per_s
+        arrivals_ms = 1000 * np.c_[arrivals_of(rate_per_s, requests, 0, 0)]
+        measurements = []
+        for cell in cells:
+            instances = cell.setup.instances
+            busy_ms = instances * PLAIN_MS / self._speed(cell) * self.slowdown_under_load
+            answered_ms = responses_ms(arrivals_ms, np.full_like(arrivals_ms, busy_ms), instances)
+            samples = [
+                Sample(0, n // 50, busy_ms, started_s=n, wait_ms=answered - busy_ms)
+                for n, answered in enumerate(answered_ms[:, 0])
+            ]
+            status = "overloaded" if rate_per_s * busy_ms >= 1000 * instances else "ok"
+            measurements.append(
+                Measurement(
+                    cell=replace(cell, workload=replace(cell.workload, rate=rate_per_s)),
+                    status="crashed" if self._name(cell) in self.failing_under_load else status,
+                    samples=tuple(samples),
+                )
+            )
+        return _stage_of(measurements).of(cells)
+
     def _race(self, cells, size, judged, otherwise):
         self.now += size.seconds
         chance, settings = random.Random(len(self.work)), Settings()
@@ -147,16 +176,24 @@ class MadeUpTune:
             if isinstance(speed, str):
                 measurements.append(replace(found, status=speed, reason="made up"))
                 continue
-            call_ms = cell.workload.batch * PLAIN_MS / speed
-            samples = [Sample(0, n, call_ms * chance.lognormvariate(0, 0.01)) for n in range(200)]
+            call_ms = cell.setup.instances * cell.workload.batch * PLAIN_MS / speed
+            samples = [
+                Sample(0, n, call_ms * chance.lognormvariate(0, 0.01), started_s=1000.0 * n)
+                for n in range(200)
+                for _ in range(cell.setup.instances)
+            ]
             if self.job.task.generates:  # whose first token takes 10 ms in 4 bits, and else 1 ms
                 first_ms = 10 if "int4" in self._name(cell) else 1
                 samples = [sample._replace(first_token_ms=first_ms) for sample in samples]
             readings = readings_for(cell, settings.measure) | dict(judged.get(cell.id, {}))
             own = {"output_error": 1e-6, "peak_memory_mb": 500.0, "model_size_mb": 268.0}
             measurements.append(replace(found, samples=tuple(samples), **own, **readings))
-        return Stage(
-            {cell.id: cell for cell in raced},
-            {result.cell_id: result for result in results_of(measurements, settings)},
-            {one.cell.id: one.samples for one in measurements},
-        ).of(cells)
+        return _stage_of(measurements).of(cells)
+
+
+def _stage_of(measurements):
+    return Stage(
+        {one.cell.id: one.cell for one in measurements},
+        {result.cell_id: result for result in results_of(measurements, Settings())},
+        {one.cell.id: one.samples for one in measurements},
+    )

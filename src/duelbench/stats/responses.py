@@ -55,9 +55,14 @@ def timing_of(samples: Sequence[Sample], cell: Cell) -> Timing:
 
 
 def requests_for_p99(busy_ms: Sequence[float], rate_per_s: float, instances: int) -> int:
-    """Return how many requests a p99 needs. A busy queue has long bursts, and needs more."""
+    """Return how many requests a p99 needs, as a round number.
+
+    A busy queue has long bursts, and needs more. So do several instances: they get through a
+    thousand requests sooner, and so see less of how the machine's speed varies.
+    """
     for_bursts = _SETTLINGS_FOR_P99 * _requests_to_settle(busy_ms, rate_per_s, instances)
-    return max(latency.fewest_for(99), math.ceil(for_bursts / _ROUND_COUNT) * _ROUND_COUNT)
+    for_the_tail = latency.fewest_for(99) * math.sqrt(instances)
+    return math.ceil(max(for_bursts, for_the_tail) / _ROUND_COUNT) * _ROUND_COUNT
 
 
 def _requests_to_settle(busy_ms: Sequence[float], rate_per_s: float, instances: int) -> float:
@@ -77,17 +82,21 @@ def p99_of(
     """Return the measured p99, with an interval for that of a run without end.
 
     Late answers come in bursts, and a run that met no long burst shows no sign of one. So the
-    spread comes from replaying its times under other arrivals. The interval holds 95% of those
-    repeats, and also every true value under which the measured p99 would be among the usual 95%.
+    spread comes from replaying its times under other arrivals. Its upper end goes by the most
+    extreme of those repeats, since a run also tends to miss the machine's rare slow spells.
     """
     measured_ms = float(np.percentile(responses_ms, 99))
     requests = min(len(busy_ms), _LONGEST_REPLAY)
     replay = Replay(busy_ms, instances, requests=requests, repeats=_REPEATS, allowance=ALLOWANCE)
     repeats_ms = replay.p99s_ms(rate_per_s)
-    usual_ends_ms = np.quantile(repeats_ms, [TAIL, 1 - TAIL])
-    mirrored_ends_ms = measured_ms * repeats_ms.mean() / usual_ends_ms
-    ends_ms = [measured_ms, *usual_ends_ms, *mirrored_ends_ms]
-    return Estimate(measured_ms, float(min(ends_ms)), float(max(ends_ms)))
+    least_ms, low_ms, high_ms, most_ms = np.quantile(repeats_ms, [0, TAIL, 1 - TAIL, 1])
+    # The true p99 may be to the measured one as the repeats' mean is to any usual repeat.
+    mirror = measured_ms * repeats_ms.mean()
+    return Estimate(
+        measured_ms,
+        float(min(measured_ms, low_ms, mirror / high_ms)),
+        float(max(measured_ms, most_ms, mirror / least_ms)),
+    )
 
 
 def turn_means(samples: Sequence[Sample]) -> list[Sample]:

@@ -184,15 +184,18 @@ def seconds_to_confirm(rate_per_s: float, needed: int) -> float:
 
 
 def seconds_under_load(standings: Standings) -> float:
-    """Return the time to leave for the runs under load, which only the goal capacity has."""
+    """Return the time to leave for the runs under load, which only the goal capacity has.
+
+    None is left as long as no rival is proven, since without one there is no decision at all.
+    """
     wishes = standings.job.wishes
-    if not wishes.max_p99_ms:
+    if not (wishes.max_p99_ms and standings.finalists):
         return 0
     most_s = _SHARE_UNDER_LOAD * wishes.minutes * 60
     rate_per_s = standings.capacity_per_s(standings.best) if standings.best else None
     if not rate_per_s:
         return most_s
-    finalists = max(len(standings.finalists), 1)
+    finalists = len(standings.finalists)
     comparing_s = _upkeep_s(finalists) + finalists * _COMPARING_S
     two_runs_s = 2 * max(seconds_to_confirm(rate_per_s, fewest_for(99)), _CONFIRMING_LOAD_S)
     return min(comparing_s + two_runs_s, most_s)

@@ -11,19 +11,16 @@ from duelbench.core.abilities import declaration_of, is_exact
 from duelbench.core.cells import Cell
 from duelbench.core.keys import Setup
 from duelbench.core.names import hashed
-from duelbench.stats.capacity import rough_capacity_per_s
 from duelbench.stats.limits import Limit
 from duelbench.tuning import guesses
 from duelbench.tuning.candidates import with_the_recipe_before, without
-from duelbench.tuning.findings import Findings, RoughTiming, Trial
-from duelbench.tuning.job import Job
+from duelbench.tuning.findings import Trial
 from duelbench.tuning.proof import KL, Verdict, kind_of
+from duelbench.tuning.speeds import LOWEST_SCORE, Speeds
 
 _MOST_FINALISTS = 3
 #: The upper end of a p95 usually lies this far above the figure.
 _ROOM_FOR_A_P95 = 1.2
-#: The score to beat while nothing seems to meet the limits.
-_LOWEST_SCORE = 0.01
 
 
 class Status(enum.Enum):
@@ -55,15 +52,8 @@ def _is_same_engine(one: Setup, other: Setup) -> bool:
     )
 
 
-class Standings:
+class Standings(Speeds):
     """A view of the findings at one moment. Make a new one after they have changed."""
-
-    def __init__(self, job: Job, findings: Findings) -> None:
-        self.job = job
-        self.findings = findings
-        self.timed: list[tuple[Cell, RoughTiming]] = [
-            (cell, timing) for cell in job.every_cell if (timing := findings[cell].timing)
-        ]
 
     # One cell
 
@@ -164,9 +154,6 @@ class Standings:
             return True
         return found.timing is not None and cell.setup.recipe not in guesses.SLOWER_RECIPES
 
-    def is_variant(self, cell: Cell) -> bool:
-        return self.job.base_of(cell).id != cell.id
-
     def answers_id(self, cell: Cell) -> str:
         """Return an id that is the same for cells which give the same answers.
 
@@ -194,61 +181,6 @@ class Standings:
     def trial_of(self, cell: Cell) -> Trial | None:
         return self.findings.trials.get(self.answers_id(cell))
 
-    def score(self, cell: Cell) -> float:
-        """Return its speed over plain PyTorch's: as timed, or else the most that it may have."""
-        if timing := self.findings[cell].timing:
-            return timing.score
-        if self.is_variant(cell):
-            return self.score(self._varied_from(cell)) * self._hope_for_a_variant(cell)
-        traits = guesses.traits_of(cell.setup, self.job.task)
-        relatives = {known: s for known, s in self._scores_by_traits.items() if known <= traits}
-        nearest = [known for known in relatives if not any(known < other for other in relatives)]
-        return max(relatives[known] * guesses.gain_of(traits - known) for known in nearest)
-
-    @cached_property
-    def _scores_by_traits(self) -> dict[frozenset[str], float]:
-        """The scores that hopes are reckoned from: the timed ones, and one for each engine."""
-        timed = {
-            guesses.traits_of(cell.setup, self.job.task): timing.score
-            for cell, timing in self.timed
-            if not self.is_variant(cell)
-        }
-        return {frozenset(): 1, **guesses.hopes_for_engines(timed), **timed}
-
-    def _varied_from(self, variant: Cell) -> Cell:
-        """Return the cell that a variant differs from in one change."""
-        job = self.job
-        return job.undivided(variant) if job.has_more_instances(variant) else job.base_of(variant)
-
-    def _hope_for_a_variant(self, cell: Cell) -> float:
-        """Return the most that the same change has gained for any other setup, or else a guess."""
-
-        def form_of(one: Cell) -> tuple[object, ...]:
-            return one.workload.id, one.setup.threads, one.setup.instances
-
-        gains = [
-            timing.score / self.score(self._varied_from(other))
-            for other, timing in self.timed
-            if form_of(other) == form_of(cell)
-        ]
-        return max(gains, default=guesses.GAIN_OF_A_VARIANT)
-
-    def capacity_per_s(self, cell: Cell) -> float | None:
-        """Return about the rate that it holds within ``--max-p99``, if both are known."""
-        timing, max_p99_ms = self.findings[cell].timing, self.job.wishes.max_p99_ms
-        if not (timing and max_p99_ms):
-            return None
-        return rough_capacity_per_s(timing.requests_ms, cell.setup.instances, max_p99_ms)
-
-    def merit(self, cell: Cell) -> float:
-        """Return what the goal ranks by: its score, or the part of it that a p99 leaves to use."""
-        capacity_per_s = self.capacity_per_s(cell)
-        if capacity_per_s is None:
-            return self.score(cell)
-        items_per_s = cell.setup.instances / self.item_s(cell)
-        usable_share = capacity_per_s * cell.workload.batch / items_per_s
-        return max(self.score(cell) * usable_share, _LOWEST_SCORE)
-
     def lead(self, cell: Cell) -> float:
         """Return by how many times it may beat the best so far.
 
@@ -256,16 +188,9 @@ class Standings:
         cell without them is held against the best of those without.
         """
         if self.job.has_more_instances(cell):
-            return self.merit(cell) / (self.merit(self.best) if self.best else _LOWEST_SCORE)
+            return self.merit(cell) / (self.merit(self.best) if self.best else LOWEST_SCORE)
         best = self._best_undivided
-        return self.score(cell) / (self.score(best) if best else _LOWEST_SCORE)
-
-    def item_s(self, cell: Cell) -> float:
-        """Return one instance's seconds for an item: as timed, or else as its score suggests."""
-        if timing := self.findings[cell].timing:
-            return timing.item_s
-        more_instances = cell.setup.instances / self.job.baseline.instances
-        return self.job.item_s / self.score(cell) * more_instances
+        return self.score(cell) / (self.score(best) if best else LOWEST_SCORE)
 
     def seeming_misses(self, cell: Cell, room_for_a_p95: float = 1) -> dict[str, float]:
         """Return by how many times a short race put the cell over each limit, where it did."""

@@ -68,6 +68,12 @@ class Scripted(Backend):
         self.script = job.config | {
             key.removesuffix(own): value for key, value in job.config.items() if key.endswith(own)
         }
+        if job.cores and job.cores != [min(os.sched_getaffinity(os.getppid()))]:
+            self.script |= self.script.get("last_instance", {})
+        if self.script.get("roams"):
+            os.sched_setaffinity(0, os.sched_getaffinity(os.getppid()))
+        if folder := self.script.get("cores"):
+            Path(folder, str(os.getpid())).write_text(str(sorted(os.sched_getaffinity(0))))
         self.kept = []
         if name := self.script.get("overwrites"):
             os.environ[name] = "ours"

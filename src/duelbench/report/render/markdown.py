@@ -7,7 +7,7 @@ from duelbench.core.decision import Decision
 from duelbench.core.results import Result
 from duelbench.report.content import answer, budget_table, grid, reruns
 from duelbench.report.content.budget import Budget
-from duelbench.report.content.decision import recommendation
+from duelbench.report.content.decision import capacity, recommendation
 from duelbench.report.content.listing import Listing
 from duelbench.report.content.provenance import provenance_of
 from duelbench.report.content.remarks import remarks, tracebacks
@@ -91,9 +91,11 @@ def _blocks_of_section(section: Section) -> list[str]:
 
 
 def _blocks_of_decision(decision: Decision) -> list[str]:
+    capacities = capacity.listing_of(decision)
     return [
         _heading("What to deploy"),
         *map(escaped, recommendation.sentences(decision)),
         *map(escaped, decision.notes),
+        *(blocks_of_listing(capacities) if capacities else []),
         *blocks_of_listing(recommendation.others_of(decision)),
     ]

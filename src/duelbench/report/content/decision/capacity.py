@@ -58,7 +58,7 @@ def _under_load(capacity: Capacity) -> str:
 def _machines(candidate: Candidate) -> str:
     text = (
         f"{candidate.machines:,} for {candidate.wanted_per_s:g} requests a second, if each request "
-        "goes to a machine at random, with none to spare"
+        "goes to a machine at random and no machine fails"
     )
     if candidate.fewest_machines != candidate.machines:
         text += f"; at the high end, {candidate.fewest_machines:,} would do"

@@ -14,7 +14,7 @@ from duelbench.report.render.palette import Palette
 
 _CAPTION = (
     "The p99 against the rate on one machine, for each finalist. Lines are from a simulated queue, "
-    "and markers were measured under real load, with their intervals. The dashed line is --max-p99."
+    "and markers were measured under real load, with their intervals. The level line is --max-p99."
 )
 _ON_THE_BAND = " The band is the pick's capacity."
 #: The axis reaches to this many times the limit, or the quickest finalist's lowest p99.

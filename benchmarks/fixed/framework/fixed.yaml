@@ -1,0 +1,4 @@
+name: fixed
+_target_: fixed_backend.Fixed
+modes:
+  none: eager
