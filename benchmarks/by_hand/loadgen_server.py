@@ -15,7 +15,7 @@ from pathlib import Path
 
 import mlperf_loadgen as loadgen
 
-QUERIES = 3000
+QUERIES = 2500
 LEAST_S = 30
 #: The search steps by this factor until it has a rate on each side, and then halves the gap twice.
 STEP = 1.16

@@ -252,7 +252,7 @@ def _add_tune_flags(parser: _Parser) -> None:
     )
     add("--max-kl", metavar="NATS", help="a generator's divergence for a token; default: 0.01")
     add("--max-first-token", metavar="TIME", help="a limit for a generator, such as 200ms")
-    add("--minutes", metavar="N", help="for the whole command; default: 5, and 10 for capacity")
+    add("--minutes", metavar="N", help="for the whole command; default: 5, and 15 for capacity")
     add("--price-per-hour", metavar="PRICE", help="of this machine, such as 0.40USD, for the cost")
     add("--dry-run", action="store_true", help="list the candidates, and stop")
 

@@ -61,6 +61,8 @@ class MadeUpTune:
     #: Under load, requests take this many times as long, and the setups of these names crash.
     slowdown_under_load = 1
     failing_under_load = ()
+    #: In the first race under load, one request takes this much longer.
+    stall_ms = 0
 
     def __init__(self, job, speeds, changes=(), in_confirming=(), refused=()):
         self.job, self.speeds, self.changes = job, speeds, dict(changes)
@@ -155,6 +157,8 @@ class MadeUpTune:
                 Sample(0, n // 50, busy_ms, started_s=n, wait_ms=answered - busy_ms)
                 for n, answered in enumerate(answered_ms[:, 0])
             ]
+            if len(self.did("load")) == 1:
+                samples[7] = samples[7]._replace(latency_ms=busy_ms + self.stall_ms)
             status = "overloaded" if rate_per_s * busy_ms >= 1000 * instances else "ok"
             measurements.append(
                 Measurement(

@@ -21,7 +21,7 @@ from duelbench.tuning.tuner import tune
 
 _FEWEST_MINUTES = 1
 #: A p99 takes a thousand requests or more, which come no faster than the machine holds.
-_MINUTES_FOR_CAPACITY = 10
+_MINUTES_FOR_CAPACITY = 15
 #: A process that is older than this has done more than its imports before it came to ``tune``.
 _LONGEST_START_S = 10
 

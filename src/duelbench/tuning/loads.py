@@ -11,10 +11,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from duelbench.core.capacity import Capacity, Load, rounded_down
+from duelbench.core.capacity import Capacity, Load
 from duelbench.core.cells import Cell
 from duelbench.report.content.decision import capacity as words
 from duelbench.stats.capacity import CapacityModel
+from duelbench.stats.latency import fewest_for
 from duelbench.stats.responses import requests_for_p99
 from duelbench.tuning import guesses, sizes
 from duelbench.tuning.figures import Stage
@@ -25,6 +26,7 @@ _CLOSE_ENOUGH = 1.5
 #: A rate that has held is raised and tried again if the replay allows this many times as much.
 _WORTH_ANOTHER_RUN = 1.1
 _MOST_RUNS_OF_THE_PICK = 3
+_SHARE_WITHOUT_STALLS = 0.995
 #: The lowest value of the key ``rate``.
 _LOWEST_RATE_PER_S = 0.01
 
@@ -36,7 +38,9 @@ def with_capacities(search: Search, stage: Stage) -> Stage:
     for cell in unknown:
         preprocess_ms = stage.results[cell.id].preprocess_ms or 0
         busy_ms = [call.latency_ms + preprocess_ms for call in stage.samples[cell.id]]
-        findings.update(cell, capacity=_capacity_from(_shuffled(busy_ms), cell, search))
+        findings.update(
+            cell, capacity=_capacity_from(_without_stalls(_shuffled(busy_ms)), cell, search)
+        )
     if unknown:
         _compare_under_load(search, unknown)
         search.save()
@@ -46,6 +50,16 @@ def with_capacities(search: Search, stage: Stage) -> Stage:
 def _shuffled(busy_ms: Sequence[float]) -> list[float]:
     """Return the times in a seeded order. Passes repeat their rows' order, and requests do not."""
     return list(np.random.default_rng(0).permutation(busy_ms).tolist())
+
+
+def _without_stalls(busy_ms: Sequence[float]) -> list[float]:
+    """Cut the very longest times down to the next, for a run that is too short for a p99.
+
+    Such a run cannot tell how rare a stall is, and a replay would repeat it far too often. The run
+    that confirms a rate keeps all its times.
+    """
+    longest_ms = np.quantile(busy_ms, _SHARE_WITHOUT_STALLS, method="lower")
+    return list(np.minimum(busy_ms, longest_ms).tolist())
 
 
 def _of(cell: Cell, search: Search) -> Capacity:
@@ -74,7 +88,7 @@ def _capacity_from(busy_ms: Sequence[float], cell: Cell, search: Search) -> Capa
 def _compare_under_load(search: Search, cells: Sequence[Cell]) -> None:
     """Let the best of these take turns at one rate, if there is time."""
     best = max((_of(cell, search) for cell in cells), key=lambda one: one.middle_per_s)
-    rate_per_s = _rate_to_try(best)
+    rate_per_s = best.hoped_per_s
     close = [
         cell
         for cell in cells
@@ -83,14 +97,6 @@ def _compare_under_load(search: Search, cells: Sequence[Cell]) -> None:
     requests = sizes.requests_to_compare(rate_per_s, len(close), _seconds_left(search))
     if rate_per_s >= _LOWEST_RATE_PER_S and requests:
         _run(search, close, rate_per_s, requests)
-
-
-def _rate_to_try(capacity: Capacity) -> float:
-    """Return the rate to promise. Where one stall among few times has sunk that, try a higher."""
-    has_enough_times = any(load.p99_ms or load.is_overloaded for load in capacity.loads)
-    if has_enough_times:
-        return capacity.hoped_per_s
-    return max(capacity.hoped_per_s, rounded_down(capacity.middle_per_s / 2))
 
 
 def _seconds_left(search: Search) -> float:
@@ -102,7 +108,7 @@ def confirm(search: Search, cell: Cell) -> bool:
     has_run = False
     while search.runs_under_load[cell.id] < _MOST_RUNS_OF_THE_PICK:
         capacity = _of(cell, search)
-        rate_per_s, held = _rate_to_try(capacity), capacity.confirming_load
+        rate_per_s, held = capacity.hoped_per_s, capacity.confirming_load
         if held and rate_per_s <= _WORTH_ANOTHER_RUN * held.rate_per_s:
             break
         requests = sizes.requests_to_confirm(
@@ -126,7 +132,7 @@ def seconds_to_confirm(capacity: Capacity | None) -> float:
     """Return about what it would take to confirm a capacity, or 0 if there is nothing to do."""
     if not capacity or capacity.confirming_load:
         return 0
-    rate_per_s = max(_rate_to_try(capacity), _LOWEST_RATE_PER_S)
+    rate_per_s = max(capacity.hoped_per_s, _LOWEST_RATE_PER_S)
     return sizes.seconds_to_confirm(rate_per_s, capacity.requests_for_p99) + 2 * guesses.HANDOVER_S
 
 
@@ -152,7 +158,10 @@ def _run(search: Search, cells: Sequence[Cell], rate_per_s: float, requests: int
             was_disturbed=bool(result.contended),
             run_id=result.run_id,
         )
-        capacity = _capacity_from([sample.busy_ms for sample in samples], cell, search)
+        busy_ms = [sample.busy_ms for sample in samples]
+        if len(samples) < fewest_for(99):
+            busy_ms = _without_stalls(busy_ms)
+        capacity = _capacity_from(busy_ms, cell, search)
         loads = (*_of(cell, search).loads, load)
         search.findings.update(cell, capacity=replace(capacity, loads=loads))
         search.bench.say(f"  {search.name_of(cell)}: {words.outcome_of(load)}")

@@ -62,6 +62,12 @@ def test_a_setup_that_is_slower_under_load_is_promised_less():
     assert lowered.capacity.confirming_load and not lowered.capacity.loads[0].p99_ms
 
 
+def test_one_stall_in_a_short_run_sinks_neither_the_promise_nor_the_setup():
+    steady, stalled = (tune_for(150, {ORT: 1.5, ORT + TWO: 0.8}) for _ in range(2))
+    stalled.stall_ms = 2000
+    assert stalled.decide().pick.capacity_per_s == steady.decide().pick.capacity_per_s
+
+
 def test_without_time_for_real_load_it_says_so_and_a_resume_confirms_it():
     tune = tune_for(150, {ORT: 1.3, ORT + TWO: 0.5}, minutes=3)
     early = tune.decide(minutes=2.5)
