@@ -18,20 +18,23 @@ PICTURES = {
     "Chart": (1440, 830, ".scatterlayer .point"),
     "Re-runs": (1440, 540, ".ag-cell"),
     "Decision": (1230, 800, "#decision figure"),  # the report's link, after a tune
+    "Capacity": (1230, 800, "#decision figure"),  # the same after one for capacity; only its chart
 }
+OF_A_TUNE = ("Decision", "Capacity")
 
 
 def main() -> None:
     links = links_in(Path(sys.argv[1]).read_text().splitlines())
     with chromium() as browser:
-        for title in sys.argv[2:] or list(PICTURES)[:-1]:
+        for title in sys.argv[2:] or [title for title in PICTURES if title not in OF_A_TUNE]:
             width, height, selector = PICTURES[title]
             with fresh_page(browser) as page:
                 page.set_viewport_size({"width": width, "height": height})
-                page.goto(links["Report" if title == "Decision" else title])
+                page.goto(links["Report" if title in OF_A_TUNE else title])
                 page.wait_for_selector(selector)
                 page.wait_for_timeout(2000)
-                page.screenshot(path=DOCS / f"{title.lower()}.png")
+                shown = page.locator(selector).first if title == "Capacity" else page
+                shown.screenshot(path=DOCS / f"{title.lower()}.png")
 
 
 if __name__ == "__main__":

@@ -93,7 +93,8 @@ def test_setups_get_the_same_arrivals_and_one_that_cannot_keep_up_gets_no_percen
     assert "queue keeps growing" in done.text and "The network is left out" in done.text
     for form in ("html", "markdown"):
         assert "At 400 requests a second" in here("report", f"--format={form}").out
-    here("rerun", slow.info.run_id, "rate=20", "measure.samples=10", "--trust")
+    done = here("rerun", slow.info.run_id, "rate=20", "measure.samples=10", "--trust")
+    assert "Too few requests for a p99: scripted-xla-t1-i2." in done.text
     assert "It needs measure.samples=1500 or more" in here.runs()[-1].data.tags["warnings"]
 
 

@@ -304,3 +304,17 @@ def test_format_13_opens_whole_with_a_generators_divergence_and_first_token(here
     assert "Deploy ONNX Runtime, int8 in blocks of 128" in text
     assert "0.0064 (0.0044 to 0.012) nats" in text and "the first after 65.2 ms" in text
     assert "KL divergence, nats" in here("report", folder, "--format=html").out
+
+
+@pytest.mark.slow
+@pytest.mark.charts
+def test_format_14_opens_whole_with_its_requests_and_its_capacity(here):
+    folder = shutil.copytree(ROOT / "tests/stored/format-14", here.folder / "old")
+    cells = duelbench.load_results(folder).set_index("setup")
+    assert_all_metrics_are_loaded(folder, cells, formats={14})
+    assert "0 of 1 cells to measure" in here("resume", folder).err
+    assert ",instance,wait_ms,late_ms\n" in here.artifact(here.runs()[0], "samples.csv")
+    text = here("report", folder).text
+    assert "holds 71 to 87.4 requests a second" in text and "5 for 300 requests" in text
+    assert "At 81.1 requests a second" in text and "(61.5 to 324)" in text
+    assert "p99, ms</text>" in here("report", folder, "--format=html").out

@@ -109,6 +109,7 @@ def _admit_further_instances(race_set: RaceSet, cell: Cell) -> None:
     instances = race_set.pool.instances_of(cell)
     further = instances.workers[1:]
     for worker in further:
+        worker.retire()  # or preparing might replace its process, from a thread that soon ends
         worker.start()
     with side_by_side(race_set.pool, len(further)) as threads:
         preparations = [

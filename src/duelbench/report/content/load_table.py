@@ -85,14 +85,19 @@ def _listing_of_instances(results: Sequence[Result], section: Section) -> Listin
 
 
 def summary_of(results: Sequence[Result]) -> str:
-    """Name the lowest p99 among the cells of one rate, and the setups that cannot keep up."""
+    """Name the lowest p99 among the cells of one rate, and the setups that have none."""
     sentences = []
     with_a_p99 = [result for result in results if result.timing and result.timing.response_p99_ms]
     if with_a_p99:
         best = min(with_a_p99, key=lambda result: result.timed.response_p99_ms or 0)
         p99 = f"{digits.if_known(best.timed.response_p99_ms)} ms ({_interval_of(best.timed)})"
         who = quality.marked(best.label, results)
-        sentences.append(f"The lowest p99 at {best.rate:g} requests a second is {p99}, from {who}.")
+        sentences.append(
+            f"The lowest known p99 at {best.rate:g} requests a second is {p99}, from {who}."
+        )
+    unknown = [one.label for one in results if one.timing and not one.timing.response_p99_ms]
+    if unknown:
+        sentences.append(f"Too few requests for a p99: {', '.join(dict.fromkeys(unknown))}.")
     if overloaded := [result.label for result in results if result.status == "overloaded"]:
         sentences.append(f"Overloaded: {', '.join(dict.fromkeys(overloaded))}.")
     return " ".join(sentences)

@@ -9,7 +9,8 @@ from duelbench.report.content.listing import Listing
 
 _NOTE = (
     "Each range comes from replaying measured times through a simulated queue. Its low end holds "
-    "in 19 runs of 20, and its high end in one. Only a rate with a measured p99 is confirmed."
+    "in 19 runs of 20, and its high end in one. Only a rate with a measured p99 is confirmed. "
+    "The pick's may be from a later run than that in which the setups were compared."
 )
 
 

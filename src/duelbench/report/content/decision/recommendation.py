@@ -231,7 +231,10 @@ def _on_open_candidates(still: Sequence[Candidate], pick: Candidate | None) -> l
     if pick and pick.speedup:
         lead = (first.speedup or first.hoped_speedup or 0) / pick.speedup
         basis = "It was timed at" if first.speedup else "By a hopeful guess, it may have"
-        sentences.append(f"{basis} about {lead:.1f}x the speed of the pick.")
+        yet_to_gain = (
+            ", before it has as many instances" if first.instances < pick.instances else ""
+        )
+        sentences.append(f"{basis} about {lead:.1f}x the speed of the pick{yet_to_gain}.")
     return sentences
 
 
