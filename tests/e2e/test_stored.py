@@ -315,6 +315,7 @@ def test_format_14_opens_whole_with_its_requests_and_its_capacity(here):
     assert "0 of 1 cells to measure" in here("resume", folder).err
     assert ",instance,wait_ms,late_ms\n" in here.artifact(here.runs()[0], "samples.csv")
     text = here("report", folder).text
-    assert "holds 71 to 87.4 requests a second" in text and "5 for 300 requests" in text
     assert "At 81.1 requests a second" in text and "(61.5 to 324)" in text
-    assert "p99, ms</text>" in here("report", folder, "--format=html").out
+    page = here("report", folder, "--format=html").out
+    assert "holds 71 to 87.4 requests a second" in page and "5 for 300 requests" in page
+    assert "p99, ms</text>" in page and "A race under load" in page
