@@ -180,7 +180,7 @@ def test_the_script_reads_a_file_as_people_save_it(exported):
 @pytest.mark.slow
 def test_a_script_that_fails_leaves_nothing(tmp_path, monkeypatch):
     wrong = 'print(\'{"label": "no", "score": 1}\\n\' * 17, end=\'\')'
-    monkeypatch.setattr(script.Script, "program", lambda _: wrong)
+    monkeypatch.setattr(script.Script, "programs", lambda _: {"predict.py": wrong})
     with pytest.raises(Failure, match="is not that of the measured setup"):
         handed_over("classifier", [], tmp_path / "out")
     assert not os.listdir(tmp_path)

@@ -318,4 +318,4 @@ def test_format_14_opens_whole_with_its_requests_and_its_capacity(here):
     assert "At 81.1 requests a second" in text and "(61.5 to 324)" in text
     page = here("report", folder, "--format=html").out
     assert "holds 71 to 87.4 requests a second" in page and "5 for 300 requests" in page
-    assert "p99, ms</text>" in page and "A race under load" in page
+    assert "p99, ms</text>" in page and "a race under load" in page

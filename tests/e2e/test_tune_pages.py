@@ -65,6 +65,7 @@ def handed_over(folder):
     script = SimpleNamespace(
         medium="text", takes_pairs=False, needs_pairs=False, options={}, requirements=["numpy"],
         kind=SimpleNamespace(prints={"label": str}), loader=lambda: "",
+        programs=lambda: {"predict.py": ""},
     )  # fmt: skip
     return SimpleNamespace(folder=folder, script=script)
 
