@@ -13,7 +13,7 @@ from duelbench.core.capacity import Capacity
 from duelbench.core.formats import FORMAT
 from duelbench.core.json_fields import JsonFields
 from duelbench.core.results import Estimate, Result
-from duelbench.core.wording import singular_or_plural
+from duelbench.core.wording import threads_in_words
 
 DECISION = "decision.json"
 #: In the folder that holds a tune's races: what it was asked, and what it has found so far.
@@ -146,17 +146,11 @@ class Candidate(JsonFields):
     cost_per_hour: float | None = None  # of those machines, or else of one
 
     @property
-    def threads_in_words(self) -> str:
-        """Its threads and any instances: "4 threads", or "2 instances of 1 thread"."""
-        threads = f"{self.threads} {singular_or_plural('thread', self.threads)}"
-        return f"{self.instances} instances of {threads}" if self.instances > 1 else threads
-
-    @property
     def name(self) -> str:
         """What a user reads for it, with any threads, batch and padding that set it apart."""
         name = self.in_words or self.setup
         if self.has_fewer_threads or self.instances > 1:
-            name += f", {self.threads_in_words}"
+            name += f", {threads_in_words(self.threads, self.instances)}"
         if self.batch > 1:
             name += f" at batch {self.batch}"
         if self.padding:

@@ -39,8 +39,8 @@ _SIZE = re.compile(
 _POWERS_OF_PREFIXES = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 #: A smaller size is a number whose unit was forgotten.
 _SMALLEST_SIZE_BYTES = 10**6
-_LOWEST_RATE = 0.01
-_HIGHEST_RATE = 1_000_000
+LOWEST_RATE_PER_S = 0.01
+_HIGHEST_RATE_PER_S = 1_000_000
 _TRUE_WORDS = ("true", "yes", "on", "1")
 _FALSE_WORDS = ("false", "no", "off", "0")
 #: The most characters in the name and in the value of an entry, such as a tag or a variable.
@@ -131,10 +131,9 @@ def positive(value: Any) -> float:
 def per_second(value: Any) -> float:
     """Parse a rate of requests. A whole number stays one, so that ``30`` and ``30.0`` are alike."""
     number = _number_or_nan(value)
-    if not _LOWEST_RATE <= number <= _HIGHEST_RATE:
-        raise ValueError(
-            f"Use the requests in a second, from {_LOWEST_RATE} to {_HIGHEST_RATE}, without a unit."
-        )
+    if not LOWEST_RATE_PER_S <= number <= _HIGHEST_RATE_PER_S:
+        allowed = f"from {LOWEST_RATE_PER_S} to {_HIGHEST_RATE_PER_S}"
+        raise ValueError(f"Use the requests in a second, {allowed}, without a unit.")
     return int(number) if number.is_integer() else number
 
 

@@ -22,3 +22,9 @@ def dtypes_where(condition: Callable[[Precision], bool]) -> str:
 def singular_or_plural(noun: str, count: int) -> str:
     """Return the noun as it stands after that count. Its plural must end in a plain s."""
     return noun if count == 1 else f"{noun}s"
+
+
+def threads_in_words(threads: int, instances: int) -> str:
+    """Return "4 threads", or with several instances "2 instances of 1 thread"."""
+    of_each = f"{threads:,} {singular_or_plural('thread', threads)}"
+    return f"{instances} instances of {of_each}" if instances > 1 else of_each

@@ -42,7 +42,7 @@ class Serving(NamedTuple):
     interface: Interface
     loader: str  # the source of the module that serves it
     requirements: Sequence[str]
-    programs: Sequence[str] = ("predict.py",)  # the names of their files
+    programs: Sequence[str]  # the names of their files
 
 
 class Profile(NamedTuple):

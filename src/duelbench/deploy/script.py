@@ -15,11 +15,11 @@ from duelbench.core.abilities import declaration_of
 from duelbench.core.cells import Cell
 from duelbench.core.results import Result
 from duelbench.core.secrecy import HIDDEN
+from duelbench.core.wording import threads_in_words
 from duelbench.deploy.identity import WEIGHT_BITS_TAG
 from duelbench.deploy.inlining import inlined
 from duelbench.measure.workers.environment import threads_of
 from duelbench.protocol.replies import Handed
-from duelbench.report.content import digits
 from duelbench.report.render.markdown import escaped
 
 #: The module of ``duelbench.portable`` that makes batches of each medium.
@@ -159,9 +159,7 @@ class Script:
     def readme(self, measured: Sequence[str], notes: Sequence[str]) -> str:
         """Return the README, with these sentences on what was measured and what may differ."""
         setup, workload = self.cell.setup, self.cell.workload
-        threads = digits.count(threads_of(setup), "thread")
-        if self.instances > 1:
-            threads = f"{self.instances} instances of {threads}"
+        threads = threads_in_words(threads_of(setup), self.instances)
         values = self._values() | {
             "model": workload.model,
             "engine": self._backends_template().engine,

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from duelbench.core.results import Estimate
-from duelbench.stats.offsets import ALLOWANCE
 from duelbench.stats.queues import Floats, Replay, saturation_per_s
 
 #: However loose the limit, no machine is planned to be busier than this. A queue beyond it takes
@@ -28,9 +27,7 @@ class CapacityModel:
 
     def __init__(self, busy_ms: Sequence[float], instances: int, repeats: int = _REPEATS) -> None:
         self._saturation_per_s = saturation_per_s(busy_ms, instances)
-        self._replay = Replay(
-            busy_ms, instances, requests=_REQUESTS_OF_A_RUN, repeats=repeats, allowance=ALLOWANCE
-        )
+        self._replay = Replay(busy_ms, instances, requests=_REQUESTS_OF_A_RUN, repeats=repeats)
 
     def bracket_per_s(self, max_p99_ms: float) -> Estimate:
         """Return the rate that half of all runs hold, and those that nearly all and few do.

@@ -95,6 +95,11 @@ def token_times(samples: Sequence[Sample], new_tokens: int) -> dict[str, float]:
     return times
 
 
+def by_turn(samples: Sequence[Sample]) -> dict[tuple[int, int], list[Sample]]:
+    """Return the calls of each turn, by its set of processes and its number."""
+    return grouped(samples, lambda sample: (sample.process, sample.turn))
+
+
 def process_medians(samples: Sequence[Sample]) -> list[float]:
     """Return the median latency in each set of processes."""
     sets = grouped(samples, lambda sample: sample.process).values()

@@ -4,10 +4,10 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from duelbench.core.cells import grouped
 from duelbench.core.results import Estimate, Readings, Sample
 from duelbench.stats import offsets
 from duelbench.stats.intervals import TAIL, geometric_mean_of, median_of
+from duelbench.stats.latency import by_turn
 
 # The values of the tag ``interval_method``. What a stored one computes must never change.
 #: The median of the turns' ratios, with an allowance for the workers' offsets.
@@ -51,7 +51,7 @@ def turn_medians(samples: Sequence[Sample]) -> dict[tuple[int, int], float]:
 
     A turn is one observation, since the calls inside it are not independent.
     """
-    turns = grouped(samples, lambda sample: (sample.process, sample.turn))
+    turns = by_turn(samples)
     return {
         key: statistics.median(call.latency_ms for call in calls) for key, calls in turns.items()
     }

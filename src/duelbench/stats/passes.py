@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from duelbench.core.cells import grouped
 from duelbench.core.keys import Workload
 from duelbench.core.results import Readings, Sample, Timing
 from duelbench.stats import latency
@@ -32,7 +31,7 @@ def evened(samples: Sequence[Sample], readings: Readings) -> Sequence[Sample]:
     """
     if not readings.timed_rows:
         return samples
-    turns = grouped(samples, lambda sample: (sample.process, sample.turn)).values()
+    turns = latency.by_turn(samples).values()
     return [
         calls[0]._replace(latency_ms=statistics.fmean(call.latency_ms for call in calls))
         for calls in turns
@@ -51,11 +50,11 @@ def over_wall_time(samples: Sequence[Sample]) -> list[Sample]:
 
     Where calls run at once, that is less than any of them took.
     """
-    turns = grouped(samples, lambda sample: (sample.process, sample.turn)).values()
-    return [calls[0]._replace(latency_ms=wall_ms_per_call(calls)) for calls in turns]
+    turns = latency.by_turn(samples).values()
+    return [calls[0]._replace(latency_ms=_wall_ms_per_call(calls)) for calls in turns]
 
 
-def wall_ms_per_call(calls: Sequence[Sample]) -> float:
+def _wall_ms_per_call(calls: Sequence[Sample]) -> float:
     return statistics.fmean(call.latency_ms for call in calls) / latency.calls_at_once(calls)
 
 

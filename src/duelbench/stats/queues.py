@@ -9,6 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from duelbench.stats.offsets import ALLOWANCE
+
 Floats = NDArray[np.float64]
 
 
@@ -41,17 +43,11 @@ class Replay:
     """Many made-up repeats of a measurement, each with its own arrivals and its own draw of times.
 
     A machine is slow for a while and then quick again, so times are drawn in blocks of neighbours.
-    Each repeat also stands for other processes, whose speed differs by up to the ``allowance``.
+    Each repeat also stands for other processes, whose speed differs by up to ``ALLOWANCE``.
     """
 
     def __init__(
-        self,
-        busy_ms: Sequence[float],
-        instances: int,
-        *,
-        requests: int,
-        repeats: int,
-        allowance: float = 0,
+        self, busy_ms: Sequence[float], instances: int, *, requests: int, repeats: int
     ) -> None:
         """``busy_ms`` is how long each measured request kept its instance busy, in their order."""
         generator = np.random.default_rng(0)  # so that the same samples give the same figures
@@ -63,7 +59,7 @@ class Replay:
         starts = generator.integers(len(measured_ms), size=(math.ceil(requests / block), repeats))
         places = starts.repeat(block, axis=0)[:requests] + (np.arange(requests) % block)[:, None]
         # The allowance covers 95% of all processes, which is two standard deviations.
-        offsets = np.exp(generator.normal(0, allowance / 2, repeats))
+        offsets = np.exp(generator.normal(0, ALLOWANCE / 2, repeats))
         self._busy_ms = measured_ms[places % len(measured_ms)] * offsets
 
     @property

@@ -7,11 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from duelbench.core.cells import Cell, grouped
+from duelbench.core.cells import Cell
 from duelbench.core.results import Estimate, Sample, Timing
 from duelbench.stats import latency
 from duelbench.stats.intervals import TAIL
-from duelbench.stats.offsets import ALLOWANCE
 from duelbench.stats.queues import Replay, utilisation_of
 
 #: A median needs this many requests, as a p99 needs ten beyond it.
@@ -87,7 +86,7 @@ def p99_of(
     """
     measured_ms = float(np.percentile(responses_ms, 99))
     requests = min(len(busy_ms), _LONGEST_REPLAY)
-    replay = Replay(busy_ms, instances, requests=requests, repeats=_REPEATS, allowance=ALLOWANCE)
+    replay = Replay(busy_ms, instances, requests=requests, repeats=_REPEATS)
     repeats_ms = replay.p99s_ms(rate_per_s)
     least_ms, low_ms, high_ms, most_ms = np.quantile(repeats_ms, [0, TAIL, 1 - TAIL, 1])
     # The true p99 may be to the measured one as the repeats' mean is to any usual repeat.
@@ -103,7 +102,7 @@ def turn_means(samples: Sequence[Sample]) -> list[Sample]:
     """Return a sample for each turn, whose latency is the mean response in it."""
     return [
         requests[0]._replace(latency_ms=statistics.fmean(one.response_ms for one in requests))
-        for requests in _turns_of(samples)
+        for requests in latency.by_turn(samples).values()
     ]
 
 
@@ -111,9 +110,5 @@ def _wall_s(samples: Sequence[Sample]) -> float:
     """Return the time of all turns, each from its first request's start to its last answer."""
     return sum(
         max(one.ended_s or 0 for one in requests) - min(one.started_s or 0 for one in requests)
-        for requests in _turns_of(samples)
+        for requests in latency.by_turn(samples).values()
     )
-
-
-def _turns_of(samples: Sequence[Sample]) -> list[list[Sample]]:
-    return list(grouped(samples, lambda sample: (sample.process, sample.turn)).values())

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
-from duelbench.core.cells import grouped
 from duelbench.core.results import Estimate, Sample
 from duelbench.stats.intervals import TAIL
+from duelbench.stats.latency import by_turn
 from duelbench.stats.shares import resampled
 
 _QUANTILE = 0.95
@@ -21,7 +21,7 @@ def p95_of(samples: Sequence[Sample], allowance: float = 0) -> Estimate:
     resampled too. The ``allowance`` for a process's offset comes on top. With under 72 calls, even
     the slowest is no upper end, so there is no interval.
     """
-    turns = grouped(samples, lambda sample: (sample.process, sample.turn)).values()
+    turns = by_turn(samples).values()
     turns_ms = [[call.latency_ms for call in calls] for calls in turns]
 
     def p95_of_turns(indices: NDArray[np.int64]) -> float:

@@ -13,6 +13,7 @@ import numpy as np
 
 from duelbench.core.capacity import Capacity, Load
 from duelbench.core.cells import Cell
+from duelbench.core.parsers import LOWEST_RATE_PER_S
 from duelbench.report.content.decision import capacity as words
 from duelbench.stats.capacity import CapacityModel
 from duelbench.stats.latency import fewest_for
@@ -27,8 +28,6 @@ _CLOSE_ENOUGH = 1.5
 _WORTH_ANOTHER_RUN = 1.1
 _MOST_RUNS_OF_THE_PICK = 3
 _SHARE_WITHOUT_STALLS = 0.995
-#: The lowest value of the key ``rate``.
-_LOWEST_RATE_PER_S = 0.01
 
 
 def with_capacities(search: Search, stage: Stage) -> Stage:
@@ -95,7 +94,7 @@ def _compare_under_load(search: Search, cells: Sequence[Cell]) -> None:
         if _of(cell, search).middle_per_s * _CLOSE_ENOUGH >= best.middle_per_s
     ]
     requests = sizes.requests_to_compare(rate_per_s, len(close), _seconds_left(search))
-    if rate_per_s >= _LOWEST_RATE_PER_S and requests:
+    if rate_per_s >= LOWEST_RATE_PER_S and requests:
         _run(search, close, rate_per_s, requests)
 
 
@@ -114,7 +113,7 @@ def confirm(search: Search, cell: Cell) -> bool:
         requests = sizes.requests_to_confirm(
             rate_per_s, capacity.requests_for_p99, _seconds_left(search)
         )
-        if rate_per_s < _LOWEST_RATE_PER_S or not requests:
+        if rate_per_s < LOWEST_RATE_PER_S or not requests:
             break
         search.runs_under_load[cell.id] += 1
         _run(search, [cell], rate_per_s, requests)
@@ -132,7 +131,7 @@ def seconds_to_confirm(capacity: Capacity | None) -> float:
     """Return about what it would take to confirm a capacity, or 0 if there is nothing to do."""
     if not capacity or capacity.confirming_load:
         return 0
-    rate_per_s = max(capacity.hoped_per_s, _LOWEST_RATE_PER_S)
+    rate_per_s = max(capacity.hoped_per_s, LOWEST_RATE_PER_S)
     return sizes.seconds_to_confirm(rate_per_s, capacity.requests_for_p99) + 2 * guesses.HANDOVER_S
 
 

@@ -103,10 +103,12 @@ class Search:
     def _time(self, cells: Sequence[Cell], seconds: float) -> bool:
         """Race the cells beside the fastest one so far, by whose score theirs are placed."""
         standings = self.standings
-        running = [cell for cell, _ in standings.timed if not self.findings[cell].failure]
+        # A cell with more instances would be slow to load for every race.
         running = [
-            cell for cell in running if not self.job.has_more_instances(cell)
-        ]  # quicker to load
+            cell
+            for cell, _ in standings.timed
+            if not self.findings[cell].failure and not self.job.has_more_instances(cell)
+        ]
         anchor = max(running, key=standings.score, default=self.job.plain)
         racing = [anchor, *cells]
         self.bench.say(f"Timing {len(cells)} more beside {self.name_of(anchor)}")

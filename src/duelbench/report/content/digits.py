@@ -103,6 +103,13 @@ def interval(speedup: Estimate) -> str:
     return f"{low}x slower to {high}x faster"
 
 
+def with_interval(figure: str, low: float | None, high: float | None) -> str:
+    """Put a figure's interval after its text, if it has one: ``5.52 ms (5.04 to 5.97)``."""
+    if not (low and high):
+        return figure
+    return f"{figure} ({significant(low)} to {significant(high)})"
+
+
 def above(value: float, limit: float) -> str:
     """Write a number with as many digits as it takes to see that it is above the limit."""
     for digits in range(3, 10):

@@ -13,7 +13,7 @@ from duelbench.catalog.media import IMAGES, TEXT
 from duelbench.core.inputs import InputFiles, Inputs
 from duelbench.protocol.job import Job
 from duelbench.protocol.replies import NO_ROWS, Encoded
-from duelbench.worker.backend import Unsupported
+from duelbench.worker.backend import Array, Unsupported
 from duelbench.worker.checkpoint import Checkpoint
 from duelbench.worker.inputs import media_inputs
 from duelbench.worker.inputs.texts import Texts
@@ -39,8 +39,8 @@ class Batching(NamedTuple):
     new_tokens: int | None = None
 
 
-class _Batcher:
-    """Groups one source's rows, and saves their batches."""
+class Batcher:
+    """Groups one source's rows, and makes and saves their batches."""
 
     def __init__(self, source: Source, batching: Batching, longest: int) -> None:
         self._source = source
@@ -64,10 +64,14 @@ class _Batcher:
         size = self._batching.batch
         return [places[start : start + size] for start in range(0, len(places), size)]
 
+    def batch(self, group: Sequence[int]) -> dict[str, Array]:
+        """Return the batch of one group of rows."""
+        return self._source.batch(group, self._least_length)
+
     def save(self, groups: Groups, file: Path) -> Inputs:
         """Make a batch of each group, save them in the file, and return them."""
         inputs = Inputs(
-            batches=tuple(self._source.batch(group, self._least_length) for group in groups),
+            batches=tuple(map(self.batch, groups)),
             items=sum(map(len, groups)),
             new_tokens=self._batching.new_tokens,
             longest=self._longest,
@@ -108,7 +112,7 @@ def encode(job: Job, batching: Batching, given: dict[str, Any], files: InputFile
         )
     source = source_of(checkpoint, rows, batching)
     longest = given.get("longest") or source.longest
-    batcher = _Batcher(source, batching, longest)
+    batcher = Batcher(source, batching, longest)
 
     timed_groups = batcher.group(given["timed"])
     readings = source.readings(given["timed"], batcher.save(timed_groups, files.timed).batches)
@@ -209,10 +213,10 @@ def _save_sample(
         return []
     source = source_of(checkpoint, rows, batching)
     places = range(len(rows))
-    as_timed = _Batcher(source, batching, longest)
+    as_timed = Batcher(source, batching, longest)
     groups = as_timed.group(places)
     as_timed.save(groups, files.sample)
-    unpadded = _Batcher(source, batching._replace(padding="longest"), longest)
+    unpadded = Batcher(source, batching._replace(padding="longest"), longest)
     unpadded.save(_one_by_one(places), files.sample_alone)
     return _places_in(groups)
 

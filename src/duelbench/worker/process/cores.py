@@ -10,7 +10,8 @@ import functools
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
+
+from duelbench.portable.placing import described_cpus
 
 
 def current() -> int | None:
@@ -63,6 +64,6 @@ def _libc() -> ctypes.CDLL:
 
 
 @functools.cache
-def _node_of(core: int) -> list[str]:
-    """Return the name of a core's memory node, in a list that is empty if Linux tells none."""
-    return [link.name for link in Path(f"/sys/devices/system/cpu/cpu{core}").glob("node*")]
+def _node_of(core: int) -> str:
+    """Return the name of a core's memory node, which is empty if Linux tells none."""
+    return described_cpus([core])[0].node

@@ -1,7 +1,7 @@
 """The work of a request that brings the user's rows: preprocess them, run them, read the answer."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from duelbench.protocol.job import Job
 from duelbench.worker.backend import Program, Unsupported
 from duelbench.worker.batched import Batch
 from duelbench.worker.checkpoint import Checkpoint
-from duelbench.worker.inputs.encoding import Batching, source_of
+from duelbench.worker.inputs.encoding import Batcher, Batching, source_of
 
 #: So many lengths are warmed up between each power of two and the next, where buckets end.
 _WARMED_IN_EACH_DOUBLING = 2
@@ -26,24 +26,22 @@ class RowRequests:
         """
         self._program = program
         self._predicts = job.task_kind.predicts
-        self._batching = Batching(*given["batching"])
-        self._source = source_of(Checkpoint(job), given["rows"], self._batching)
-        self._least_length = (timed.longest or 0) if self._batching.padding == "max_length" else 0
-        self._rows_by_request = self._in_batches(given["requested"])
-        for places, expected in zip(self._in_batches(given["timed"]), timed.batches, strict=True):
-            if not _are_alike(self._source.batch(places, self._least_length), expected):
+        batching = Batching(*given["batching"])
+        self._source = source_of(Checkpoint(job), given["rows"], batching)
+        self._batcher = Batcher(self._source, batching, timed.longest or 0)
+        self._rows_by_request = self._batcher.group(given["requested"])
+        for places, expected in zip(
+            self._batcher.group(given["timed"]), timed.batches, strict=True
+        ):
+            if not _are_alike(self._batcher.batch(places), expected):
                 raise Unsupported(
                     f"the transformers beside {job.framework} preprocesses rows otherwise than "
                     "the one whose answers were checked, so it cannot take requests"
                 )
 
-    def _in_batches(self, places: Sequence[int]) -> list[Sequence[int]]:
-        size = self._batching.batch
-        return [places[start : start + size] for start in range(0, len(places), size)]
-
     def answer(self, request: int) -> None:
         """Do what a handed-over script does for the request's rows."""
-        batch = self._source.batch(self._rows_by_request[request], self._least_length)
+        batch = self._batcher.batch(self._rows_by_request[request])
         if self._predicts:
             answers = self._program.printed(batch, self._source.classes)
         else:
@@ -54,9 +52,7 @@ class RowRequests:
     def readings(self) -> dict[str, float]:
         """Return figures on the different rows that are requested, by the names of ``Readings``."""
         places = list(dict.fromkeys(place for rows in self._rows_by_request for place in rows))
-        batches = (
-            self._source.batch(rows, self._least_length) for rows in self._in_batches(places)
-        )
+        batches = map(self._batcher.batch, self._batcher.group(places))
         return {"timed_rows": len(places), **self._source.readings(places, batches)}
 
     def warm_up(self) -> None:

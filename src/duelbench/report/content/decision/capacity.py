@@ -40,8 +40,8 @@ def outcome_of(load: Load) -> str:
         return "overloaded"
     if not load.p99_ms:
         return "too few requests for a p99"
-    low, high = map(digits.if_known, (load.p99_low_ms, load.p99_high_ms))
-    return f"a p99 of {digits.significant(load.p99_ms)} ms ({low} to {high})"
+    p99 = f"a p99 of {digits.significant(load.p99_ms)} ms"
+    return digits.with_interval(p99, load.p99_low_ms, load.p99_high_ms)
 
 
 def _run_in_words(load: Load) -> str:

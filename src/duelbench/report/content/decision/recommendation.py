@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from duelbench.core.cells import grouped
 from duelbench.core.decision import BASELINE, CONFIRMED, REJECTED, SEARCHED, Candidate, Decision
 from duelbench.core.results import nats_of, percent_of
+from duelbench.core.wording import threads_in_words
 from duelbench.report.content import digits, likeness
 from duelbench.report.content.decision import capacity
 from duelbench.report.content.listing import Listing
@@ -36,13 +37,11 @@ def headline(decision: Decision) -> str:
         nearest = next((other for other in decision.others if other.stage == CONFIRMED), None)
         if not nearest:
             return "Nothing fits, since no setup could be measured."
+        verdict = "Nothing fits"
         if nearest.capacity and nearest.capacity.is_too_slow:
-            return (
-                "Nothing fits, and no number of machines helps. "
-                f"The nearest miss is {nearest.name}: {nearest.why}."
-            )
-        return f"Nothing fits. The nearest miss is {nearest.name}: {nearest.why}."
-    how = f"with {pick.threads_in_words}, batch {pick.batch}"
+            verdict += ", and no number of machines helps"
+        return f"{verdict}. The nearest miss is {nearest.name}: {nearest.why}."
+    how = f"with {threads_in_words(pick.threads, pick.instances)}, batch {pick.batch}"
     if pick.padding:
         how += f" and padding={pick.padding}"
     if pick.is_baseline:
@@ -97,12 +96,6 @@ def speed_of(candidate: Candidate) -> str:
     return f"{speed.value:.2f}x the speed of {BASELINE} ({interval})"
 
 
-def _with_interval(figure: str, low: float | None, high: float | None) -> str:
-    if not (low and high):
-        return figure
-    return f"{figure} ({digits.significant(low)} to {digits.significant(high)})"
-
-
 def _call(candidate: Candidate) -> str:
     text = f"median {digits.if_known(candidate.latency_median_ms)} ms"
     if not candidate.first_token_ms:
@@ -116,7 +109,7 @@ def _call(candidate: Candidate) -> str:
 
 def _tokens(candidate: Candidate) -> str:
     first = f"the first after {digits.if_known(candidate.first_token_ms)} ms"
-    text = _with_interval(first, candidate.first_token_low_ms, candidate.first_token_high_ms)
+    text = digits.with_interval(first, candidate.first_token_low_ms, candidate.first_token_high_ms)
     if candidate.later_tokens_per_s:
         text += f", and then {digits.significant(candidate.later_tokens_per_s)} a second"
     return text
@@ -126,7 +119,7 @@ def _p95(candidate: Candidate) -> str:
     if not candidate.latency_p95_ms:
         return "not measured: the time allowed too few calls"
     p95 = f"{digits.significant(candidate.latency_p95_ms)} ms"
-    return _with_interval(p95, candidate.latency_p95_low_ms, candidate.latency_p95_high_ms)
+    return digits.with_interval(p95, candidate.latency_p95_low_ms, candidate.latency_p95_high_ms)
 
 
 def _agreement(candidate: Candidate) -> str:
@@ -159,7 +152,7 @@ def _accuracy(candidate: Candidate) -> str:
 def _memory(candidate: Candidate) -> str:
     if not candidate.peak_memory_mb:
         return "not measured"
-    peak = _with_interval(
+    peak = digits.with_interval(
         f"{digits.significant(candidate.peak_memory_mb)} MB",
         candidate.peak_memory_low_mb,
         candidate.peak_memory_high_mb,
@@ -168,7 +161,7 @@ def _memory(candidate: Candidate) -> str:
 
 
 def _cost(candidate: Candidate) -> str:
-    cost = _with_interval(
+    cost = digits.with_interval(
         f"{digits.if_known(candidate.cost_per_million)} {candidate.currency or 'in your currency'}",
         candidate.cost_per_million_low,
         candidate.cost_per_million_high,
