@@ -68,6 +68,8 @@ def test_memory_limit_is_for_all_instances_together(here):
 def test_a_fault_of_any_instance_fails_its_cell_and_no_other(here, script, status, load):
     here(*scripted("instances=1,2", "threads=1", "measure.samples=30", *load, **script), code=1)
     assert here.statuses() == ["ok", status]
+    if status == "mismatch":
+        assert here.runs()[1].data.metrics["output_error"] > 0.1
 
 
 def test_setups_get_the_same_arrivals_and_one_that_cannot_keep_up_gets_no_percentile(here):

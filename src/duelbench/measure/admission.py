@@ -86,12 +86,8 @@ def admit(race_set: RaceSet, cell: Cell) -> None:
     if state[cell].prepare_s is None:
         _record_first_worker(race_set, cell, prepared)
     state.update(cell, log=worker.log())
-    outputs.check_usable(prepared["outputs"], cell)
+    _check_outputs(state, cell, prepared["outputs"])
     if reference.outputs:
-        distance = outputs.distance_of(prepared["outputs"], reference.outputs, cell)
-        state.keep_largest(cell, output_error=distance.error)
-        state.update(cell, output_cosine=distance.cosine)
-        outputs.check_alike(distance, cell, reference.cell.label)
         _compare_with_twin(state, cell, reference.outputs)
     was_judged = bool(state[cell].agreement_rows) or state[cell].accuracy is not None
     if cell.id in race_set.pool.judged:
@@ -105,7 +101,6 @@ def admit(race_set: RaceSet, cell: Cell) -> None:
 def _admit_further_instances(race_set: RaceSet, cell: Cell) -> None:
     """Prepare the instances after the first, side by side, and check each one's outputs too."""
     feed = race_set.feed_of(cell)
-    reference = race_set.state.references[cell.computation]
     instances = race_set.pool.instances_of(cell)
     further = instances.workers[1:]
     for worker in further:
@@ -120,12 +115,19 @@ def _admit_further_instances(race_set: RaceSet, cell: Cell) -> None:
     with instances.together():
         for worker, preparation in zip(further, preparations, strict=True):
             preparation.result()  # which raises its failure
-            found = _prepare_to_agree(race_set, cell, worker)["outputs"]
-            outputs.check_usable(found, cell)
-            if reference.outputs:
-                distance = outputs.distance_of(found, reference.outputs, cell)
-                outputs.check_alike(distance, cell, reference.cell.label)
-                race_set.state.keep_largest(cell, output_error=distance.error)
+            prepared = _prepare_to_agree(race_set, cell, worker)
+            _check_outputs(race_set.state, cell, prepared["outputs"])
+
+
+def _check_outputs(state: RaceState, cell: Cell, found: Packed) -> None:
+    """Record how far a worker's outputs are from the reference's, and raise if that is too far."""
+    reference = state.references[cell.computation]
+    outputs.check_usable(found, cell)
+    if reference.outputs:
+        distance = outputs.distance_of(found, reference.outputs, cell)
+        state.keep_largest(cell, output_error=distance.error)
+        state.update(cell, output_cosine=distance.cosine)
+        outputs.check_alike(distance, cell, reference.cell.label)
 
 
 def _prepare_to_agree(race_set: RaceSet, cell: Cell, worker: Worker) -> Prepared:
