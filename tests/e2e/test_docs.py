@@ -14,14 +14,16 @@ from duelbench.catalog.frameworks import BUILT_IN
 from duelbench.commands.tune import wishes_of
 from duelbench.core.keys import KEYS
 
-PAGES = sorted((ROOT / "docs").glob("*.md"))
+PAGES = sorted((ROOT / "docs").rglob("*.md"))
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "page", [p for p in PAGES if "```sh" in p.read_text()], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("page", [p for p in PAGES if "```sh" in p.read_text()], ids=name_of)
 def test_the_examples_run(here, page):
     for language, code in BLOCK.findall(page.read_text()):
         if shown := re.match(r"# (mine/\S+|net\.py)\n", code):
@@ -95,7 +97,7 @@ def test_every_option_is_in_the_manual():
     assert [name for name in options if f"| `options.{name}` |" not in text] == []
 
 
-@pytest.mark.parametrize("page", [*sorted(ROOT.glob("*.md")), *PAGES], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [*sorted(ROOT.glob("*.md")), *PAGES], ids=name_of)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page
