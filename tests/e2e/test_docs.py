@@ -92,7 +92,7 @@ def test_the_table_of_keys_is_what_make_docs_writes_and_lacks_no_key():
 
 
 def test_every_option_is_in_the_manual():
-    text = (ROOT / "docs/configuration.md").read_text()
+    text = (ROOT / "docs/reference/configuration.md").read_text()
     options = {name for backend in BUILT_IN.values() for name in backend.options}
     assert [name for name in options if f"| `options.{name}` |" not in text] == []
 
