@@ -13,7 +13,8 @@ import yaml
 from own_code import Repository, with_forward
 from place import ROOT, RUN
 
-MANUAL = (ROOT / "docs/regressions.md").read_text()
+PAGES = ("docs/regressions.md", "docs/reference/regressions.md")
+MANUAL = "".join((ROOT / page).read_text() for page in PAGES)
 WORKFLOW, HISTORY = map(yaml.safe_load, re.findall(r"^```yaml\n(.*?)^```", MANUAL, re.M | re.S))
 PROGRAMS = f"""
 pip() {{ return $PIP_CODE; }}
