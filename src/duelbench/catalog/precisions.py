@@ -29,6 +29,8 @@ class Precision:
     label: str  # its part of a setup's label. Stored sweeps' folders are named by it.
     #: The float type that the model is built or exported in, and that other layers keep.
     float_dtype: str
+    #: The room that one weight of a matrix product takes, without any scale.
+    weight_bytes: float
     aliases: tuple[str, ...] = ()  # other names that a command may use
     quantization: Quantization | None = None
     #: The largest relative error of outputs against the float32 reference. A lossy one has none.
@@ -65,6 +67,7 @@ FLOAT32 = Precision(
     name="float32",
     label="",
     float_dtype="float32",
+    weight_bytes=4,
     aliases=("fp32",),
     tolerance=1e-4,
     training_tolerance=1e-3,
@@ -73,6 +76,7 @@ BFLOAT16 = Precision(
     name="bfloat16",
     label="bf16",
     float_dtype="bfloat16",
+    weight_bytes=2,
     aliases=("bf16",),
     tolerance=1e-1,
     training_tolerance=4e-1,
@@ -84,6 +88,7 @@ FLOAT16 = Precision(
     name="float16",
     label="fp16",
     float_dtype="float16",
+    weight_bytes=2,
     aliases=("fp16", "half"),
     tolerance=2e-2,
     training_tolerance=1e-1,
@@ -96,6 +101,7 @@ INT8 = Precision(
     name="int8",
     label="int8",
     float_dtype="float32",
+    weight_bytes=1,
     quantization=Quantization(
         integer_dtype="int8",
         share_tag="int8_share",
@@ -107,6 +113,7 @@ INT8_STATIC = Precision(
     name="int8_static",
     label="int8_static",
     float_dtype="float32",
+    weight_bytes=1,
     quantization=Quantization(integer_dtype="int8", share_tag="int8_share", needs_calibration=True),
     expected_speedup=2.2,
 )
@@ -115,6 +122,7 @@ INT8_BLOCKS = Precision(
     name="int8_blocks",
     label="int8_blocks",
     float_dtype="float32",
+    weight_bytes=1,
     quantization=Quantization(
         integer_dtype="int8",
         share_tag="int8_share",
@@ -128,6 +136,7 @@ INT4_BLOCKS = Precision(
     name="int4_blocks",
     label="int4_blocks",
     float_dtype="float32",
+    weight_bytes=0.5,
     quantization=Quantization(integer_dtype="int4", share_tag="int4_share"),
     expected_writing_speedup=2.4,
 )

@@ -7,7 +7,7 @@ from duelbench.config import baseline, data_keys, load_keys, module_keys, schema
 from duelbench.config.variables import check_variables
 from duelbench.core.cells import Cell, Plan
 from duelbench.core.declare import Flat, build
-from duelbench.core.keys import Measure, Tracking
+from duelbench.core.keys import Measure, Settings, Tracking
 from duelbench.core.records import is_own_name
 from duelbench.errors import BadInput
 
@@ -24,6 +24,7 @@ def checked_plan(cells: Sequence[Cell], flat: Flat, secrets: Collection[str]) ->
     settings = schema.settings_of(flat)
     _check_until(settings.measure)
     load_keys.check_keys(cells, settings)
+    _check_profile(cells, settings)
     check_variables(cells, secrets)
     _check_tags(settings.tags, cells)
     data_keys.check_calibration(cells)
@@ -53,6 +54,11 @@ def _check_until(measure: Measure) -> None:
                 "measure.until=verdict decides by itself how long to time, so it does not go with "
                 f"measure.{name}={value}. Use measure.until=precision, or {reset}."
             )
+
+
+def _check_profile(cells: Sequence[Cell], settings: Settings) -> None:
+    if settings.profile is True and all(cell.setup.device != "cpu" for cell in cells):
+        raise BadInput("profile=true covers the CPU only. Leave it out, or add device=cpu.")
 
 
 def _check_tags(tags: Collection[str], cells: Sequence[Cell]) -> None:

@@ -94,6 +94,8 @@ class Candidate(JsonFields):
     speedup: float | None = None
     speedup_low: float | None = None
     speedup_high: float | None = None
+    #: For the pick, a sentence on where it saves its time. None before format 15.
+    why_faster: str | None = None
     latency_median_ms: float | None = None
     latency_p95_ms: float | None = None
     latency_p95_low_ms: float | None = None

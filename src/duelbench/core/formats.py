@@ -5,7 +5,7 @@ from typing import Any
 from duelbench.errors import BadInput
 
 #: Every file is written in this format, and all up to it are read. docs/results.md lists them.
-FORMAT = 14
+FORMAT = 15
 
 
 def check_format(document: Any) -> None:

@@ -21,6 +21,7 @@ from duelbench.core.parsers import (
     choices,
     entries,
     flag,
+    flag_or,
     fraction,
     function,
     growth,
@@ -39,6 +40,7 @@ from duelbench.core.parsers import (
     whole,
     word,
 )
+from duelbench.core.profiles import IF_SLOWER
 from duelbench.core.wording import tasks_where
 from duelbench.errors import one_after_another
 
@@ -503,6 +505,13 @@ class Settings:
         "See [racing models](configuration.md#race-models-or-batch-sizes).",
         param=None,
         is_text=True,
+    )
+    profile: bool | str = key(
+        False,
+        flag_or(IF_SLOWER),
+        "true also records where each cell's time goes",
+        "See [profiles](profiles.md). `gate` sets `slower`, which profiles only where the new code "
+        "is slower than the old.",
     )
     baseline: Any = _unstored_key(
         None,

@@ -175,6 +175,11 @@ def flag(value: Any) -> bool:
     return written in _TRUE_WORDS
 
 
+def flag_or(word: str) -> Parser:
+    """Return a parser of true, false, or this one word."""
+    return lambda value: word if str(value).strip().lower() == word else flag(value)
+
+
 def text(value: Any) -> str:
     """Parse one name or path that is not blank."""
     if isinstance(value, bool | list | dict) or value is None or not str(value).strip():

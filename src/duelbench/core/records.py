@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from duelbench.catalog.frameworks import BUILT_IN
 from duelbench.catalog.precisions import PRECISIONS
+from duelbench.core import profiles
 from duelbench.core.declare import as_text
 from duelbench.core.keys import SETUP_KEYS, SWEEP_KEYS, WORKLOAD_KEYS
 from duelbench.core.results import Estimate, Result, Timing
@@ -27,6 +28,7 @@ _FORMS_BY_TYPE: dict[Any, _TagForm] = {
     tuple[str, ...]: _TagForm("\n".join, lambda text: tuple(text.splitlines())),
     list[float] | None: _TagForm(json.dumps, json.loads),
     Estimate | None: _TagForm(json.dumps, lambda text: Estimate(*json.loads(text))),
+    profiles.Profile | None: _TagForm(lambda profile: profile.text, profiles.Profile.from_text),
 }
 _TAG_FIELDS = {
     field.name: _FORMS_BY_TYPE[field.type]
@@ -38,7 +40,7 @@ _TIMING_FIELDS = [field.name for field in fields(Timing)]
 #: The speed-up is the one estimate that is logged as metrics, so that MLflow can sort by it.
 _SPEEDUP_METRICS = ("speedup", "speedup_low", "speedup_high")
 #: Metrics that only copy a param or a tag, because MLflow sorts those as text.
-_COPY_METRICS = ("oom", "batch", "seq_len", "position")
+_COPY_METRICS = ("oom", "batch", "seq_len", "position", *profiles.METRIC_NAMES)
 
 #: The tags that neither a field, a key nor the catalog declares.
 _UNDECLARED_TAGS = (
@@ -114,6 +116,8 @@ def _metrics_of(result: Result) -> dict[str, float]:
         metrics |= vars(result.timing)
     if result.speedup:
         metrics |= zip(_SPEEDUP_METRICS, result.speedup, strict=True)
+    if result.profiled:
+        metrics |= result.profiled.metrics
     metrics |= result.other_metrics
     return {name: float(value) for name, value in metrics.items() if value is not None}
 

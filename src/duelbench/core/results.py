@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from duelbench.core.cells import Cell
+from duelbench.core.profiles import Profile
 
 #: Statuses that are an answer. Any other makes the sweep exit with 1.
 ANSWERS = frozenset({"ok", "oom", "overloaded", "too_long", "unsupported"})
@@ -147,6 +148,16 @@ class Readings:
     accuracy_change: float | None = None  # from the reference's
     accuracy_change_low: float | None = None
     accuracy_change_high: float | None = None
+
+    # Only a profiled cell has these, and all but the first only if PyTorch could count its work.
+    profiled: Profile | None = None
+    gflop_per_call: float | None = None
+    gflops: float | None = None
+    peak_gflops: float | None = None  # of this machine, in the cell's dtype and with its threads
+    peak_share: float | None = None
+    bandwidth_gb_per_s: float | None = None  # of this machine, for as many weights as the cell's
+    most_speedup: float | None = None  # that any setup could have over it, within those two
+    bound_by: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from duelbench.core import equipment
 from duelbench.core.results import Result
-from duelbench.gate import differences, judging
+from duelbench.gate import causes, differences, judging
 from duelbench.gate.judging import Check, Judgement
 from duelbench.gate.regression import Change, Kind
 from duelbench.gate.thresholds import Thresholds
@@ -117,6 +117,7 @@ class Comparison:
         lines = [
             *self.gaps,
             self._tally(),
+            *self._on_causes(),
             *differences.lines_on(self.changes),
             self._on_equipment(),
             *remarks(self.results_of_modules, names_commits=False),
@@ -131,6 +132,19 @@ class Comparison:
             for change in self.changes
         )
         return f"Cells: {', '.join(f'{number} {kind}' for kind, number in counts.items())}."
+
+    def _on_causes(self) -> list[str]:
+        """Say where the time went in each profiled cell that fails by its time, or is slower."""
+        threshold = self.thresholds.slower
+        if threshold is None:
+            slower = [change for change in self.changes if change.kind is Kind.SLOWER]
+        else:
+            slower = [
+                change
+                for change in self.changes
+                if judging.judge_time(change, threshold) is Judgement.FAIL
+            ]
+        return list(filter(None, map(causes.line_on, slower)))
 
     def _on_equipment(self) -> str:
         changed = equipment.changes(

@@ -7,6 +7,7 @@ from duelbench.config.planning import Planned, plan_sweep
 from duelbench.core import repository
 from duelbench.core.cells import Cell
 from duelbench.core.keys import WORKING_TREE
+from duelbench.core.profiles import IF_SLOWER
 from duelbench.errors import BadInput
 from duelbench.report.content.provenance import SHORT_COMMIT
 
@@ -29,8 +30,9 @@ def plan_gate(
     for key, why in _REFUSED_KEYS.items():
         if key in typed:
             raise BadInput(f"gate takes no {key}: {why}. Leave it out.")
+    profiling = [] if "profile" in typed else [f"profile={IF_SLOWER}"]
     return plan_sweep(
-        [*arguments, *_timing_overrides(typed, threshold)],
+        [*arguments, *_timing_overrides(typed, threshold), *profiling],
         config_dirs,
         arrange=lambda cells: _with_twins(cells, base),
     )

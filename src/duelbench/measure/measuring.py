@@ -105,7 +105,7 @@ def _measure_races(
         while due:
             state = due.pop(0)
             observer.starting(state.race, process)
-            run_set(state, pool, process, settings.measure)
+            run_set(state, pool, process, settings)
             state.sets_done += 1
             if settings.measure.isolate:
                 pool.retire()

@@ -1,8 +1,8 @@
 """Run one race in one set of processes: screen its cells, check their outputs, and time them."""
 
 from duelbench.core.cells import Cell
-from duelbench.core.keys import Measure
-from duelbench.measure import admission, groups
+from duelbench.core.keys import Settings
+from duelbench.measure import admission, groups, roofline
 from duelbench.measure.checks import screening
 from duelbench.measure.feeding import feed_for
 from duelbench.measure.race_set import RaceSet
@@ -12,9 +12,10 @@ from duelbench.measure.workers.process import Failure
 from duelbench.measure.workers.worker import State
 
 
-def run_set(state: RaceState, pool: Pool, process: int, measure: Measure) -> None:
+def run_set(state: RaceState, pool: Pool, process: int, settings: Settings) -> None:
     """Add one set of processes' samples to ``state``, with whatever else that set finds."""
-    race_set = RaceSet(state, pool, process, measure, state.start_clock())
+    profile = settings.profile if process == settings.measure.processes - 1 else False
+    race_set = RaceSet(state, pool, process, settings.measure, state.start_clock(), profile)
     if state.race[0].workload.rate:  # whose preprocessing would look like an earlier shape's leak
         pool.retire()
     pool.start(cell for cell in state.cells_left if not pool[cell].opened)
@@ -27,6 +28,8 @@ def run_set(state: RaceState, pool: Pool, process: int, measure: Measure) -> Non
         if cell.workload.id in state.feeds:
             admission.find_reference(race_set, cell.computation)
     groups.race_in_groups(race_set)
+    if profile is True:
+        roofline.add_rooflines(race_set)
 
 
 def _screen(race_set: RaceSet, cell: Cell) -> None:

@@ -32,6 +32,8 @@ class RaceSet:
     measure: Measure
     #: The reading of ``time.perf_counter`` from which the samples' start times count.
     clock_origin_s: float
+    #: The value of the key ``profile`` in the last set of processes, and false before that.
+    profile: bool | str = False
 
     def feed_of(self, cell: Cell) -> Feed:
         return self.state.feeds[cell.workload.id]

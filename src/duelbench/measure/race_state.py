@@ -50,6 +50,8 @@ class RaceState:
         self._memory_limit_bytes = memory_limit_bytes
         #: The inputs of each workload, by its id.
         self.feeds: dict[str, Feed] = {}
+        #: How many batches each profile covers, by its cell's id.
+        self.profiled_batches: dict[str, int] = {}
         self.sets_done = 0
         self.turns_taken = 0
         #: When the first set of processes began the race, since the epoch. It is 0 until then.

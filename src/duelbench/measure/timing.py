@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 
 from duelbench.core.cells import Cell, twin_of
 from duelbench.core.results import Sample
-from duelbench.measure import arrivals, requesting, stopping, turns, worker_files
+from duelbench.measure import arrivals, profiling, requesting, stopping, turns, worker_files
 from duelbench.measure.admission import admit
 from duelbench.measure.race_set import RaceSet, Setback
 from duelbench.measure.workers.load_watch import LoadWatch
@@ -43,6 +43,9 @@ def time_group(race_set: RaceSet, group: Group) -> None:
         samples = take_turns(race_set, group, timed_cells, watch)
         watch.stop()
         is_contended = watch.saw_other_load()
+        if race_set.profile:
+            by_id = {cell.id: own for cell, own in zip(group, samples, strict=True)}
+            profiling.profile_group(race_set, by_id)
         for cell in group:
             _finish(race_set, cell)
     for cell, timed, own_samples in zip(group, timed_cells, samples, strict=True):

@@ -134,3 +134,24 @@ class Finished(TypedDict):
     resting_bytes: int | None
     #: Files that the worker made for this shape: each one's name as an artifact, and its path.
     files: dict[str, str]
+
+
+class Profiled(TypedDict):
+    profile: str  # as ``Profile.text`` has it
+    files: dict[str, str]  # as in ``Finished``
+
+
+class Arithmetic(TypedDict):
+    """The work of the matrix products in one call."""
+
+    flops: float
+    weights_read: float  # a weight counts each time that a product reads it
+    weights: int  # each counts once
+
+
+class Counted(Arithmetic):
+    reusable: bool  # as in ``Finished``
+
+
+class Peak(TypedDict):
+    value: float

@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 
 from duelbench.core.cells import Cell, grouped
 from duelbench.core.decision import BASELINE, Candidate, Decision
+from duelbench.core.keys import Setup
 from duelbench.core.results import Result
 from duelbench.measure.workers.process import Failure
-from duelbench.report.content import digits
+from duelbench.report.content import digits, explanation
+from duelbench.stats.verdicts import FASTER, verdict
 from duelbench.tuning import loads, steps
 from duelbench.tuning.choosing import Ranked, ranked, without_a_pick
 from duelbench.tuning.figures import Stage
@@ -136,7 +138,9 @@ def _decision_of(
     notes = [*job.notes, *_caveats(first, stage.results[first.cell.id])]
     if any(timing.is_remembered for _, timing in standings.timed):
         notes.append("Rough speeds were taken over from an earlier tune of this job today.")
-    pick = None if first.misses else candidates.pop(0)
+    pick = None
+    if not first.misses:
+        pick = replace(candidates.pop(0), why_faster=_why_faster(first, stage, job.baseline))
     return Decision(
         model=job.plain.workload.model,
         wishes=job.wishes,
@@ -146,6 +150,17 @@ def _decision_of(
         minutes_to_settle=minutes_to_settle,
         notes=tuple(notes),
     )
+
+
+def _why_faster(pick: Ranked, stage: Stage, baseline: Setup) -> str | None:
+    """Say where the pick saves its time over plain PyTorch, if it is faster and was profiled."""
+    result, speed = stage.results[pick.cell.id], pick.candidate.speed
+    if not speed or verdict(speed, result.margin) != FASTER:
+        return None
+    for plain in stage.results.values():
+        if plain.setup == baseline.label and explanation.can_compare(result, plain):
+            return explanation.sentence_on(result, plain, speed.value, "the pick")
+    return None
 
 
 def _caveats(finalist: Ranked, result: Result) -> list[str]:

@@ -151,6 +151,9 @@ class Stages:
         settings = self._space.planned.plan.settings
         tags = settings.tags | {ID_TAG: tune_id, STAGE_TAG: name}
         measure = replace(settings.measure, **timing)
+        # The race that decides is profiled, so that the decision can say why its pick is faster.
+        wants_profiles = settings.profile or "profile" not in self._space.typed
+        settings = replace(settings, profile=name == CONFIRMED and bool(wants_profiles))
         return Plan(
             baseline.ordered([replace(cell, across=across) for cell in cells], None),
             replace(settings, measure=measure, across=across, tags=tags, fail_fast=False),

@@ -17,6 +17,7 @@ from duelbench.core.inputs import Inputs
 from duelbench.protocol.failures import Unavailable as Unavailable
 from duelbench.protocol.failures import Unsupported as Unsupported
 from duelbench.protocol.job import Job
+from duelbench.worker.profiling.events import Kernel
 
 Outputs = dict[str, Array]
 #: Work that is timed. What it returns is ignored.
@@ -105,6 +106,22 @@ class Program(ABC):
         return 0
 
 
+class Profiler(ABC):
+    """An engine's own profiler, for ``profile=true``."""
+
+    #: For an engine whose profiler cannot be switched on and off: a second program, like the one
+    #: that was timed, but made with the profiler on.
+    own_program: Program | None = None
+
+    @abstractmethod
+    def record(self, calls: Callable[[], float]) -> float:
+        """Run ``calls`` under the profiler, and return what that returns."""
+
+    @abstractmethod
+    def finish(self) -> tuple[list[list[Kernel]], bytes]:
+        """Return the kernels of each recording, and the last one's trace in Chrome's format."""
+
+
 class Backend(ABC):
     """One framework. The constructor sets threads and device, and builds no model."""
 
@@ -188,6 +205,10 @@ class Backend(ABC):
         ``Unsupported`` if a known limit is the cause.
         """
         return False
+
+    def profiler(self, inputs: Inputs) -> Profiler:
+        """Return the engine's profiler, for the program that was just timed on these inputs."""
+        raise Unsupported(f"{type(self).__name__} has no profiler")
 
     def is_as_loaded(self) -> bool:
         """Return False once a shape has changed the model, so that the next gets a fresh worker."""

@@ -121,6 +121,20 @@ def arguments_in(batch: Batch) -> Batch:
     return arguments
 
 
+def typical_calls(program: Program, inputs: Inputs, count: int) -> list[Call]:
+    """Return at most so many of the program's timed calls, spread evenly from short to long.
+
+    They depend on the inputs alone, so every setup gets the same ones.
+    """
+    calls = program.timed_calls()
+    if len(calls) <= count:
+        return list(calls)
+    arguments = map(without_asides, inputs.batches)
+    sizes = [sum(array.size for array in arrays.values()) for arrays in arguments]
+    by_size = sorted(range(len(calls)), key=sizes.__getitem__)
+    return [calls[by_size[int((part + 0.5) * len(calls) / count)]] for part in range(count)]
+
+
 def are_numbers(*arrays: Array) -> bool:
     """Return whether no value is NaN or plus infinity. Minus infinity rules a choice out."""
     return not any(np.isnan(array).any() or np.isposinf(array).any() for array in arrays)

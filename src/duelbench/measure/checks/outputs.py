@@ -76,15 +76,15 @@ def references_for(cells: Sequence[Cell]) -> list[Cell]:
     for cell in cells:
         setup = cell.setup
         if declaration_of(setup).is_exported or setup.has_lossy_backend:
-            sources.append(_plain_variant(cells[0], _source_of(setup)))
+            sources.append(plain_variant(cells[0], source_of(setup)))
         elif is_exact(setup) and setup.accelerator in ("none", "eager"):
             plain.append(cell)
         else:
-            variants.append(_plain_variant(cells[0], setup))
+            variants.append(plain_variant(cells[0], setup))
     return [*plain, *variants, *sources]
 
 
-def _plain_variant(cell: Cell, setup: Setup) -> Cell:
+def plain_variant(cell: Cell, setup: Setup) -> Cell:
     """Return the cell's workload with this setup, but in float32 and without an accelerator."""
     mode = setup.modes.get("none", setup.mode)
     plain = replace(
@@ -95,7 +95,7 @@ def _plain_variant(cell: Cell, setup: Setup) -> Cell:
     return replace(cell, setup=plain, across=across)
 
 
-def _source_of(exported: Setup) -> Setup:
+def source_of(exported: Setup) -> Setup:
     """Return PyTorch as it exports: in the same environment, which may have it for the CPU only."""
     return replace(
         exported,

@@ -80,6 +80,8 @@ class Pool:
         #: each setup and sample that has given the makers' answers.
         self.reference_outputs: dict[str, Mapping[str, Any]] = {}
         self.verified: set[str] = set()
+        #: The machine's peaks for profiles, by a dtype or a size in bytes, and by the threads.
+        self.peaks: dict[tuple[str | int, int], float] = {}
         #: The labels that raced together at the latest shape, in the order they did.
         self.latest_groups: list[list[str]] = []
         #: The core on which the latest turn ended, and so on which the next begins.

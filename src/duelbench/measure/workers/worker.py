@@ -26,12 +26,14 @@ from duelbench.measure.workers.process import (
 from duelbench.protocol.job import Job
 from duelbench.protocol.replies import (
     Answered,
+    Counted,
     Finished,
     Handed,
     Imported,
     Loaded,
     Opened,
     Prepared,
+    Profiled,
     Reconsidered,
     Timed,
 )
@@ -59,7 +61,10 @@ _WORK = {
     **dict.fromkeys(["answer", "answer_together", "printed"], "answering rows"),
     "take_requests": "warming up on rows of all lengths",
     **dict.fromkeys(TIMED_REQUESTS, "being timed"),
-    "finish": "freeing memory",
+    **dict.fromkeys(["end_timing", "finish"], "freeing memory"),
+    **dict.fromkeys(["start_profile", "profile_a_round", "end_profile"], "being profiled"),
+    "count": "counting the model's arithmetic",
+    **dict.fromkeys(["peak_gflops", "bandwidth"], "measuring the machine's peaks"),
     "hand_over": "writing its model",
 }
 
@@ -149,6 +154,8 @@ class Worker:
         #: What kept the model from loading, and would do so again.
         self.cannot_load: Failure | None = None
         self._leaks_memory = False
+        #: The shape as it was before its profile, which may yet cost the process its life.
+        self._before_profile: FinishedShape | None = None
 
     def start(self) -> None:
         """Begin the imports without waiting, so that several workers overlap theirs."""
@@ -334,8 +341,35 @@ class Worker:
         if failure.status == "unavailable" and self.loaded is None:
             self.cannot_load = failure
 
+    def end_timing(self) -> None:
+        """Have it read the shape's peaks now, and keep its program for a profile."""
+        self._before_profile = _shape_of(self._ask("end_timing"), self.log(), has_own_peaks=True)
+
+    def start_profile(self, batches: int, call_ms: float) -> None:
+        self._ask("start_profile", batches=batches, call_ms=call_ms)
+
+    def profile_a_round(self) -> None:
+        self._ask("profile_a_round")
+
+    def end_profile(self) -> Profiled:
+        reply: Profiled = self._ask("end_profile")
+        return reply
+
+    def count(self, timed: Path, batches: int) -> Counted:
+        """Have plain PyTorch count the arithmetic of the batches that a profile covers."""
+        self._load(None)
+        reply: Counted = self._ask("count", timed=str(timed), batches=batches)
+        return reply
+
+    def measure_peak(self, request: str, of: str | int, threads: int) -> float:
+        """Ask plain PyTorch for ``peak_gflops`` or ``bandwidth``. It is unfit for timing after."""
+        return float(self._ask(request, of=of, threads=threads)["value"])
+
     def finish(self) -> FinishedShape:
         """Have it let go of the prepared shape. It retires if it is unfit for another."""
+        before_profile, self._before_profile = self._before_profile, None
+        if before_profile and self.state is not State.PREPARED:
+            return before_profile
         reply: Finished = self._ask("finish")
         self.state = State.LOADED
         self._prepared = None
@@ -346,21 +380,16 @@ class Worker:
         residue_bytes = resting_bytes - self._first_resting_bytes
         # If this shape left much behind, so did the first, unseen; and this peak includes it.
         peak_bytes = reply["peak_bytes"] or resting_bytes
-        has_own_peaks = residue_bytes <= _MOST_RESIDUE_IN_A_PEAK * peak_bytes
+        # What a profile has left came after the peak, and has made the worker retire by itself.
+        is_from_profile = bool(before_profile) and not reply["reusable"]
+        has_own_peaks = is_from_profile or residue_bytes <= _MOST_RESIDUE_IN_A_PEAK * peak_bytes
         if not has_own_peaks:
             self._leaks_memory = True
         has_grown = residue_bytes > _MOST_RESIDUE_SHARE * self._first_resting_bytes
         if self._leaks_memory or has_grown or not reply["reusable"]:
             self.retire()
 
-        return FinishedShape(
-            peak_memory_mb=megabytes_of(reply["peak_bytes"]),
-            peak_device_memory_mb=megabytes_of(reply["device_peak_bytes"]),
-            mapped_mb=megabytes_of(reply["mapped_bytes"]) or 0,
-            has_own_peaks=has_own_peaks,
-            log=log,
-            files=reply["files"],
-        )
+        return _shape_of(reply, log, has_own_peaks=has_own_peaks)
 
     def log(self) -> str:
         """Return what the first load printed, and then what the present shape has."""
@@ -451,6 +480,17 @@ class Worker:
         if reply.get("missing") == "package":
             reason += f"; {cure_for_a_missing_package(self._cell.setup)}"
         return failure_in(reply | {"reason": reason})
+
+
+def _shape_of(reply: Finished, log: str, *, has_own_peaks: bool) -> FinishedShape:
+    return FinishedShape(
+        peak_memory_mb=megabytes_of(reply["peak_bytes"]),
+        peak_device_memory_mb=megabytes_of(reply["device_peak_bytes"]),
+        mapped_mb=megabytes_of(reply["mapped_bytes"]) or 0,
+        has_own_peaks=has_own_peaks,
+        log=log,
+        files=reply["files"],
+    )
 
 
 def megabytes_of(size_bytes: int | None) -> float | None:

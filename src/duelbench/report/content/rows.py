@@ -19,8 +19,8 @@ COLUMNS = (
     "mode", "device", "device.index", "dtype", "threads", "autograd", "python", "replica",
     "weights", "seed", "new_tokens", "reason", "warnings", "sweep", "cell_id",
 )  # fmt: skip
-#: Known to MLflow but not to the folder, or the same in every row.
-_LEFT_OUT = frozenset({"run_id", "result_id", "command"})
+#: Known to MLflow but not to the folder, the same in every row, or a whole document.
+_LEFT_OUT = frozenset({"run_id", "result_id", "command", "profiled"})
 
 # MLflow keeps params and tags as text, and metrics as floats. These get their own types back.
 _KEYS = (*WORKLOAD_KEYS, *SETUP_KEYS)

@@ -17,7 +17,7 @@ from duelbench.report.render.palette import Palette
 
 #: The speed-ups' axis ends at one of these factors, to the left as to the right.
 _ROUND_FACTORS = (1.1, 1.2, 1.5, 2, 3, 5, 10, 30, 100, 1000)
-_BAR_THICKNESS = 0.3  # of a rung's height
+BAR_THICKNESS = 0.3  # of a rung's height
 
 
 def latency_bars(section: Section, palette: Palette) -> Chart:
@@ -25,12 +25,12 @@ def latency_bars(section: Section, palette: Palette) -> Chart:
     finished = [result for result in section.results if result.status == "ok"]
     names = [quality.marked(result.series, [result]) for result in finished]
     with matplotlib.rc_context(drawing.STYLE):
-        figure, panel = _ladder(names, "mean ms per call")
+        figure, panel = ladder(names, "mean ms per call")
         for rung, result in enumerate(finished):
             panel.barh(
                 rung,
                 result.timed.latency_mean_ms,
-                _BAR_THICKNESS,
+                BAR_THICKNESS,
                 xerr=result.timed.latency_std_ms,
                 color=palette.colour(result.series),
                 ecolor=INK,
@@ -52,7 +52,7 @@ def speedup_chart(overalls: Sequence[Overall], palette: Palette) -> Iterator[Cha
     else:
         names = [overall.marked_label for overall, _ in shown]
     with matplotlib.rc_context(drawing.STYLE):
-        figure, panel = _ladder(names, "← slower than the baseline · faster →")
+        figure, panel = ladder(names, "← slower than the baseline · faster →")
         panel.axvline(0, color=INK, linewidth=1, alpha=0.5)
         for rung, (overall, speedup) in enumerate(shown):
             panel.plot([math.log(speedup.value)], [rung], **palette.style(overall.label))
@@ -77,14 +77,16 @@ def _mark_factors(panel: Any) -> None:
     panel.set_xlim(-1.1 * math.log(outer), 1.1 * math.log(outer))
 
 
-def _ladder(names: Sequence[str], axis_name: str) -> tuple[Figure, Any]:
+def ladder(names: Sequence[str], axis_name: str, room_above_in: float = 0) -> tuple[Figure, Any]:
     """Return a figure and its panel, with rungs at 0, 1, 2 and so on, each below its name."""
     names = [drawing.wrapped(name) for name in names]
     most_lines = max(drawing.lines_in([name]) for name in names)
     rung_height_in = 0.28 + drawing.LINE_HEIGHT_IN * most_lines
-    height_in = 0.55 + rung_height_in * len(names)
+    height_in = 0.55 + room_above_in + rung_height_in * len(names)
     figure = Figure((drawing.WIDTH_IN, height_in))
-    figure.subplots_adjust(left=0.05, bottom=0.5 / height_in, right=0.95, top=1)
+    figure.subplots_adjust(
+        left=0.05, bottom=0.5 / height_in, right=0.95, top=1 - room_above_in / height_in
+    )
     panel = figure.subplots()
     gap = 0.12 / rung_height_in  # between a rung and its name, in rungs
     for rung, name in enumerate(names):

@@ -17,6 +17,7 @@ from duelbench.report.content import (
     budget_table,
     digits,
     page_tables,
+    profile_tables,
     reruns,
     section_tables,
     winners_map,
@@ -34,6 +35,7 @@ from duelbench.report.render.decision.chart import palette_for, tradeoff_chart
 from duelbench.report.render.drawing import Chart
 from duelbench.report.render.ladders import speedup_chart
 from duelbench.report.render.palette import Palette
+from duelbench.report.render.profile_bars import profile_bars
 
 #: Charts take about half a second a model. Later models still get every table.
 _MOST_CHARTED_SECTIONS = 12
@@ -66,7 +68,9 @@ def page_of(
         labels = [*labels_of(results), *(overall.label for overall in overalls)]
         palette = Palette(list(dict.fromkeys(labels)))
     charted_sections = sections[:_MOST_CHARTED_SECTIONS]
-    section_charts = [charts_of(section, palette) for section in charted_sections]
+    section_charts = [
+        [*profile_bars(section), *charts_of(section, palette)] for section in charted_sections
+    ]
     overall_charts = list(speedup_chart(overalls, palette))
     decision_charts = []
     if decision:
@@ -121,6 +125,7 @@ def _template() -> jinja2.Template:
         "capacity": capacity,
         "digits": digits,
         "page_tables": page_tables,
+        "profile_tables": profile_tables,
         "recommendation": recommendation,
         "script_command": script_command,
         "tune_races": tune_races,

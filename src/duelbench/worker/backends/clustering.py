@@ -2,13 +2,12 @@
 
 import contextlib
 import os
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import tensorflow as tf
-from tensorflow.tsl.profiler.protobuf import xplane_pb2
+
+from duelbench.worker.backends.tf_profiler import planes_of
 
 _FLAGS = "TF_XLA_FLAGS"
 #: TensorFlow compiles a cluster at its first call, and for any further shape at the second.
@@ -53,15 +52,9 @@ def facts_of(call: Callable[[], object], scratch: str) -> dict[str, str]:
 
 def _kinds_of_ops_in(call: Callable[[], object], scratch: str) -> Counter[str]:
     """Profile one call, and count the ops that it ran by their kinds."""
-    options = tf.profiler.experimental.ProfilerOptions(device_tracer_level=0)
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        with tf.profiler.experimental.Profile(folder, options):
-            call()
-        (file,) = Path(folder).rglob("*.xplane.pb")
-        planes = xplane_pb2.XSpace.FromString(file.read_bytes()).planes
     return Counter(
         plane.event_metadata[event.metadata_id].name.rpartition(":")[2]
-        for plane in planes
+        for plane in planes_of(call, scratch)
         for line in plane.lines
         for event in line.events
     )

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import jax
 
+from duelbench.core.inputs import Inputs
 from duelbench.protocol import nvidia
 from duelbench.protocol.job import Job
-from duelbench.worker.backend import Backend, Unavailable, Unsupported
+from duelbench.worker.backend import Backend, Profiler, Unavailable, Unsupported
+from duelbench.worker.backends.jax_profiler import JaxProfiler
 
 _THREADS_FOLDER = Path("/proc/self/task")
 _COMPILE_EVENT = "/jax/core/compile/backend_compile_duration"
@@ -62,6 +64,9 @@ class JaxRuntime(Backend):
         count = sum(_name_of(thread).endswith("XLAEigen") for thread in _THREADS_FOLDER.iterdir())
         if count != self.job.threads:
             raise RuntimeError(f"threads={self.job.threads}, but JAX computes with {count}")
+
+    def profiler(self, inputs: Inputs) -> Profiler:
+        return JaxProfiler(self.job.scratch)
 
     def explain(self, error: Exception) -> Exception:
         text = str(error)

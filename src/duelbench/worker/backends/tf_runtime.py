@@ -10,11 +10,13 @@ import tensorflow as tf
 from tensorflow.python.util import _pywrap_util_port
 
 from duelbench.catalog.precisions import FLOAT32
+from duelbench.core.inputs import Inputs
 from duelbench.protocol import nvidia
 from duelbench.protocol.job import Job
-from duelbench.worker.backend import Array, Backend, Call, Unavailable
+from duelbench.worker.backend import Array, Backend, Call, Profiler, Unavailable
 from duelbench.worker.backends import clustering
 from duelbench.worker.backends.compiler import Compiler
+from duelbench.worker.backends.tf_profiler import TensorFlowProfiler
 
 XLA_MODES = ("xla", "xla_auto")
 _CUDA = tf.sysconfig.get_build_info().get("cuda_version")
@@ -92,6 +94,9 @@ class TensorFlowRuntime(Backend):
         return int(
             sum(math.prod(weight.shape) * tf.as_dtype(weight.dtype).size for weight in weights)
         )
+
+    def profiler(self, inputs: Inputs) -> Profiler:
+        return TensorFlowProfiler(self.job.scratch)
 
     def synchronize(self) -> None:
         if self._wait:

@@ -1,8 +1,10 @@
 """What the engines have in common that run a graph exported from PyTorch."""
 
+import copy
 from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Self
 
 from duelbench.protocol.job import Job
 from duelbench.worker.backend import Backend, Unsupported
@@ -125,5 +127,16 @@ class Engine(Backend):
 
     def model_bytes(self) -> int | None:
         """Return the graph's size, unless a subclass has a ``load`` that may open another file."""
-        is_our_load = type(self).load.__module__.startswith("duelbench.")
-        return self.graph.model_bytes if self.graph and is_our_load else None
+        return self.graph.model_bytes if self.graph and self._has_our_load else None
+
+    @property
+    def _has_our_load(self) -> bool:
+        return type(self).load.__module__.startswith("duelbench.")
+
+    def _copy_to_profile(self) -> Self:
+        """Return a copy in which to open the graph once more, with the engine's profiler on."""
+        if not self._has_our_load:
+            raise Unsupported(
+                f"{type(self).__name__} opens its graph itself, and so without a profiler"
+            )
+        return copy.copy(self)

@@ -28,7 +28,7 @@ class Export:
 
 @dataclass(frozen=True, kw_only=True)
 class Pass:
-    """One change to a graph, such as fusing or quantising it. See docs/engines.md.
+    """One change to a graph, such as fusing or quantising it. See docs/reference/engines.md.
 
     ``function(source, target, **settings)`` runs in a process of its own. It reads the graph in
     the folder ``source``, writes the new one into the empty folder ``target``, and may return tags.

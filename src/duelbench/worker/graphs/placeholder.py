@@ -11,7 +11,7 @@ from duelbench.protocol.failures import Unavailable
 
 _UPGRADE = (
     "job.scratch no longer holds a copy of the graph; move the change into a function, and add "
-    'that in the method passes(), as "Add a pass" in docs/engines.md shows'
+    'that in the method passes(), as "Add a pass" in docs/reference/engines.md shows'
 )
 
 

@@ -66,3 +66,18 @@ def reset_peak() -> bool:
     except OSError:
         return False
     return True
+
+
+class Leftovers:
+    """Tells whether some work has left memory behind, which later shapes' peaks would include."""
+
+    _MOST_SHARE = 0.02
+
+    def __init__(self) -> None:
+        """Make this before the work."""
+        trim()
+        self._before_bytes = resident_bytes() or 0
+
+    def would_show(self) -> bool:
+        trim()
+        return (resident_bytes() or 0) > (1 + self._MOST_SHARE) * self._before_bytes

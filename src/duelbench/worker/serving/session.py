@@ -17,6 +17,7 @@ from duelbench.protocol import packing, telemetry
 from duelbench.protocol.job import Job
 from duelbench.protocol.replies import (
     Answered,
+    Counted,
     Done,
     Encoded,
     Finished,
@@ -25,7 +26,9 @@ from duelbench.protocol.replies import (
     Loaded,
     MakersAnswered,
     Opened,
+    Peak,
     Prepared,
+    Profiled,
     Reconsidered,
     Requested,
     Served,
@@ -39,6 +42,7 @@ from duelbench.worker.process.errors import is_unexplained
 from duelbench.worker.serving import answering, forking, proofs, timing
 from duelbench.worker.serving.choosing import backend_class_of
 from duelbench.worker.serving.requests import Requests
+from duelbench.worker.serving.rounds import Rounds
 
 
 class Session:
@@ -51,6 +55,9 @@ class Session:
     _checked_inputs: Inputs
     _examples: Any = None
     _requests: Requests | None = None
+    _at_end_of_timing: Finished | None = None
+    _rounds: Rounds
+    _leftovers: memory.Leftovers
     _compilations_before_timing = 0
     #: Whether the peak of memory could be restarted, so that it is the timing's own.
     _peak_was_reset = False
@@ -303,29 +310,70 @@ class Session:
         assert self._requests
         return self._requests.serve(**schedule)
 
-    def finish(self) -> Finished:
-        """Read the shape's peaks, then let go of it."""
+    def end_timing(self) -> Finished:
+        """Read the shape's peaks and files, so that nothing that comes after can change them."""
         if self.program.compilations() != self._compilations_before_timing:
             raise RuntimeError("the model was traced or compiled again while it was being timed")
         if self.backend.job.cores:
             cores.check_held_to(self.backend.job.cores)
-        peak_bytes = memory.peak_bytes() if self._peak_was_reset else None
-        mapped_bytes = memory.mapped_bytes()
-        device_peak_bytes = self.backend.device_peak_bytes()
         is_reusable = not self.program.changes_weights and self.backend.is_as_loaded()
-        if self._requests:  # whose preprocessing would stay in the next shape's memory
-            is_reusable = False
-            self._requests = None
-        files = {name: str(path) for name, path in self.program.files().items()}
+        self._at_end_of_timing = {
+            "peak_bytes": memory.peak_bytes() if self._peak_was_reset else None,
+            "mapped_bytes": memory.mapped_bytes(),
+            "device_peak_bytes": self.backend.device_peak_bytes(),
+            # The preprocessing of requests would stay in the next shape's memory.
+            "reusable": is_reusable and not self._requests,
+            "resting_bytes": None,
+            "files": {name: str(path) for name, path in self.program.files().items()},
+        }
+        return self._at_end_of_timing
+
+    def finish(self) -> Finished:
+        """Read the shape's peaks unless that has been done, then let go of it."""
+        reply = self._at_end_of_timing or self.end_timing()
+        self._at_end_of_timing = self._requests = None
         del self.program
         self.backend.release()
         memory.trim()
         memory.reset_peak()
-        return {
-            "peak_bytes": peak_bytes,
-            "mapped_bytes": mapped_bytes,
-            "device_peak_bytes": device_peak_bytes,
-            "reusable": is_reusable,
-            "resting_bytes": memory.resident_bytes(),
-            "files": files,
-        }
+        reply["resting_bytes"] = memory.resident_bytes()
+        return reply
+
+    # Requests for a profile. The first three come between ``end_timing`` and ``finish``.
+
+    def start_profile(self, batches: int, call_ms: float) -> Done:
+        """Get ready to profile so many of the timed batches, each of which took ``call_ms``."""
+        self._leftovers = memory.Leftovers()
+        self._rounds = Rounds(self.backend, self.program, self._timed_inputs, batches, call_ms)
+        return {}
+
+    def profile_a_round(self) -> Done:
+        self._rounds.take_one()
+        return {}
+
+    def end_profile(self) -> Profiled:
+        """Return the profile. A worker in which it has left memory takes on no other shape."""
+        assert self._at_end_of_timing
+        reply = self._rounds.finish()
+        del self._rounds
+        if self._leftovers.would_show():
+            self._at_end_of_timing["reusable"] = False
+        return reply
+
+    def count(self, timed: str, batches: int) -> Counted:
+        """Count the arithmetic of the batches that a profile covers. Only plain PyTorch does."""
+        from duelbench.worker.backends.pytorch.arithmetic import count
+
+        return count(self.backend, Inputs.load(timed), batches)
+
+    def peak_gflops(self, of: str, threads: int) -> Peak:
+        """Measure the machine's peak for matrix products of a dtype."""
+        from duelbench.worker.backends.pytorch import peaks
+
+        return {"value": peaks.peak_gflops(of, threads)}
+
+    def bandwidth(self, of: int, threads: int) -> Peak:
+        """Measure how fast the machine reads weights of so many bytes."""
+        from duelbench.worker.backends.pytorch import peaks
+
+        return {"value": peaks.bandwidth_gb_per_s(of, threads)}

@@ -61,6 +61,8 @@ def figures(candidate: Candidate) -> Iterator[tuple[str, str]]:
     if not candidate.is_baseline:
         speed = speed_of(candidate)
         yield "Speed", f"{speed}, at the same batch" if candidate.batch > 1 else speed
+    if candidate.why_faster:
+        yield "Why", candidate.why_faster.removesuffix(".")
     yield "A call", _call(candidate)
     if candidate.first_token_ms:
         yield "Tokens", _tokens(candidate)

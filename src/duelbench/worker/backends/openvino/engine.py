@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 import openvino as ov
 
 from duelbench.catalog.precisions import FLOAT32, INT8_STATIC
-from duelbench.worker.backend import Unsupported
+from duelbench.core.inputs import Inputs
+from duelbench.worker.backend import Profiler, Unsupported
 from duelbench.worker.backends.openvino import convert
 from duelbench.worker.backends.openvino.passes import CONVERTING, quantizing
-from duelbench.worker.batched import Batch
+from duelbench.worker.backends.openvino.profiler import OpenVinoProfiler
+from duelbench.worker.batched import Batch, Batched
 from duelbench.worker.graphs import precision
 from duelbench.worker.graphs.engine import Engine
 from duelbench.worker.graphs.passes import Pass
@@ -59,7 +61,7 @@ class OpenVinoEngine(Engine):
         self._file = file
         self._compile(None)
 
-    def _compile(self, shapes: Shapes | None) -> None:
+    def _compile(self, shapes: Shapes | None, *, with_counters: bool = False) -> None:
         """Compile the graph for inputs of these shapes, or of any, in place of the last."""
         job = self.job
         self.compiled = None  # so that two are never in memory at once
@@ -78,7 +80,9 @@ class OpenVinoEngine(Engine):
             "ENABLE_HYPER_THREADING": True,  # which ``threads`` counts
             "ENABLE_CPU_PINNING": False,  # no other framework is pinned
         }
-        self.compiled = core.compile_model(model, "CPU", self._settings)
+        self.compiled = core.compile_model(
+            model, "CPU", self._settings | {"PERF_COUNT": with_counters}
+        )
         if self._precision_hint != hint:
             raise Unsupported(
                 f"OpenVINO has no {job.dtype} on this processor, "
@@ -135,6 +139,21 @@ class OpenVinoEngine(Engine):
 
     def facts(self) -> dict[str, str]:
         return super().facts() | {"version.openvino": ov.__version__.partition("-")[0]}
+
+    def profiler(self, inputs: Inputs) -> Profiler:
+        if self._streams > 1:
+            raise Unsupported(
+                "OpenVINO's counters are those of one stream, and "
+                f"options.performance_hint=throughput has {self._streams}"
+            )
+        profiled = self._copy_to_profile()
+        profiled._compile(self._shapes, with_counters=True)
+        program = profiled.prepare_inputs(inputs)
+        if not isinstance(program, Batched):
+            raise Unsupported(
+                f"{type(self).__name__} has a program whose inferences cannot be counted"
+            )
+        return OpenVinoProfiler(profiled.compiled, program)
 
     def release(self) -> None:
         self.compiled.release_memory()

@@ -8,10 +8,13 @@ from typing import Any
 import onnxruntime as ort
 
 from duelbench.catalog.precisions import FLOAT32, INT8_BLOCKS
+from duelbench.core.inputs import Inputs
 from duelbench.protocol import nvidia
 from duelbench.protocol.job import Job
-from duelbench.worker.backend import Unavailable, Unsupported
+from duelbench.worker.backend import Profiler, Unavailable, Unsupported
+from duelbench.worker.backends.ort.kernels import kernels_among, layers_in
 from duelbench.worker.backends.ort.passes import fusing, quantizing
+from duelbench.worker.backends.ort.profiler import OrtProfiler
 from duelbench.worker.batched import Batch
 from duelbench.worker.graphs import files, precision
 from duelbench.worker.graphs.engine import Engine
@@ -32,8 +35,6 @@ LEVELS = {
 _PRODUCTS = re.compile("MatMul|Gemm|Conv|Attention")
 #: Kernels in int8 are known by their names, since some take floats and quantise them themselves.
 _IN_INT8 = re.compile("Integer|^DynamicQuantize|^Q(Linear|Gemm|Attention)|^MatMulNBits")
-#: These kernels hold three linear layers, which make the queries, the keys and the values.
-_ATTENTION_WITH_WEIGHTS = ("Attention", "QAttention")
 #: The release from which ``int8_blocks`` runs.
 _FIRST_WITH_BLOCKS = (1, 23)
 _UNFUSED_ATTENTION = "options.fusions matched no attention of {}, which has most to gain"
@@ -144,8 +145,7 @@ class OrtEngine(Engine):
     def _events_of_one_call(self, batch: Batch) -> list[dict[str, Any]]:
         """Run one call, end the profiling, and return the profile's record of each kernel."""
         self._call_for_the_profile(batch)
-        events = json.loads(Path(self.session.end_profiling()).read_text())
-        return [one for one in events if one.get("cat") == "Node" and "op_name" in one["args"]]
+        return kernels_among(json.loads(Path(self.session.end_profiling()).read_text()))
 
     def _call_for_the_profile(self, batch: Batch) -> None:
         names = [graph_input.name for graph_input in self.session.get_inputs()]
@@ -161,7 +161,7 @@ class OrtEngine(Engine):
         else:
             first_input = kernel["input_type_shape"][0]  # its shape, under its type
             dtype = next(iter(first_input))
-        return precision.Product(name, "float32" if dtype == "float" else dtype, _layers_in(kernel))
+        return precision.Product(name, "float32" if dtype == "float" else dtype, layers_in(kernel))
 
     def _facts_of_kernels(self, events: list[dict[str, Any]]) -> dict[str, str]:
         """Return any further tags that a subclass reads from the profile."""
@@ -181,6 +181,11 @@ class OrtEngine(Engine):
         if self.provider == _CUDA:
             facts |= nvidia.facts(self.job.device_index, cuda=self._cuda_version)
         return facts | {"version.onnxruntime": ort.__version__}
+
+    def profiler(self, inputs: Inputs) -> Profiler:
+        profiled = self._copy_to_profile()
+        profiled._open_graph()  # a new session has its profiler on
+        return OrtProfiler(profiled.session, profiled.prepare_inputs(inputs))
 
     def release(self) -> None:
         """Shrink its arena, which gives memory back only at the end of a call that asks for it."""
@@ -210,15 +215,3 @@ def _refuse_blocks_if_too_old(job: Job) -> None:
             f"dtype={job.dtype} needs ONNX Runtime {needed} or later, not {ort.__version__}; "
             "upgrade it"
         )
-
-
-def _layers_in(kernel: dict[str, Any]) -> int:
-    """Return how many linear layers or convolutions the kernel computes."""
-    name = kernel["op_name"]
-    if "Attention" in name:
-        return 3 if name in _ATTENTION_WITH_WEIGHTS else 0
-    if "MatMul" not in name or name == "MatMulNBits":
-        return 1
-    # Weights that were packed for the kernel are no longer among its inputs.
-    has_packed_weights = len(kernel["input_type_shape"]) < 2
-    return 1 if has_packed_weights or int(kernel["parameter_size"]) > 0 else 0

@@ -7,10 +7,12 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from duelbench.catalog.precisions import INT8
+from duelbench.core.inputs import Inputs
 from duelbench.protocol import nvidia
 from duelbench.protocol.job import Job
-from duelbench.worker.backend import Array, Backend, Unavailable
+from duelbench.worker.backend import Array, Backend, Profiler, Unavailable
 from duelbench.worker.backends.pytorch import compiling, int8
+from duelbench.worker.backends.pytorch.profiler import TorchProfiler
 
 _OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "_ALLOC_FAILED", "std::bad_alloc")
 
@@ -88,6 +90,9 @@ class TorchRuntime(Backend):
             elif isinstance(value, torch.Tensor):
                 bytes_by_address[value.data_ptr()] = value.numel() * value.element_size()
         return sum(bytes_by_address.values())
+
+    def profiler(self, inputs: Inputs) -> Profiler:
+        return TorchProfiler(self.job.scratch)
 
     def synchronize(self) -> None:
         if self.on_cuda:
