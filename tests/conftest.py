@@ -51,7 +51,7 @@ def _shortcuts(request, monkeypatch):
         quick_plans.install(monkeypatch)
         warm_workers.install(monkeypatch)
     if "charts" not in marks:  # which take longer than the rest of a scripted sweep
-        for name in ("charts_of", "speedup_chart", "tradeoff_chart"):
+        for name in ("charts_of", "speedup_chart", "tradeoff_chart", "profile_bars"):
             monkeypatch.setattr(f"duelbench.report.render.page.{name}", lambda *_: [])
 
 

@@ -1,6 +1,7 @@
 """``duelbench gate`` on real commits, and what it and ``compare`` write."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -34,6 +35,10 @@ def test_the_gate_fails_the_cell_that_a_change_slows_and_passes_the_other(here, 
     assert [(row[0], row[-1]) for row in rows] == [("1", "pass"), ("2", "FAIL")]
     assert f"Old: main, commit {base[:12]}. New: the working tree" in done.text
     assert "Imported code: changed. Weights: the same. Outputs: the same." in done.text
+    assert ["profiled" in run.data.tags for run in here.runs()] == [False, False, True, True]
+    assert re.search(
+        r"2 x 128 \S+ Of the \d+ ms that the new side loses, \d+ are outside", done.text
+    )
     assert done.out.endswith("Failed: a cell is over 50% slower, newly fails or is missing.\n")
     old, new = here.runs()[:2]
     logged = {"module": "net:build", "inputs": "net:example", "module_dir": str(repo.folder)}

@@ -77,6 +77,7 @@ def examples(folder):
         "new_tokens": ("4", 4),
         "batch": ("2,3", 2),
         "seq_len": ("5", 5),
+        "profile": ("slower", "slower"),
         "across": ("batch", ("batch",)),
         "interpreters": (f"{{tf:'{sys.executable}'}}", {"tf": sys.executable}),
     }

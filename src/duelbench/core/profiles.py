@@ -24,6 +24,8 @@ TRACE_FILE = "trace.json.gz"
 OPERATORS_FILE = "operators.csv"
 #: How many operators a ``Profile`` holds. It is stored as one tag, whose length MLflow limits.
 MOST_OPERATORS = 30
+#: Beyond this factor from the timed call, a profile explains nothing.
+_MOST_MISFIT = 1.3
 
 METRIC_NAMES = (*(f"profile.{kind}_ms" for kind in KINDS), "profile.slowdown")
 
@@ -49,8 +51,9 @@ class Profile:
     operators: Sequence[Operator]
     #: The time of a call under the profiler, over that without it.
     slowdown: float
-    #: The median time of the calls without the profiler.
-    unprofiled_ms: float
+    #: What the same calls took when the cell was timed. Requests at a rate are other calls, so
+    #: there it is what the rounds' calls without the profiler took.
+    timed_ms: float
     #: Some kernels may hold both linear layers and attention, so only the two kinds' sum compares.
     blends_attention: bool
 
@@ -61,6 +64,11 @@ class Profile:
     @property
     def total_ms(self) -> float:
         return self.ms_in(*KINDS)
+
+    @property
+    def adds_up(self) -> bool:
+        """Whether its kinds come to about the call that was timed."""
+        return 1 / _MOST_MISFIT <= self.total_ms / self.timed_ms <= _MOST_MISFIT
 
     @property
     def metrics(self) -> dict[str, float]:

@@ -4,6 +4,7 @@ import contextlib
 import statistics
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from duelbench.core.cells import Cell, twin_of
 from duelbench.core.profiles import IF_SLOWER, Profile
@@ -11,6 +12,7 @@ from duelbench.core.results import Sample
 from duelbench.measure import worker_files
 from duelbench.measure.race_set import RaceSet
 from duelbench.measure.workers.process import Failure
+from duelbench.stats import passes
 
 #: Rounds go on for about this long for each cell, with what it takes to start its profiler.
 _SECONDS_FOR_A_CELL = 1.8
@@ -54,7 +56,7 @@ def profile_group(race_set: RaceSet, samples: Mapping[str, Sequence[Sample]]) ->
             break
     for cell in list(cells):
         with _or_dropping(race_set, cell, cells):
-            _record(race_set, cell)
+            _record(race_set, cell, samples[cell.id])
             race_set.state.profiled_batches[cell.id] = batches
 
 
@@ -84,11 +86,16 @@ def _slower_with_their_twins(
     return [cell for cell in cells if cell.id in chosen_ids]
 
 
-def _record(race_set: RaceSet, cell: Cell) -> None:
+def _record(race_set: RaceSet, cell: Cell, samples: Sequence[Sample]) -> None:
     state = race_set.state
     reply = race_set.pool[cell].end_profile()
+    profile = Profile.from_text(reply["profile"])
+    if not cell.workload.rate:
+        timed_ms = passes.usual_times_ms(samples, state[cell], cell.workload.batch)
+        of_its_batches_ms = statistics.fmean(timed_ms[place] for place in reply["batches"])
+        profile = replace(profile, timed_ms=round(of_its_batches_ms, 6))
     files = worker_files.collect(reply["files"], state[cell].files)
-    state.update(cell, profiled=Profile.from_text(reply["profile"]), files=files)
+    state.update(cell, profiled=profile, files=files)
 
 
 @contextlib.contextmanager

@@ -53,7 +53,8 @@ def _counter_for(cells: Sequence[Cell]) -> Cell:
 
 
 def _record(race_set: RaceSet, cell: Cell, arithmetic: Arithmetic, worker: Worker) -> None:
-    measured = race_set.state[cell]
+    profile = race_set.state[cell].profiled
+    assert profile
     precision, threads = cell.setup.precision, threads_of(cell.setup)
 
     def peak(request: str, of: str | int) -> float:
@@ -66,7 +67,7 @@ def _record(race_set: RaceSet, cell: Cell, arithmetic: Arithmetic, worker: Worke
     dtypes = {FLOAT32.name, _dtype_of_products(precision)}
     weights_bytes = arithmetic["weights"] * precision.weight_bytes
     readings = roofline.readings_of(
-        measured,
+        profile,
         flops=arithmetic["flops"],
         read_bytes=arithmetic["weights_read"] * precision.weight_bytes,
         peak_gflops=max(peak("peak_gflops", dtype) for dtype in sorted(dtypes)),

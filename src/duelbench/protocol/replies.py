@@ -138,6 +138,7 @@ class Finished(TypedDict):
 
 class Profiled(TypedDict):
     profile: str  # as ``Profile.text`` has it
+    batches: list[int]  # the places of those that it covers, among the timed ones
     files: dict[str, str]  # as in ``Finished``
 
 

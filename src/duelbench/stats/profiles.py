@@ -48,6 +48,8 @@ def difference_of(slower: Profile, faster: Profile, speedup: float) -> Differenc
 
     ``speedup`` is the faster one's, as it was timed. Profiles that disagree with it say nothing.
     """
+    if not (slower.adds_up and faster.adds_up):
+        return None
     extra_ms = slower.total_ms - faster.total_ms
     timed_extra_ms = slower.total_ms * (1 - 1 / speedup)
     if not timed_extra_ms / _MOST_DISAGREEMENT < extra_ms < timed_extra_ms * _MOST_DISAGREEMENT:

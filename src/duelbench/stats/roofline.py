@@ -1,10 +1,8 @@
 """How near a cell is to the most that its machine can do, and what holds it back."""
 
-import statistics
 from typing import Any
 
-from duelbench.core.profiles import ATTENTION, MATMUL
-from duelbench.core.results import Measurement
+from duelbench.core.profiles import ATTENTION, MATMUL, Profile
 
 # The values of the tag ``bound_by``.
 ARITHMETIC = "arithmetic"
@@ -17,7 +15,7 @@ _MOST_TIME_OVER_LEAST = 10
 
 
 def readings_of(
-    measured: Measurement,
+    profile: Profile,
     *,
     flops: float,
     read_bytes: float,
@@ -28,12 +26,7 @@ def readings_of(
 
     No call can be quicker than its arithmetic at the peak, or than reading its weights.
     """
-    profile = measured.profiled
-    assert profile
-    if measured.cell.workload.data or measured.cell.workload.rate:
-        call_ms = profile.unprofiled_ms  # of the very batches that were counted
-    else:
-        call_ms = statistics.median(sample.latency_ms for sample in measured.samples)
+    call_ms = profile.timed_ms
     arithmetic_ms = flops / peak_gflops / 1e6
     reading_ms = read_bytes / bandwidth_gb_per_s / 1e6
     least_ms = max(arithmetic_ms, reading_ms)

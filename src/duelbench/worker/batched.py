@@ -121,18 +121,20 @@ def arguments_in(batch: Batch) -> Batch:
     return arguments
 
 
-def typical_calls(program: Program, inputs: Inputs, count: int) -> list[Call]:
-    """Return at most so many of the program's timed calls, spread evenly from short to long.
+def typical_calls(program: Program, inputs: Inputs, count: int) -> dict[int, Call]:
+    """Return at most so many of the program's timed calls, by their places among those.
 
-    They depend on the inputs alone, so every setup gets the same ones.
+    They are spread evenly from the smallest batch to the largest. That depends on the inputs
+    alone, so every setup gets the same ones.
     """
     calls = program.timed_calls()
     if len(calls) <= count:
-        return list(calls)
+        return dict(enumerate(calls))
     arguments = map(without_asides, inputs.batches)
     sizes = [sum(array.size for array in arrays.values()) for arrays in arguments]
     by_size = sorted(range(len(calls)), key=sizes.__getitem__)
-    return [calls[by_size[int((part + 0.5) * len(calls) / count)]] for part in range(count)]
+    places = (by_size[int((part + 0.5) * len(calls) / count)] for part in range(count))
+    return {place: calls[place] for place in places}
 
 
 def are_numbers(*arrays: Array) -> bool:

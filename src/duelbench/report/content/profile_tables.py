@@ -10,9 +10,13 @@ from duelbench.report.content.sections import Section, shape_of
 from duelbench.stats.verdicts import FASTER, SLOWER
 
 #: Short enough for a terminal of 80 columns.
-_HEADERS = ("matmul", "atten-\ntion", "element-\nwise", "move-\nment", "out-\nside", "other")
+_HEADERS = ("matmul", "attn", "elemwise", "moves", "outside", "other")
 _MOST_OPERATORS = 8
 _ON_UNATTRIBUTED = "'other' is the time in kernels of an unknown kind, which is unattributed."
+_ON_MISFITS = (
+    "These do not add up to the call that was timed, as happens on a busy machine and with very "
+    "short calls: {}."
+)
 _ON_BLENDS = "Matrix products and attention are not told apart in {}, so compare their sum."
 _ON_LIMITS = (
     "'at most' is how many times as fast any setup could be in that dtype, with as many threads."
@@ -31,6 +35,8 @@ def kinds_listing(section: Section) -> Listing | None:
     has_unattributed = any(_in_ms(_of(one), UNATTRIBUTED) != "-" for one in results)
     kinds = KINDS if has_unattributed else KINDS[:-1]
     notes = [*_sentences_on(results), _on_the_profilers(results)]
+    if misfits := [one for one in results if not _of(one).adds_up]:
+        notes.append(_ON_MISFITS.format("; ".join(map(_misfit_of, misfits))))
     if has_unattributed:
         notes.append(_ON_UNATTRIBUTED)
     if blended := dict.fromkeys(one.series for one in results if _of(one).blends_attention):
@@ -38,7 +44,7 @@ def kinds_listing(section: Section) -> Listing | None:
     return Listing(
         name="profile",
         title="Where a call's time goes, in ms",
-        header=("batch x len", "setup", *_HEADERS[: len(kinds)]),
+        header=("shape", "setup", *_HEADERS[: len(kinds)]),
         rows=[[*_names_of(one), *(_in_ms(_of(one), kind) for kind in kinds)] for one in results],
         notes=notes,
         setup_column=1,
@@ -52,6 +58,11 @@ def _of(result: Result) -> Profile:
 
 def _names_of(result: Result) -> list[str]:
     return [str(shape_of(result)), result.series]
+
+
+def _misfit_of(result: Result) -> str:
+    total_ms, timed_ms = map(digits.significant, (_of(result).total_ms, _of(result).timed_ms))
+    return f"{result.series} at {shape_of(result)}, {total_ms} ms against {timed_ms}"
 
 
 def _in_ms(profile: Profile, kind: str) -> str:
@@ -91,7 +102,7 @@ def limits_listing(section: Section) -> Listing | None:
     return Listing(
         name="limits",
         title="How near the machine's limit",
-        header=("batch x len", "setup", "bound by", "GFLOP/s", "of peak", "at most"),
+        header=("shape", "setup", "bound by", "GFLOP/s", "of peak", "at most"),
         rows=[[*_names_of(result), *_limits_of(result)] for result in results],
         notes=[_ON_LIMITS],
         text_columns=3,
@@ -123,7 +134,7 @@ def operators_listing(section: Section) -> Listing | None:
     return Listing(
         name="operators",
         title="The longest operators",
-        header=("batch x len", "setup", "operator", "kind", "runs in a call", "ms"),
+        header=("shape", "setup", "operator", "kind", "runs in a call", "ms"),
         rows=rows,
         notes=[f"Each run's {OPERATORS_FILE} has all of them."],
         text_columns=4,

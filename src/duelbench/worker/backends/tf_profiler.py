@@ -1,4 +1,8 @@
-"""TensorFlow's profiler: op by op, in a graph, and under XLA."""
+"""TensorFlow's profiler: op by op, in a graph, and under XLA.
+
+In a graph it leaves out the ops that TensorFlow has found to take only a few microseconds, whatever
+``host_tracer_level`` says. Their time so counts as outside kernels.
+"""
 
 import re
 import tempfile
@@ -16,8 +20,6 @@ from duelbench.worker.profiling import xla
 from duelbench.worker.profiling.events import Event, Kernel, chrome_trace_of
 from duelbench.worker.profiling.kinds import kind_of
 
-#: At a lower level, the profiler leaves out the ops that it takes to be cheap.
-_EVERY_OP = 3
 _HOST_PLANE = "/host:CPU"
 _PLANE_OF_COMPILED_CODE = "/host:metadata"
 #: An op of a graph is named by its scope and its type: ``model/layer/attention/MatMul:MatMul``.
@@ -37,9 +39,9 @@ _PS_IN_A_MS = 1e9
 _NS_IN_A_MS = 1e6
 
 
-def planes_of(calls: Callable[[], object], scratch: str, level: int = 2) -> Any:
+def planes_of(calls: Callable[[], object], scratch: str) -> Any:
     """Run the calls under the profiler, and return all that it has seen on the host."""
-    options = tf.profiler.experimental.ProfilerOptions(level, device_tracer_level=0)
+    options = tf.profiler.experimental.ProfilerOptions(device_tracer_level=0)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         with tf.profiler.experimental.Profile(folder, options):
             calls()
@@ -56,7 +58,7 @@ class TensorFlowProfiler(Profiler):
 
     def record(self, calls: Callable[[], float]) -> float:
         returned: list[float] = []
-        planes = planes_of(lambda: returned.append(calls()), self._scratch, _EVERY_OP)
+        planes = planes_of(lambda: returned.append(calls()), self._scratch)
         by_name = {plane.name: plane for plane in planes}
         if not self._opcodes and _PLANE_OF_COMPILED_CODE in by_name:
             self._opcodes = _opcodes_in(by_name[_PLANE_OF_COMPILED_CODE])

@@ -42,6 +42,7 @@ _NAMES = {
         select sigmoid sign silu simplifiedlayernormalization sin skiplayernormalization
         skipsimplifiedlayernormalization softplus sort sparsesoftmaxcrossentropywithlogits sqrt
         square squareddifference sub subtract sum swish tanh topk tril trilu triu where xor
+        diff unsortedsegmentsum chooseqparamsaffine quantizeaffine dequantizeaffine
     """,
     MOVEMENT: """
         alias arange asstrided assert assignvariableop bitcast broadcast broadcastto cast cat chunk

@@ -40,10 +40,12 @@ class Rounds:
         """Get ready to profile so many of the inputs' batches, each of which took ``call_ms``."""
         self._backend = backend
         self._profiler = backend.profiler(inputs)
-        self._unprofiled_calls = typical_calls(program, inputs, batches)
+        calls_by_place = typical_calls(program, inputs, batches)
+        self._places = list(calls_by_place)
+        self._unprofiled_calls = list(calls_by_place.values())
         self._profiled_calls = self._unprofiled_calls
         if own_program := self._profiler.own_program:
-            self._profiled_calls = typical_calls(own_program, inputs, batches)
+            self._profiled_calls = list(typical_calls(own_program, inputs, batches).values())
             for _ in range(own_program.compile_calls):
                 self._mean_ms(self._profiled_calls)
         together_ms = call_ms * len(self._profiled_calls)
@@ -95,10 +97,11 @@ class Rounds:
             rounds_ms=self._rounds_by_kind(times_ms),
             operators=operators[: profiles.MOST_OPERATORS],
             slowdown=_rounded(statistics.median(profiled / plain for profiled, plain in pairs)),
-            unprofiled_ms=_rounded(statistics.median(self._unprofiled_ms)),
+            timed_ms=_rounded(statistics.median(self._unprofiled_ms)),
             blends_attention=any(kernel.blends_attention for kernel in recordings[-1]),
         )
-        return {"profile": profile.text, "files": self._write_files(trace, operators)}
+        files = self._write_files(trace, operators)
+        return {"profile": profile.text, "batches": self._places, "files": files}
 
     def _rounds_by_kind(self, times_ms: Sequence[Mapping[Named, float]]) -> dict[str, list[float]]:
         rounds_ms: dict[str, list[float]] = {kind: [] for kind in KINDS}

@@ -24,7 +24,7 @@ def count(backend: Any, inputs: Inputs, batches: int) -> Counted:
     leftovers = memory.Leftovers()
     backend.observe(inputs)
     program = backend.prepare_inputs(inputs)
-    arithmetic = arithmetic_of(backend.model, typical_calls(program, inputs, batches))
+    arithmetic = arithmetic_of(backend.model, [*typical_calls(program, inputs, batches).values()])
     is_as_loaded = backend.is_as_loaded() and not program.changes_weights
     del program
     is_reusable = is_as_loaded and not leftovers.would_show()

@@ -25,9 +25,11 @@ Work = Callable[[], object]
 
 def peak_gflops(dtype: str, threads: int) -> float:
     """Return the billions of operations a second of the best matrix product in that dtype."""
+    torch.set_num_threads(1)  # on a busy machine, threads may wait for each other for many ms
+    on_one_core = _best_gflops(dtype, _SMALL, seconds=0)
+    if on_one_core < _HOPELESS_GFLOPS:
+        return on_one_core * threads
     torch.set_num_threads(threads)
-    if _best_gflops(dtype, _SMALL, seconds=0) < _HOPELESS_GFLOPS:
-        return 0
     return _best_gflops(dtype, _LARGE, _SECONDS)
 
 

@@ -18,7 +18,14 @@ from duelbench.worker.profiling.events import Kernel
 from duelbench.worker.profiling.kinds import kind_of
 
 #: Operators that only run others, and whose names do not say which kind those are.
-_CALLERS = ("aten::matmul", "aten::einsum", "aten::tensordot", "autograd::", "profiler::")
+_CALLERS = (
+    "aten::matmul",
+    "aten::einsum",
+    "aten::tensordot",
+    "autograd::",
+    "torch::",
+    "profiler::",
+)
 #: The event around a graph that Inductor has compiled.
 _COMPILED_GRAPH = "## Call CompiledFxGraph"
 #: In the code that Inductor writes: a kernel's name, and its C++.
