@@ -56,6 +56,9 @@ _BUILD_S_OF_RECIPES = {SMOOTH: 5, MIXED: 20}
 #: What a race costs beside its cells, and what a cell costs it beside its calls.
 RACE_S = 4
 CELL_S = 1.5
+#: A cell's profile in the confirming race takes this long, or as long as so many of its calls.
+PROFILE_S = 2.5
+PROFILE_CALLS = 8
 #: What further instances take to import their libraries, and what requests take to warm up.
 INSTANCES_S = 6
 REQUESTS_S = 8

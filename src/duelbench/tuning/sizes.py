@@ -10,7 +10,14 @@ from duelbench.data.rows import usually_timed
 from duelbench.stats.intervals import FEWEST_FOR_MEDIAN
 from duelbench.stats.latency import fewest_for
 from duelbench.stats.passes import FEWEST_FOR_P95
-from duelbench.tuning.guesses import CELL_S, INSTANCES_S, RACE_S, REQUESTS_S
+from duelbench.tuning.guesses import (
+    CELL_S,
+    INSTANCES_S,
+    PROFILE_CALLS,
+    PROFILE_S,
+    RACE_S,
+    REQUESTS_S,
+)
 from duelbench.tuning.job import Job
 from duelbench.tuning.standings import Standings
 
@@ -129,7 +136,9 @@ def for_confirming(cells: Sequence[Cell], standings: Standings) -> Sizes:
     if job.wishes.max_p95_ms or for_a_p95 * pass_s <= allowed_s:
         turns = max(turns, for_a_p95)
     # With an even number, each of two cells goes first as often as the other.
-    return _sizes(cells, standings, rows, 2 * math.ceil(turns / 2))
+    sizes = _sizes(cells, standings, rows, 2 * math.ceil(turns / 2))
+    profiles_s = sum(max(PROFILE_S, PROFILE_CALLS * batch * standings.item_s(one)) for one in cells)
+    return sizes._replace(seconds=sizes.seconds + profiles_s)
 
 
 def _sizes(cells: Sequence[Cell], standings: Standings, wanted_rows: float, turns: int) -> Sizes:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from duelbench.core import profiles
 from duelbench.core.decision import OUTCOME_TAG, STAGE_TAG
 from duelbench.core.declare import Key, params_under
 from duelbench.core.keys import SETUP_KEYS, WORKLOAD_KEYS
@@ -25,6 +26,9 @@ _MEAN = "metrics.latency_mean_ms"
 _STD = "metrics.latency_std_ms"
 _SPEEDUP = "metrics.speedup"
 _COLUMNS_UNDER_A_RATE = ("metrics.response_p99_ms", "metrics.capacity_per_s")
+_COLUMNS_OF_PROFILES = (
+    *(f"metrics.{name}" for name in profiles.METRIC_NAMES), "metrics.gflops", "metrics.peak_share",
+)  # fmt: skip
 # By their params, the keys that have a column even if they were not swept.
 _SETUP_COLUMNS = {"framework": "params.framework", "mode": "params.mode"}
 _WORKLOAD_COLUMNS = {
@@ -71,6 +75,8 @@ def of_sweep(results: Sequence[Result]) -> dict[str, Any]:
     columns = [_STATUS, *key_columns.values(), _MEAN, _STD, _SPEEDUP, *further_columns]
     in_front = [column for column in columns if column in fitting]
     behind = [column for column in columns if column not in fitting]
+    if any(result.profiled for result in results):
+        behind += _COLUMNS_OF_PROFILES
     return _table([*in_front, *behind, *_LAST_COLUMNS], results)
 
 
