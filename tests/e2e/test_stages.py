@@ -30,7 +30,9 @@ def stages_in(home, observer=None, **changes):
         file = TuneFile.create(
             home, planned, destination, State(typed=(), wishes=Wishes(), identity={})
         )
-        space = SimpleNamespace(planned=planned, baseline=planned.plan.cells[0].setup)
+        space = SimpleNamespace(
+            typed=frozenset(), planned=planned, baseline=planned.plan.cells[0].setup
+        )
         yield Stages(space, destination, file, pool, print), planned.plan
 
 
