@@ -134,7 +134,7 @@ def _parser_for(command: str) -> _Parser:
     if command in (_SWEEP, "rerun", "resume", "tune", "gate"):
         add("-cd", "--config-dir", action="append", default=[], metavar="DIR", help="your presets")
     if command in (_SWEEP, "rerun", "gate"):
-        add("--dry-run", action="store_true", help="list the heats and cells, and stop")
+        add("--dry-run", action="store_true", help="list the cells of each model, and stop")
     if command in ("rerun", "report"):
         add("--filter", help="as in MLflow's search box: \"tags.status = 'oom'\"")
     if command in ("resume", "rerun", "export"):

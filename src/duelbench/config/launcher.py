@@ -54,7 +54,10 @@ class Launcher:
         for key in ("nodes", "tasks_per_node"):
             count = self.options.get(key, 1)
             if count != 1:
-                raise BadInput(f"{_PREFIX}{key}={count}: a heat is one task on one node. Use 1.")
+                raise BadInput(
+                    f"{_PREFIX}{key}={count}: each job is one task on one node, so that the setups "
+                    "that it compares share a machine. Use 1."
+                )
         for key, lowest in _LOWEST_COUNTS.items():
             count = self.options.get(key, 1)
             if not isinstance(count, int) or count == 0 or count < lowest:
