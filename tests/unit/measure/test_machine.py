@@ -3,9 +3,10 @@ import math
 import pytest
 
 from duelbench.core.keys import Setup
-from duelbench.measure.host import lock, machine, processor
+from duelbench.measure.host import lock, machine
 from duelbench.measure.workers import environment, load_watch, pool
 from duelbench.measure.workers.log import Log
+from duelbench.protocol import processor
 
 
 def tree(root, files):

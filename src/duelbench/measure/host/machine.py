@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import psutil
 
-from duelbench.measure.host import processor
+from duelbench.protocol import processor
 
 _CGROUPS = Path("/sys/fs/cgroup")
 #: Version 1 of cgroups writes "no limit" as a number above this.
@@ -213,7 +213,7 @@ def shared_cpu() -> list[SharedCpu]:
 def facts() -> dict[str, str]:
     """Return the tags that describe this machine."""
     return {
-        **processor.tags_of(_read(Path("/proc/cpuinfo"))),
+        **processor.tags_of_this_machine(),
         "hardware.cores": str(usable_cores()),
         "hardware.physical_cores": str(physical_cores()),
         "hardware.memory_gb": str(round(psutil.virtual_memory().total / 10**9)),

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from duelbench.core.abilities import exporter_of
 from duelbench.core.inputs import Inputs
+from duelbench.protocol import processor
 from duelbench.protocol.failures import Unavailable
 from duelbench.protocol.job import Job
 from duelbench.worker.graphs import running, sources
@@ -85,6 +86,8 @@ def _surroundings_of_users_pass(job: Job, step: Pass) -> Key:
         "users_code": users_tree.digest_of(users_tree.files_run_by([step.module])),
         "installed": [sys.version, *_installed_packages()],
         "variables": {name: os.environ.get(name) for name in job.env},
+        # A cluster's nodes may share a cache, and a pass may fit its graph to the one that runs it.
+        "processor": processor.tags_of_this_machine(),
     }
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from duelbench.core.inputs import Inputs
+from duelbench.protocol import processor
 from duelbench.protocol.failures import Unavailable
 from duelbench.protocol.job import Job
 from duelbench.worker.graphs.chain import Graphs
@@ -99,6 +100,16 @@ def test_rows_count_only_for_the_pass_that_takes_them(get):
     assert get(*chain, calibration=rows[1])[1] == "partly warm"
     with pytest.raises(Unavailable, match="takes calibration rows"):
         get(*chain)
+
+
+def test_a_users_pass_is_built_again_for_another_processor(get, tmp_path, monkeypatch):
+    cpuinfo = tmp_path / "cpuinfo"
+    monkeypatch.setattr(processor, "_CPUINFO", cpuinfo)
+    states = []
+    for flags in ("avx2 avx512_vnni", "avx2", "avx2 avx512_vnni"):
+        cpuinfo.write_text(f"model name : Xeon\nflags : {flags}\n")
+        states.append(get(adding("a"))[1])
+    assert states == ["cold", "partly warm", "warm"]
 
 
 @pytest.mark.slow

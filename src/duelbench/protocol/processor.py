@@ -5,7 +5,9 @@ name at all.
 """
 
 import platform
+from pathlib import Path
 
+_CPUINFO = Path("/proc/cpuinfo")
 #: The fields that give the generation, on x86 and then on Arm.
 _GENERATION_FIELDS = ("vendor_id", "cpu family", "model", "CPU implementer", "CPU part")
 #: The instructions by which the frameworks choose their kernels. A hypervisor can hide them.
@@ -13,6 +15,15 @@ _INSTRUCTIONS = (
     "avx2", "avx_vnni", "avx512f", "avx512_vnni", "avx512_bf16", "avx512_fp16", "amx_tile",
     "asimd", "sve", "sve2", "bf16", "i8mm",
 )  # fmt: skip
+
+
+def tags_of_this_machine() -> dict[str, str]:
+    """Return the tags that describe this machine's processor."""
+    try:
+        cpuinfo = _CPUINFO.read_text()
+    except OSError:  # only Linux has that file
+        cpuinfo = ""
+    return tags_of(cpuinfo)
 
 
 def tags_of(cpuinfo: str) -> dict[str, str]:
