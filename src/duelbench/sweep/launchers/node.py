@@ -13,6 +13,7 @@ from duelbench.measure.activities import Activity, Narration
 from duelbench.store.folder.sweep_folder import Sweep, open_sweep
 from duelbench.sweep.environment_check import SameEquipment
 from duelbench.sweep.launchers.order import Order
+from duelbench.sweep.launchers.visibility import check_node_sees
 from duelbench.sweep.recording import Recorder
 
 
@@ -43,7 +44,7 @@ def main(order_path: str, where: str) -> None:
         sweep = open_sweep(order.sweep_folder)
         if where == "local":
             threading.Thread(target=_end_with_driver, args=[sweep], daemon=True).start()
-        _measure(sweep, order)
+        _measure(sweep, order, is_remote=where == "remote")
     except DuelbenchError as error:
         sys.exit(f"Error: {error}")
 
@@ -58,14 +59,17 @@ def _end_with_driver(sweep: Sweep) -> None:
     os._exit(1)
 
 
-def _measure(sweep: Sweep, order: Order) -> None:
+def _measure(sweep: Sweep, order: Order, *, is_remote: bool) -> None:
     assignment = order.read()
     contents = sweep.read()  # a requeued job has done part of its order
     heat = tuple(race for race in contents.unfinished if race[0].race_id in assignment.race_ids)
     if not heat:
         return
+    cells = [cell for race in heat for cell in race]
+    if is_remote:
+        check_node_sees(cells)
     equipment = SameEquipment(contents.measured, assignment.must_match, heat)
-    equipment.check_machine(cell for race in heat for cell in race)
+    equipment.check_machine(cells)
     recorder = _JobRecorder(sweep, equipment, order)
     for _saved in recorder.record(heat, contents.begun):
         pass  # the submitter finds each race in the folder

@@ -47,6 +47,13 @@ class Order:
         """A file with one line, in which the job last said what its workers were doing."""
         return self.path.with_suffix(".doing")
 
+    def submitit_logs(self, job_id: str) -> list[Path]:
+        """Return the files that get what Slurm and submitit print about the job, errors first.
+
+        Only these tell why a job ended before duelbench began, such as for want of its Python.
+        """
+        return [self.path.with_name(f"{job_id}_0_log.{stream}") for stream in ("err", "out")]
+
     def read(self) -> Assignment:
         try:
             document = json.loads(self.path.read_bytes())

@@ -189,17 +189,26 @@ class Watch:
         line = f"Job {state.job_id} ({workload.model}, {workload.task}): {state.text}"
         if state.is_over:
             self._say(f"{line}, with {sum(len(race) for race in races)} cell(s) not measured.")
-            self._print_end_of_log(job.order)
+            self._print_end_of_log(job.order, state.job_id)
             return
         if state.text != job.printed_state:
             job.printed_state = state.text
             self._say(line)
         self._print_activity(job, state.job_id)
 
-    def _print_end_of_log(self, order: Order) -> None:
-        with contextlib.suppress(OSError):
-            for line in order.log.read_text(errors="replace").splitlines()[-_LOG_LINES:]:
-                self._say(f"  {line}")
+    def _print_end_of_log(self, order: Order, job_id: str) -> None:
+        """Print the end of the job's log, or of submitit's if duelbench never began there."""
+        logs = [log for log in (order.log, *order.submitit_logs(job_id)) if os.path.exists(log)]
+        if self._is_remote and not logs:
+            self._say(
+                "  It left no log. Unless it was cancelled before it began, its node cannot see or "
+                f"write {order.sweep_folder}. Start the sweep in a folder that the nodes share."
+            )
+            return
+        if logs:
+            with contextlib.suppress(OSError):
+                for line in logs[0].read_text(errors="replace").splitlines()[-_LOG_LINES:]:
+                    self._say(f"  {line}")
         self._say(f"  Its logs are in {order.path.parent}")
 
     def _print_activity(self, job: _AwaitedJob, job_id: str) -> None:
