@@ -49,7 +49,8 @@ def _in_words(difference: Difference, name: str, is_faster: bool) -> str:
     with_it = [part for part in difference.parts if part.extra_ms > 0]
     against_it = [part for part in difference.parts if part.extra_ms < 0]
     total = f"{_ms(difference.extra_ms)} ms"
-    if with_it[0].extra_ms > difference.extra_ms or against_it:  # "of the 5 ms, 7" would puzzle
+    largest_ms, total_ms = (float(f"{one.extra_ms:.2g}") for one in (with_it[0], difference))
+    if largest_ms > total_ms or against_it:  # "of the 5 ms, 7" would puzzle
         text = f"In a call, {name} {verb} {total}: it {verb} {_listed(with_it)}"
         return f"{text}, and {opposite} {_listed(against_it)}." if against_it else f"{text}."
     first, *rest = with_it
