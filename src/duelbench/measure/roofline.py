@@ -26,7 +26,6 @@ def add_rooflines(race_set: RaceSet) -> None:
     alike = grouped(profiled, lambda cell: (cell.computation, state.profiled_batches[cell.id]))
     for (_, batches), cells in alike.items():
         worker = race_set.pool[_counter_for(cells)]
-        known_peaks = len(race_set.pool.peaks)
         try:
             arithmetic = worker.count(race_set.feed_of(cells[0]).timed, batches)
             if not arithmetic["flops"]:
@@ -37,9 +36,7 @@ def add_rooflines(race_set: RaceSet) -> None:
             cause = failure.reason.strip().partition("\n")[0].rstrip(".")
             for cell in cells:
                 state.add_note(cell, f"no gflops, since PyTorch could not count them: {cause}")
-        else:
-            if len(race_set.pool.peaks) > known_peaks or not arithmetic["reusable"]:
-                worker.retire()
+        worker.retire()  # so that none of this shows in the next shape's time or memory
 
 
 def _counter_for(cells: Sequence[Cell]) -> Cell:

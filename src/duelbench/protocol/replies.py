@@ -150,9 +150,5 @@ class Arithmetic(TypedDict):
     weights: int  # each counts once
 
 
-class Counted(Arithmetic):
-    reusable: bool  # as in ``Finished``
-
-
 class Peak(TypedDict):
     value: float

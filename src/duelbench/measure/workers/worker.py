@@ -26,7 +26,7 @@ from duelbench.measure.workers.process import (
 from duelbench.protocol.job import Job
 from duelbench.protocol.replies import (
     Answered,
-    Counted,
+    Arithmetic,
     Finished,
     Handed,
     Imported,
@@ -355,14 +355,14 @@ class Worker:
         reply: Profiled = self._ask("end_profile")
         return reply
 
-    def count(self, timed: Path, batches: int) -> Counted:
+    def count(self, timed: Path, batches: int) -> Arithmetic:
         """Have plain PyTorch count the arithmetic of the batches that a profile covers."""
         self._load(None)
-        reply: Counted = self._ask("count", timed=str(timed), batches=batches)
+        reply: Arithmetic = self._ask("count", timed=str(timed), batches=batches)
         return reply
 
     def measure_peak(self, request: str, of: str | int, threads: int) -> float:
-        """Ask plain PyTorch for ``peak_gflops`` or ``bandwidth``. It is unfit for timing after."""
+        """Ask plain PyTorch for ``peak_gflops`` or ``bandwidth``."""
         return float(self._ask(request, of=of, threads=threads)["value"])
 
     def finish(self) -> FinishedShape:

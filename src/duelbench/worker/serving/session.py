@@ -17,7 +17,7 @@ from duelbench.protocol import packing, telemetry
 from duelbench.protocol.job import Job
 from duelbench.protocol.replies import (
     Answered,
-    Counted,
+    Arithmetic,
     Done,
     Encoded,
     Finished,
@@ -360,7 +360,7 @@ class Session:
             self._at_end_of_timing["reusable"] = False
         return reply
 
-    def count(self, timed: str, batches: int) -> Counted:
+    def count(self, timed: str, batches: int) -> Arithmetic:
         """Count the arithmetic of the batches that a profile covers. Only plain PyTorch does."""
         from duelbench.worker.backends.pytorch.arithmetic import count
 

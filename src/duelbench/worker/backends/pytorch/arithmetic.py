@@ -9,30 +9,23 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 from duelbench.core.inputs import Inputs
-from duelbench.protocol.replies import Arithmetic, Counted
+from duelbench.protocol.replies import Arithmetic
 from duelbench.worker.backend import Call
 from duelbench.worker.batched import typical_calls
-from duelbench.worker.process import memory
 
 _ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
 #: The gradients of a product are two products of its size.
 _BACKWARD_OVER_FORWARD = 2
 
 
-def count(backend: Any, inputs: Inputs, batches: int) -> Counted:
+def count(backend: Any, inputs: Inputs, batches: int) -> Arithmetic:
     """Count the work of the batches that a profile covers, in a loaded, eager backend."""
-    leftovers = memory.Leftovers()
     backend.observe(inputs)
     program = backend.prepare_inputs(inputs)
-    arithmetic = arithmetic_of(backend.model, [*typical_calls(program, inputs, batches).values()])
-    is_as_loaded = backend.is_as_loaded() and not program.changes_weights
-    del program
-    is_reusable = is_as_loaded and not leftovers.would_show()
-    memory.reset_peak()
-    return {**arithmetic, "reusable": is_reusable}
+    return _arithmetic_of(backend.model, [*typical_calls(program, inputs, batches).values()])
 
 
-def arithmetic_of(model: Any, calls: Sequence[Call]) -> Arithmetic:
+def _arithmetic_of(model: Any, calls: Sequence[Call]) -> Arithmetic:
     """Make these eager calls of the model, and return the counts for their mean."""
     counter = _Counter(model)
     # PyTorch's fused Transformer layers and its LSTM would hide their products.
