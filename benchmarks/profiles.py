@@ -25,6 +25,9 @@ _PLANTED = {
     "torch": (MATMUL, ATTENTION, ELEMENTWISE, MOVEMENT, OUTSIDE),
     "ort": (MATMUL, ATTENTION, ELEMENTWISE, MOVEMENT),
 }
+#: Left to itself, glibc keeps more memory once it has seen a large tensor. Planted work would then
+#: spare the rest of the model its page faults, and the timed difference would not be its size.
+_STEADY_ALLOCATOR = ("env.MALLOC_MMAP_THRESHOLD_=33554432", "env.MALLOC_TRIM_THRESHOLD_=1000000000")
 #: BERT-base and GPT-2 have these in common.
 _LAYERS = 12
 _WIDTH = 768
@@ -77,6 +80,7 @@ def planted(place: Path, runs: int) -> None:
                 "inputs=planted_net:example",
                 f"module_dir={ROOT / 'benchmarks/planted'}",
                 "across=model",
+                *_STEADY_ALLOCATOR,
                 "measure.max_seconds=1.5",
                 "profile=true",
             )

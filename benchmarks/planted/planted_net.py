@@ -62,7 +62,8 @@ def _elementwise(x: Tensor) -> Tensor:
 
 def _movement(x: Tensor) -> Tensor:
     backwards = torch.arange(x.shape[2] - 1, -1, -1)
-    for _ in range(60):
+    x = torch.cat([x] * 16)
+    for _ in range(8):
         x = x[:, :, backwards]
     return x
 
