@@ -3,7 +3,7 @@
 import json
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
 MATMUL = "matmul"
@@ -69,6 +69,11 @@ class Profile:
     def adds_up(self) -> bool:
         """Whether its kinds come to about the call that was timed."""
         return 1 / _MOST_MISFIT <= self.total_ms / self.timed_ms <= _MOST_MISFIT
+
+    def divided_by(self, count: int) -> Self:
+        """Return it with the times of its kinds, and of the timed call, divided by this number."""
+        rounds_ms = {kind: [ms / count for ms in times] for kind, times in self.rounds_ms.items()}
+        return replace(self, rounds_ms=rounds_ms, timed_ms=self.timed_ms / count)
 
     @property
     def metrics(self) -> dict[str, float]:

@@ -8,7 +8,7 @@ from synthetic import results_for
 
 from duelbench.core.profiles import KINDS, Operator, Profile
 from duelbench.core.records import record_of, result_of
-from duelbench.report.content import profile_tables
+from duelbench.report.content import explanation, profile_tables
 from duelbench.report.content.sections import sections_of
 from duelbench.stats import roofline
 from duelbench.stats.profiles import difference_of, operators_that_grew
@@ -58,6 +58,20 @@ def test_linear_layers_within_a_fused_attention_are_not_taken_for_slower_attenti
     notes = notes_on(fused)
     assert notes[0].endswith("saves, 20 are in matrix products with attention.")
     assert "not told apart in ort-graph" in notes[-1]
+
+
+def test_instances_that_run_at_once_share_the_time_of_a_call():
+    plain, other = results_for("framework=torch,ort")
+    plain = replace(plain, profiled=profile(PLAIN, noise=0))
+    twice_as_long = {kind: 2 * time_ms for kind, time_ms in (PLAIN | {"matmul": 20}).items()}
+    params = other.params | {"instances": "2"}
+    other = replace(other, params=params, profiled=profile(twice_as_long, noise=0))
+    assert explanation.can_compare(other, plain)
+    assert not explanation.can_compare(replace(other, params=params | {"rate": "5"}), plain)
+    assert explanation.sentence_on(other, plain, 100 / 60, "it") == (
+        "Of the 40 ms that it saves, 40 are in matrix products. "
+        "A call's time is divided by the number of instances."
+    )
 
 
 def test_setups_that_tie_get_no_sentence():

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from duelbench.core import profiles
+from duelbench.core.profiles import Profile
 from duelbench.core.results import Result
 from duelbench.errors import one_after_another
 from duelbench.report.content import digits
@@ -17,6 +18,7 @@ NAMES = {
     profiles.OUTSIDE: "outside kernels",
     profiles.UNATTRIBUTED: "unattributed kernels",
 }
+_ON_INSTANCES = "A call's time is divided by the number of instances."
 
 
 def can_compare(one: Result, other: Result) -> bool:
@@ -24,24 +26,30 @@ def can_compare(one: Result, other: Result) -> bool:
     return (
         bool(one.profiled and other.profiled)
         and one.batch == other.batch
-        and one.instances == other.instances
+        and not one.rate  # where the verdict is on waiting too
         and one.params.get("padding") == other.params.get("padding")
     )
 
 
 def sentence_on(result: Result, baseline: Result, speedup: float, name: str) -> str:
     """Say where the setup of that name saves or loses its time. ``speedup`` is as it was timed."""
-    assert result.profiled
-    assert baseline.profiled
+    own, others = _profile_of(result), _profile_of(baseline)
     is_faster = speedup > 1
     if is_faster:
-        difference = difference_of(baseline.profiled, result.profiled, speedup)
+        difference = difference_of(others, own, speedup)
     else:
-        difference = difference_of(result.profiled, baseline.profiled, 1 / speedup)
+        difference = difference_of(own, others, 1 / speedup)
     if not difference:
         verdict = "faster" if is_faster else "slower"
         return f"The profiles are too noisy to say why {name} is {verdict}."
-    return _in_words(difference, name, is_faster)
+    text = _in_words(difference, name, is_faster)
+    return f"{text} {_ON_INSTANCES}" if max(result.instances, baseline.instances) > 1 else text
+
+
+def _profile_of(result: Result) -> Profile:
+    """Return the machine's time for a call, of which several instances make as many at once."""
+    assert result.profiled
+    return result.profiled.divided_by(result.instances)
 
 
 def _in_words(difference: Difference, name: str, is_faster: bool) -> str:
