@@ -319,3 +319,18 @@ def test_format_14_opens_whole_with_its_requests_and_its_capacity(here):
     page = here("report", folder, "--format=html").out
     assert "holds 71 to 87.4 requests a second" in page and "5 for 300 requests" in page
     assert "p99, ms</text>" in page and "a race under load" in page
+
+
+@pytest.mark.slow
+@pytest.mark.charts
+def test_format_15_opens_whole_with_its_profiles_and_its_reason(here):
+    folder = shutil.copytree(ROOT / "tests/stored/format-15", here.folder / "old")
+    cells = duelbench.load_results(folder).set_index("setup")
+    assert_all_metrics_are_loaded(folder, cells, formats={15})
+    assert "0 of 3 cells to measure" in here("resume", folder).err
+    assert "aten::linear,matmul," in here.artifact(here.runs()[0], "operators.csv")
+    text = here("report", folder).text
+    assert "Why Of the 54 ms that the pick saves, 49 are in matrix products" in text
+    assert "How near the machine's limit" in text
+    page = here("report", folder, "--format=html").out
+    assert "matrix products</text>" in page and "FullyConnected" in page

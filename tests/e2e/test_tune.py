@@ -87,6 +87,9 @@ def test_the_decision_holds_the_figures_of_the_confirming_run_and_of_no_other(tu
     assert (
         f"Keys {decision['keys']} " in tuned.output and "options.fusions=true" in decision["keys"]
     )
+    is_proven_faster = decision["speedup_low"] > 1 + float(run.data.params["measure.margin"])
+    assert "profiled" in run.data.tags and not any("profiled" in one.data.tags for one in search)
+    assert ("the pick" in (decision["why_faster"] or "")) == is_proven_faster
     assert "The runner-up is" in tuned.output and " EUR (" in tuned.output
     assert decision["minutes_to_settle"] is None and decision["spent_s"]["building"] > 0
 

@@ -31,6 +31,7 @@ class Part(NamedTuple):
 @dataclass(frozen=True)
 class Difference:
     extra_ms: float  # of the slower cell's whole call
+    timed_extra_ms: float  # the same as the timing found it
     #: Those that stand out from the noise, from the largest ``extra_ms`` down.
     parts: Sequence[Part]
 
@@ -51,7 +52,7 @@ def difference_of(slower: Profile, faster: Profile, speedup: float) -> Differenc
     if not (slower.adds_up and faster.adds_up):
         return None
     extra_ms = slower.total_ms - faster.total_ms
-    timed_extra_ms = slower.total_ms * (1 - 1 / speedup)
+    timed_extra_ms = slower.timed_ms * (1 - 1 / speedup)
     if not timed_extra_ms / _MOST_DISAGREEMENT < extra_ms < timed_extra_ms * _MOST_DISAGREEMENT:
         return None
     parts = []
@@ -62,7 +63,7 @@ def difference_of(slower: Profile, faster: Profile, speedup: float) -> Differenc
             parts.append(part)
     if not any(part.extra_ms > 0 for part in parts):
         return None
-    return Difference(extra_ms, sorted(parts, key=lambda part: -part.extra_ms))
+    return Difference(extra_ms, timed_extra_ms, sorted(parts, key=lambda part: -part.extra_ms))
 
 
 def _kinds_that_compare(*profiles: Profile) -> list[tuple[str, ...]]:

@@ -78,6 +78,13 @@ def test_setups_that_tie_get_no_sentence():
     assert notes_on(profile(PLAIN))[0].startswith("The profiler slowed a call by 4% in torch-eager")
 
 
+def test_a_difference_that_the_profiles_show_only_in_part_is_told_with_the_timed_one():
+    assert notes_on(profile(PLAIN | {"matmul": 90}, noise=0, timed_ms=145))[0] == (
+        "Of the 30 ms that ort-graph loses, 30 are in matrix products. "
+        "In the timing, the difference was 45 ms."
+    )
+
+
 def test_profiles_that_contradict_the_timing_explain_nothing():
     too_noisy = "The profiles are too noisy to say why ort-graph is faster."
     assert notes_on(profile(PLAIN | {"matmul": 55}), timed_ms=80)[0] == too_noisy

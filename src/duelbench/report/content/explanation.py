@@ -18,7 +18,8 @@ NAMES = {
     profiles.OUTSIDE: "outside kernels",
     profiles.UNATTRIBUTED: "unattributed kernels",
 }
-_ON_INSTANCES = "A call's time is divided by the number of instances."
+#: A difference between two profiles that is further than this from the timed one is told with it.
+_NOTABLE_DISAGREEMENT = 0.2
 
 
 def can_compare(one: Result, other: Result) -> bool:
@@ -42,8 +43,12 @@ def sentence_on(result: Result, baseline: Result, speedup: float, name: str) -> 
     if not difference:
         verdict = "faster" if is_faster else "slower"
         return f"The profiles are too noisy to say why {name} is {verdict}."
-    text = _in_words(difference, name, is_faster)
-    return f"{text} {_ON_INSTANCES}" if max(result.instances, baseline.instances) > 1 else text
+    sentences = [_in_words(difference, name, is_faster)]
+    if abs(difference.extra_ms / difference.timed_extra_ms - 1) > _NOTABLE_DISAGREEMENT:
+        sentences.append(f"In the timing, the difference was {_ms(difference.timed_extra_ms)} ms.")
+    if max(result.instances, baseline.instances) > 1:
+        sentences.append("A call's time is divided by the number of instances.")
+    return " ".join(sentences)
 
 
 def _profile_of(result: Result) -> Profile:
