@@ -6,7 +6,7 @@ import json
 import re
 
 import pytest
-from own_code import OWN, Repository, with_forward
+from own_code import NET, OWN, Repository, with_forward
 from place import scripted
 
 import duelbench
@@ -129,3 +129,17 @@ def test_a_backend_without_a_profiler_is_timed_and_says_so(here):
 
 def test_a_sweep_with_no_cell_on_the_cpu_is_refused(here):
     assert "covers the CPU only" in here("device=cuda", "profile=true", code=2).err
+
+
+def test_pytorchs_fused_layers_hide_no_product_from_the_profile_or_the_count(here):
+    layer = "nn.TransformerEncoderLayer(16, 2, 64, batch_first=True)"
+    net = NET.replace("nn.Linear(16, 32), nn.Dropout(0.5), nn.Linear(32, 8)", layer)
+    net = net.replace("    def forward", "    @torch.inference_mode()\n    def forward")
+    Repository(here.folder).commit({"net.py": net})
+    here(*OWN, *QUICKLY)
+    (run,) = here.runs()
+    kinds = runs_by_kind(here, run)
+    assert kinds["matmul"] == 4 and "unattributed" not in kinds
+    assert run.data.metrics["gflop_per_call"] * 1e9 == pytest.approx(
+        2 * 16 * 12 * 16**2 + 4 * 16**3
+    )

@@ -27,6 +27,8 @@ from duelbench.catalog.tasks import FORWARD, GENERATE, PREDICT, TRAIN, Task
 #: A backend whose class is named so is built in: it has a declaration here, and needs no trust.
 BUILT_IN_PREFIX = "duelbench.worker.backends."
 DEVICES = ("cpu", "cuda")
+#: The library of the modules that all backends but Keras's run.
+PYTORCH = "PyTorch"
 
 
 @dataclass(frozen=True)
@@ -180,7 +182,7 @@ _PYTORCH = Declaration(
         "freezing": Option(_FLAG, "false", modes=("compile", "torchscript"), tried=("true",)),
         "tf32": _TF32,
     },
-    modules=ModuleSupport("PyTorch", "pytorch.module.TorchModuleBackend"),
+    modules=ModuleSupport(PYTORCH, "pytorch.module.TorchModuleBackend"),
     extra="torch",
     script="pytorch",
     title="PyTorch",
@@ -255,7 +257,7 @@ _ONNX_RUNTIME = Declaration(
         "recipe": replace(_RECIPE, dtypes=(INT8.name, INT8_STATIC.name)),
         "tf32": _TF32,
     },
-    modules=ModuleSupport("PyTorch", "ort.module.OrtModuleBackend"),
+    modules=ModuleSupport(PYTORCH, "ort.module.OrtModuleBackend"),
     is_exported=True,
     extra="ort",
     script="ort",
@@ -272,7 +274,7 @@ _OPENVINO = Declaration(
         "recipe": replace(_RECIPE, dtypes=(INT8_STATIC.name,)),
     },
     devices=_CPU_ONLY,
-    modules=ModuleSupport("PyTorch", "openvino.module.OpenVinoModuleBackend"),
+    modules=ModuleSupport(PYTORCH, "openvino.module.OpenVinoModuleBackend"),
     is_exported=True,
     extra="openvino",
     script="openvino",

@@ -4,7 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from duelbench.catalog.frameworks import PYTORCH
 from duelbench.catalog.precisions import FLOAT32, Precision
+from duelbench.core.abilities import declaration_of
 from duelbench.core.cells import Cell, grouped
 from duelbench.measure.checks import outputs
 from duelbench.measure.race_set import RaceSet
@@ -25,6 +27,10 @@ def add_rooflines(race_set: RaceSet) -> None:
     profiled = [cell for cell in state.cells_left if state[cell].profiled]
     alike = grouped(profiled, lambda cell: (cell.computation, state.profiled_batches[cell.id]))
     for (_, batches), cells in alike.items():
+        if not _has_a_pytorch_model(cells[0]):
+            for cell in cells:
+                state.add_note(cell, "no gflops, since only a PyTorch model's work can be counted")
+            continue
         worker = race_set.pool[_counter_for(cells)]
         try:
             arithmetic = worker.count(race_set.feed_of(cells[0]).timed, batches)
@@ -37,6 +43,12 @@ def add_rooflines(race_set: RaceSet) -> None:
             for cell in cells:
                 state.add_note(cell, f"no gflops, since PyTorch could not count them: {cause}")
         worker.retire()  # so that none of this shows in the next shape's time or memory
+
+
+def _has_a_pytorch_model(cell: Cell) -> bool:
+    """Return False for a module that is written in another library. A checkpoint always has one."""
+    modules = declaration_of(cell.setup).modules
+    return not (cell.workload.module and modules and modules.library != PYTORCH)
 
 
 def _counter_for(cells: Sequence[Cell]) -> Cell:

@@ -11,7 +11,8 @@ from duelbench.worker.profiling.kinds import kind_of
 
 NAMES = {
     "matmul": "aten::linear aten::addmm _MklNativeFusedMatMul DynamicQuantizeMatMul MatMulNBits "
-    "FullyConnected aten::conv2d QLinearConv mkldnn::_linear_pointwise aten::_int_mm",
+    "FullyConnected aten::conv2d QLinearConv mkldnn::_linear_pointwise aten::_int_mm "
+    "_MklNativeFusedConv2D aten::_addmm_activation",
     "attention": "aten::scaled_dot_product_attention GroupQueryAttention _MklSoftmax aten::bmm",
     "elementwise": "aten::add_ AddV2 aten::native_layer_norm_backward BiasGelu MVN "
     "aten::log_softmax aten::_foreach_mul_ FusedBatchNormV3 aten::max_pool2d",

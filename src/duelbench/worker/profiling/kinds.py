@@ -21,9 +21,9 @@ _NAMES = {
     MATMUL: """
         mm addmm addmv mv dot linear qlinear linearpointwise qlinearpointwise lineardynamic intmm
         groupedmm weightint8packmm weightint4packmm einsum lstm gru rnnlayer rnncell rnnseq
-        depthwiseconv2dnative qkvprojection llmmlp
+        depthwiseconv2dnative qkvprojection llmmlp conv addmmactivation
     """,
-    ATTENTION: "bmm baddbmm softmax biassoftmax",
+    ATTENTION: "bmm baddbmm softmax biassoftmax maskedsoftmax",
     ELEMENTWISE: """
         abs add addn addcdiv addcmul adam adamw all amax amin aminmax and any argmax argmin
         assignaddvariableop assignsubvariableop avgpool adaptiveavgpool batchnorm
@@ -43,6 +43,7 @@ _NAMES = {
         skipsimplifiedlayernormalization softplus sort sparsesoftmaxcrossentropywithlogits sqrt
         square squareddifference sub subtract sum swish tanh topk tril trilu triu where xor
         diff unsortedsegmentsum chooseqparamsaffine quantizeaffine dequantizeaffine
+        transformbiasrescaleqkv
     """,
     MOVEMENT: """
         alias arange asstrided assert assignvariableop bitcast broadcast broadcastto cast cat chunk
@@ -57,6 +58,7 @@ _NAMES = {
         resulttype reverse roll scalartensor scatter scatterelements scatterupdate shape shapeof
         size slice split splitv splitwithsizes squeeze stack stopgradient stridedslice switch t
         tensorscatterupdate tile to tocopy transpose tuple typeas unbind unflatten unpack unsqueeze
+        tensorlistfromtensor tensorlistgetitem tensorlistreserve tensorlistsetitem tensorliststack
         view viewas xladynamicupdateslice zero zeros zeroslike
     """,
 }

@@ -19,13 +19,9 @@ from duelbench.worker.profiling.kinds import kind_of
 
 #: Operators that only run others, and whose names do not say which kind those are.
 _CALLERS = (
-    "aten::matmul",
-    "aten::einsum",
-    "aten::tensordot",
-    "autograd::",
-    "torch::",
-    "profiler::",
-)
+    "aten::matmul", "aten::einsum", "aten::tensordot", "aten::_transformer_encoder_layer_fwd",
+    "aten::_native_multi_head_attention", "autograd::", "torch::", "profiler::",
+)  # fmt: skip
 #: The event around a graph that Inductor has compiled.
 _COMPILED_GRAPH = "## Call CompiledFxGraph"
 #: In the code that Inductor writes: a kernel's name, and its C++.
