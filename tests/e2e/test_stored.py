@@ -27,6 +27,14 @@ def assert_all_metrics_are_loaded(folder, cells, formats):
         assert {name: row[name] for name in stored["metrics"]} == stored["metrics"]
 
 
+def copy_with_all_metrics(here, number):
+    """Copy the sweep of that format, and assert that each of its metrics is loaded."""
+    folder = shutil.copytree(ROOT / f"tests/stored/format-{number}", here.folder / "old")
+    cells = duelbench.load_results(folder).set_index("setup")
+    assert_all_metrics_are_loaded(folder, cells, formats={number})
+    return folder
+
+
 def stored_arguments(folder):
     """What followed the program's name in the command that made the sweep."""
     path = next(folder.glob("results/*/*/result.json"))
@@ -259,9 +267,7 @@ def test_a_users_tag_whose_name_is_now_reserved_still_opens(here, old, name):
 
 @pytest.mark.slow
 def test_format_11_opens_whole_with_its_start_times_and_a_workers_file(here):
-    folder = shutil.copytree(ROOT / "tests/stored/format-11", here.folder / "old")
-    cells = duelbench.load_results(folder).set_index("setup")
-    assert_all_metrics_are_loaded(folder, cells, formats={11})
+    folder = copy_with_all_metrics(here, 11)
     assert "0 of 2 cells to measure" in here("resume", folder, "--trust").err
     (run,) = (run for run in here.runs() if run.data.tags["setup"] == "noting-eager")
     assert here.artifact(run, "shape.txt") == "(1, 128)\n"
@@ -297,9 +303,7 @@ def test_a_tune_of_format_12_opens_whole_with_its_races_and_its_trials(here):
 @pytest.mark.slow
 @pytest.mark.charts
 def test_format_13_opens_whole_with_a_generators_divergence_and_first_token(here):
-    folder = shutil.copytree(ROOT / "tests/stored/format-13", here.folder / "old")
-    cells = duelbench.load_results(folder).set_index("setup")
-    assert_all_metrics_are_loaded(folder, cells, formats={13})
+    folder = copy_with_all_metrics(here, 13)
     text = here("report", folder).text
     assert "Deploy ONNX Runtime, int8 in blocks of 128" in text
     assert "0.0064 (0.0044 to 0.012) nats" in text and "the first after 65.2 ms" in text
@@ -309,9 +313,7 @@ def test_format_13_opens_whole_with_a_generators_divergence_and_first_token(here
 @pytest.mark.slow
 @pytest.mark.charts
 def test_format_14_opens_whole_with_its_requests_and_its_capacity(here):
-    folder = shutil.copytree(ROOT / "tests/stored/format-14", here.folder / "old")
-    cells = duelbench.load_results(folder).set_index("setup")
-    assert_all_metrics_are_loaded(folder, cells, formats={14})
+    folder = copy_with_all_metrics(here, 14)
     assert "0 of 1 cells to measure" in here("resume", folder).err
     assert ",instance,wait_ms,late_ms\n" in here.artifact(here.runs()[0], "samples.csv")
     text = here("report", folder).text
@@ -324,9 +326,7 @@ def test_format_14_opens_whole_with_its_requests_and_its_capacity(here):
 @pytest.mark.slow
 @pytest.mark.charts
 def test_format_15_opens_whole_with_its_profiles_and_its_reason(here):
-    folder = shutil.copytree(ROOT / "tests/stored/format-15", here.folder / "old")
-    cells = duelbench.load_results(folder).set_index("setup")
-    assert_all_metrics_are_loaded(folder, cells, formats={15})
+    folder = copy_with_all_metrics(here, 15)
     assert "0 of 3 cells to measure" in here("resume", folder).err
     assert "aten::linear,matmul," in here.artifact(here.runs()[0], "operators.csv")
     text = here("report", folder).text

@@ -12,6 +12,7 @@ from duelbench.core.results import Sample
 from duelbench.measure import worker_files
 from duelbench.measure.race_set import RaceSet
 from duelbench.measure.workers.process import Failure
+from duelbench.protocol.failures import first_line_of
 from duelbench.stats import passes
 
 #: Rounds go on for about this long for each cell, with what it takes to start its profiler.
@@ -105,5 +106,5 @@ def _or_dropping(race_set: RaceSet, cell: Cell, cells: list[Cell]) -> Iterator[N
         yield
     except Failure as failure:
         cells.remove(cell)
-        cause = failure.reason.strip().partition("\n")[0].rstrip(".")
+        cause = first_line_of(failure).rstrip(".")
         race_set.state.add_warning(cell, f"It has no profile: {cause}. Its timing stands.")

@@ -13,6 +13,7 @@ from duelbench.measure.race_set import RaceSet
 from duelbench.measure.workers.environment import threads_of
 from duelbench.measure.workers.process import Failure
 from duelbench.measure.workers.worker import Worker
+from duelbench.protocol.failures import first_line_of
 from duelbench.protocol.replies import Arithmetic
 from duelbench.stats import roofline
 
@@ -39,7 +40,7 @@ def add_rooflines(race_set: RaceSet) -> None:
             for cell in cells:
                 _record(race_set, cell, arithmetic, worker)
         except Failure as failure:
-            cause = failure.reason.strip().partition("\n")[0].rstrip(".")
+            cause = first_line_of(failure).rstrip(".")
             for cell in cells:
                 state.add_note(cell, f"no gflops, since PyTorch could not count them: {cause}")
         worker.retire()  # so that none of this shows in the next shape's time or memory

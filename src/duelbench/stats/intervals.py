@@ -73,12 +73,16 @@ def geometric_mean_of(ratios: Sequence[float], tail: float = TAIL) -> Estimate:
     return ratio_from_log(statistics.fmean(logs), variance, len(logs) - 1, tail)
 
 
+def students_reach(variance: float, degrees_of_freedom: float, tail: float = TAIL) -> float:
+    """Return how far Student's interval reaches to each side of a mean with this variance."""
+    return -float(special.stdtrit(degrees_of_freedom, tail)) * math.sqrt(variance)
+
+
 def ratio_from_log(
     log_ratio: float, variance: float, degrees_of_freedom: float, tail: float = TAIL
 ) -> Estimate:
     """Return a ratio with Student's interval, given its logarithm and the variance of that."""
-    deviations = -float(special.stdtrit(degrees_of_freedom, tail))
-    reach = min(deviations * math.sqrt(variance), _LONGEST_LOG_REACH)
+    reach = min(students_reach(variance, degrees_of_freedom, tail), _LONGEST_LOG_REACH)
     return Estimate(math.exp(log_ratio), math.exp(log_ratio - reach), math.exp(log_ratio + reach))
 
 

@@ -6,15 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from scipy import special
-
 from duelbench.core.profiles import ATTENTION, KINDS, MATMUL, MOST_OPERATORS, Profile
 from duelbench.stats import intervals
+from duelbench.stats.offsets import ALLOWANCE
 
 #: A kind or an operator that makes up less than this share of the difference is not named.
 _LEAST_SHARE = 0.1
-#: Two processes of one setup differ by about this share of any time, however long they are timed.
-_OFFSET = 0.03
 #: The profiles' difference has to be within this factor of the one that was timed.
 _MOST_DISAGREEMENT = 1.6
 #: An operator has grown if it did so by this many standard errors.
@@ -58,7 +55,7 @@ def difference_of(slower: Profile, faster: Profile, speedup: float) -> Differenc
     parts = []
     for kinds in _kinds_that_compare(slower, faster):
         part = Part(kinds, slower.ms_in(*kinds) - faster.ms_in(*kinds))
-        least_ms = max(_LEAST_SHARE * extra_ms, _OFFSET * slower.ms_in(*kinds))
+        least_ms = max(_LEAST_SHARE * extra_ms, ALLOWANCE * slower.ms_in(*kinds))
         if abs(part.extra_ms) >= least_ms and _has_one_sign(slower, faster, kinds):
             parts.append(part)
     if not any(part.extra_ms > 0 for part in parts):
@@ -81,8 +78,8 @@ def _has_one_sign(one: Profile, other: Profile, kinds: Sequence[str]) -> bool:
     if low is not None and high is not None:
         return low > 0 or high < 0
     # Too few rounds for an interval that assumes nothing, so Student's has to do.
-    deviations = -float(special.stdtrit(len(differences) - 1, intervals.TAIL))
-    reach = deviations * statistics.stdev(differences) / math.sqrt(len(differences))
+    variance = statistics.variance(differences) / len(differences)
+    reach = intervals.students_reach(variance, len(differences) - 1)
     return abs(statistics.fmean(differences)) > reach
 
 
@@ -103,6 +100,6 @@ def operators_that_grew(old: Profile, new: Profile) -> list[Growth]:
             (earlier.median_ms, earlier.error_ms) if earlier else (0, unlisted_ms)
         )
         noise_ms = _STANDARD_ERRORS * math.hypot(old_error_ms, operator.error_ms)
-        if operator.median_ms - old_ms > max(noise_ms, _OFFSET * old_ms, least_ms):
+        if operator.median_ms - old_ms > max(noise_ms, ALLOWANCE * old_ms, least_ms):
             grown.append(Growth(operator.name, old_ms, operator.median_ms))
     return sorted(grown, key=lambda growth: growth.old_ms - growth.new_ms)

@@ -114,8 +114,8 @@ class Profiler(ABC):
     own_program: Program | None = None
 
     @abstractmethod
-    def record(self, calls: Callable[[], float]) -> float:
-        """Run ``calls`` under the profiler, and return what that returns."""
+    def record(self, calls: Call) -> None:
+        """Run ``calls`` under the profiler."""
 
     @abstractmethod
     def finish(self) -> tuple[list[list[Kernel]], bytes]:

@@ -4,13 +4,13 @@ import gzip
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
 from jax.extend.backend import get_backend
 
-from duelbench.worker.backend import Profiler
+from duelbench.worker.backend import Call, Profiler
 from duelbench.worker.profiling import xla
 from duelbench.worker.profiling.events import Event, Kernel
 
@@ -29,18 +29,17 @@ class JaxProfiler(Profiler):
         self._recordings: list[list[Kernel]] = []
         self._last_trace = b""
 
-    def record(self, calls: Callable[[], float]) -> float:
+    def record(self, calls: Call) -> None:
         options = jax.profiler.ProfileOptions()
         options.python_tracer_level = 0
         options.enable_hlo_proto = False
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             with jax.profiler.trace(folder, profiler_options=options):
-                returned = calls()
+                calls()
             (planes,) = Path(folder).rglob("*.xplane.pb")
             self._recordings.append(list(xla.kernels_of(_events_in(planes), self._opcodes)))
             (trace,) = Path(folder).rglob("*.trace.json.gz")
             self._last_trace = trace.read_bytes()
-        return returned
 
     def finish(self) -> tuple[list[list[Kernel]], bytes]:
         return self._recordings, gzip.decompress(self._last_trace)

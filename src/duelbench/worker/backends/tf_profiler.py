@@ -6,7 +6,7 @@ In a graph it leaves out the ops that TensorFlow has found to take only a few mi
 
 import re
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from tensorflow.compiler.xla.service import hlo_pb2
 from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
 from duelbench.core.profiles import ATTENTION
-from duelbench.worker.backend import Profiler
+from duelbench.worker.backend import Call, Profiler
 from duelbench.worker.profiling import xla
 from duelbench.worker.profiling.events import Event, Kernel, chrome_trace_of
 from duelbench.worker.profiling.kinds import kind_of
@@ -39,7 +39,7 @@ _PS_IN_A_MS = 1e9
 _NS_IN_A_MS = 1e6
 
 
-def planes_of(calls: Callable[[], object], scratch: str) -> Any:
+def planes_of(calls: Call, scratch: str) -> Any:
     """Run the calls under the profiler, and return all that it has seen on the host."""
     options = tf.profiler.experimental.ProfilerOptions(device_tracer_level=0)
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
@@ -56,9 +56,8 @@ class TensorFlowProfiler(Profiler):
         self._last_events: list[Event] = []
         self._opcodes: xla.Opcodes = {}
 
-    def record(self, calls: Callable[[], float]) -> float:
-        returned: list[float] = []
-        planes = planes_of(lambda: returned.append(calls()), self._scratch)
+    def record(self, calls: Call) -> None:
+        planes = planes_of(calls, self._scratch)
         by_name = {plane.name: plane for plane in planes}
         if not self._opcodes and _PLANE_OF_COMPILED_CODE in by_name:
             self._opcodes = _opcodes_in(by_name[_PLANE_OF_COMPILED_CODE])
@@ -66,7 +65,6 @@ class TensorFlowProfiler(Profiler):
         self._last_events = [event for event, _ in with_modules]
         kernels = [*_kernels_among(self._last_events), *xla.kernels_of(with_modules, self._opcodes)]
         self._recordings.append(kernels)
-        return returned[0]
 
     def finish(self) -> tuple[list[list[Kernel]], bytes]:
         return self._recordings, chrome_trace_of(self._last_events)

@@ -70,7 +70,7 @@ class Rounds:
     def _call_profiled(self) -> None:
         self._lead_in(self._profiled_calls)
         calls = self._profiled_calls * self._repeats
-        self._profiled_ms.append(self._profiler.record(lambda: self._mean_ms(calls)))
+        self._profiler.record(lambda: self._profiled_ms.append(self._mean_ms(calls)))
 
     def _lead_in(self, calls: Sequence[Call]) -> None:
         if self._profiler.own_program:  # the other program's threads spin for a while after a call

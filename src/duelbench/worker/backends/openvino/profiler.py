@@ -1,11 +1,10 @@
 """OpenVINO's counters, which hold each kernel's mean time over all inferences so far."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 from duelbench.core.profiles import ATTENTION, ELEMENTWISE
-from duelbench.worker.backend import Profiler
+from duelbench.worker.backend import Call, Profiler
 from duelbench.worker.batched import Batched
 from duelbench.worker.profiling.events import Event, Kernel, chrome_trace_of
 from duelbench.worker.profiling.kinds import kind_of
@@ -35,10 +34,10 @@ class OpenVinoProfiler(Profiler):
 
         program.run = counted_run  # type: ignore[method-assign]
 
-    def record(self, calls: Callable[[], float]) -> float:
+    def record(self, calls: Call) -> None:
         """Lay the kernels end to end, since the counters do not say when each one began."""
         before_ms, earlier_inferences = self._totals_ms(), self._inferences
-        returned = calls()
+        calls()
         after_ms, inferences = self._totals_ms(), self._inferences - earlier_inferences
         kernels = []
         start_ms = 0.0
@@ -47,7 +46,6 @@ class OpenVinoProfiler(Profiler):
             kernels.append(Kernel(*self._steps[node], start_ms, end_ms))
             start_ms = end_ms
         self._recordings.append(kernels)
-        return returned
 
     def _totals_ms(self) -> dict[str, float]:
         """Return the time that each kernel has taken so far, in the order in which they run."""

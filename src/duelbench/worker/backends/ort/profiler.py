@@ -2,12 +2,12 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from duelbench.core.profiles import ATTENTION, MATMUL
-from duelbench.worker.backend import Profiler, Program
+from duelbench.worker.backend import Call, Profiler, Program
 from duelbench.worker.backends.ort.kernels import ATTENTION_WITH_WEIGHTS, kernels_among, layers_in
 from duelbench.worker.profiling.events import Kernel
 from duelbench.worker.profiling.kinds import kind_of
@@ -26,11 +26,10 @@ class OrtProfiler(Profiler):
         #: When each recording began and ended, in microseconds on the profiler's clock.
         self._windows_us: list[tuple[float, float]] = []
 
-    def record(self, calls: Callable[[], float]) -> float:
+    def record(self, calls: Call) -> None:
         start_us = self._now_us()
-        returned = calls()
+        calls()
         self._windows_us.append((start_us, self._now_us()))
-        return returned
 
     def _now_us(self) -> float:
         return float(time.time_ns() - self._session.get_profiling_start_time_ns()) / 1000

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import flop_registry
 
 from duelbench.core.inputs import Inputs
 from duelbench.protocol.replies import Arithmetic
 from duelbench.worker.backend import Call
+from duelbench.worker.backends.pytorch.watching import Watcher
 from duelbench.worker.batched import typical_calls
 
 _ATTENTION = "_scaled_dot_product_flash_attention_for_cpu"
@@ -47,9 +47,7 @@ def _arithmetic_of(model: Any, calls: Sequence[Call]) -> Arithmetic:
     }
 
 
-class _Counter(TorchDispatchMode):
-    supports_higher_order_operators = True
-
+class _Counter(Watcher):
     def __init__(self, model: Any) -> None:
         super().__init__()
         self._storages = {_storage_of(weight) for weight in model.parameters()}
@@ -58,11 +56,6 @@ class _Counter(TorchDispatchMode):
         self.weights_read = 0
         #: The size of each tensor of weights that a product has read, by its address.
         self.weights: dict[int, int] = {}
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Return False, or PyTorch would import its compiler, which costs seconds and memory."""
-        return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from duelbench.core.profiles import ELEMENTWISE, MATMUL, UNATTRIBUTED
-from duelbench.worker.backend import Profiler
+from duelbench.worker.backend import Call, Profiler
 from duelbench.worker.profiling.events import Kernel
 from duelbench.worker.profiling.kinds import kind_of
 
@@ -50,13 +50,12 @@ class TorchProfiler(Profiler):
         self._recordings: list[list[Kernel]] = []
         self._last: Any = None
 
-    def record(self, calls: Callable[[], float]) -> float:
+    def record(self, calls: Call) -> None:
         self._last = torch.autograd.profiler.profile(use_kineto=True)
         with self._showing_generated_kernels(), self._last:
-            returned = calls()
+            calls()
         roots = _tree_of(self._last.kineto_results)
         self._recordings.append([one for root in roots for one in self._kernels_in(root)])
-        return returned
 
     def finish(self) -> tuple[list[list[Kernel]], bytes]:
         self._last.export_chrome_trace(str(self._trace_file))

@@ -29,10 +29,19 @@ class Step(NamedTuple):
     indices: list[int]
 
 
-class Work(TorchDispatchMode):
-    """A record of the operations that are run inside this context."""
+class Watcher(TorchDispatchMode):
+    """A context in which a subclass's ``__torch_dispatch__`` is given every operation."""
 
     supports_higher_order_operators = True  # such as torch.cond, which counts as one operation
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Return False, or PyTorch would import its compiler, which costs seconds and memory."""
+        return False
+
+
+class Work(Watcher):
+    """A record of the operations that are run inside this context."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -42,11 +51,6 @@ class Work(TorchDispatchMode):
         self.numbers: list[object] = []
         #: Whether rows were taken out of their padding, as ``nn.TransformerEncoder`` does.
         self.skips_padding = False
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Return False, or PyTorch would import its compiler, which costs seconds and memory."""
-        return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
